@@ -1,0 +1,1 @@
+"""What every stage shares: records, findings, errors, limits and file access."""

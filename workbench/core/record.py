@@ -1,0 +1,64 @@
+"""The base of every stage's result."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import fields
+from functools import cache
+from typing import Any, ClassVar, Self
+
+from pydantic import ConfigDict, TypeAdapter
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+class Record:
+    """A frozen dataclass that serialises to JSON and displays itself in a notebook."""
+
+    __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(ser_json_inf_nan="null")
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @classmethod
+    def deferred(cls, known: dict[str, Any], later: Callable[[str], Any]) -> Self:
+        """Make a record whose other fields are computed by `later(name)` when they are first read."""
+        record = object.__new__(cls)
+        record.__dict__.update(known, _later=later)
+        return record
+
+    def _compute(self, name: str) -> Any:
+        if name not in self.__dataclass_fields__ or "_later" not in self.__dict__:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        value = self.__dict__[name] = self.__dict__["_later"](name)
+        return value
+
+    # Not spelled as a method, so that type checkers still catch misspelt fields.
+    locals()["__getattr__"] = _compute
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def to_dict(self) -> dict[str, Any]:
+        data: dict[str, Any] = _adapter(type(self)).dump_python(self, mode="json", by_alias=True)
+        return data
+
+    def to_json(self, *, indent: int | None = None) -> str:
+        return json.dumps(self.to_dict(), ensure_ascii=False, indent=indent)
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Self:
+        record: Self = _adapter(cls).validate_python(data)
+        return record
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The interactive view as one self-contained page, also written to `path` if given."""
+        from workbench.views.notebook import export
+
+        return export(self, path)
+
+    def _repr_html_(self) -> str | None:
+        from workbench.views.notebook import embed
+
+        return embed(self)

@@ -1,0 +1,1 @@
+"""OpenAI request and response models, and the ways users hand us requests."""

@@ -1,0 +1,151 @@
+"""OpenAI chat requests, with vLLM's extras."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_serializer, model_validator
+
+from workbench.protocol.messages import check_messages, check_tools
+
+Json = dict[str, Any]
+
+
+class Lenient(BaseModel):
+    """Keeps unknown fields, and serialises only what was sent."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, allow_inf_nan=False)
+
+    @model_serializer(mode="wrap")
+    def _as_sent(self, serialise: Any) -> Json:
+        return {
+            key: value
+            for key, value in serialise(self).items()
+            if key in self.model_fields_set or key not in type(self).model_fields
+        }
+
+
+class StreamOptions(Lenient):
+    include_usage: bool | None = False
+    continuous_usage_stats: bool | None = False
+
+
+class ResponseFormat(Lenient):
+    type: Literal["text", "json_object", "json_schema", "structural_tag"]
+    json_schema: Json | None = None
+    structures: list[Json] | None = None
+    triggers: list[str] | None = None
+    format: Json | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.type == "json_schema" and not isinstance((self.json_schema or {}).get("schema"), dict):
+            raise ValueError("type 'json_schema' needs a JSON Schema in json_schema.schema")
+        if self.type == "structural_tag" and self.format is None and None in (self.structures, self.triggers):
+            raise ValueError("type 'structural_tag' needs either 'format', or 'structures' and 'triggers'")
+        return self
+
+
+class StructuredOutputs(Lenient):
+    json_: Json | str | None = Field(None, alias="json")
+    json_object: bool | None = None
+    regex: str | None = None
+    choice: list[str] | None = None
+    grammar: str | None = None
+    structural_tag: Json | str | None = None
+
+    @model_serializer(mode="plain")
+    def _as_sent(self) -> Json:  # type: ignore[override]
+        return {name.rstrip("_"): getattr(self, name) for name in sorted(self.model_fields_set)}
+
+
+def _no_empty_stop(stop: str | list[str]) -> str | list[str]:
+    if "" in ([stop] if isinstance(stop, str) else stop):
+        raise ValueError("a stop string cannot be empty")
+    return stop
+
+
+class SamplingParams(Lenient):
+    """What is left unset comes from the model's generation_config.json."""
+
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    min_tokens: int | None = Field(None, ge=0)
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = Field(None, ge=-1)
+    min_p: float | None = Field(None, ge=0, le=1)
+    repetition_penalty: float | None = Field(None, gt=0)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    logit_bias: dict[str, float] | None = None
+    seed: int | None = Field(None, ge=-(2**63), lt=2**64)
+    n: int | None = Field(None, ge=1, le=128)
+    stop: Annotated[str | list[str], AfterValidator(_no_empty_stop)] | None = None
+    stop_token_ids: list[int] | None = None
+    ignore_eos: bool | None = None
+    structured_outputs: StructuredOutputs | None = None
+    logits_processors: list[str | Json] | None = None
+
+    @property
+    def stop_strings(self) -> list[str]:
+        return [self.stop] if isinstance(self.stop, str) else self.stop or []
+
+
+class ChatRequest(SamplingParams):
+    """`messages` and `tools` stay plain JSON: a template sees their key order and their unknown keys."""
+
+    messages: Annotated[list[Json], AfterValidator(check_messages)]
+    model: str | None = None
+    tools: Annotated[list[Json], AfterValidator(check_tools)] | None = None
+    tool_choice: Literal["none", "auto", "required"] | Json | None = None
+    documents: list[Json] | None = None
+    response_format: ResponseFormat | None = None
+    guided_json: Json | str | None = None
+    guided_grammar: str | None = None
+    logprobs: bool | None = None
+    top_logprobs: int | None = Field(None, ge=0, le=20)
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    priority: int | None = None
+    cache_salt: str | None = None
+    reasoning_effort: str | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | str | None = None
+    add_special_tokens: bool | None = None
+    chat_template_kwargs: Json | None = None
+    mm_processor_kwargs: Json | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.add_generation_prompt and self.continue_final_message:
+            raise ValueError("add_generation_prompt and continue_final_message exclude each other: set only one")
+        if self.tool_choice == "required" and not self.tools:
+            raise ValueError("tool_choice 'required' needs tools")
+        if isinstance(self.tool_choice, dict) and self.named_tool not in self.tool_schemas:
+            raise ValueError(
+                'tool_choice should be {"type": "function", "function": {"name": ...}} with the name of a given tool'
+            )
+        return self
+
+    @property
+    def wants_generation_prompt(self) -> bool:
+        """True unless the request says otherwise, as on vLLM's server."""
+        return not self.continue_final_message if self.add_generation_prompt is None else self.add_generation_prompt
+
+    @property
+    def named_tool(self) -> str | None:
+        function = self.tool_choice.get("function") if isinstance(self.tool_choice, dict) else None
+        return str(function.get("name")) if isinstance(function, dict) else None
+
+    @property
+    def tool_schemas(self) -> dict[str, Json]:
+        return tool_schemas(self.tools)
+
+
+def tool_schemas(tools: list[Json] | None) -> dict[str, Json]:
+    """Each tool's parameter schema, by the tool's name."""
+    functions = [tool.get("function", tool) for tool in tools or []]
+    return {
+        function["name"]: function["parameters"] if isinstance(function.get("parameters"), dict) else {}
+        for function in functions
+        if isinstance(function.get("name"), str)
+    }
