@@ -41,7 +41,9 @@ def read_bytes(path: PathLike) -> bytes:
     except (OSError, ValueError) as error:
         raise unreadable(path, error) from error
     if len(data) > limits.FILE_BYTES:
-        raise WorkbenchError(f"{display_name(path)} is over the limit of {limits.FILE_BYTES // limits.MB} MB. Split it.")
+        raise WorkbenchError(
+            f"{display_name(path)} is over the limit of {limits.FILE_BYTES // limits.MB} MB. Split it."
+        )
     return data
 
 

@@ -37,7 +37,9 @@ def _without_models(data: Mapping[str, Any]) -> dict[str, Any]:
     """A reply from a client library, appended to the chat, is a pydantic model among dicts."""
     if not isinstance(data.get("messages"), list | tuple):
         return dict(data)
-    messages = [each.model_dump(exclude_none=True) if isinstance(each, BaseModel) else each for each in data["messages"]]
+    messages = [
+        each.model_dump(exclude_none=True) if isinstance(each, BaseModel) else each for each in data["messages"]
+    ]
     return {**data, "messages": messages}
 
 

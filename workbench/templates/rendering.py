@@ -1,0 +1,97 @@
+"""The template stage: from a request to a `Prompt`."""
+
+from functools import cached_property
+from typing import Any
+
+from workbench.core.finding import Finding, worst_first
+from workbench.protocol.reading import RequestLike, as_request
+from workbench.protocol.request import ChatRequest
+from workbench.templates.adaptation import Adapter
+from workbench.templates.capabilities import probe
+from workbench.templates.chat import Chat, trace_variables
+from workbench.templates.checks import ALL_CHECKS, Check, Subject
+from workbench.templates.engine.inputs import trace_list
+from workbench.templates.prompt import Prompt
+from workbench.templates.template import Template, TemplateLike, as_template
+
+
+def render(request: RequestLike, template: TemplateLike, *, adapt: bool = True) -> Prompt:
+    """Render a request with a source map.
+
+    With `adapt`, the request is first fitted to the template as a good server would, and each change is an `info`
+    finding. Without it, the messages go over as `apply_chat_template` hands them, and the text is the same.
+    """
+    return Job(as_request(request), as_template(template), adapt=adapt).prompt()
+
+
+class Job:
+    """One render. The text and the spans are made at once, and the rest when it is first read."""
+
+    def __init__(
+        self, request: ChatRequest, template: Template, *, adapt: bool, checks: tuple[Check, ...] = ALL_CHECKS
+    ) -> None:
+        self._checks = checks
+        self._request, self._template = request, template
+        self._chat = chat = _chat(request, template)
+        self.roles = [message["role"] for message in request.messages]
+        self._program = template.program(tools=bool(request.tools) if adapt else request.tools is not None)
+        self._adaptations: list[Finding] = []
+        if adapt:
+            tokens = {name: chat.variables.get(f"{name}_token") for name in ("image", "audio", "video")}
+            placeholders = {name: token for name, token in tokens.items() if isinstance(token, str)}
+            self._adaptations = Adapter(chat, probe(self._program), placeholders).adapt()
+        self._rendering = chat.render(self._program)
+
+    def prompt(self) -> Prompt:
+        known = {
+            "text": self._rendering.text,
+            "spans": self._rendering.spans,
+            "mask_method": "generation tags" if self._program.has_generation_tags else "inferred",
+            "roles": self.roles,
+            "template_name": self._template.name,
+            "template_source": self._program.source,
+            "add_special_tokens": bool(self._request.add_special_tokens),
+            "continued": bool(self._chat.continued),
+        }
+        return Prompt.deferred(known, self.__getattribute__)
+
+    @cached_property
+    def _subject(self) -> Subject:
+        assistants = {index for index, role in enumerate(self.roles) if role == "assistant"}
+        eos = self._chat.variables.get("eos_token")
+        stop_tokens = [*self._template.stop_tokens, *([eos] if isinstance(eos, str) and eos else [])]
+        return Subject(self._request, self._chat, self._program, self._rendering, assistants, stop_tokens)
+
+    @property
+    def assistant_spans(self) -> list[tuple[int, int]]:
+        return self._subject.mask
+
+    @property
+    def findings(self) -> list[Finding]:
+        found = [finding for check in self._checks for finding in check(self._subject)]
+        return worst_first(found + self._adaptations)
+
+    @property
+    def lines_run(self) -> list[int]:
+        return self._program.lines_run(self._rendering.run)
+
+    @property
+    def branches(self) -> Any:
+        return self._program.branches(self._rendering.run)
+
+
+def _chat(request: ChatRequest, template: Template) -> Chat:
+    variables: dict[str, Any] = dict(template.special_tokens)
+    if request.reasoning_effort is not None:
+        variables["reasoning_effort"] = request.reasoning_effort
+    if request.documents is not None:
+        variables["documents"] = trace_list(request.documents, "documents")
+    variables.update(trace_variables(request.chat_template_kwargs or {}))
+    return Chat.of(
+        request.messages,
+        request.tools,
+        variables,
+        # vLLM lets the template's keyword arguments override the request's.
+        generation_prompt=bool(variables.get("add_generation_prompt", request.wants_generation_prompt)),
+        continued=request.continue_final_message or False,
+    )

@@ -1,0 +1,1 @@
+"""Tokens with their origins, masks, incremental decoding, and comparisons of two prompts."""

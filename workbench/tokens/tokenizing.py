@@ -1,0 +1,179 @@
+"""The tokens stage: from a prompt, plain text or ids to `Tokens`."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from functools import cached_property
+from operator import itemgetter
+from typing import Any
+
+from workbench.core.finding import Finding, worst_first
+from workbench.templates.engine.program import Span
+from workbench.templates.prompt import Prompt
+from workbench.tokens import checks
+from workbench.tokens.record import Tokens
+from workbench.tokens.vocabulary import Offsets, Vocabulary, as_vocabulary
+
+_START, _END = itemgetter(0), itemgetter(1)
+
+
+def tokenize(
+    source: Prompt | str | Sequence[int],
+    tokenizer: Any,
+    *,
+    add_special_tokens: bool | None = None,
+    sanitize_control_tokens: bool = False,
+    trust_remote_code: bool = False,
+) -> Tokens:
+    """The tokens of a prompt, of plain text, or of ids that you already have.
+
+    A prompt's ids equal `apply_chat_template`'s, so control tokens typed in a message stay control tokens unless
+    `sanitize_control_tokens` is set. `tokenizer` is a Hub id, a folder, or a transformers or tiktoken object.
+    """
+    vocabulary = as_vocabulary(tokenizer, trust_remote_code=trust_remote_code)
+    if isinstance(source, str):
+        ids, offsets = vocabulary.encode(source, add_special_tokens=bool(add_special_tokens))
+        return Tokenization(source, ids, offsets, vocabulary).record()
+    if not isinstance(source, Prompt):
+        ids = vocabulary.check_ids(source.tolist() if hasattr(source, "tolist") else source)
+        text = b"".join(map(vocabulary.token_bytes, ids)).decode(errors="replace")
+        drift = checks.drift(ids, vocabulary.encode(vocabulary.decode(ids))[0], vocabulary)
+        return Tokenization(text, ids, vocabulary.align(ids, text), vocabulary, found=drift).record()
+    adds = source.add_special_tokens if add_special_tokens is None else add_special_tokens
+    ids, offsets = vocabulary.encode(source.text, add_special_tokens=adds)
+    if sanitize_control_tokens:
+        ids, offsets = _sanitized(source, ids, offsets, vocabulary)
+    return Tokenization(source.text, ids, offsets, vocabulary, source).record()
+
+
+def _sanitized(prompt: Prompt, ids: list[int], offsets: Offsets, vocabulary: Vocabulary) -> tuple[list[int], Offsets]:
+    typed = set(checks.typed_control_tokens(prompt, ids, offsets, vocabulary))
+    if not typed:
+        return ids, offsets
+    plain: list[int] = []
+    for position, (token_id, (start, end)) in enumerate(zip(ids, offsets, strict=True)):
+        plain += (
+            vocabulary.encode_inside(prompt.text[start:end], as_plain_text=True) if position in typed else [token_id]
+        )
+    return plain, vocabulary.align(plain, prompt.text)
+
+
+class Tokenization:
+    """Computes the fields of `Tokens`, each when it is first read."""
+
+    def __init__(
+        self,
+        text: str,
+        ids: list[int],
+        offsets: Offsets,
+        vocabulary: Vocabulary,
+        prompt: Prompt | None = None,
+        found: Sequence[Finding] = (),
+    ) -> None:
+        self.text, self.ids, self.offsets = text, ids, offsets
+        self._vocabulary, self._prompt, self._found = vocabulary, prompt if text else None, found
+        self.tokenizer = vocabulary.name
+        self.mask_method = prompt.mask_method if prompt else None
+
+    def record(self) -> Tokens:
+        return Tokens.deferred({"ids": self.ids, "offsets": self.offsets}, self.__getattribute__)
+
+    @property
+    def context_length(self) -> int | None:
+        return self._vocabulary.context_length
+
+    @cached_property
+    def assistant_mask(self) -> list[int]:
+        """A token is in the mask if any of its characters is, as in transformers."""
+        mask, eos = [0] * len(self.ids), self._vocabulary.eos_ids
+        # A token that the tokenizer appends has no width and offset 0, which would upset the search.
+        placed = len(self.ids)
+        while placed and self.offsets[placed - 1][1] == 0:
+            placed -= 1
+        for start, end in self._prompt.assistant_spans if self._prompt else ():
+            first = bisect_right(self.offsets, start, 0, placed, key=_END)
+            last = bisect_left(self.offsets, end, first, placed, key=_START)
+            # Where a template ends no turn, as GLM's, the next role's marker is the stop token.
+            if self.mask_method == "inferred" and first < last < placed and self._stops_next(last, eos):
+                last += 1
+            mask[first:last] = [1] * (last - first)
+        return mask
+
+    def _stops_next(self, position: int, eos: frozenset[int]) -> bool:
+        if self.ids[position] not in eos or self.ids[position - 1] in eos or self._prompt is None:
+            return False
+        return self._prompt.span_at(self.offsets[position][0]).path is None
+
+    @property
+    def findings(self) -> list[Finding]:
+        found = [*self._found, *checks.context_overflow(len(self.ids), self.context_length)]
+        if self._prompt:
+            found += checks.Checks(self._prompt, self.ids, self.offsets, self.assistant_mask, self._vocabulary).all()
+        return worst_first(found)
+
+    @cached_property
+    def spellings(self) -> dict[int, str]:
+        return {token_id: self._vocabulary.token_bytes(token_id).hex() for token_id in dict.fromkeys(self.ids)}
+
+    @property
+    def special_ids(self) -> list[int]:
+        return sorted(self._vocabulary.special.intersection(self.ids))
+
+    @property
+    def partial(self) -> list[int]:
+        broken = {key for key, data in self.spellings.items() if not _is_text(bytes.fromhex(data))}
+        return [position for position, token_id in enumerate(self.ids) if token_id in broken]
+
+    @cached_property
+    def spans(self) -> list[int | None]:
+        if self._prompt is None:
+            return [None] * len(self.ids)
+        starts = [span.start for span in self._prompt.spans]
+        return [bisect_right(starts, start) - 1 if end else None for start, end in self.offsets]
+
+    @cached_property
+    def _origins(self) -> list[Span | None]:
+        """A token that begins with the template's space and goes on into the request's text is the request's."""
+        spans = self._prompt.spans if self._prompt else []
+        origins = [None if index is None else spans[index] for index in self.spans]
+        for position in self.straddling:
+            origins[position] = next(span for span in self._touched(position) if span.path)
+        return origins
+
+    def _touched(self, position: int) -> list[Span]:
+        index, end = self.spans[position], self.offsets[position][1]
+        touched: list[Span] = []
+        while self._prompt and index is not None and (not touched or touched[-1].end < end):
+            touched.append(self._prompt.spans[index + len(touched)])
+        return touched
+
+    @cached_property
+    def straddling(self) -> list[int]:
+        spans = self._prompt.spans if self._prompt else []
+        pairs = enumerate(zip(self.spans, self.offsets, strict=True))
+        crossing = [position for position, (index, (_, end)) in pairs if index is not None and spans[index].end < end]
+        return [position for position in crossing if len({span.path for span in self._touched(position)}) > 1]
+
+    @property
+    def lines(self) -> list[int | None]:
+        return [span.line if span else None for span in self._origins]
+
+    @property
+    def paths(self) -> list[str | None]:
+        return [span.path if span else None for span in self._origins]
+
+    @property
+    def items(self) -> list[str | None]:
+        return [span.item if span else None for span in self._origins]
+
+    @property
+    def messages(self) -> list[int | None]:
+        return [span.message if span else None for span in self._origins]
+
+    @property
+    def roles(self) -> list[str | None]:
+        roles = self._prompt.roles if self._prompt else []
+        return [None if message is None else roles[message] for message in self.messages]
+
+
+def _is_text(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
