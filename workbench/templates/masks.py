@@ -21,7 +21,8 @@ class Frame(NamedTuple):
 
     header: str = ""
     generation_prompt: str = ""
-    terminator: str = ""
+    terminator: str = ""  # The first marker in `ending`, or just after it.
+    ending: str = ""
     header_after_tool: str = ""
 
 
@@ -60,7 +61,8 @@ def _frame_after(prober: Prober, history: list[Json]) -> Frame:
     next_words = next(following, len(chat.text))
     ending = _MARKER.search(chat.text, turn.last_word, next_words)
     terminator = ending[0] if ending and ending[0] not in stand_in_tokens(prober.program).values() else ""
-    return Frame(header, tail[tail.rfind(prompted) :] if prompted else "", terminator)
+    generation_prompt = tail[tail.rfind(prompted) :] if prompted else ""
+    return Frame(header, generation_prompt, terminator, chat.text[turn.last_word : turn.end].strip())
 
 
 def _newlines_before(opening: str, tail: str, header: str) -> int:

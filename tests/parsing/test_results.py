@@ -1,0 +1,232 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import workbench as wb
+from tests.support import calls_of, cases, codes, only, problems, tool
+from workbench.parsing.comparing import fields_of
+from workbench.parsing.format import shipped
+from workbench.parsing.pieces import StandInTokens, attach_ids
+from workbench.protocol.response import assemble
+
+CASES = cases("parser.jsonl")
+SECTION, CALL, ARGS = "<|tool_calls_section_begin|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>"
+END = "<|tool_call_end|>"
+
+
+def cut(text, offsets):
+    bounds = [0, *sorted(offsets), len(text)]
+    return [text[start:end] for start, end in zip(bounds, bounds[1:], strict=False)]  # noqa: RUF007
+
+
+@pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
+def test_case_is_right_under_every_chunking(case):
+    options = {"thinking": case["thinking"], "tools": case.get("tools")}
+    parse, expect = wb.parse(case["text"], case["format"], **options), case["expect"]
+    assert ((parse.message.reasoning or "").strip() or None) == expect["reasoning"]
+    assert ((parse.message.content or "").strip() or None) == expect["content"]
+    assert calls_of(parse.message) == [(each["name"], each["arguments"]) for each in expect["tool_calls"]]
+    for found, wanted in zip(parse.message.tool_calls, expect["tool_calls"], strict=True):
+        assert found.id == wanted.get("id", found.id)
+    assert not codes(parse, "error")
+    assert len(case["text"]) > 2000 or wb.check_parser(case["text"], case["format"], **options).passed
+    assert fields_of(wb.parse(list(case["text"]), case["format"], **options).message) == fields_of(parse.message)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case["expect"]["tool_calls"]], ids=lambda case: case["id"])
+def test_format_is_detected_from_the_output(case):
+    assert wb.parse(case["text"], thinking=case["thinking"]).format == case["format"]
+
+
+SCRAPS = [
+    *" \n\"\\{}[](),:=<>'aé🌊;",
+    '"name"',
+    '"arguments"',
+    '{"name": "f", "arguments": ',
+    '{"a": "b"}',
+    "f:0",
+    "[f(a=",
+]
+SCRAPS += ["null", "12", "\\u00e9", "'''", "to=f ", "analysis", "call:f", '"parameters":', '"a"', "```json", "\\x4"]
+
+
+@st.composite
+def outputs(draw, spec):
+    """Well-formed outputs with pieces removed and thrown in, and plain soup."""
+    known = [case["text"] for case in CASES if case["format"] == spec.name and len(case["text"]) < 2000] + EXTRA
+    pieces = StandInTokens(spec).split(draw(st.sampled_from(["", *known])))
+    scraps = st.sampled_from([*spec.spellings.values(), *(text[:3] for text in spec.markers.values()), *SCRAPS])
+    for _ in range(draw(st.integers(0, 5))):
+        at = draw(st.integers(0, len(pieces)))
+        pieces[at : at + draw(st.integers(0, 3))] = draw(st.lists(scraps, max_size=6))
+    text = "".join(pieces)
+    return text[: draw(st.integers(0, 2 * len(text)))]
+
+
+EXTRA = [
+    '<|channel>thought\nHm.<channel|><|tool_call>call:f{a:<|"|>x<|"|>,b:[1,{c:true}]}<tool_call|>',
+    "<seed:tool_call>\n<function=f>\n<parameter=a>null</parameter>\n</function>\n</seed:tool_call>",
+]
+
+
+@pytest.mark.parametrize("name", shipped())
+@given(data=st.data(), thinking=st.sampled_from([True, False, None]), with_ids=st.booleans())
+def test_streamed_equals_whole_and_every_character_has_one_place(name, data, thinking, with_ids):
+    spec = shipped()[name]
+    text = data.draw(outputs(spec))
+    table = StandInTokens(spec)
+    ids = table.encode(text)
+    if with_ids and text and data.draw(st.booleans()):  # One marker spelled in ordinary tokens.
+        at = data.draw(st.integers(0, len(ids) - 1))
+        ids[at : at + 1] = map(table.id_of, table.texts[ids[at]])
+    options = {"thinking": thinking, "tools": [tool("f", a={"type": ["string", "null"]})], "tokenizer": table}
+    whole = wb.parse([text], name, token_ids=[ids] if with_ids else None, **options)
+    for chunks in (list(text), cut(text, data.draw(st.sets(st.integers(0, len(text)), max_size=6)))):
+        grouped = [chunk.token_ids for chunk in attach_ids(chunks, ids, table)] if with_ids and chunks else None
+        streamed = wb.parse(chunks, name, token_ids=grouped, **options)
+        assert fields_of(streamed.message) == fields_of(whole.message)
+        assert streamed.segments == whole.segments
+        assert codes(streamed) == codes(whole)
+    assert "".join(text[each.start : each.end] for each in whole.segments) == text
+    for kind in ("reasoning", "content") if name != "harmony" else ():
+        placed = "".join(text[each.start : each.end] for each in whole.segments if each.kind == kind)
+        assert placed == (getattr(whole.message, kind) or "")
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(VALUES)
+def test_python_literals_become_the_same_json(value):
+    assert calls_of(wb.parse(list(f"[f(a={value!r})]"), "pythonic").message) == [("f", {"a": value})]
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "field", "sent"),
+    [
+        ("kimi_k2", f'{SECTION}{CALL}f:0{ARGS}{{"a": "so <', "arguments", '{"a": "so <'),
+        ("hermes", '<tool_call>{"name": "f", "arguments": {"a": [1, ', "arguments", '{"a": [1, '),
+        ("qwen3_coder", "<tool_call><function=f><parameter=a>\n12", "arguments", '{"a": "12'),
+        ("glm45", "<tool_call>f<arg_key>b</arg_key><arg_value>hello", "arguments", '{"b": "hello'),
+        ("pythonic", "[f(a='so far", "arguments", '{"a": "so far'),
+        ("gemma4", '<|tool_call>call:f{a:<|"|>so far', "arguments", '{"a": "so far'),
+        ("llama3_json", '{"answer"', "content", '{"answer"'),
+        ("pythonic", "[see below", "content", "[see below"),
+        ("kimi_k2", "a <b and <|tool_call_e", "content", "a <b and <|tool_call_e"),
+    ],
+)
+def test_what_is_decided_streams_at_once(name, start, field, sent):
+    parser = wb.StreamParser(name, tools=[tool("f", a="string")])
+    message = assemble(delta for char in start for delta in parser.feed(char))
+    assert (message.content if field == "content" else message.tool_calls[0].function.arguments) == sent
+
+
+@pytest.mark.parametrize(
+    ("schema", "written", "value"),
+    [
+        ({"$ref": "#/$defs/count"}, "3", 3),
+        ({"anyOf": [{"$ref": "#/$defs/count"}, {"type": "string"}]}, "3 m", "3 m"),
+        ({"type": ["string", "null"]}, "null", None),
+        ({"type": ["string", "null"]}, "nullable", "nullable"),
+        ({"enum": ["1", "2"]}, "1", "1"),
+        ({"type": "string"}, " null ", " null "),
+        ({"type": "boolean"}, "True", True),
+        ({"type": "object"}, "{'a': None}", {"a": None}),
+        ({"type": "number"}, "NaN", "NaN"),
+    ],
+)
+def test_tagged_values_take_the_schemas_type(schema, written, value):
+    definition = tool("f", a=schema)
+    definition["function"]["parameters"]["$defs"] = {"count": {"type": "integer"}}
+    output = f"<tool_call>f<arg_key>a</arg_key><arg_value>{written}</arg_value></tool_call>"
+    assert calls_of(wb.parse(list(output), "glm45", tools=[definition]).message) == [("f", {"a": value})]
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "calls"),
+    [
+        ("hermes", '<tool_call>{"arguments": {"a": 1}, "name": "f"}</tool_call>', [("f", {"a": 1})]),
+        ("hermes", '<tool_call>{"name": "f", "arguments": "{\\"a\\": 1}"}</tool_call>', [("f", {"a": 1})]),
+        ("hermes", '<tool_call>{"name": "f"}</tool_call>', [("f", {})]),
+        ("llama3_json", '{"name": "f", "parameters": {}}; {"name": "g", "parameters": {}}', [("f", {}), ("g", {})]),
+        ("mistral", '[TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{"a": 1}', [("f", {"a": 1})]),
+        ("gemma4", EXTRA[0], [("f", {"a": "x", "b": [1, {"c": True}]})]),
+        ("pythonic", "[f(a='''x\n'y''', b=(1, 2,),), m.g(c=r'\\d')]", [("f", {"a": "x\n'y", "b": [1, 2]}), ("m.g", {"c": "\\d"})]),
+        ("qwen3_coder", "<tool_call><function=f><parameter=a>\nx\n<parameter=b>\ny </tool_call>\n</function></tool_call>", [("f", {"a": "x", "b": "y </tool_call>"})]),
+    ],
+)  # fmt: skip
+def test_variants_that_models_write(name, output, calls):
+    parse = wb.parse(list(output), name)
+    assert calls_of(parse.message) == calls
+    assert problems(parse) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "code", "names"),
+    [
+        ("kimi_k2", f'{SECTION}{CALL}f:0{ARGS}{{"a": "x', "truncated-call", ["f"]),
+        ("kimi_k2", f"{SECTION}{CALL}functions.ti", "truncated-call", []),
+        ("kimi_k2", SECTION, "truncated-call", []),
+        ("kimi_k2", f"{SECTION}{CALL}call_7{ARGS}{{}}{END}", "discarded-text", []),
+        ("kimi_k2", f"{SECTION} hm {CALL}f:0{ARGS}{{}}{END}", "discarded-text", ["f"]),
+        ("kimi_k2", f"{SECTION}{CALL}f:0{ARGS}{{a}}{END}", "invalid-arguments", ["f"]),
+        ("kimi_k2", f"{SECTION}{CALL}f:0{ARGS}{{}}{CALL}f:1{ARGS}{{}}{END}", "marker-leak", ["f"]),
+        ("kimi_k2", f"{CALL}f:0{ARGS}{{}}{END}", "marker-leak", []),
+        ("kimi_k2", f"<think>a{SECTION}{CALL}f:0{ARGS}{{}}{END}", "call-in-reasoning", ["f"]),
+        ("hermes", '<think><tool_call>{"name": "f"}</tool_call>', "call-in-reasoning", []),
+        ("hermes", "Hm.</think>Six.", "unopened-reasoning", []),
+        ("hermes", '<tool_call>{"name": "f", "arguments": {}</tool_call>', "malformed-call", ["f"]),
+        ("hermes", "<tool_call>{'name': 'f'}</tool_call>", "discarded-text", []),
+        ("hermes", '<tool_call>{"name": "f", "arguments": {}}', "truncated-call", ["f"]),
+        ("hermes", '<tool_call>{"na', "truncated-call", []),
+        ("mistral", '[TOOL_CALLS][{"name": "f", "argu', "truncated-call", ["f"]),
+        ("mistral", '[TOOL_CALLS][{"na', "truncated-call", []),
+        ("llama3_json", '{"name": "f", "parameters": {"a', "truncated-call", ["f"]),
+        ("qwen3_coder", "<tool_call><function=f><parameter=a>\nx", "truncated-call", ["f"]),
+        ("pythonic", "[f(a=1", "truncated-call", ["f"]),
+        ("pythonic", "[f(a=x)]", "malformed-call", ["f"]),
+    ],
+)
+def test_one_cause_gives_one_finding(name, output, code, names):
+    parse = wb.parse(output, name)
+    assert problems(parse) == [code]
+    assert [each.function.name for each in parse.message.tool_calls] == names
+
+
+def test_an_unclosed_string_names_the_marker_it_swallowed():
+    parse = wb.parse(f'{SECTION}{CALL}f:0{ARGS}{{"a": "x}}{END}', "kimi_k2")
+    assert END in only(parse, "truncated-call").message
+
+
+def test_calls_are_checked_against_the_tools():
+    def found(name, arguments):
+        output = f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
+        return wb.parse(output, "hermes", tools=[tool("tide", port="string")]).findings
+
+    assert found("tide", {"port": "Brest"}) == []
+    assert "Did you mean 'tide'" in only(found("tides", {}), "unknown-tool").message
+    assert "$.port" in only(found("tide", {"port": 3}), "invalid-arguments").message
+
+
+def test_kimi_whitespace_rules():
+    assert wb.parse("<think> a \n</think> b ", "kimi_k2").message.model_dump(include={"reasoning", "content"}) == {
+        "reasoning": " a",
+        "content": " b ",
+    }
+    assert wb.parse(f" \n{SECTION}{CALL}f:0{ARGS} {{}} {END}", "kimi_k2").message.content is None
+    assert wb.parse(" \n", "kimi_k2").message.content == " \n"
+    assert wb.parse("<think>a</think>b", "kimi_k2", thinking=False).message.content == "<think>a</think>b"
+
+
+def test_steps_tell_what_happened():
+    steps = wb.parse(["Hm </th", "ink>Hi", END], "kimi_k2", thinking=True).steps
+    assert (steps[0].held, steps[0].deltas[0].reasoning, steps[0].state_after) == (" </th", "Hm", "reasoning")
+    assert [(each.marker, each.target) for each in steps[1].transitions] == [("think_end", "content")]
+    assert steps[1].events == ["reasoning ends"]
+    assert [(each.marker, each.target) for each in steps[2].transitions] == [("call_end", None)]

@@ -1,0 +1,85 @@
+"""The parser stage: from an output in any of its forms to a `Parse`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.core.errors import RequestError
+from workbench.core.files import require_whole_characters
+from workbench.core.finding import Finding
+from workbench.parsing.detection import detect_from_output
+from workbench.parsing.format import Format, FormatLike, load_format
+from workbench.parsing.lexer import TokenTable
+from workbench.parsing.pieces import Chunk, attach_ids, token_chunks
+from workbench.parsing.record import Parse
+from workbench.parsing.recording import RecordingParser
+from workbench.parsing.sse import looks_like_sse, reassemble
+from workbench.parsing.stream_parser import as_token_table, schemas_of
+from workbench.protocol.messages import Json
+from workbench.tokens.vocabulary import Vocabulary
+
+Output = str | Sequence[str] | Sequence[int] | None
+Ids = Sequence[int] | Sequence[Sequence[int]] | None
+
+
+def parse(
+    output: Output,
+    format: FormatLike | None = None,
+    *,
+    thinking: bool | None = None,
+    tools: list[Json] | None = None,
+    tokenizer: Any = None,
+    token_ids: Ids = None,
+) -> Parse:
+    """Parse a model's output, keeping every step.
+
+    `output` is text, a list of chunks, a list of ids, or a captured event stream (`curl -N`). `token_ids` is one list,
+    or one for each chunk. Without `format`, it is detected from the output.
+    """
+    if isinstance(output, str) and looks_like_sse(output):
+        stream = reassemble(output)
+        first = min(stream.choices, default=0)
+        if not (stream.choices and stream.choices[first].texts):
+            return stream.record(first, schemas_of(tools) or None)
+        output = stream.choices[first].texts
+    table = as_token_table(tokenizer)
+    chunks = as_chunks(output, token_ids, table)
+    spec, notes = choose_format(format, "".join(chunk.text for chunk in chunks), thinking)
+    parser = RecordingParser(spec, thinking=thinking, tools=tools, tokenizer=table)
+    for text, ids in chunks:
+        parser.feed(text, ids)
+    return parser.record(notes)
+
+
+def choose_format(format: FormatLike | None, text: str, thinking: bool | None) -> tuple[Format, list[Finding]]:
+    if format is not None:
+        return load_format(format), []
+    spec = detect_from_output(text, thinking)
+    message = f"The format {spec.name} was detected from the output. Name a format to be sure."
+    return spec, [Finding("detected-format", "info", message, "parser")]
+
+
+def as_chunks(output: Any, token_ids: Any, table: TokenTable | None) -> list[Chunk]:
+    output, token_ids = (each.tolist() if hasattr(each, "tolist") else each for each in (output, token_ids))
+    if isinstance(output, list | tuple) and output and all(isinstance(each, int) for each in output):
+        output, token_ids = None, output
+    texts = [output] if isinstance(output, str) else [] if output is None else output
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        raise RequestError("An output is text, a list of text chunks, or a list of token ids.")
+    require_whole_characters("".join(texts), "The output")
+    if token_ids is None:
+        return [Chunk(text, None) for text in texts]
+    if table is None:
+        raise RequestError("Token ids mean nothing without their tokenizer. Give one.")
+    if any(isinstance(each, list | tuple) for each in token_ids):
+        if len(token_ids) != len(texts):
+            raise RequestError(f"There are {len(texts)} chunks and {len(token_ids)} lists of ids. Give one for each.")
+        return [Chunk(text, _checked(ids, table)) for text, ids in zip(texts, token_ids, strict=True)]
+    ids = _checked(token_ids, table)
+    tokens = token_chunks(ids, table)
+    if not any(texts) or (isinstance(output, str) and output == "".join(token.text for token in tokens)):
+        return tokens
+    return attach_ids(texts, ids, table)
+
+
+def _checked(ids: Sequence[int], table: TokenTable) -> list[int]:
+    return table.check_ids(ids) if isinstance(table, Vocabulary) else list(ids)

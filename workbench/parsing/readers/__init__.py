@@ -1,0 +1,1 @@
+"""Readers of a call's body. Each turns text, cut anywhere, into JSON arguments."""
