@@ -1,13 +1,17 @@
 """Reading files as people save them, and writing files so that a crash loses nothing."""
 
 import codecs
+import csv
+import io
 import json
 import os
 import re
 import sys
 import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
@@ -23,6 +27,7 @@ _BOMS = (
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BLANK = re.compile(r"[\s\ufeff]*")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _DECODER = json.JSONDecoder()
 
 
@@ -124,27 +129,40 @@ def read_json(path: PathLike) -> Any:
 
 
 def write_atomically(path: PathLike, content: str | bytes) -> None:
-    """Readers, and a crash at any moment, see the old file or the new one."""
+    with replacing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole. Readers, and a crash, see the old file or the new."""
     target = Path(path).expanduser()
-    data = content.encode() if isinstance(content, str) else content
     try:
         if target.exists() and not target.is_file():  # A device or a pipe must not be replaced.
-            target.write_bytes(data)
-        else:
-            _replace(target.resolve(), data)
+            with target.open("wb") as file:
+                yield file
+            return
+        target = target.resolve()
+        draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            with draft.open("xb") as file:
+                if target.exists():
+                    draft.chmod(target.stat().st_mode)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise WorkbenchError(f"Cannot write {os.fspath(path)}: {error.strerror}. Check the path.") from error
 
 
-def _replace(target: Path, data: bytes) -> None:
-    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    buffer = io.StringIO()
+    csv.writer(buffer).writerows(
+        [f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell for cell in row]
+        for row in rows
+    )
+    return buffer.getvalue().encode(errors="backslashreplace")

@@ -4,6 +4,7 @@ MB = 2**20
 
 FILE_BYTES = 256 * MB
 JSON_DEPTH = 100
+ROW_CHARS = 32 * MB
 
 TEMPLATE_CHARS = MB
 RENDER_SECONDS = 4.0
@@ -15,3 +16,16 @@ RENDER_MEMORY_BYTES = 1024 * MB
 
 PEER_SECONDS = 180.0
 SHRINK_SECONDS = 20.0
+
+MEDIA_BYTES = 64 * MB
+MEDIA_ITEMS = 32  # Of one modality in one request, unless the policy says otherwise.
+IMAGE_PIXELS = 64_000_000
+AUDIO_SECONDS = 600
+VIDEO_FRAMES = 20_000  # Decoded. Far fewer are sampled.
+MEDIA_SECONDS = 30.0  # To fetch one item, and again to decode it.
+REDIRECTS = 5
+
+NEW_TOKENS = 2048  # When neither the request nor the model says.
+REMOTE_SECONDS = 600.0  # Of silence from a server.
+CACHED_PREFIXES = 4
+CACHED_TOKENS = 32_768

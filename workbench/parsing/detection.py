@@ -4,7 +4,8 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from workbench.parsing.format import Format, shipped
+from workbench.core.finding import Finding
+from workbench.parsing.format import Format, FormatLike, load_format, shipped
 from workbench.parsing.record import Parse
 from workbench.parsing.recording import RecordingParser
 from workbench.protocol.request import ChatRequest
@@ -78,6 +79,7 @@ def _is_the_call(message: Message) -> bool:
     return calls == [("get_tide", _ARGUMENTS)] and not (message.content or "").strip()
 
 
+@lru_cache(maxsize=64)
 def mentioned_format(program: Program) -> Format | None:
     """For a template that only describes calls to the model: the format whose markers it spells out."""
 
@@ -87,6 +89,22 @@ def mentioned_format(program: Program) -> Format | None:
     mentioned = [spec for spec in shipped().values() if all(text in program.literals for text in call_markers(spec))]
     best = max(mentioned, key=lambda spec: len(call_markers(spec)))
     return best if call_markers(best) and not probe(program).tool_calls else None
+
+
+def format_for(request: ChatRequest, template: Template, named: FormatLike | None) -> tuple[Format, list[Finding]]:
+    """The format in which to read the answer to a request, and a finding where that is a guess."""
+    if named is not None:
+        return load_format(named), []
+    program, calls = template.program(tools=bool(request.tools)), bool(request.tools) and request.tool_choice != "none"
+    exact = round_trip_format(program)
+    spec = exact or mentioned_format(program)
+    # Where a call has no marker, a JSON answer must not be taken for one that nobody asked for.
+    if spec is not None and (calls or len(spec.states[spec.start].peek) <= 1):
+        text = f"The template writes no calls, but it spells out the markers of {spec.name}, so that format is used."
+        return spec, [Finding("detected-format", "info", text, "parser")] if calls and not exact else []
+    text = "No shipped format reads this template's calls, so they will stay in content. Give a format of your own."
+    is_told = calls and probe(program).tools  # If the model never hears of the tools, that is the finding.
+    return shipped()["think"], [Finding("no-format", "warning", text, "parser")] if is_told else []
 
 
 def thinking_of(prompt: Prompt, request: ChatRequest, spec: Format) -> bool | None:

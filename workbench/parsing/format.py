@@ -72,6 +72,17 @@ class Thinking(Table):
     state: str
 
 
+class Writing(Table):
+    """How a call is written, for `tool_choice`. Without `between`, there is one call at most."""
+
+    before: str = ""
+    begin: str
+    arguments: str = "json"
+    end: str = ""
+    between: str | None = None
+    after: str = ""
+
+
 class Format(Table):
     version: Literal[1] = 1
     name: str
@@ -81,6 +92,7 @@ class Format(Table):
     markers: dict[str, str] = Field(default_factory=dict)
     punctuation: dict[str, str] = Field(default_factory=dict)
     states: dict[str, State]
+    writing: Writing | None = None
     peers: dict[str, str] = Field(default_factory=dict)
 
     __hash__ = object.__hash__

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, cast
 
 from workbench.core.finding import Finding
@@ -27,8 +27,8 @@ class RecordingParser(StreamParser):
         self._transitions_seen = 0
 
     @property
-    def state(self) -> str:
-        return self._engine.name
+    def markers(self) -> Collection[str]:
+        return self._format.markers.values()
 
     def feed(self, text: str, token_ids: Sequence[int] | None = None) -> list[Delta]:
         before = self._engine.name

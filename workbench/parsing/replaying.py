@@ -15,7 +15,7 @@ from workbench.parsing.chunkings import Cutting, Unit, cuttings, shrink
 from workbench.parsing.comparing import fields_of, first_difference, message_of, parser_name, prepare
 from workbench.parsing.format import FormatLike, shipped
 from workbench.parsing.parsing import Ids, Output
-from workbench.parsing.peers.interface import Outcome, Runner, Setting, open_parser
+from workbench.parsing.peers.interface import Outcome, Runner, Setting, open_parser, ours
 from workbench.parsing.pieces import StandInTokens, token_chunks
 from workbench.parsing.recording import RecordingParser
 from workbench.protocol.messages import Json
@@ -189,12 +189,15 @@ class _Trial:
     def _shrunk(self, signature: tuple[str, str], kind: str, case: Cutting) -> Counterexample:
         deadline, allowed = time.monotonic() + limits.SHRINK_SECONDS, self._complaints(case)
 
+        was_right = self._is_right(case, self._run(case.per_token().chunks()))
+
         def fails(candidate: Cutting) -> bool:
             # The smaller output must be as well-formed as the first, or the fault could be blamed on it.
             if time.monotonic() > deadline or not self._complaints(candidate) <= allowed:
                 return False
-            fault = _fault(self._run(candidate.per_token().chunks()), self._run(candidate.chunks()))
-            return fault is not None and fault[:2] == signature
+            usual = self._run(candidate.per_token().chunks())
+            fault = _fault(usual, self._run(candidate.chunks()))
+            return fault is not None and fault[:2] == signature and self._is_right(candidate, usual) >= was_right
 
         small = shrink(case, fails)
         chunks, usual = small.chunks(), self._run(small.per_token().chunks())
@@ -215,6 +218,10 @@ class _Trial:
             message_of(outcome),
             outcome.raised,
         )
+
+    def _is_right(self, case: Cutting, outcome: Outcome) -> bool:
+        reference = message_of(ours(self._setting)(case.per_token().chunks()))
+        return fields_of(message_of(outcome), loose=True) == fields_of(reference, loose=True)
 
     def _complaints(self, case: Cutting) -> set[str]:
         setting = self._setting

@@ -36,6 +36,15 @@ class StreamParser:
         self._engine = Engine(self._format, thinking, self._schemas, self._tokens, recording=self._recording)
         self._is_finished = False
 
+    @property
+    def state(self) -> str:
+        return self._engine.name
+
+    @property
+    def meaning(self) -> str:
+        """What text means in the current state, such as "reasoning" or "content"."""
+        return self._format.states[self._engine.name].text
+
     def feed(self, text: str, token_ids: Sequence[int] | None = None) -> list[Delta]:
         """With ids, only a marker's own id is that marker. The text may lag behind the ids, but not lead them."""
         if self._is_finished:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from workbench.core.errors import RequestError
 from workbench.core.files import parse_json_values
+from workbench.protocol.llama_stack import Conversion, convert, is_llama_stack
 from workbench.protocol.request import ChatRequest
 
 RequestLike = ChatRequest | Mapping[str, Any] | Sequence[Any]
@@ -17,8 +18,13 @@ _CURL_BODY_FLAGS = ("-d", "--data", "--data-raw", "--data-binary", "--json")
 
 
 def as_request(request: RequestLike) -> ChatRequest:
+    return read_request(request)[0]
+
+
+def read_request(request: RequestLike) -> tuple[ChatRequest, Conversion | None]:
+    """The request, and how it was converted if it was Llama Stack's."""
     if isinstance(request, ChatRequest):
-        return request
+        return request, None
     data: Any = request.model_dump(exclude_none=True) if isinstance(request, BaseModel) else request
     if isinstance(data, list | tuple):
         data = {"messages": data}
@@ -27,10 +33,13 @@ def as_request(request: RequestLike) -> ChatRequest:
             f"A request is an object with 'messages', or a list of messages, not {type(data).__name__}. "
             'For example: [{"role": "user", "content": "Hello"}].'
         )
+    if is_llama_stack(data):
+        conversion = convert(data)
+        return validate(ChatRequest, conversion.converted), conversion
     try:
-        return ChatRequest.model_validate(data)
+        return ChatRequest.model_validate(data), None
     except ValidationError:
-        return validate(ChatRequest, _without_models(data))
+        return validate(ChatRequest, _without_models(data)), None
 
 
 def _without_models(data: Mapping[str, Any]) -> dict[str, Any]:

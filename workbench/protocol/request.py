@@ -86,6 +86,12 @@ class SamplingParams(Lenient):
     logits_processors: list[str | Json] | None = None
 
     @property
+    def wanted_logprobs(self) -> int | None:
+        """How many alternatives the client wants with each token, or None for no logprobs."""
+        given = (self.model_extra or {}).get("logprobs")
+        return min(given, 20) if type(given) is int and given >= 0 else None
+
+    @property
     def stop_strings(self) -> list[str]:
         return [self.stop] if isinstance(self.stop, str) else self.stop or []
 
@@ -97,6 +103,7 @@ class ChatRequest(SamplingParams):
     model: str | None = None
     tools: Annotated[list[Json], AfterValidator(check_tools)] | None = None
     tool_choice: Literal["none", "auto", "required"] | Json | None = None
+    parallel_tool_calls: bool | None = None
     documents: list[Json] | None = None
     response_format: ResponseFormat | None = None
     guided_json: Json | str | None = None
@@ -132,6 +139,10 @@ class ChatRequest(SamplingParams):
         return not self.continue_final_message if self.add_generation_prompt is None else self.add_generation_prompt
 
     @property
+    def wanted_logprobs(self) -> int | None:
+        return self.top_logprobs or 0 if self.logprobs else None
+
+    @property
     def named_tool(self) -> str | None:
         function = self.tool_choice.get("function") if isinstance(self.tool_choice, dict) else None
         return str(function.get("name")) if isinstance(function, dict) else None
@@ -139,6 +150,19 @@ class ChatRequest(SamplingParams):
     @property
     def tool_schemas(self) -> dict[str, Json]:
         return tool_schemas(self.tools)
+
+
+class GenerateRequest(Lenient):
+    """vLLM's token-level request."""
+
+    token_ids: list[int] = Field(min_length=1)
+    sampling_params: SamplingParams = SamplingParams.model_construct()
+    request_id: str | None = None
+    model: str | None = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    cache_salt: str | None = None
+    priority: int | None = None
 
 
 def tool_schemas(tools: list[Json] | None) -> dict[str, Json]:

@@ -3,12 +3,12 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.core.finding import Finding
 from workbench.core.text import listing
 from workbench.media.parts import modality_of
-from workbench.templates.capabilities import Capabilities
+from workbench.templates.capabilities import Capabilities, Form
 from workbench.templates.chat import Chat, copy_of
 from workbench.templates.engine.inputs import Fields, Items, fields, items, trace_value
 from workbench.templates.engine.traced import Traced, carry, from_field
@@ -21,6 +21,7 @@ _REASONS = {
     "empty": "The template needs content on every message, so {} got an empty one.",
     "media": "The template spells media parts differently, so the type of {} was changed.",
     "placeholder": "The template takes content as a string, so the model's placeholder was written for {}.",
+    "frames": "{} went in as one image for each sampled frame.",
     "decoded": "The template takes arguments as an object, so the JSON text of {} was decoded.",
     "encoded": "The template takes arguments as JSON text, so {} was encoded.",
     "short-id": "The template takes only call ids of nine characters, so {} was replaced by a hash.",
@@ -33,11 +34,18 @@ _REASONS = {
 }
 
 
+class MediaLayout(NamedTuple):
+    """By a part's path: the model's placeholder for it, and how many images a video goes in as."""
+
+    placeholders: Mapping[str, str]
+    frames: Mapping[str, int]
+
+
 class Adapter:
     """Changes a `Chat` in place. Moved text keeps its path, so spans still point into the request as it was sent."""
 
-    def __init__(self, chat: Chat, can: Capabilities, placeholders: Mapping[str, str]) -> None:
-        self._chat, self._can, self._placeholders = chat, can, placeholders
+    def __init__(self, chat: Chat, can: Capabilities, layout: MediaLayout | None) -> None:
+        self._chat, self._can, self._layout = chat, can, layout or MediaLayout({}, {})
         self._changed: dict[str, list[str]] = {}
 
     def adapt(self) -> list[Finding]:
@@ -184,10 +192,19 @@ class Adapter:
             message["content"] = items([_text_part(content, path, message)], path, message._scope)
             self._note("wrapped", path)
         elif type(content) is Items and all(_is_text(part) or modality_of(part) for part in content):
-            self._parts(message, content, takes_parts="parts" in forms or not forms)
+            self._parts(message, content, forms)
 
-    def _parts(self, message: Fields, parts: Items, *, takes_parts: bool) -> None:
-        if not takes_parts:
+    def _placeholder(self, part: Fields) -> Any:
+        return self._layout.placeholders.get(part._path) or self._chat.variables.get(f"{modality_of(part)}_token")
+
+    def _parts(self, message: Fields, parts: Items, forms: list[Form]) -> None:
+        takes_parts = "parts" in forms or not forms
+        for part in [part for part in parts if modality_of(part) and part._path in self._layout.frames]:
+            at = next(index for index, each in enumerate(parts) if each is part)
+            parts[at : at + 1] = [fields({"type": "image"}, part._path, part._scope)] * self._layout.frames[part._path]
+            self._note("frames", part._path)
+        unplaced = [part for part in parts if modality_of(part) and modality_of(part) not in self._can.media]
+        if not takes_parts or ("string" in forms and unplaced and all(map(self._placeholder, unplaced))):
             message["content"] = self._as_string(parts)
             self._note("joined", parts._path)
             return
@@ -206,7 +223,7 @@ class Adapter:
         for part in content:
             if _is_text(part):
                 texts.append(part if isinstance(part, str) else part["text"])
-            elif placeholder := self._placeholders.get(modality_of(part) or ""):
+            elif modality_of(part) and isinstance(placeholder := self._placeholder(part), str):
                 texts.append(from_field(placeholder, None, part._scope))
                 self._note("placeholder", part._path)
         return from_field("\n", None).join(texts)

@@ -1,12 +1,13 @@
 """The template stage: from a request to a `Prompt`."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from workbench.core.finding import Finding, worst_first
-from workbench.protocol.reading import RequestLike, as_request
+from workbench.protocol.reading import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
-from workbench.templates.adaptation import Adapter
+from workbench.templates.adaptation import Adapter, MediaLayout
 from workbench.templates.capabilities import probe
 from workbench.templates.chat import Chat, trace_variables
 from workbench.templates.checks import ALL_CHECKS, Check, Subject
@@ -21,25 +22,29 @@ def render(request: RequestLike, template: TemplateLike, *, adapt: bool = True) 
     With `adapt`, the request is first fitted to the template as a good server would, and each change is an `info`
     finding. Without it, the messages go over as `apply_chat_template` hands them, and the text is the same.
     """
-    return Job(as_request(request), as_template(template), adapt=adapt).prompt()
+    chat, conversion = read_request(request)
+    return Job(chat, as_template(template), adapt=adapt, notes=conversion.findings if conversion else ()).prompt()
 
 
 class Job:
     """One render. The text and the spans are made at once, and the rest when it is first read."""
 
     def __init__(
-        self, request: ChatRequest, template: Template, *, adapt: bool, checks: tuple[Check, ...] = ALL_CHECKS
+        self,
+        request: ChatRequest,
+        template: Template,
+        *,
+        adapt: bool,
+        checks: tuple[Check, ...] = ALL_CHECKS,
+        layout: MediaLayout | None = None,
+        notes: Sequence[Finding] = (),
     ) -> None:
         self._checks = checks
         self._request, self._template = request, template
         self._chat = chat = _chat(request, template)
         self.roles = [message["role"] for message in request.messages]
         self._program = template.program(tools=bool(request.tools) if adapt else request.tools is not None)
-        self._adaptations: list[Finding] = []
-        if adapt:
-            tokens = {name: chat.variables.get(f"{name}_token") for name in ("image", "audio", "video")}
-            placeholders = {name: token for name, token in tokens.items() if isinstance(token, str)}
-            self._adaptations = Adapter(chat, probe(self._program), placeholders).adapt()
+        self._notes = [*notes, *Adapter(chat, probe(self._program), layout).adapt()] if adapt else notes
         self._rendering = chat.render(self._program)
 
     def prompt(self) -> Prompt:
@@ -69,7 +74,7 @@ class Job:
     @property
     def findings(self) -> list[Finding]:
         found = [finding for check in self._checks for finding in check(self._subject)]
-        return worst_first(found + self._adaptations)
+        return worst_first([*found, *self._notes])
 
     @property
     def lines_run(self) -> list[int]:

@@ -49,7 +49,7 @@ class Vocabulary:
     def size(self) -> int:
         return max(len(self.tokenizer), max(self.added, default=0) + 1)
 
-    @property
+    @cached_property
     def bos_id(self) -> int | None:
         return getattr(self.tokenizer, "bos_token_id", None)
 

@@ -1,0 +1,1 @@
+"""The template, token and parser checks over every row of a dataset."""

@@ -1,0 +1,1 @@
+"""Running a model: its inputs, sampling, constraints, cache, and the `Pipeline` around them."""

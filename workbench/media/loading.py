@@ -1,0 +1,199 @@
+"""From references to pixels, samples and tensors."""
+
+import asyncio
+import base64
+import hashlib
+import io
+import os
+import wave
+from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from workbench.core.errors import MediaError
+from workbench.core.finding import Finding
+from workbench.media import embeddings, images, streams
+from workbench.media.fetching import fetch
+from workbench.media.parts import MODALITIES, part_type
+from workbench.media.policy import MediaPolicy
+from workbench.media.record import Media, MediaItem
+from workbench.media.tracker import Reference, Tracker
+
+_REMEMBERED = 32
+_PREVIEW_PIXELS = 320
+_WAVEFORM_POINTS = 200
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """`data` is a list of images (one, or a video's frames), mono samples, or a dict of tensors."""
+
+    item: MediaItem
+    data: Any
+    digest: str
+    notes: list[str]
+
+
+class Loader:
+    """Loads requests' media, and remembers the latest items that came with a uuid."""
+
+    def __init__(self, sample_rate: int = 16_000) -> None:
+        self._rate = sample_rate
+        self._seen: OrderedDict[tuple[str | None, str, str], Loaded] = OrderedDict()
+
+    def load(self, tracker: Tracker, policy: MediaPolicy, salt: str | None = None) -> list[Loaded]:
+        with ThreadPoolExecutor(8) as pool:
+            fresh = list(pool.map(lambda reference: self._one(reference, policy), tracker.references))
+        return self._with_remembered(tracker, fresh, salt)
+
+    async def load_async(self, tracker: Tracker, policy: MediaPolicy, salt: str | None = None) -> list[Loaded]:
+        fresh = await asyncio.gather(*(asyncio.to_thread(self._one, each, policy) for each in tracker.references))
+        return self._with_remembered(tracker, list(fresh), salt)
+
+    def _with_remembered(self, tracker: Tracker, fresh: list[Loaded | None], salt: str | None) -> list[Loaded]:
+        result = []
+        for reference, loaded in zip(tracker.references, fresh, strict=True):
+            key = (salt, reference.modality + "+" * reference.is_embedding, reference.uuid or "")
+            if loaded is None and (earlier := self._seen.get(key)):
+                loaded = replace(earlier, item=replace(earlier.item, path=reference.path))
+            if loaded is None:
+                message = f"{reference.path}: no {reference.modality} with the uuid {reference.uuid!r} has been seen."
+                raise MediaError(f"{message} Send its data again.", path=reference.path)
+            if reference.uuid is not None:
+                self._seen[key] = loaded
+                self._seen.move_to_end(key)
+            result.append(loaded)
+        while len(self._seen) > _REMEMBERED:
+            self._seen.popitem(last=False)
+        return result
+
+    def _one(self, reference: Reference, policy: MediaPolicy) -> Loaded | None:
+        source = reference.source
+        if source is None:
+            return None
+        item = MediaItem(reference.path, reference.modality, reference.type, reference.uuid, "")
+        try:
+            if reference.is_embedding:
+                return _embedded(item, embeddings.decode_tensors(source, reference.type))
+            source = fetch(os.fspath(source), policy) if isinstance(source, str | os.PathLike) else source
+            if reference.modality == "audio":
+                return _audio(item, source, self._rate)
+            return _image(item, source) if reference.modality == "image" else _video(item, source, policy)
+        except MediaError as error:
+            raise MediaError(f"{reference.path}: {error}.", path=reference.path) from error
+
+
+def _digest(*blocks: bytes) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(block).digest() for block in blocks)).hexdigest()
+
+
+def as_image(source: Any) -> Image.Image:
+    if isinstance(source, Image.Image):
+        return source
+    if isinstance(source, bytes):
+        return images.decode_image(source)
+    try:
+        pixels = np.asarray(source)
+        return Image.fromarray(pixels[0] if pixels.ndim == 4 and len(pixels) == 1 else pixels)
+    except (TypeError, ValueError, IndexError) as error:
+        raise MediaError(f"a {type(source).__name__} is no image. Give a URL, a path, or a PIL image") from error
+
+
+def _pictures(item: MediaItem, description: str, pictures: list[Image.Image], notes: list[str]) -> Loaded:
+    previews = [images.data_url(each, longest=_PREVIEW_PIXELS) for each in pictures]
+    digest = _digest(*(f"{each.size}".encode() + each.tobytes() for each in pictures))
+    return Loaded(
+        replace(item, description=description, size=pictures[0].size, previews=previews), pictures, digest, notes
+    )
+
+
+def _image(item: MediaItem, source: Any) -> Loaded:
+    sent = as_image(source)
+    seen, notes = images.as_seen(sent)
+    return _pictures(item, f"{sent.format or 'image'}, {sent.width}×{sent.height}, {sent.mode}", [seen], notes)
+
+
+def _video(item: MediaItem, source: Any, policy: MediaPolicy) -> Loaded:
+    if not isinstance(source, bytes):
+        given = list(source) if np.iterable(source) else [source]
+        if not 0 < len(given) <= policy.limit("image"):
+            raise MediaError(f"it lists {len(given)} frames. Give 1 to {policy.limit('image')}")
+        frames = [images.as_seen(as_image(fetch(each, policy) if isinstance(each, str) else each))[0] for each in given]
+        return _pictures(item, f"{len(frames)} frames", frames, [])
+    clip = streams.decode_video(source, policy.video_frames)
+    times = ", ".join(f"{second:.1f}" for second in clip.seconds)
+    return _pictures(item, f"{len(clip.frames)} of {clip.total_frames} frames, at {times} s", clip.frames, [])
+
+
+def _audio(item: MediaItem, source: Any, rate: int) -> Loaded:
+    samples, _, original = streams.decode_audio(source if isinstance(source, bytes) else _wav(source, rate), rate)
+    peaks = [
+        round(float(np.abs(block).max()), 3) for block in np.array_split(samples, min(_WAVEFORM_POINTS, len(samples)))
+    ]
+    notes = [f"resampled from {original:,} to {rate:,} Hz"] if original != rate else []
+    shown = replace(item, description=f"{len(samples) / rate:.2f} s at {original:,} Hz", waveform=peaks)
+    return Loaded(shown, samples, _digest(samples.tobytes()), notes)
+
+
+def _wav(samples: Any, rate: int) -> bytes:
+    """Bare samples are taken to be mono, and at the model's rate."""
+    buffer = io.BytesIO()
+    try:
+        pcm = (np.asarray(samples, dtype=np.float32).clip(-1, 1) * 32767).astype("<i2")
+    except (TypeError, ValueError) as error:
+        raise MediaError(f"a {type(samples).__name__} is no audio. Give a URL, a path, or samples") from error
+    with wave.open(buffer, "wb") as file:
+        file.setparams((1, 2, rate, 0, "NONE", ""))
+        file.writeframes(pcm.tobytes())
+    return buffer.getvalue()
+
+
+def _embedded(item: MediaItem, tensors: dict[str, Any]) -> Loaded:
+    digest = _digest(
+        *(f"{key}{each.shape}".encode() + each.double().numpy().tobytes() for key, each in tensors.items())
+    )
+    return Loaded(replace(item, description=f"embeddings {list(tensors[item.type].shape)}"), tensors, digest, [])
+
+
+def media_record(loaded: list[Loaded]) -> Media:
+    findings = [
+        Finding(
+            "media-converted",
+            "info",
+            f"{each.item.path} was {' and '.join(each.notes)}. A loader that skips this feeds the model something else.",
+            "media",
+            path=each.item.path,
+        )
+        for each in loaded
+        if each.notes
+    ]
+    return Media([each.item for each in loaded], findings)
+
+
+def portable(part: Any, sample_rate: int = 16_000) -> Any:
+    """A content part as JSON: images, samples and tensors become the text that loads as they do."""
+    kind = part_type(part)
+    if kind not in MODALITIES:
+        return part
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(each) for key, each in value.items()}
+        if value is None or isinstance(value, str | int | float | os.PathLike):
+            return os.fspath(value) if isinstance(value, os.PathLike) else value
+        if kind.endswith("_embeds"):
+            return embeddings.encode_tensor(value)
+        if isinstance(value, bytes) or MODALITIES[kind] == "audio":
+            return f"data:;base64,{base64.b64encode(value if isinstance(value, bytes) else _wav(value, sample_rate)).decode()}"
+        if MODALITIES[kind] == "video":
+            return [
+                images.data_url(images.as_seen(as_image(frame))[0]) if not isinstance(frame, str) else frame
+                for frame in value
+            ]
+        return images.data_url(images.as_seen(as_image(value))[0])
+
+    return plain(part)

@@ -1,0 +1,131 @@
+"""`trace`: run every stage, and keep what each one gives."""
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.finding import Finding
+from workbench.media.policy import MediaPolicy
+from workbench.parsing.format import FormatLike, load_format
+from workbench.protocol.llama_stack import Conversion
+from workbench.protocol.reading import RequestLike, read_request
+from workbench.protocol.request import ChatRequest
+from workbench.protocol.response import ChatCompletion, Delta
+from workbench.templates.template import TemplateLike
+from workbench.tracing import findings
+from workbench.tracing.record import Trace, TracedChoice
+from workbench.tracing.responding import empty_response, respond
+
+if TYPE_CHECKING:
+    from workbench.generation.exchange import Exchange
+
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
+
+
+def trace(
+    request: RequestLike,
+    model: Any = None,
+    *,
+    template: TemplateLike | None = None,
+    format: FormatLike | None = None,
+    media: MediaPolicy | None = None,
+    generate: bool = True,
+    on_delta: Callable[[Delta], Any] | None = None,
+    cancel: threading.Event | None = None,
+) -> Trace:
+    """Follow a request through every stage on a model: a Hub id, a folder or a `Pipeline`.
+
+    An unusable request, model, template file or format raises. A stage that fails does not: the trace keeps the
+    earlier stages, with the error as a finding. `on_delta` gets the first choice's deltas as they come. With
+    `generate=False` it stops after the tokens, and loads no weights.
+    """
+    from workbench.generation.decoding import Controls, Piece
+    from workbench.generation.pipeline import Pipeline
+
+    def listen(piece: Piece) -> bool:
+        return bool(on_delta and piece.choice == 0 and any([on_delta(delta) is True for delta in piece.deltas]))  # noqa: C419
+
+    chat, conversion = read_request(request)
+    spec = None if format is None else load_format(format)
+    pipeline = Pipeline.of(model or chat.model or DEFAULT_MODEL)
+    controls = Controls(listen, cancel or threading.Event())
+    exchange = pipeline.exchange(chat, template=template, format=spec, policy=media, controls=controls)
+    tracer = Tracer(exchange, conversion)
+    if tracer.prepare() and generate:
+        tracer.generate()
+    return tracer.record()
+
+
+class Tracer:
+    def __init__(self, exchange: "Exchange", conversion: Conversion | None = None, *, is_queued: bool = False) -> None:
+        self.exchange, self._conversion, self._is_queued = exchange, conversion, is_queued
+        self.head: ChatCompletion = empty_response(exchange.model.name)
+        self.error: WorkbenchError | None = None
+
+    def prepare(self) -> bool:
+        return self._attempt(self.exchange.prepare)
+
+    def generate(self) -> bool:
+        return self._attempt(self.exchange.generate)
+
+    def _attempt(self, stages: Callable[[], None]) -> bool:
+        try:
+            stages()
+        except WorkbenchError as error:
+            self.error = error
+        return self.error is None
+
+    def record(self) -> Trace:
+        exchange, request = self.exchange, self.exchange.request
+        failure = self.error and Finding.from_error(self.error, exchange.stage)
+        media, prompt, tokens = exchange.media, getattr(exchange, "prompt", None), exchange.tokens
+        choices = [TracedChoice(*pair) for pair in zip(exchange.generations, exchange.parses, strict=True)]
+        source = prompt.template_source if prompt else "reasoning_effort"
+        unused = findings.ignored_fields(request, source, has_media=bool(media), is_queued=self._is_queued)
+        stages = [
+            self._conversion,
+            unused,
+            media,
+            prompt,
+            tokens,
+            exchange.findings,
+            *exchange.generations,
+            *exchange.parses,
+        ]
+        return Trace(
+            model=exchange.model.name,
+            request=as_json(request, exchange.model.sample_rate if media else 16_000),
+            conversion=self._conversion,
+            media=media,
+            prompt=prompt,
+            tokens=tokens,
+            choices=choices,
+            response=respond(self.head, request, choices, exchange.model.vocabulary) if choices else None,
+            findings=findings.merged([failure] if failure else None, *stages),
+            failure=failure,
+        )
+
+
+def as_json(request: ChatRequest, sample_rate: int = 16_000) -> ChatRequest:
+    """A private copy that holds nothing but JSON, so that a saved trace loads equal."""
+    from pydantic_core import to_jsonable_python
+
+    from workbench.media.loading import portable
+
+    def plain(part: Any) -> Any:
+        try:
+            return portable(part, sample_rate)
+        except (WorkbenchError, TypeError, ValueError, RuntimeError):  # The media stage has reported it.
+            return part
+
+    messages = [
+        {**message, "content": [plain(part) for part in content]}
+        if isinstance(content := message.get("content"), list)
+        else message
+        for message in request.messages
+    ]
+    data = request.model_copy(update={"messages": messages}).model_dump()
+    return ChatRequest.model_validate(
+        to_jsonable_python(data, inf_nan_mode="null", fallback=lambda value: f"<{type(value).__name__}>")
+    )
