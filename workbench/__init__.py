@@ -7,31 +7,72 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from workbench.auditing.running import audit
     from workbench.core.errors import WorkbenchError
+    from workbench.core.finding import Finding
+    from workbench.generation.pipeline import Pipeline
+    from workbench.media.policy import MediaPolicy
+    from workbench.parsing.comparing import compare_parser
+    from workbench.parsing.parsing import parse
+    from workbench.parsing.replaying import check_parser
+    from workbench.parsing.stream_parser import StreamParser
+    from workbench.profiling.record import Profile
+    from workbench.profiling.running import profile
+    from workbench.profiling.sweeps import sweep
+    from workbench.templates.linting import lint
+    from workbench.templates.rendering import render
+    from workbench.templates.template import Template
+    from workbench.tokens.diffing import diff
+    from workbench.tokens.prefixes import compare_prefix
+    from workbench.tokens.tokenizing import tokenize
+    from workbench.tracing.record import Trace
+    from workbench.tracing.running import trace
+
+__all__ = [
+    "Finding",
+    "MediaPolicy",
+    "Pipeline",
+    "Profile",
+    "StreamParser",
+    "Template",
+    "Trace",
+    "WorkbenchError",
+    "audit",
+    "check_parser",
+    "compare_parser",
+    "compare_prefix",
+    "diff",
+    "lint",
+    "parse",
+    "profile",
+    "render",
+    "sweep",
+    "tokenize",
+    "trace",
+]
 
 _HOMES = {
-    "WorkbenchError": "core.errors",
     "Finding": "core.finding",
-    "Template": "templates.template",
-    "render": "templates.rendering",
-    "lint": "templates.linting",
-    "tokenize": "tokens.tokenizing",
-    "compare_prefix": "tokens.prefixes",
-    "diff": "tokens.diffing",
-    "Pipeline": "generation.pipeline",
     "MediaPolicy": "media.policy",
-    "trace": "tracing.running",
-    "Trace": "tracing.record",
-    "profile": "profiling.running",
+    "Pipeline": "generation.pipeline",
     "Profile": "profiling.record",
-    "sweep": "profiling.sweeps",
-    "audit": "auditing.running",
-    "parse": "parsing.parsing",
     "StreamParser": "parsing.stream_parser",
+    "Template": "templates.template",
+    "Trace": "tracing.record",
+    "WorkbenchError": "core.errors",
+    "audit": "auditing.running",
     "check_parser": "parsing.replaying",
     "compare_parser": "parsing.comparing",
+    "compare_prefix": "tokens.prefixes",
+    "diff": "tokens.diffing",
+    "lint": "templates.linting",
+    "parse": "parsing.parsing",
+    "profile": "profiling.running",
+    "render": "templates.rendering",
+    "sweep": "profiling.sweeps",
+    "tokenize": "tokens.tokenizing",
+    "trace": "tracing.running",
 }
-__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

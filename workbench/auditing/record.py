@@ -41,7 +41,7 @@ class Histogram:
 
 @dataclass(frozen=True, repr=False)
 class Audit(Record):
-    """`rates` gives, for each code, the share of raw outputs that have it. `complete` is false after an interruption."""
+    """`rates` is the share of raw outputs that have each code. `complete` is false after an interruption."""
 
     source: str
     model: str

@@ -123,6 +123,14 @@ def _skip_blank(text: str, position: int) -> int:
     return blank.end() if blank else position
 
 
+def parse_integers(text: str, name: str) -> list[int]:
+    """A list as JSON, Python or torch print it, or numbers with spaces between."""
+    words = re.findall(r"[^\s,\[\]()]+", text.strip().removeprefix("tensor"))
+    if odd := next((word for word in words if not re.fullmatch(r"-?\d{1,18}", word)), None):
+        raise WorkbenchError(f"{name}: {odd[:30]!r} is not a whole number. Give numbers such as [1, 2, 3].")
+    return [int(word) for word in words]
+
+
 def read_json(path: PathLike) -> Any:
     first, *others = parse_json_values(read_text(path), display_name(path))
     return [first, *others] if others else first

@@ -29,3 +29,7 @@ NEW_TOKENS = 2048  # When neither the request nor the model says.
 REMOTE_SECONDS = 600.0  # Of silence from a server.
 CACHED_PREFIXES = 4
 CACHED_TOKENS = 32_768
+
+BODY_BYTES = 64 * MB
+WAITING_REQUESTS = 16
+HISTORY_BYTES = 512 * MB

@@ -9,10 +9,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import ConfigDict, TypeAdapter
 
-
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Record:
@@ -54,11 +51,11 @@ class Record:
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
         """The interactive view as one self-contained page, also written to `path` if given."""
-        from workbench.views.notebook import export
+        from workbench.views.pages import export
 
         return export(self, path)
 
     def _repr_html_(self) -> str | None:
-        from workbench.views.notebook import embed
+        from workbench.views.pages import embed
 
         return embed(self)

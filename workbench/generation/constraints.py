@@ -36,7 +36,7 @@ class Constraint:
         vocabulary: Vocabulary,
         size: int,
         stop_ids: frozenset[int],
-        spec: Format | None,
+        spec: Format,
         thinking: bool | None,
         may_think: bool,
     ) -> None:
@@ -53,7 +53,7 @@ class Constraint:
             raise RequestError(f"{grammar.field} cannot be compiled: {reason}", path=grammar.field) from error
         self._xgrammar, self._grammar, self._vocabulary = xgrammar, grammar, vocabulary
         self._spec, self._thinking = spec, thinking
-        opening = spec.spellings[spec.thinking.open] if spec and spec.thinking else ""
+        opening = spec.spellings[spec.thinking.open] if spec.thinking else ""
         # Where the prompt leaves it to the model, the first token may open reasoning.
         self._opener = vocabulary.added_ids.get(opening) if may_think and thinking is None else None
         self._mask = xgrammar.allocate_token_bitmask(1, size)
@@ -78,7 +78,7 @@ class Constraint:
         return masked
 
     def _start(self) -> _Row:
-        parser = self._spec and StreamParser(self._spec, thinking=self._thinking, tokenizer=self._vocabulary)
+        parser = StreamParser(self._spec, thinking=self._thinking, tokenizer=self._vocabulary)
         row = _Row(self._xgrammar.GrammarMatcher(self._compiled), self._vocabulary, parser)
         row.parser = parser if self._is_free(row) or self._opener is not None else None
         return row

@@ -39,6 +39,7 @@ class Piece:
     deltas: list[Delta]
     finish_reason: str | None
     probabilities: Probabilities | None = None
+    state: str | None = None
 
 
 @dataclass
@@ -164,7 +165,7 @@ class Decoding:
                 self.watch.switch("streaming")
                 wanted = self.params.wanted_logprobs is not None and self._controls.on_piece
                 odds = self.observer.probabilities(len(choice.ids) - 1, index) if wanted else None
-                self._tell(Piece(index, token_id, text, deltas, choice.finish_reason, odds))
+                self._tell(Piece(index, token_id, text, deltas, choice.finish_reason, odds, choice.states[-1]))
         if self._controls.cancel.is_set() or all(choice.finish_reason for choice in self.choices):
             raise Stopped
 

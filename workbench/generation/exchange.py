@@ -57,6 +57,7 @@ class Exchange:
         self.parses: list[Parse] = []
         self.phases: list[Phase] = []
         self.cache_bytes = 0
+        self.given_ids: list[int] | None = None  # Of a token-level request: fed as they are.
         self._loaded: list[Loaded] | None = None
 
     def prepare(self) -> None:
@@ -89,7 +90,9 @@ class Exchange:
 
     def _tokenize(self) -> None:
         model, prompt = self.model, self.prompt
-        if self._loaded:
+        if self.given_ids is not None:
+            self._feed = feeding.Feed(self.given_ids, model.vocabulary.align(self.given_ids, prompt.text))
+        elif self._loaded:
             with self.watch.phase("preprocessing"):
                 slots = feeding.find_slots(model, prompt, self._loaded)
                 self._feed = feeding.process(model, prompt.text, slots, self.request.mm_processor_kwargs or {})
@@ -98,6 +101,10 @@ class Exchange:
                 self._feed = feeding.Feed(
                     *model.vocabulary.encode(prompt.text, add_special_tokens=prompt.add_special_tokens)
                 )
+
+    @property
+    def prompt_length(self) -> int:
+        return len(self._feed.ids)
 
     @property
     def media(self) -> Media | None:

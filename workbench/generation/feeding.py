@@ -245,7 +245,7 @@ def fed_items(model: Model, text: str, feed: Feed, loaded: list[Loaded]) -> list
 
 
 def image_slices(feed: Feed) -> int | None:
-    pixels = feed.inputs.get("pixel_values")
+    pixels: Any = feed.inputs.get("pixel_values")
     return int(pixels.shape[:-3].numel()) if getattr(pixels, "ndim", 0) >= 4 and not feed.is_embedded else None
 
 

@@ -19,10 +19,10 @@ class Grammar(NamedTuple):
     is_call: bool = False
 
 
-def grammar_of(request: ChatRequest, spec: Format | None, added_ids: Mapping[str, int]) -> Grammar | None:
+def grammar_of(request: ChatRequest, spec: Format, added_ids: Mapping[str, int]) -> Grammar | None:
     """A forced call comes before a response format, which is about content."""
     if request.tool_choice == "required" or request.named_tool:
-        if spec is None or spec.writing is None:
+        if spec.writing is None:
             fix = "Name the model's call format, or use 'auto'."
             raise RequestError(
                 f"tool_choice needs a format that can write calls, and none fits. {fix}", path="tool_choice"

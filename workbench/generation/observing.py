@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -66,7 +66,7 @@ class Observer:
         if step >= len(self._queued):
             return None
         chosen, entropy, ids, values = (tensor[row].tolist() for tensor in self._queued[step])
-        return Probabilities(chosen[0], entropy, list(zip(ids, values, strict=True)))
+        return Probabilities(chosen[0], cast(float, entropy), list(zip(ids, values, strict=True)))
 
 
 def timed(function: Callable[..., Any], watch: Stopwatch, name: str) -> Callable[..., Any]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 import torch
 
@@ -84,6 +84,7 @@ class Pipeline:
         self._model = Model(model, tokenizer=parts, device=device, dtype=dtype, **options)  # type: ignore[arg-type]
         self._template = None if template is None else self._model.template(template)
         self._policy, self._reuse_cache, self._pattern = media, reuse_cache, logits_processor_pattern
+        self._options: Json = {"device": device, "dtype": dtype, "media": media, **options}
         self._settings: Json = {}
         self._history: list[Json] | None = None
         self._images_in_chat = 0
@@ -195,6 +196,14 @@ class Pipeline:
                 arguments[name] = value
         return as_request(fields), arguments
 
+    def reloaded(self, **changes: Any) -> "Pipeline":
+        """The same model with another dtype or attention. For the workbench's own stages."""
+        return Pipeline(self.name, **{**self._options, "template": self._template, "lazy": False, **changes})
+
+    def decode(self, ids: list[int]) -> str:
+        vocabulary = self._model.vocabulary
+        return b"".join(map(vocabulary.token_bytes, vocabulary.check_ids(ids))).decode(errors="replace")
+
     def embed_image(self, image: Any, **processor_options: Any) -> Json:
         """An `image_embeds` content part that gives the same answer as the image."""
         model, policy = self._model, self._policy or MediaPolicy()
@@ -229,15 +238,15 @@ class Pipeline:
             self._model, request, template=chosen, format=format, policy=policy or self._policy, controls=controls
         )
 
-    @classmethod
-    def of(cls, model: Any) -> Self:
-        """A pipeline as it is, or a shared one for a name, so that repeated calls load the weights once."""
-        return (
-            model if isinstance(model, cls) else _shared(os.fspath(model) if isinstance(model, os.PathLike) else model)
-        )  # type: ignore[return-value]
-
     def __repr__(self) -> str:
         return f"Pipeline({self.name!r}, device={str(self._model.device.handle)!r})"
+
+
+def as_pipeline(model: Any) -> Pipeline:
+    """A name gives a shared pipeline, so that repeated calls load the weights once."""
+    return (
+        model if isinstance(model, Pipeline) else _shared(os.fspath(model) if isinstance(model, os.PathLike) else model)
+    )
 
 
 @lru_cache(maxsize=2)

@@ -26,7 +26,7 @@ class GeneratedToken:
     constraint forbade the token that would otherwise have been likeliest.
     """
 
-    id: int
+    id: int | None  # None for a chunk from someone else's server.
     text: str
     time_ms: float
     phases_ms: dict[str, float]

@@ -31,7 +31,7 @@ class Summary:
         self._sampled_at = decoding.observer.sampled_at[:steps]
         self._times = [self.phases[index].start_ms for index in self._sampled_at]
 
-    def generation(self, row: int, parse: Parse | None, findings: list[Finding]) -> Generation:
+    def generation(self, row: int, parse: Parse, findings: list[Finding]) -> Generation:
         decoding, choice = self._decoding, self._decoding.choices[row]
         tokens = [self._token(choice, row, step) for step in range(len(choice.ids))]
         logprobs = [token.logprob for token in tokens if token.logprob is not None]
@@ -47,7 +47,7 @@ class Summary:
             device=decoding.model.device.name,
             dtype=str(decoding.model.weights.dtype).removeprefix("torch."),
             waterfall_ms=dict(sorted(waterfall.items(), key=lambda part: part[0] == REMAINDER)),
-            metrics=Metrics.of(self._samples() | (self._milestones(parse) if parse else {})),
+            metrics=Metrics.of(self._samples() | self._milestones(parse)),
             findings=findings,
         )
 

@@ -6,7 +6,7 @@ import warnings
 from contextlib import suppress
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from workbench.core import limits
 from workbench.core.errors import MediaError
@@ -29,7 +29,7 @@ def decode_image(data: bytes) -> Image.Image:
         image.load()
     except Image.DecompressionBombError as error:
         raise MediaError(f"it is over the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down") from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise MediaError(f"it is not an image (it begins {data[:12]!r}). Send {', '.join(_FORMATS)}") from error
     except (OSError, SyntaxError, ValueError) as error:
         raise MediaError(f"the image is damaged: {error}. Send it again") from error

@@ -164,7 +164,7 @@ def media_record(loaded: list[Loaded]) -> Media:
         Finding(
             "media-converted",
             "info",
-            f"{each.item.path} was {' and '.join(each.notes)}. A loader that skips this feeds the model something else.",
+            f"{each.item.path} was {' and '.join(each.notes)}. Check that your own loader does that too.",
             "media",
             path=each.item.path,
         )
@@ -188,7 +188,8 @@ def portable(part: Any, sample_rate: int = 16_000) -> Any:
         if kind.endswith("_embeds"):
             return embeddings.encode_tensor(value)
         if isinstance(value, bytes) or MODALITIES[kind] == "audio":
-            return f"data:;base64,{base64.b64encode(value if isinstance(value, bytes) else _wav(value, sample_rate)).decode()}"
+            data = value if isinstance(value, bytes) else _wav(value, sample_rate)
+            return f"data:;base64,{base64.b64encode(data).decode()}"
         if MODALITIES[kind] == "video":
             return [
                 images.data_url(images.as_seen(as_image(frame))[0]) if not isinstance(frame, str) else frame

@@ -95,6 +95,8 @@ class Format(Table):
     writing: Writing | None = None
     peers: dict[str, str] = Field(default_factory=dict)
 
+    source: str = Field("", repr=False)  # The TOML that it was read from.
+
     __hash__ = object.__hash__
 
     @property
@@ -163,7 +165,7 @@ def _state_faults(spec: Format, state: State) -> Iterator[str]:
 
 def parse_format(text: str, source: str) -> Format:
     try:
-        spec = Format.model_validate({"name": Path(source).stem, **tomllib.loads(text)})
+        spec = Format.model_validate({"name": Path(source).stem, **tomllib.loads(text), "source": text})
     except tomllib.TOMLDecodeError as error:
         raise FormatError(f"{source} is not valid TOML: {error}.") from error
     except ValidationError as error:

@@ -1,6 +1,8 @@
 """The parser stage: from an output in any of its forms to a `Parse`."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from workbench.core.errors import RequestError
@@ -9,7 +11,7 @@ from workbench.core.finding import Finding
 from workbench.parsing.detection import detect_from_output
 from workbench.parsing.format import Format, FormatLike, load_format
 from workbench.parsing.lexer import TokenTable
-from workbench.parsing.pieces import Chunk, attach_ids, token_chunks
+from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, token_chunks
 from workbench.parsing.record import Parse
 from workbench.parsing.recording import RecordingParser
 from workbench.parsing.sse import looks_like_sse, reassemble
@@ -48,6 +50,22 @@ def parse(
     for text, ids in chunks:
         parser.feed(text, ids)
     return parser.record(notes)
+
+
+def read_output(text: str) -> Any:
+    """What a file or a text box holds: a JSON list of chunks or ids, or else the output itself."""
+    with suppress(ValueError, RecursionError):
+        items = json.loads(text) if text.lstrip().startswith("[") else None
+        if items and {type(item) for item in items} in ({str}, {int}):
+            return items
+    return text
+
+
+def in_pieces(output: Any, spec: Format | None, thinking: bool | None) -> Any:
+    """Whole text cut about as a model would stream it, so that there are steps to look at."""
+    if not isinstance(output, str) or looks_like_sse(output):
+        return output
+    return StandInTokens(spec or detect_from_output(output, thinking)).split(output)
 
 
 def choose_format(format: FormatLike | None, text: str, thinking: bool | None) -> tuple[Format, list[Finding]]:

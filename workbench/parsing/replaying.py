@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pprint import pformat
 from typing import Any
 
@@ -16,7 +17,7 @@ from workbench.parsing.comparing import fields_of, first_difference, message_of,
 from workbench.parsing.format import FormatLike, shipped
 from workbench.parsing.parsing import Ids, Output
 from workbench.parsing.peers.interface import Outcome, Runner, Setting, open_parser, ours
-from workbench.parsing.pieces import StandInTokens, token_chunks
+from workbench.parsing.pieces import Chunk, StandInTokens, token_chunks
 from workbench.parsing.recording import RecordingParser
 from workbench.protocol.messages import Json
 from workbench.protocol.response import Message
@@ -76,7 +77,7 @@ class ReplayCheck(Record):
 
     @property
     def passed(self) -> bool:
-        return not self.findings
+        return not any(each.code in ("chunking-dependent", "parser-crash") for each in self.findings)
 
     def to_pytest(self) -> str:
         """A test file that fails until the parser is mended."""
@@ -107,16 +108,17 @@ def check_parser(
     tokenizer: Any = None,
     token_ids: Ids = None,
     seed: int = 0,
+    progress: Callable[[int], Any] | None = None,
 ) -> ReplayCheck:
     """Replay an output under many chunkings, and shrink each kind of difference to a minimal case.
 
-    `parser` is as for `compare_parser`; by default it is ours.
+    `parser` is as for `compare_parser`; by default it is ours. `progress` gets the number of runs so far.
     """
     setting, _ = prepare(output, format, thinking, tools, tokenizer, token_ids)
     spelled = _spelled_out(setting)
     told = Setting(setting.format, thinking, tools, setting.table, setting.ids + spelled)
     with open_parser(parser, told, python) as run:
-        trial = _Trial(run, setting)
+        trial = _Trial(run, setting, progress)
         for with_ids in (True, False) if parser is None else (True,):
             trial.replay(Cutting(_units(setting), with_ids), seed)
         cases = trial.counterexamples()
@@ -126,8 +128,11 @@ def check_parser(
     if trial.usual.raised:
         findings.append(Finding("parser-crash", "error", f"{name} raises {trial.usual.raised}", "parser"))
     is_shipped = shipped().get(setting.format.name) is setting.format
-    options = {"format": setting.format.name if is_shipped else str(format), "parser": _importable(parser)}
-    options |= {"python": python, "thinking": thinking, "tools": tools}  # type: ignore[dict-item]
+    options: Json = {
+        "format": setting.format.name if is_shipped else setting.format.source,
+        "parser": _importable(parser),
+    }
+    options |= {"python": python, "thinking": thinking, "tools": tools}
     runs, failures = dict(trial.runs), dict(trial.failures)
     return ReplayCheck(
         name, setting.format.name, message_of(trial.usual), runs, failures, cases, apart, findings, options
@@ -165,12 +170,17 @@ def _spelled_out(setting: Setting) -> list[int]:
 
 
 class _Trial:
-    def __init__(self, run: Runner, setting: Setting) -> None:
-        self._run, self._setting = run, setting
+    def __init__(self, run: Runner, setting: Setting, progress: Callable[[int], Any] | None) -> None:
+        self._runner, self._setting, self._progress, self._count = run, setting, progress, count(1)
         self.runs: Counter[str] = Counter()
         self.failures: Counter[str] = Counter()
         self.usual = Outcome([])
         self._first: dict[tuple[str, str], tuple[str, Cutting]] = {}
+
+    def _run(self, chunks: list[Chunk]) -> Outcome:
+        if self._progress is not None:
+            self._progress(next(self._count))
+        return self._runner(chunks)
 
     def replay(self, base: Cutting, seed: int) -> None:
         usual = self._run(base.chunks())

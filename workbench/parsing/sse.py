@@ -167,8 +167,8 @@ def _leaks(message: Message, text: str) -> Iterator[Finding]:
 
 def _calls(choice: ServerChoice, message: Message, schemas: Schemas | None) -> Iterator[Finding]:
     pieces: dict[int, list[Any]] = {}
-    for call in (call for delta in choice.deltas for call in delta.tool_calls):
-        pieces.setdefault(call.index, []).append(call)
+    for piece in (piece for delta in choice.deltas for piece in delta.tool_calls):
+        pieces.setdefault(piece.index, []).append(piece)
     for position, ((index, parts), call) in enumerate(zip(sorted(pieces.items()), message.tool_calls, strict=True)):
         names, ids = (
             [part.function.name for part in parts if part.function.name],

@@ -19,6 +19,7 @@ from workbench.media.policy import MediaPolicy
 from workbench.profiling import causes
 from workbench.profiling.record import Floor, Operators, Profile, run_means
 from workbench.protocol.request import ChatRequest
+from workbench.templates.template import TemplateLike
 
 _SENSOR_SECONDS = 0.1
 _OPERATOR_STEPS = 4
@@ -32,6 +33,7 @@ class Runs:
         pipeline: Pipeline,
         request: ChatRequest,
         *,
+        template: TemplateLike | None = None,
         policy: MediaPolicy | None = None,
         compile: bool = False,
         threads: int | None = None,
@@ -44,6 +46,7 @@ class Runs:
             cancel or threading.Event(),
         )
         self._compile, self._threads = compile, threads or torch.get_num_threads()
+        self._template = template
         self._measured: list[Exchange] = []
         self._last: Exchange | None = None
         self._first_ms: float | None = None
@@ -57,7 +60,7 @@ class Runs:
         controls = Controls(
             listener, threading.Event() if listener else self._cancel, False, generate_arguments=arguments
         )
-        return self._pipeline.exchange(self._request, policy=self._policy, controls=controls)
+        return self._pipeline.exchange(self._request, template=self._template, policy=self._policy, controls=controls)
 
     def once(self, *, measured: bool) -> bool:
         """Returns whether it is worth going on."""

@@ -118,7 +118,7 @@ class Profile(Stored):
     def figure(self) -> "Figure":
         from workbench.profiling.figures import profile_figure
 
-        return profile_figure(self.waterfall_ms, self.metrics, self.floor and self.floor.floor_ms)
+        return profile_figure(self.waterfall_ms, self.metrics, self.floor.floor_ms if self.floor else None)
 
     def compare(self, after: "Profile") -> ProfileComparison:
         """Each metric of this profile against another's, and whether the difference stands out from the noise."""
@@ -127,7 +127,7 @@ class Profile(Stored):
             old, new = self.metrics[name].mean, after.metrics[name].mean
             verdict = differs(self.run_means.get(name, []), after.run_means.get(name, []))
             differences.append(Difference(name, old, new, new / old if old else None, verdict))
-        return ProfileComparison(*(f"{each.model} on {each.device}" for each in (self, after)), differences)
+        return ProfileComparison(f"{self.model} on {self.device}", f"{after.model} on {after.device}", differences)
 
     def __repr__(self) -> str:
         shown = "".join(

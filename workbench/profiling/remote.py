@@ -41,6 +41,11 @@ class Timing:
     usage: dict[str, Any] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
+    def note(self, time_ms: float, delta: Delta | None) -> None:
+        self.end_ms = time_ms
+        if delta is not None and (delta.content or delta.reasoning or delta.tool_calls):
+            self.chunks.append((time_ms, delta))
+
     def metrics(self) -> Metrics:
         times, tokens = [ms for ms, _ in self.chunks], self.usage.get("completion_tokens")
         counts = {"input_tokens": self.usage.get("prompt_tokens"), "generated_tokens": tokens}
@@ -68,11 +73,9 @@ def _time_one(client: httpx.Client, url: str, body: dict[str, Any], cancel: thre
     start, is_open = time.perf_counter(), False
 
     def take(events: Any) -> None:
-        timing.end_ms = (time.perf_counter() - start) * 1000
-        deltas = (stream.add(data) for data in events)
-        timing.chunks += [
-            (timing.end_ms, each) for each in deltas if each and (each.content or each.reasoning or each.tool_calls)
-        ]
+        now_ms = (time.perf_counter() - start) * 1000
+        for data in events:
+            timing.note(now_ms, stream.add(data))
 
     try:
         response = client.send(request, stream=True)

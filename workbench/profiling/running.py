@@ -8,6 +8,7 @@ from workbench.core.errors import RequestError
 from workbench.media.policy import MediaPolicy
 from workbench.profiling.record import Profile
 from workbench.protocol.reading import RequestLike, as_request
+from workbench.templates.template import TemplateLike
 from workbench.tracing.running import as_json
 
 Progress = Callable[[int, int], Any]
@@ -23,6 +24,7 @@ def profile(
     concurrency: int = 1,
     operators: bool = False,
     compile: bool = False,
+    template: TemplateLike | None = None,
     media: MediaPolicy | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
@@ -46,10 +48,12 @@ def profile(
         raise RequestError("Give a model, or a server's URL. Concurrency needs a server; for a local batch, set n.")
     if operators and compile:
         raise RequestError("A compiled step has no layers to tell apart. Use operators or compile, not both.")
-    from workbench.generation.pipeline import Pipeline
+    from workbench.generation.pipeline import as_pipeline
     from workbench.profiling.local import Runs
 
-    series = Runs(Pipeline.of(model or chat.model), chat, policy=media, compile=compile, cancel=cancel)
+    series = Runs(
+        as_pipeline(model or chat.model), chat, template=template, policy=media, compile=compile, cancel=cancel
+    )
     for index in range(warmup + runs):
         goes_on = series.once(measured=index >= warmup)
         report(index + 1, warmup + runs)

@@ -19,6 +19,7 @@ from workbench.profiling.record import Profile
 from workbench.profiling.running import Progress, check_counts
 from workbench.protocol.reading import RequestLike, as_request, validate
 from workbench.protocol.request import ChatRequest, Json
+from workbench.templates.template import TemplateLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,6 +67,7 @@ def sweep(
     *,
     runs: int = 3,
     warmup: int = 1,
+    template: TemplateLike | None = None,
     media: MediaPolicy | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
@@ -93,6 +95,7 @@ def sweep(
                     Runs(
                         pipeline,
                         _request(chat, each, pipeline),
+                        template=template,
                         policy=media,
                         compile=bool(each.get("compile")),
                         threads=each.get("threads"),
@@ -123,6 +126,19 @@ def sweep(
     )
 
 
+def parse_axes(words: Sequence[str]) -> dict[str, Any]:
+    """From words such as `threads=1,2` and `compile=false,true`."""
+    axes: dict[str, Any] = {}
+    for name, _, values in (word.partition("=") for word in words):
+        switches = {"true": True, "false": False}
+        axes[name.replace("-", "_")] = [
+            int(each) if each.isdecimal() else switches.get(each.lower(), each) for each in values.split(",") if each
+        ]
+    if axes:
+        _combinations(axes)
+    return axes
+
+
 def _combinations(axes: dict[str, Sequence[Any]]) -> list[Json]:
     for name, values in axes.items():
         if name not in AXES:
@@ -143,12 +159,12 @@ def _failed(settings: Json, error: WorkbenchError) -> Finding:
 
 
 def _pipeline(model: Any, weights: Json) -> "Pipeline":
-    from workbench.generation.pipeline import Pipeline
+    from workbench.generation.pipeline import Pipeline, as_pipeline
 
     if not weights:
-        return Pipeline.of(model)
+        return as_pipeline(model)
     if isinstance(model, Pipeline):
-        return Pipeline(model.name, str(model.model.device), **weights)
+        return model.reloaded(**weights)
     return Pipeline(model, **weights)
 
 
@@ -170,7 +186,7 @@ def _padded(request: ChatRequest, length: int, pipeline: "Pipeline") -> ChatRequ
     """Filler in the last message brings the prompt up to `length`. `input_tokens` reports what it came to."""
     exchange = pipeline.exchange(request)
     exchange.prepare()
-    filler, last = " the" * (length - len(exchange.tokens or ())), request.messages[-1]
+    filler, last = " the" * (length - exchange.prompt_length), request.messages[-1]
     content = last.get("content") or ""
     padded = content + filler if isinstance(content, str) else [*content, {"type": "text", "text": filler}]
     return request.model_copy(update={"messages": [*request.messages[:-1], {**last, "content": padded}]})

@@ -83,7 +83,7 @@ class Adapter:
             schema = {"type": "object"} if function.get("parameters") is None else function["parameters"]
             wanted: list[tuple[Any, str, Any]] = [(function, "description", ""), (function, "parameters", schema)]
             if isinstance(schema, dict):
-                properties = schema.get("properties") if isinstance(schema.get("properties"), dict) else {}
+                properties = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
                 wanted.append((schema, "properties", {}))
                 wanted += [(each, "description", "") for each in properties.values() if isinstance(each, dict)]
             missing = [(owner, key, value) for owner, key, value in wanted if owner.get(key) is None]

@@ -187,7 +187,7 @@ class Prober:
     def switches(self) -> list[str]:
         def prompts(name: str) -> set[str]:
             values = (True, False, "low", "high", 0, 512)
-            tries = (self.render([self.say("user")], prompt=True, **{name: value}) for value in values)
+            tries = (self.render([self.say("user")], None, prompt=True, **{name: value}) for value in values)
             return {rendering.text for rendering in tries if rendering}
 
         return [name for name in self.extra_variables if _SWITCH.search(name) and len(prompts(name)) > 1]

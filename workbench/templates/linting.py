@@ -1,17 +1,34 @@
 """A template's faults, found on a built-in set of conversations."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.core.errors import RenderError, TemplateRefusal, WorkbenchError
 from workbench.core.finding import Finding, worst_first
+from workbench.core.record import Record
 from workbench.protocol.reading import as_request
 from workbench.templates.capabilities import SHORT_ID, TOOL, Capabilities, Prober, probe, stand_in_tokens
 from workbench.templates.engine.inputs import Json
 from workbench.templates.engine.program import Program, compiled
 from workbench.templates.rendering import Job
 from workbench.templates.template import Template, TemplateLike, as_template
+
+
+@dataclass(frozen=True)
+class Lint(Record):
+    """`capabilities` is None for a template that can't render a plain chat."""
+
+    template: str
+    findings: list[Finding]
+    capabilities: Capabilities | None
+
+
+def report(template: Template) -> Lint:
+    found = lint(template)
+    return Lint(
+        template.name, found, None if any(each.severity == "error" for each in found) else template.capabilities
+    )
 
 
 def lint(template: TemplateLike) -> list[Finding]:

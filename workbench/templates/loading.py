@@ -26,7 +26,7 @@ def names_file(location: files.PathLike) -> bool:
 
 
 def load(location: files.PathLike) -> Loaded:
-    loaded = _from_file(location) if names_file(location) else _from_model(ModelFiles(location))
+    loaded = _from_file(location) if names_file(location) else from_model(ModelFiles(location))
     if not loaded.sources:
         raise ModelError(
             f"{files.display_name(location)} has no chat template, as is usual for a base model. "
@@ -64,7 +64,7 @@ def _is_gguf(path: Path) -> bool:
         return False
 
 
-def _from_model(model: ModelFiles) -> Loaded:
+def from_model(model: ModelFiles) -> Loaded:
     config = model.json("tokenizer_config.json")
     sources = {}
     if path := model.find("chat_template.jinja"):

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from workbench.core.errors import ModelError, WorkbenchError
 from workbench.core.files import PathLike, display_name
+from workbench.core.hub import ModelFiles
 from workbench.core.text import listing
 from workbench.templates import loading
 from workbench.templates.capabilities import Capabilities, probe
@@ -59,6 +60,11 @@ class Template:
             special_tokens={**special_tokens, **self.special_tokens},
             stop_tokens=dict.fromkeys([*self.stop_tokens, *stop_tokens]),
         )
+
+    def on_model(self, model: PathLike) -> "Template":
+        """With the special and stop tokens in a model's config files. Its tokenizer is not loaded."""
+        _, special_tokens, stop_tokens = loading.from_model(ModelFiles(model))
+        return self.with_tokens(special_tokens, stop_tokens)
 
     @property
     def source(self) -> str:

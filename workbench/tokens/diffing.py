@@ -55,16 +55,24 @@ class Diff(Record):
         return f"Diff({self.left.name!r}, {self.right.name!r}, {len(self.changes)} changes)"
 
 
-def diff(source: RequestLike | str, left: Any, right: Any, *, model: Any = None, adapt: bool = True) -> Diff:
+def diff(
+    source: RequestLike | str,
+    left: Any,
+    right: Any,
+    *,
+    model: Any = None,
+    adapt: bool = True,
+    trust_remote_code: bool = False,
+) -> Diff:
     """Compare two templates or models on a request, or two tokenizers on plain text.
 
     A side that is only a template takes its tokenizer and special tokens from `model`, else from the other side.
     """
     if isinstance(source, str):
-        sides = [_text_side(source, tokenizer) for tokenizer in (left, right)]
+        sides = [_text_side(source, tokenizer, trust_remote_code) for tokenizer in (left, right)]
     else:
         shared = model or next((side for side in (left, right) if not _is_only_template(side)), None)
-        sides = [_prompt_side(source, side, shared, adapt) for side in (left, right)]
+        sides = [_prompt_side(source, side, shared, adapt, trust_remote_code) for side in (left, right)]
     first, second = sides
     changes = [Change((a, b), (c, d)) for a, b, c, d in _changes(first.pieces, second.pieces)]
     return Diff(first, second, changes, first.text == second.text)
@@ -76,19 +84,19 @@ def _is_only_template(side: Any) -> bool:
     return isinstance(side, Template) or (isinstance(side, str | os.PathLike) and names_file(side))
 
 
-def _text_side(text: str, tokenizer: Any) -> Side:
-    tokens = tokenize(text, tokenizer)
+def _text_side(text: str, tokenizer: Any, trust: bool) -> Side:
+    tokens = tokenize(text, tokenizer, trust_remote_code=trust)
     return Side(tokens.tokenizer, tokens.tokenizer, text, tokens.pieces, tokens.ids, tokens.lines, tokens.findings)
 
 
-def _prompt_side(request: RequestLike, side: Any, shared: Any, adapt: bool) -> Side:
+def _prompt_side(request: RequestLike, side: Any, shared: Any, adapt: bool, trust: bool) -> Side:
     model, override = (shared, side) if _is_only_template(side) else (side, None)
     if model is None:
         prompt = render(as_request(request), as_template(side), adapt=adapt)
         words = list(_WORD.finditer(prompt.text))
         lines: list[int | None] = [prompt.span_at(word.start()).line for word in words]
         return Side(prompt.template_name, None, prompt.text, [word[0] for word in words], None, lines, prompt.findings)
-    template, vocabulary = load_text_parts(model, override)
+    template, vocabulary = load_text_parts(model, override, trust_remote_code=trust)
     prompt = render(request, template, adapt=adapt)
     tokens = tokenize(prompt, vocabulary)
     findings = prompt.findings + tokens.findings

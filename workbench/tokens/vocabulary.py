@@ -61,13 +61,8 @@ class Vocabulary:
 
     @cached_property
     def context_length(self) -> int | None:
-        config = self._config("config.json")
-        for source in (config.get("text_config") or {}, config):
-            for key in ("max_position_embeddings", "n_positions", "seq_length"):
-                if isinstance(source.get(key), int):
-                    return int(source[key])
         declared = getattr(self.tokenizer, "model_max_length", None)
-        return int(declared) if declared and declared < 10**9 else None
+        return context_length_of(self._config("config.json")) or (declared if declared and declared < 10**9 else None)
 
     def _config(self, filename: str) -> dict[str, Any]:
         """From the folder or the cache that the tokenizer came from. No network is used."""
@@ -200,6 +195,19 @@ class IncrementalDecoder:
         return self._decoder.decode(self._bytes_of(token_id))
 
 
+def context_length_of(config: dict[str, Any]) -> int | None:
+    sources, keys = (config.get("text_config") or {}, config), ("max_position_embeddings", "n_positions", "seq_length")
+    return next((source[key] for source in sources for key in keys if isinstance(source.get(key), int)), None)
+
+
+def check_model(model: str) -> None:
+    """Also fetches the config files that `Vocabulary` reads."""
+    files = ModelFiles(model)
+    found = [files.find(name) for name in ("config.json", "generation_config.json", "tokenizer_config.json")]
+    if not any(found):
+        raise ModelError(f"{model} was not found, or has no tokenizer_config.json. Check the model's id or path.")
+
+
 def as_vocabulary(tokenizer: Any, *, trust_remote_code: bool = False) -> Vocabulary:
     """From a Hub id, a folder, or a tokenizer or processor object."""
     if isinstance(tokenizer, Vocabulary):
@@ -228,10 +236,7 @@ def _wrap(tokenizer: Any, state: Any) -> Vocabulary:
 
 @lru_cache(maxsize=8)
 def _load(location: str, trust_remote_code: bool) -> Vocabulary:
-    files = ModelFiles(location)
-    found = [files.find(name) for name in ("config.json", "generation_config.json", "tokenizer_config.json")]
-    if not any(found):
-        raise ModelError(f"{location} was not found, or has no tokenizer_config.json. Check the model's id or path.")
+    check_model(location)
     from transformers import AutoTokenizer
 
     try:

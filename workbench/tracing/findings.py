@@ -8,7 +8,14 @@ from workbench.core.text import suggestion
 from workbench.protocol.request import ChatRequest
 
 # Two stages can each see these, but they have one cause.
-_ONCE = ("stop-token-untrained", "placeholder-mismatch", "context-length", "empty-mask")
+_ONCE = (
+    "stop-token-untrained",
+    "placeholder-mismatch",
+    "context-length",
+    "empty-mask",
+    "prefix-break",
+    "broken-stream",
+)
 
 
 def merged(*sources: Any) -> list[Finding]:

@@ -21,11 +21,17 @@ class TracedChoice:
     parse: Parse
 
 
+@dataclass(frozen=True, slots=True)
+class TimedChunk:
+    time_ms: float
+    data: str
+
+
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Trace(Stored):
     """A stage that was not reached is None, and `failure` is the finding that says why.
 
-    With an `upstream`, the request went to that server: the prompt and the tokens are then our own rendering.
+    With an `upstream`, the request went to that server: `chunks` is what it sent, and the prompt is our rendering.
     """
 
     kind: ClassVar[str] = "trace"
@@ -41,6 +47,7 @@ class Trace(Stored):
     findings: list[Finding] = field(default_factory=list)
     failure: Finding | None = None
     upstream: str | None = None
+    chunks: list[TimedChunk] = field(default_factory=list)
 
     @property
     def generation(self) -> Generation | None:

@@ -61,7 +61,7 @@ def respond(
                     vocabulary, token.id, token.logprob, [(a.id, a.logprob) for a in token.alternatives], most
                 )
                 for token in choice.generation.tokens
-                if token.logprob is not None
+                if token.id is not None and token.logprob is not None
             ]
         )
 

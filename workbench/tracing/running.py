@@ -41,14 +41,14 @@ def trace(
     `generate=False` it stops after the tokens, and loads no weights.
     """
     from workbench.generation.decoding import Controls, Piece
-    from workbench.generation.pipeline import Pipeline
+    from workbench.generation.pipeline import as_pipeline
 
     def listen(piece: Piece) -> bool:
         return bool(on_delta and piece.choice == 0 and any([on_delta(delta) is True for delta in piece.deltas]))  # noqa: C419
 
     chat, conversion = read_request(request)
     spec = None if format is None else load_format(format)
-    pipeline = Pipeline.of(model or chat.model or DEFAULT_MODEL)
+    pipeline = as_pipeline(model or chat.model or DEFAULT_MODEL)
     controls = Controls(listen, cancel or threading.Event())
     exchange = pipeline.exchange(chat, template=template, format=spec, policy=media, controls=controls)
     tracer = Tracer(exchange, conversion)
@@ -78,7 +78,7 @@ class Tracer:
 
     def record(self) -> Trace:
         exchange, request = self.exchange, self.exchange.request
-        failure = self.error and Finding.from_error(self.error, exchange.stage)
+        failure = Finding.from_error(self.error, exchange.stage) if self.error else None
         media, prompt, tokens = exchange.media, getattr(exchange, "prompt", None), exchange.tokens
         choices = [TracedChoice(*pair) for pair in zip(exchange.generations, exchange.parses, strict=True)]
         source = prompt.template_source if prompt else "reasoning_effort"

@@ -58,8 +58,10 @@ class Sglang:
             setup["tool_parser"],
             setup["reasoning_parser"],
         )
-        self._calls = lambda: calls and FunctionCallParser(tools, calls)
-        self._reasoning = lambda: thinks and ReasoningParser(thinks, force_reasoning=setup["thinking"])
+        self._calls: Callable[[], Any] = lambda: calls and FunctionCallParser(tools, calls)
+        self._reasoning: Callable[[], Any] = lambda: (
+            thinks and ReasoningParser(thinks, force_reasoning=setup["thinking"])
+        )
 
     def start(self) -> Feed:
         calls, reasoning = self._calls(), self._reasoning()

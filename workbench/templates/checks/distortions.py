@@ -60,7 +60,7 @@ def _nones(subject: Subject) -> Iterator[Finding]:
 
 
 def bad_arguments(subject: Subject) -> Iterator[Finding]:
-    invalid, twice = [], []
+    invalid, twice = list[str](), list[str]()
     for index in subject.assistants:
         for position, call in enumerate(subject.request.messages[index].get("tool_calls") or ()):
             arguments = call.get("function", call).get("arguments")
@@ -93,9 +93,9 @@ def _quoted_arguments(subject: Subject) -> Iterator[Span]:
     """`arguments` that stand in the prompt as a JSON string, alone or within a dump of their call."""
     text, dumps = subject.rendering.text, {path for kind, path in subject.rendering.run.notes if "json" in kind}
     for path, span in subject.first_spans.items() if dumps else ():
-        if path and path.endswith(".arguments") and text[span.start - 1 : span.start + 1] == '"{':
-            if any(path.startswith(dumped) for dumped in dumps):
-                yield span
+        is_quoted = path and path.endswith(".arguments") and text[span.start - 1 : span.start + 1] == '"{'
+        if is_quoted and str(path).startswith(tuple(dumps)):
+            yield span
 
 
 def escapes(subject: Subject) -> Iterator[Finding]:

@@ -62,7 +62,7 @@ class TracingGenerator(CodeGenerator):
         if body:
             self._branches[id(body[0])] = (name, owner or body[0])
 
-    def _watch(self, expression: nodes.Expr | None, branch: str | None) -> None:
+    def _watch(self, expression: nodes.Node | None, branch: str | None) -> None:
         if expression is not None:
             line, column, _ = site_of(expression)
             self._watched[id(expression)] = Probe(line, column, frozenset([line]), branch)
@@ -188,7 +188,7 @@ def _terms(node: nodes.Expr) -> list[nodes.Expr]:
 
 def _own_lines(statement: nodes.Node) -> frozenset[int]:
     """The lines of a statement, without those of the statements inside it."""
-    lines = set()
+    lines: set[int] = set()
     for child in statement.iter_child_nodes(exclude=_BODIES):
         for node in (child, *child.find_all(nodes.Node)):
             lines.update(piece[1][0] for piece in getattr(node.lineno, "pieces", ()))

@@ -93,6 +93,7 @@ def _plain(value: Any) -> Any:
     """One step towards JSON. Anything else, such as an image, becomes an inert name, as in transformers."""
     if isinstance(value, str):
         return str.__str__(value)
+    kind: Any
     for kind in (int, float, list):
         if isinstance(value, kind):
             return kind(value)

@@ -57,7 +57,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         kind = type(obj)
         if kind is Fields:
             if attribute not in _DICT_ATTRIBUTES:
-                return obj[attribute] if attribute in obj else Undefined(obj=obj, name=attribute)  # noqa: SIM401
+                return obj[attribute] if attribute in obj else Undefined(obj=obj, name=attribute)
             if attribute in ("get", "items"):
                 return getattr(obj, attribute)
         elif kind is SafeNamespace:
@@ -98,7 +98,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
         return format_traced
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         run = CURRENT.get()
         run.tick()
         owner = function.__self__ if type(function) in (MethodType, BuiltinMethodType) else None

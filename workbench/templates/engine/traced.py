@@ -81,13 +81,13 @@ class Traced(str):
     def removesuffix(self, suffix: str, /) -> str:
         return self[: len(str.removesuffix(self, suffix))]
 
-    def split(self, sep: str | None = None, maxsplit: SupportsIndex = -1) -> list[str]:  # type: ignore[override]
+    def split(self, sep: str | None = None, maxsplit: SupportsIndex = -1) -> list[str]:
         return _locate(self, str.split(self, sep, maxsplit), len(sep or ""))
 
-    def rsplit(self, sep: str | None = None, maxsplit: SupportsIndex = -1) -> list[str]:  # type: ignore[override]
+    def rsplit(self, sep: str | None = None, maxsplit: SupportsIndex = -1) -> list[str]:
         return _locate(self, str.rsplit(self, sep, maxsplit), len(sep or ""))
 
-    def splitlines(self, keepends: bool = False) -> list[str]:  # type: ignore[override]
+    def splitlines(self, keepends: bool = False) -> list[str]:
         lines = _locate(self, str.splitlines(self, True), 0)
         return lines if keepends else [line[: len(str.splitlines(line)[0])] for line in lines]
 
@@ -97,7 +97,7 @@ class Traced(str):
     def rpartition(self, sep: str, /) -> Any:
         return tuple(_locate(self, list(str.rpartition(self, sep)), 0))
 
-    def join(self, parts: Iterable[str], /) -> str:  # type: ignore[override]
+    def join(self, parts: Iterable[str], /) -> str:
         parts = list(parts)
         text = str.join(self, parts)
         pieces: list[Piece] = []
@@ -105,7 +105,7 @@ class Traced(str):
             pieces += self._pieces + pieces_of(part) if index else pieces_of(part)
         return make(text, tuple(pieces))
 
-    def replace(self, old: str, new: str, /, count: SupportsIndex = -1) -> str:  # type: ignore[override]
+    def replace(self, old: str, new: str, /, count: SupportsIndex = -1) -> str:
         text = str.replace(self, old, new, count)
         if text == self:
             return self

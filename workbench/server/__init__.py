@@ -1,0 +1,1 @@
+"""The OpenAI-compatible endpoint, the recording proxy, and what guards them."""

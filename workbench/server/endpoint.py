@@ -1,0 +1,115 @@
+"""The OpenAI-compatible routes."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from workbench.core.errors import RequestError, WorkbenchError
+from workbench.core.files import decode, parse_json_values
+from workbench.core.hub import ModelFiles
+from workbench.protocol.reading import read_request, validate
+from workbench.protocol.request import ChatRequest, GenerateRequest, Json
+from workbench.server import streaming
+from workbench.server.errors import HttpError
+from workbench.server.jobs import Job, Services
+from workbench.tokens.vocabulary import context_length_of
+from workbench.tracing.record import Trace
+
+if TYPE_CHECKING:
+    from workbench.generation.decoding import Piece
+
+
+async def json_body(request: Request) -> Json:
+    body, *others = parse_json_values(decode(await request.body(), "The body"), "The body")
+    if others or not isinstance(body, dict):
+        raise RequestError("The body should be one JSON object.")
+    return body
+
+
+async def unless_disconnected(request: Request, waiting: Any) -> Any:
+    """The result of `waiting`, or None as soon as the client has gone. Its body must have been read."""
+    result, gone = asyncio.ensure_future(waiting), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([result, gone], return_when=asyncio.FIRST_COMPLETED)
+        return result.result() if result.done() else None
+    finally:
+        result.cancel()
+        gone.cancel()
+
+
+class Endpoint:
+    def __init__(self, services: Services) -> None:
+        self._services, self._started = services, int(time.time())
+        self.routes = [
+            Route("/v1/chat/completions", self._chat, methods=["POST"]),
+            Route("/v1/models", self._models),
+            Route("/inference/v1/generate", self._generate, methods=["POST"]),
+            Route("/v1/{rest:path}", self._unknown, methods=["GET", "POST", "PUT", "DELETE"]),
+        ]
+
+    async def _first(self, request: Request, job: Job) -> "Piece | Trace":
+        """Headers wait for it, so that an error ahead of the first token has its own status."""
+        event: Piece | Trace | None = await unless_disconnected(request, job.next())
+        if event is None:
+            job.stop()
+            raise HttpError(499, "The client has gone.")
+        return event
+
+    async def _chat(self, request: Request) -> Response:
+        job = Job(self._services, *read_request(await json_body(request)))
+        first = await self._first(request, job)
+        if isinstance(first, Trace) and first.response:
+            return JSONResponse(first.response.model_dump())
+        events = streaming.stream(job, first, streaming.chat_head(job), streaming.chat_choices(job))
+        return StreamingResponse(events, media_type="text/event-stream")
+
+    async def _generate(self, request: Request) -> Response:
+        given = validate(GenerateRequest, await json_body(request))
+        params = given.sampling_params
+        fields = given.model_dump(exclude={"token_ids", "sampling_params", "request_id"}) | params.model_dump()
+        fields |= {"logprobs": params.wanted_logprobs is not None, "top_logprobs": params.wanted_logprobs}
+        job = Job(
+            self._services, validate(ChatRequest, {**fields, "messages": [{"role": "user"}]}), ids=given.token_ids
+        )
+        first, head = await self._first(request, job), {"request_id": given.request_id or uuid.uuid4().hex}
+
+        def choices(piece: "Piece") -> Iterator[Json]:
+            ids, logprobs = [] if piece.token_id is None else [piece.token_id], streaming.logprobs_of(job, piece)
+            yield _token_choice(piece.choice, ids, piece.finish_reason, logprobs)
+
+        if not isinstance(first, Trace) or not first.response or not first.response.usage:
+            return StreamingResponse(streaming.stream(job, first, head, choices), media_type="text/event-stream")
+        answers = [
+            _token_choice(answer.index, each.generation.token_ids, each.generation.finish_reason, answer.logprobs)
+            for each, answer in zip(first.choices, first.response.choices, strict=True)
+        ]
+        return JSONResponse({**head, "choices": answers, "usage": first.response.usage.model_dump()})
+
+    def _models(self, request: Request) -> Response:
+        common = {"object": "model", "created": self._started, "owned_by": "chat-workbench", "parent": None}
+        cards = [
+            {"id": name, **common, "root": name, "max_model_len": _context_length(name), "permission": []}
+            for name in self._services.settings.models
+        ]
+        return JSONResponse({"object": "list", "data": cards})
+
+    async def _unknown(self, request: Request) -> Response:
+        status = 405 if request.url.path in ("/v1/chat/completions", "/v1/models") else 404
+        raise HttpError(status, f"There is no {request.method} {request.url.path}. Use POST /v1/chat/completions.")
+
+
+def _token_choice(index: int, ids: list[int], reason: str | None, logprobs: Any) -> Json:
+    return {"index": index, "token_ids": ids, "finish_reason": reason, "logprobs": logprobs and logprobs.model_dump()}
+
+
+def _context_length(model: str) -> int | None:
+    try:
+        return context_length_of(ModelFiles(model).json("config.json"))
+    except WorkbenchError:
+        return None

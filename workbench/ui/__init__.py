@@ -1,0 +1,1 @@
+"""The Gradio app: one model and one request, shared by a tab for each job."""

@@ -1,0 +1,1 @@
+"""How records look: interactive views for every host, and text for the terminal."""

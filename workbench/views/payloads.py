@@ -1,0 +1,73 @@
+"""What a view is sent: a record as one JSON string, with its long lists made compact."""
+
+from typing import Any
+
+from pydantic_core import to_json
+
+from workbench.core.record import Record
+from workbench.parsing.record import Parse
+from workbench.templates.prompt import Prompt
+from workbench.tokens.record import Tokens
+from workbench.tracing.record import Trace
+
+
+def payload(record: Record | None, *, notice: str | None = None) -> str:
+    return "" if record is None else custom_payload(type(record).__name__, view_data(record), notice=notice)
+
+
+def custom_payload(kind: str, data: Any, **more: Any) -> str:
+    return to_json({"kind": kind, "data": data, **more}, inf_nan_mode="null", fallback=str).decode()
+
+
+def view_data(record: Record | None) -> Any:
+    if isinstance(record, Trace):
+        return _trace(record)
+    if isinstance(record, Prompt):
+        names = ("text", "spans", "assistant_spans", "mask_method", "findings", "roles", "template_name")
+        data = {name: getattr(record, name) for name in (*names, "template_source", "lines_run")}
+        return data | {"branches": [branch._asdict() for branch in record.branches]}
+    if isinstance(record, Tokens):
+        return _tokens(record)
+    if isinstance(record, Parse):
+        return _parse(record)
+    return None if record is None else record.to_dict()
+
+
+def _trace(trace: Trace) -> dict[str, Any]:
+    return {
+        **{name: getattr(trace, name) for name in ("model", "request", "response", "findings", "upstream")},
+        **{name: view_data(getattr(trace, name)) for name in ("conversion", "media", "prompt", "tokens")},
+        "choices": [{"generation": each.generation.to_dict(), "parse": _parse(each.parse)} for each in trace.choices],
+    }
+
+
+def _tokens(tokens: Tokens) -> dict[str, Any]:
+    origins: dict[tuple[Any, ...], int] = {}
+    rows = zip(tokens.lines, tokens.paths, tokens.messages, tokens.roles, strict=True)
+    names = ("ids", "tokenizer", "context_length", "mask_method", "spellings", "special_ids", "straddling", "partial")
+    return {
+        **{name: getattr(tokens, name) for name in (*names, "counts", "findings")},
+        "starts": [start for start, _ in tokens.offsets],
+        "mask": tokens.assistant_mask,
+        "texts": {key: bytes.fromhex(data).decode(errors="backslashreplace") for key, data in tokens.spellings.items()},
+        "origin": [origins.setdefault(row, len(origins)) for row in rows],
+        "origins": list(origins),
+    }
+
+
+def _parse(parse: Parse) -> dict[str, Any]:
+    steps = [
+        [
+            each.start,
+            each.state_before,
+            each.state_after,
+            each.held,
+            each.token_ids,
+            each.deltas,
+            each.transitions,
+            each.events,
+        ]
+        for each in parse.steps
+    ]
+    data = {name: getattr(parse, name) for name in ("format", "thinking", "text", "message", "findings", "diagram")}
+    return data | {"steps": steps, "segments": [[each.start, each.end, each.kind] for each in parse.segments]}
