@@ -1,10 +1,15 @@
 import os
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import SMOL
+import workbench as wb
+from tests.servers import free_port, process, wait_until
+from tests.support import GRANITE, SMOL, VLM
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -32,3 +37,53 @@ def tokenizer():
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(SMOL)
+
+
+@pytest.fixture(scope="session")
+def smol():
+    return wb.Pipeline(SMOL)
+
+
+@pytest.fixture(scope="session")
+def granite():
+    return wb.Pipeline(GRANITE)
+
+
+@pytest.fixture(scope="session")
+def vlm():
+    return wb.Pipeline(VLM, media=wb.MediaPolicy(embeddings=True))
+
+
+@pytest.fixture(scope="module")  # Playwright keeps an event loop running while it is open.
+def browser():
+    from tests.browsing import chromium
+
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def transformers_serve():
+    """A real OpenAI-compatible server that isn't ours."""
+    import httpx
+
+    port = free_port()
+    command = [
+        Path(sys.executable).with_name("transformers"),
+        "serve",
+        GRANITE,
+        "--dtype",
+        "float32",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+
+    def is_up():
+        with suppress(httpx.HTTPError):
+            return httpx.get(f"http://127.0.0.1:{port}/health").is_success
+
+    with process(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        wait_until(is_up, 240)
+        yield f"http://127.0.0.1:{port}/v1"

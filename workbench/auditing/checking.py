@@ -103,7 +103,7 @@ def _training(
             f"messages[{odd}] has the role {roles[odd]!r}, which the model does not know. Use user, assistant or tool."
         )
         yield Finding("unknown-role", "warning", text, "request", path=f"messages[{odd}].role")
-    if "assistant" not in roles and (odd is None or not is_explained):
+    if "assistant" not in roles and odd is None:
         yield Finding(
             "empty-mask", "warning", "The row has no assistant turn, so it trains nothing. Add one.", "tokens"
         )

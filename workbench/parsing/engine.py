@@ -62,16 +62,18 @@ class Engine:
             self._use_ids(self._tokens)
         pieces = None
         if self.gate is not None:
-            self.gate.note(token_ids or ())
-            pieces = self.gate.split(text)
+            pieces = self.gate.feed(text, token_ids or ())
         if pieces is not None:
             self._route(pieces)
-        elif text:
+        elif self._held or self._lexer.candidate(text) or self._state.otherwise or self._state.peek:
             self._scan(text)
+        elif text:  # Most chunks: no marker can begin here, and the state takes all of it.
+            at, self._offset = self._offset, self._offset + len(text)
+            (self._write if self._reader is None else self._reader.feed)(self._state, text, at)
         return sink.take() if sink.pending else []
 
     def finish(self) -> list[Delta]:
-        self._route((self.gate and self.gate.split("", final=True)) or [])
+        self._route(self.gate.split("", final=True) if self.gate else [])
         self._scan("", final=True)
         if self._header and not self._has_markers:  # No header after all: the model just answered.
             self.sink.content("".join(self._header), 0)

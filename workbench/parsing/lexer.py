@@ -65,15 +65,19 @@ class IdGate:
         self._id_tail = b""
         self._passed = self.held = ""
 
-    def note(self, ids: Sequence[int]) -> None:
-        for token_id in ids:
-            if token_id in self._harmless and not self._id_tail:
-                continue
-            if token_id in self._markers:
-                self._notes.setdefault(self._markers[token_id], deque()).append(True)
-                self._id_tail = b""
-            else:
-                self._note_ordinary(token_id)
+    def feed(self, text: str, ids: Sequence[int]) -> list[tuple[str, bool]] | None:
+        """As `split`, or None if all of the text is ordinary."""
+        if self._id_tail or not self._harmless.issuperset(ids):
+            for token_id in ids:
+                if token_id in self._markers:
+                    self._notes.setdefault(self._markers[token_id], deque()).append(True)
+                    self._id_tail = b""
+                else:
+                    self._note_ordinary(token_id)
+        if self._notes:
+            return self.split(text)
+        self._passed = self._passed[-self._longest :] + text
+        return None
 
     def _note_ordinary(self, token_id: int) -> None:
         piece = self._token_bytes(token_id)
@@ -88,11 +92,8 @@ class IdGate:
         starts = range(max(end, len(data) - self._longest), len(data))
         self._id_tail = next((data[start:] for start in starts if data[start:] in self._byte_prefixes), b"")
 
-    def split(self, text: str, *, final: bool = False) -> list[tuple[str, bool]] | None:
-        """Pieces of text, each with whether it is a real marker. None if all of it is ordinary."""
-        if not self._notes:
-            self._passed = self._passed[-self._longest :] + text
-            return None
+    def split(self, text: str, *, final: bool = False) -> list[tuple[str, bool]]:
+        """Pieces of text, each with whether it is a real marker."""
         sent = len(self._passed)
         buffer, pieces, matched = self._passed + self.held + text, [], 0
         for found in self._pattern.finditer(buffer):

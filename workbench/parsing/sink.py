@@ -3,7 +3,9 @@
 import os
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from workbench.protocol.response import Delta, FunctionDelta, ToolCallDelta
 
@@ -20,6 +22,12 @@ class Fate(IntEnum):
 
 
 REASONING, CONTENT, NAME, ARGUMENTS, MARKER, DISCARDED = Fate
+Model = TypeVar("Model", bound=BaseModel)
+_new = object.__new__
+_set_values, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
 _BYTE = {fate: bytes([fate]) for fate in Fate}
 
 
@@ -152,20 +160,33 @@ class Sink:
     def take(self) -> list[Delta]:
         deltas = []
         for fate, index, texts, opening in self.pending:
-            text = "".join(texts)
-            if fate is CONTENT:
-                deltas.append(_build(Delta, {"role": None, "content": text, "reasoning": None, "tool_calls": []}))
-            elif fate is REASONING:
-                deltas.append(_build(Delta, {"role": None, "content": None, "reasoning": text, "tool_calls": []}))
+            if opening is None:
+                deltas.append(text_delta(fate, index, "".join(texts)))
             else:
-                call_id, name = opening or (None, None)
-                function = _build(FunctionDelta, {"name": name, "arguments": text})
-                kind = "function" if opening else None
-                call = _build(ToolCallDelta, {"index": index, "id": call_id, "type": kind, "function": function})
-                deltas.append(_build(Delta, {"role": None, "content": None, "reasoning": None, "tool_calls": [call]}))
+                function = FunctionDelta(name=opening[1], arguments="".join(texts))
+                call = ToolCallDelta(index=index, id=opening[0], type="function", function=function)
+                deltas.append(Delta(tool_calls=[call]))
         self.pending.clear()
         return deltas
 
 
-def _build(kind: Any, values: dict[str, Any]) -> Any:
-    return kind(**values)
+def text_delta(fate: Fate, index: int, text: str) -> Delta:
+    if fate is CONTENT:
+        return _build(Delta, {"role": None, "content": text, "reasoning": None, "tool_calls": []}, {"content"})
+    if fate is REASONING:
+        return _build(Delta, {"role": None, "content": None, "reasoning": text, "tool_calls": []}, {"reasoning"})
+    function = _build(FunctionDelta, {"name": None, "arguments": text}, {"arguments"})
+    call = _build(
+        ToolCallDelta, {"index": index, "id": None, "type": None, "function": function}, {"index", "function"}
+    )
+    return _build(Delta, {"role": None, "content": None, "reasoning": None, "tool_calls": [call]}, {"tool_calls"})
+
+
+def _build(kind: type[Model], values: dict[str, Any], given: set[str]) -> Model:
+    """What `model_construct` does, without its loop over the fields. Validation would be half the parser's time."""
+    model = _new(kind)
+    _set_values(model, values)
+    _set_given(model, given)
+    _set_extra(model, None)
+    _set_private(model, None)
+    return model

@@ -198,12 +198,12 @@ class Adapter:
         return self._layout.placeholders.get(part._path) or self._chat.variables.get(f"{modality_of(part)}_token")
 
     def _parts(self, message: Fields, parts: Items, forms: list[Form]) -> None:
-        takes_parts = "parts" in forms or not forms
         for part in [part for part in parts if modality_of(part) and part._path in self._layout.frames]:
             at = next(index for index, each in enumerate(parts) if each is part)
             parts[at : at + 1] = [fields({"type": "image"}, part._path, part._scope)] * self._layout.frames[part._path]
             self._note("frames", part._path)
         unplaced = [part for part in parts if modality_of(part) and modality_of(part) not in self._can.media]
+        takes_parts = "parts" in forms or not forms or any(modality_of(part) in self._can.media for part in parts)
         if not takes_parts or ("string" in forms and unplaced and all(map(self._placeholder, unplaced))):
             message["content"] = self._as_string(parts)
             self._note("joined", parts._path)

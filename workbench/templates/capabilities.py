@@ -108,10 +108,16 @@ class Prober:
             self._found_forms[role] = [form for form in _FORMS if self._accepts(role, form)]
         return self._found_forms[role]
 
+    def forms_with_tools(self) -> list[Form]:
+        paths = {"string": "messages[0].content", "parts": "messages[0].content[0].text"}
+        return [form for form in _FORMS if shows(self.render([self.say("user", form)], [TOOL]), paths[form])]
+
     def _accepts(self, role: str, form: Form) -> bool:
         message = self.say(role, form)
-        if role == "user":
+        if role == "user":  # Some templates write the first user turn differently when there are tools.
             index, rendering = 0, self.render([message])
+            if form == "parts" and self.forms_with_tools() == ["string"]:
+                return False
         elif role == "assistant":
             index, rendering = 1, self.render([self.say("user"), message])
         elif role == "tool":

@@ -57,9 +57,10 @@ def _frame_after(prober: Prober, history: list[Json]) -> Frame:
     prompted = _prompted_part(header, tail)
     if prompted and header[len(prompted) :].strip(" "):
         header = prompted
-    following = (span.start for span in chat.spans if span.start >= turn.end and span.message is not None)
-    next_words = next(following, len(chat.text))
-    ending = _MARKER.search(chat.text, turn.last_word, next_words)
+    ending = _MARKER.search(chat.text, turn.last_word, turn.end)
+    # A template may end a turn from the next one. Then it also does so after the last, unlike a role's marker.
+    if ending is None and (final := prober.render([*history, prober.say("assistant")])):
+        ending = _MARKER.search(final.text, max((span.end for span in final.spans if span.path), default=0))
     terminator = ending[0] if ending and ending[0] not in stand_in_tokens(prober.program).values() else ""
     generation_prompt = tail[tail.rfind(prompted) :] if prompted else ""
     return Frame(header, generation_prompt, terminator, chat.text[turn.last_word : turn.end].strip())

@@ -1,6 +1,8 @@
 """The template stage: from a request to a `Prompt`."""
 
+import gc
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +17,8 @@ from workbench.templates.engine.inputs import trace_list
 from workbench.templates.prompt import Prompt
 from workbench.templates.template import Template, TemplateLike, as_template
 
+_LONG_CHAT, _UNPAUSED = 200, nullcontext()
+
 
 def render(request: RequestLike, template: TemplateLike, *, adapt: bool = True) -> Prompt:
     """Render a request with a source map.
@@ -23,7 +27,8 @@ def render(request: RequestLike, template: TemplateLike, *, adapt: bool = True) 
     finding. Without it, the messages go over as `apply_chat_template` hands them, and the text is the same.
     """
     chat, conversion = read_request(request)
-    return Job(chat, as_template(template), adapt=adapt, notes=conversion.findings if conversion else ()).prompt()
+    with _collector_paused(len(chat.messages)):
+        return Job(chat, as_template(template), adapt=adapt, notes=conversion.findings if conversion else ()).prompt()
 
 
 class Job:
@@ -69,11 +74,13 @@ class Job:
 
     @property
     def assistant_spans(self) -> list[tuple[int, int]]:
-        return self._subject.mask
+        with _collector_paused(len(self.roles)):
+            return self._subject.mask
 
     @property
     def findings(self) -> list[Finding]:
-        found = [finding for check in self._checks for finding in check(self._subject)]
+        with _collector_paused(len(self.roles)):
+            found = [finding for check in self._checks for finding in check(self._subject)]
         return worst_first([*found, *self._notes])
 
     @property
@@ -83,6 +90,16 @@ class Job:
     @property
     def branches(self) -> Any:
         return self._program.branches(self._rendering.run)
+
+
+def _collector_paused(messages: int) -> AbstractContextManager[Any]:
+    """A long chat makes so many small objects that Python would search its whole heap for cycles again and again."""
+    if messages < _LONG_CHAT or not gc.isenabled():
+        return _UNPAUSED
+    gc.disable()
+    stack = ExitStack()
+    stack.callback(gc.enable)
+    return stack
 
 
 def _chat(request: ChatRequest, template: Template) -> Chat:

@@ -19,10 +19,10 @@ class AuditTab:
     def __init__(self, shared: Shared) -> None:
         self._shared, self._audit, self._rows = shared, gr.State(None), gr.State(None)
         with gr.Row(equal_height=True):
-            self._file = gr.File(label="Dataset: JSONL, JSON, gzip or Parquet", height=120, scale=2)
+            self._file = gr.File(label="Dataset: JSONL, JSON, gzip or Parquet", height=160, scale=2)
             with gr.Column(scale=2):
-                self._path = gr.Textbox(label="Or its path", visible=not shared.settings.is_shared)
-                self._length = gr.Textbox(label="Max length, in tokens", placeholder="no limit")
+                self._path = gr.Textbox("", label="Or its path", visible=not shared.settings.is_shared)
+                self._length = gr.Textbox("", label="Max length, in tokens", placeholder="no limit")
         with gr.Row() as buttons:
             run, stop = gr.Button("Audit", variant="primary", size="sm"), gr.Button("Stop", size="sm")
         self.status = view("audit-status")

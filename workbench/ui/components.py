@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -92,6 +93,9 @@ def reporting(status: Any, handler: Callable[..., Any]) -> Callable[..., Iterato
                 yield {status: "", **updates}
         except WorkbenchError as error:
             yield {status: problem(error)}
+        except Exception as error:
+            logging.getLogger(__name__).exception("An action failed")
+            yield {status: problem(WorkbenchError(f"The workbench failed with {type(error).__name__}. See its log."))}
 
     return run
 

@@ -50,7 +50,7 @@ class _Page:
         settings, first = services.settings, opened or Trace.load(examples.RECORDED_TRACE)
         offered = settings.models if settings.is_shared else [*settings.models, *examples.MODELS]
         with gr.Row():
-            with gr.Column(scale=0, min_width=330, elem_id="side"):
+            with gr.Column(scale=0, min_width=350, elem_id="side"):
                 gr.Markdown("## chat-workbench")
                 self._example = gr.Dropdown(list(examples.EXAMPLES), label="Example", filterable=False)
                 chosen = settings.model or (first.model if opened else settings.models[0])

@@ -38,13 +38,13 @@ class ParserTab:
             self.format = gr.Dropdown([DETECT, *shipped(), OWN], value="kimi_k2", label="Format")
             self.thinking = gr.Radio(list(THINKING), value="unknown", label="Thinking")
         with gr.Accordion("Tools, your own format, another parser", open=False):
-            self.tools = gr.Textbox(label="Tools (JSON)", max_lines=6, elem_classes="code")
-            self._toml = gr.Textbox(label="Your format (TOML)", lines=3, max_lines=14, elem_classes="code")
+            self.tools = gr.Textbox("", label="Tools (JSON)", max_lines=6, elem_classes="code")
+            self._toml = gr.Textbox("", label="Your format (TOML)", lines=3, max_lines=14, elem_classes="code")
             with gr.Row(visible=not settings.is_shared):
                 self._peer = gr.Textbox(
-                    label="Another parser", placeholder="vllm, sglang, transformers:MODEL or file.py:Class"
+                    "", label="Another parser", placeholder="vllm, sglang, transformers:MODEL or file.py:Class"
                 )
-                self._python = gr.Textbox(label="Its Python, if another", placeholder="/path/to/venv/bin/python")
+                self._python = gr.Textbox("", label="Its Python, if another", placeholder="/path/to/venv/bin/python")
         with gr.Row() as self.buttons:
             run = gr.Button("Parse", variant="primary", size="sm", min_width=70)
             check, stop = (

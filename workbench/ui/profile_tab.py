@@ -23,13 +23,15 @@ class ProfileTab:
         with gr.Row(equal_height=True):
             self._runs = gr.Number(3, label="Runs", precision=0, min_width=80)
             self._warmup = gr.Number(1, label="Warm-up runs", precision=0, min_width=110)
-            self._axes = gr.Textbox(label="Sweep (optional)", placeholder="threads=1,2 prompt_tokens=256,1024", scale=3)
+            self._axes = gr.Textbox(
+                "", label="Sweep (optional)", placeholder="threads=1,2 prompt_tokens=256,1024", scale=3
+            )
             self._operators = gr.Checkbox(label="Time by layer", min_width=140)
         with (
             gr.Accordion("A server in place of the model", open=False, visible=not shared.settings.is_shared),
             gr.Row(),
         ):
-            self._url = gr.Textbox(label="Base URL", placeholder="http://127.0.0.1:8000/v1", scale=3)
+            self._url = gr.Textbox("", label="Base URL", placeholder="http://127.0.0.1:8000/v1", scale=3)
             self._concurrency = gr.Number(1, label="Concurrency", precision=0)
         with gr.Row() as buttons:
             run, stop = (

@@ -17,8 +17,8 @@ from workbench.views.payloads import custom_payload, payload, view_data
 class TemplateTab:
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
-        with gr.Row(equal_height=True):
-            self._adapt = gr.Checkbox(True, label="Adapt the request, as a server does", container=False, min_width=270)
+        with gr.Row():
+            self._adapt = gr.Checkbox(True, label="Adapt the request to it", container=False, min_width=200)
             self._upload = gr.UploadButton("Open a template", size="sm", min_width=120)
             reset, check = (
                 gr.Button("Use the model's", size="sm", min_width=120),
@@ -26,7 +26,9 @@ class TemplateTab:
             )
         with gr.Row(equal_height=True):
             hint = "Another model, or a template's path. Empty: the model's own template."
-            self._other = gr.Textbox(label="Compare with", show_label=False, placeholder=hint, container=False, scale=5)
+            self._other = gr.Textbox(
+                "", label="Compare with", show_label=False, placeholder=hint, container=False, scale=5
+            )
             compare = gr.Button("Diff", size="sm", min_width=60)
         self.status, self._report, self.view = view("template-status"), view("template-report"), view("template-view")
         self._code = python_box()

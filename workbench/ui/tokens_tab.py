@@ -24,11 +24,11 @@ class TokensTab:
         with gr.Row(equal_height=True):
             self._source = gr.Radio([REQUEST, TEXT, IDS], value=REQUEST, show_label=False, container=False, scale=3)
             prefix = gr.Button("Check the prefix cache", size="sm")
-        self._text = gr.Textbox(label="Text or ids", lines=3, max_lines=8, visible=False, elem_classes="code")
+        self._text = gr.Textbox("", label="Text or ids", lines=3, max_lines=8, visible=False, elem_classes="code")
         with gr.Accordion("Compare with another tokenizer, or with your trainer's mask", open=False):
-            self._other = gr.Textbox(label="Another tokenizer", placeholder="A Hub id or a folder; press Enter")
+            self._other = gr.Textbox("", label="Another tokenizer", placeholder="A Hub id or a folder; press Enter")
             self._labels = gr.Textbox(
-                label="Your mask or labels", placeholder="[0, 0, 1, …] or [-100, -100, 42, …]; press Enter"
+                "", label="Your mask or labels", placeholder="[0, 0, 1, …] or [-100, -100, 42, …]; press Enter"
             )
         self.status, self._report, self.view = view("tokens-status"), view("tokens-report"), view("tokens-view")
         self._code = python_box()

@@ -46,7 +46,8 @@ class Reader:
 
     def write(self, json_text: str, start: int, end: int) -> None:
         self.sink.arguments(self.call, json_text)
-        self.mark(ARGUMENTS, start, end)
+        if self.sink.ledger is not None:
+            self.mark(ARGUMENTS, start, end)
 
 
 class Heading:

@@ -25,12 +25,18 @@ class TracingGenerator(CodeGenerator):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.constants: list[Traced] = []
+        self.resolved: set[str] = set()
         self.probes: list[Probe] = []
         self._branches: dict[int, tuple[str, nodes.Node]] = {}  # By the id of a branch's first statement.
         self._watched: dict[int, Probe] = {}  # By the id of an expression that runs only sometimes.
         self._untraced: set[int] = set()
         self._prologues: dict[int, str] = {}
         self._loop_variables: list[str | None] = []
+
+    def enter_frame(self, frame: Frame) -> None:
+        # `jinja2.meta` finds these too, but it evaluates constant expressions, with no limit.
+        super().enter_frame(frame)
+        self.resolved.update(name for action, name in frame.symbols.loads.values() if action == "resolve" and name)
 
     def write_commons(self) -> None:
         super().write_commons()

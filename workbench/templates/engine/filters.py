@@ -14,7 +14,7 @@ from workbench.core.errors import TemplateRefusal
 from workbench.templates.engine.budget import Budget
 from workbench.templates.engine.printing import Printer, json_style
 from workbench.templates.engine.run import CURRENT
-from workbench.templates.engine.traced import as_markup, carry, from_field, pieces_of
+from workbench.templates.engine.traced import Traced, as_markup, carry, from_field, pieces_of
 
 # Each begins with `str(value)`, and we do that for them, so that a printed list is traced too.
 _STRINGIFYING = ["capitalize", "center", "e", "escape", "forceescape", "lower", "striptags", "title", "upper", "urlize"]
@@ -44,6 +44,8 @@ def _string(value: Any) -> str:
 
 
 def _trim(value: Any, chars: str | None = None) -> str:
+    if type(value) is Traced:
+        return value.strip(chars)
     text = _string(value)
     return as_markup(CURRENT.get().text(text).strip(chars)) if hasattr(text, "__html__") else text.strip(chars)
 

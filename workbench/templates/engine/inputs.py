@@ -9,6 +9,7 @@ from workbench.core.errors import RequestError
 from workbench.templates.engine.traced import Scope, Traced, disguise, from_field
 
 Json = dict[str, Any]
+_new_tuple = tuple.__new__
 
 
 class Fields(dict[Any, Any]):
@@ -110,12 +111,16 @@ def _plain(value: Any) -> Any:
 
 def trace_message(message: Json, index: int) -> Fields:
     path = f"messages[{index}]"
-    scope = Scope(index, path)
-    result = fields((), path, scope)
+    result = Fields()
+    result._path = path
+    result._scope = scope = _new_tuple(Scope, (index, path, False))
     for key, value in message.items():
-        if value is None:
+        if type(value) is str:  # The usual case, without a call.
+            result[key] = text = Traced(value)
+            text._pieces = ((len(value), None, f"{path}.{key}", scope),) if value else ()
+        elif value is None:
             continue  # As apply_chat_template does.
-        if key == "content" and type(value) is list:
+        elif key == "content" and type(value) is list:
             paths = [f"{path}.content[{position}]" for position in range(len(value))]
             parts = [trace_value(part, at, Scope(index, at)) for part, at in zip(value, paths, strict=True)]
             result[key] = items(parts, f"{path}.content", scope)

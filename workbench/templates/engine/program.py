@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from jinja2 import TemplateSyntaxError, meta, nodes
+from jinja2 import TemplateSyntaxError, nodes
 
 from workbench.core import limits
 from workbench.core.errors import RenderError, RenderLimitError, TemplateRefusal, WorkbenchError
 from workbench.protocol.messages import message_index
 from workbench.templates.engine.compiler import TracingGenerator
 from workbench.templates.engine.positions import normalise_newlines
-from workbench.templates.engine.run import CURRENT, Output, Run
+from workbench.templates.engine.run import CURRENT, Run
 from workbench.templates.engine.sandbox import Sandbox
 from workbench.templates.engine.traced import Scope
 
@@ -70,6 +70,7 @@ class Program:
         self._template = environment.template_class.from_code(environment, code, environment.make_globals(None))
         self._globals = dict(environment.globals)
         self._constants, self._probes = generator.constants, generator.probes
+        self._resolved = generator.resolved - self._globals.keys()
         self.has_generation_tags = self.tree.find(nodes.ExtensionAttribute) is not None
 
     @cached_property
@@ -77,8 +78,9 @@ class Program:
         """The names that the template reads from outside: those that it reads before it first sets them."""
         first_use: dict[str, str] = {}
         for name in _names_in_order(self.tree):
-            first_use.setdefault(name.name, name.ctx)
-        return frozenset(name for name in meta.find_undeclared_variables(self.tree) if first_use.get(name) == "load")
+            if name.ctx != "param":
+                first_use.setdefault(name.name, name.ctx)
+        return frozenset(name for name in self._resolved if first_use.get(name) == "load")
 
     @cached_property
     def literals(self) -> str:
@@ -89,7 +91,7 @@ class Program:
         token = CURRENT.set(run)
         try:
             context = self._template.new_context({**self._globals, **variables}, shared=True)
-            return _collect(self._template.root_render_func(context), run, self.has_generation_tags)
+            return _collect(self._template.root_render_func(context), run)
         except Exception as error:
             raise self._explain(error, run) from error
         finally:
@@ -134,32 +136,32 @@ def _names_in_order(node: nodes.Node) -> Iterator[nodes.Name]:
         yield from _names_in_order(child)
 
 
-def _collect(outputs: Iterable[Any], run: Run, find_generated: bool) -> Rendering:
+def _collect(outputs: Iterable[Any], run: Run) -> Rendering:
     texts: list[str] = []
     spans: list[Span] = []
     generated: list[tuple[int, int]] = []
     new_span, start = tuple.__new__, 0
-    output: Output
     for output in outputs:
-        text, site, scope = output if type(output) is tuple else (run.text(output), None, run.scope)
+        if type(output) is not tuple:  # Call blocks, filter blocks and recursive loops yield their text bare.
+            output = (
+                run.text(output),
+                (spans[-1].line, spans[-1].column, False) if spans else (1, 1, False),
+                run.scope,
+            )
+        text, site, scope = output
         texts.append(text)
         for length, own_site, path, own_scope in text._pieces:
-            line, column, _ = own_site or site or _last_site(spans)
-            message, item, is_generated = own_scope or scope or (message_index(path), None, False)
+            line, column, _ = own_site or site
+            message, item, is_generated = own_scope or scope or (path and message_index(path), None, False)
             end = start + length
             spans.append(new_span(Span, (start, end, line, column, path, message, item)))
-            if find_generated and is_generated:
+            if is_generated:
                 joins = generated and generated[-1][1] == start
                 generated.append((generated.pop()[0] if joins else start, end))
             start = end
         if start > 1_000_000:
             run.limit(start, len(spans))
     return Rendering("".join(texts), spans, generated, run)
-
-
-def _last_site(spans: list[Span]) -> tuple[int, int, bool]:
-    """For what a filter block adds, which no output statement wrote."""
-    return (spans[-1].line, spans[-1].column, False) if spans else (1, 1, False)
 
 
 @lru_cache(maxsize=128)

@@ -8,7 +8,7 @@ from jinja2 import Undefined, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.lexer import TokenStream
 from jinja2.parser import Parser
-from jinja2.runtime import Context, LoopContext
+from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from workbench.templates.engine.filters import FILTERS, GLOBALS, SafeNamespace, guard_method
@@ -21,6 +21,7 @@ from workbench.templates.engine.traced import Traced, TracedMarkup, carry, trace
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOP_ATTRIBUTES = frozenset(["index", "index0", "first", "last", "length", "previtem", "nextitem"])
 _TEXT_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
+_QUESTIONS = frozenset(["startswith", "endswith", "find", "count"])  # These build nothing.
 _OUR_TYPES = (Traced, TracedMarkup, Fields, Items, Integer, Real)
 _OUR_ATTRIBUTES = frozenset(["_pieces", "_path", "_scope", "_keyed", "__slots__", "__module__", "__dict__", "__radd__"])
 
@@ -40,6 +41,7 @@ class GenerationTag(Extension):
 
 class Sandbox(ImmutableSandboxedEnvironment):
     current = CURRENT.get
+    intercepted_binops = frozenset(["+", "*", "**", "%"])  # So that Jinja never works them out while compiling.
 
     def __init__(self, *, trim: bool) -> None:
         super().__init__(
@@ -74,14 +76,19 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
+        kind = type(obj)
         if isinstance(argument, str):
-            if type(obj) is Fields:
+            if kind is Fields:
                 if argument in obj:
                     return obj[argument]
                 if argument not in _DICT_ATTRIBUTES:
                     return Undefined(obj=obj, name=argument)
-            elif type(obj) in _OUR_TYPES and argument in _OUR_ATTRIBUTES:
+            elif (kind is Traced and not hasattr(str, argument)) or (
+                kind in _OUR_TYPES and argument in _OUR_ATTRIBUTES
+            ):
                 return Undefined(obj=obj, name=argument)
+        elif kind is Items and type(argument) is int and -len(obj) <= argument < len(obj):
+            return obj[argument]
         return super().getitem(obj, argument)
 
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
@@ -99,16 +106,22 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return format_traced
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        run = CURRENT.get()
-        run.tick()
-        owner = function.__self__ if type(function) in (MethodType, BuiltinMethodType) else None
-        if type(owner) is not Fields and not isinstance(owner, str | bytes | int):
+        kind = type(function)
+        owner = function.__self__ if kind is MethodType or kind is BuiltinMethodType else None
+        is_known = kind is Macro or function is SafeNamespace or type(owner) is Fields
+        if not is_known and not isinstance(owner, str | bytes | int):
+            CURRENT.get().tick()
             return super().call(context, function, *args, **kwargs)
-        kwargs.pop("_loop_vars", None)
-        kwargs.pop("_block_vars", None)
-        if type(owner) is not Fields:
-            if function.__name__ == "join" and len(args) == 1:
-                args = (list(args[0]),)
-            guard_method(run, owner, function.__name__, (*args, *kwargs.values()))
+        if kwargs:
+            kwargs.pop("_loop_vars", None)
+            kwargs.pop("_block_vars", None)
+        if kind is Macro:
+            CURRENT.get().tick()
+            return function(context.eval_ctx, *args, **kwargs)
+        if is_known or function.__name__ in _QUESTIONS:
+            return function(*args, **kwargs)
+        if function.__name__ == "join" and len(args) == 1:
+            args = (list(args[0]),)
+        guard_method(CURRENT.get(), owner, function.__name__, (*args, *kwargs.values()))
         result = function(*args, **kwargs)
         return carry(result, owner) if type(owner) is TracedMarkup and isinstance(result, str) else result

@@ -85,8 +85,8 @@ export function parserView(parse, selection) {
   }
 
   const controls = h(".controls",
-    button("⏮", () => go(0), { "aria-label": "First step" }), button("◀", () => go(current - 1), { "aria-label": "Previous step" }), playing,
-    button("▶", () => go(current + 1), { "aria-label": "Next step" }),
+    button("Start", () => go(0)), button("‹", () => go(current - 1), { "aria-label": "Previous step" }), playing,
+    button("›", () => go(current + 1), { "aria-label": "Next step" }),
     button("Next transition", () => seek((step) => step.transitions.length > 0), { disabled: !steps.some((step) => step.transitions.length) }),
     button("Next finding", () => seek((_, index) => withFindings.has(index)), { disabled: !withFindings.size }), scrubber, position);
   const root = card("Parser", `format ${parse.format}${parse.thinking === null ? "" : ` · thinking ${parse.thinking ? "on" : "off"}`} · ← → to step`,

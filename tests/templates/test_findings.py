@@ -1,0 +1,153 @@
+import pytest
+
+import workbench as wb
+from tests.support import assistant, call, codes, only, problems, text, tool, user
+from workbench import examples
+
+CHATML = "{% for m in messages %}<|im_start|>{{ m.role + '\\n' + m.content }}<|im_end|>{% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
+PARTS = "{% for p in messages[0].content %}{{ p.text if p.type == 'text' else '<image>' }}{% endfor %}"
+ARGUMENTS = "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}{% endfor %}"
+IMAGE = {"type": "image_url", "image_url": {"url": "x"}}
+
+
+def test_a_sound_request_has_no_findings():
+    assert wb.render([user("a"), assistant("b"), user("c")], CHATML).findings == []
+    assert wb.render(examples.WEATHER, examples.template("tool_calling")).findings == []
+
+
+def test_arguments_are_decoded_once():
+    messages = [assistant("", tool_calls=[call("f", '{"port": "Brest"}')])]
+    raw, adapted = (wb.render(messages, ARGUMENTS, adapt=adapt) for adapt in (False, True))
+    assert (raw.text, problems(raw)) == ('f"{\\"port\\": \\"Brest\\"}"', ["double-encoded-arguments"])
+    assert (adapted.text, codes(adapted)) == ('f{"port": "Brest"}', ["adapted-request"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"), [('"{\\"a\\": 1}"', "double-encoded-arguments"), ("{a", "invalid-arguments")]
+)
+def test_arguments_that_no_adaptation_can_mend(arguments, code):
+    assert problems(wb.render([assistant("", tool_calls=[call("f", arguments)])], ARGUMENTS)) == [code]
+
+
+def test_list_and_null_content():
+    source = "[{{ messages[0].content }}]"
+    assert only(wb.render([user([text("hi")])], source, adapt=False), "python-repr").path == "messages[0].content"
+    assert wb.render([user([text("hi")])], source).text == "[hi]"
+    assert wb.render([user(None)], source, adapt=False).text == "[]"
+    assert wb.render([user(None)], "{{ '[' + messages[0].content + ']' }}").text == "[]"
+    assert problems(
+        wb.render([user(None)], "{% for m in messages %}{{ m.get('content') }}{% endfor %}", adapt=False)
+    ) == ["python-repr"]
+    assert wb.render([user("hi")], PARTS).text == "hi"
+
+
+def test_dropped_messages_are_named():
+    source = "{% for m in messages %}{% if m.role == 'user' or (m.role == 'system' and loop.first) %}[{{ m.content }}]{% endif %}{% endfor %}"
+    messages = [{"role": "developer", "content": "D"}, user("U"), {"role": "system", "content": "S"}]
+    raw, adapted = (wb.render(messages, source, adapt=adapt) for adapt in (False, True))
+    assert [(each.code, each.path) for each in raw.findings] == [
+        ("dropped-message", "messages[0]"),
+        ("dropped-message", "messages[2]"),
+    ]
+    assert (adapted.text, only(adapted, "dropped-message").path) == ("[D][U]", "messages[2]")
+
+
+def test_a_repeated_message_that_is_dropped_is_still_found():
+    assert (
+        only(wb.render([user("same"), user("same")], "{{ messages[0].content }}"), "dropped-message").path
+        == "messages[1]"
+    )
+
+
+def test_a_system_message_moves_into_the_user_turn_where_it_is_refused():
+    source = (
+        "{% for m in messages %}{{ raise_exception('No system') if m.role == 'system' }}[{{ m.content }}]{% endfor %}"
+    )
+    prompt = wb.render([{"role": "system", "content": "S"}, user("U")], source)
+    assert (prompt.text, prompt.span_at(1).path, codes(prompt)) == (
+        "[S\n\nU]",
+        "messages[0].content",
+        ["adapted-request"],
+    )
+    assert only(wb.lint(source), "template-limit").severity == "info"
+
+
+def test_dropped_tools_calls_and_images():
+    assert (
+        "'tide'" in only(wb.render({"messages": [user("u")], "tools": [tool("tide")]}, CHATML), "dropped-tools").message
+    )
+    assert (
+        only(wb.render([user("u"), assistant("a", tool_calls=[call("f", "{}")])], CHATML), "dropped-field").path
+        == "messages[1].tool_calls[0]"
+    )
+    assert only(wb.render([user([text("u"), IMAGE])], CHATML), "dropped-field").path == "messages[0].content[1]"
+
+
+def test_a_prefix_break_is_a_cost_not_an_error():
+    source = "{% for m in messages %}[{{ m.role }}]{% if m.reasoning_content and loop.last %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}{% endfor %}"
+    prompt = wb.render([user("a"), assistant("b", reasoning_content="r"), user("c")], source)
+    finding = only(prompt, "prefix-break")
+    assert (finding.offset, finding.path, finding.severity, problems(prompt)) == (18, "messages[1]", "info", [])
+
+
+def test_typed_placeholders_and_lost_order():
+    assert (
+        only(wb.render([user([text("what is an <image> tag?"), IMAGE])], PARTS), "placeholder-mismatch").path
+        == "messages[0].content[0].text"
+    )
+    parts = [text("old:"), IMAGE, text("new:"), IMAGE]
+    sorting = "{% for p in messages[0].content if p.type != 'text' %}<image>{% endfor %}{% for p in messages[0].content %}{{ p.text }}{% endfor %}"
+    assert problems(wb.render([user(parts)], sorting)) == ["reordered-content"]
+    assert (wb.render([user(parts)], PARTS).text, problems(wb.render([user(parts)], PARTS))) == (
+        "old:<image>new:<image>",
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "found"),
+    [
+        ("{{ messages[0] | tojson }}", []),
+        ("{{ messages[0] | tojson(ensure_ascii=true) }}", ["escaped-json"]),
+        ("{{ messages[0].content + ('' | safe) }}", ["escaped-json"]),
+        ("{{ strftime_now('%Y') }}{{ messages[0].content }}", ["date-dependent"]),
+        ("{% set unused = strftime_now('%Y') %}{{ messages[0].content }}", []),
+        ("{% for m in messages %}\n  {{ m.content }}\n{% endfor %}", ["renderer-dependent"]),
+        ("{{ messages[0].content }}assistant\n", ["renderer-dependent"]),
+        ("{{ bos_token }}{{ messages[0].content }}", ["undefined-variable"]),
+    ],
+)
+def test_escapes_dates_and_whitespace(source, found):
+    assert codes(wb.render([user("潮 <é>")], source)) == found
+
+
+def test_a_switch_that_the_template_does_not_read():
+    source = "{{ messages[0].content }}{{ '<think>' if thinking }}"
+    prompt = wb.render({"messages": [user("u")], "chat_template_kwargs": {"enable_thinking": True}}, source)
+    assert "It reads thinking" in only(prompt, "ignored-field").message
+    assert wb.Template(source).capabilities.reasoning_switches == ["thinking"]
+
+
+def test_lint_finds_each_cause_once_with_its_line():
+    assert only(wb.lint(examples.template("wrong_mask")), "stop-token-untrained").line == 9
+    assert sorted(problems(wb.lint(CHATML))) == ["dropped-tools", "render-error"]
+    assert only(wb.lint("a\n{% if %}"), "render-error").line == 2
+
+
+def test_capabilities():
+    can = wb.Template(examples.template("tool_calling")).capabilities
+    assert (can.tools, can.parallel_calls, can.arguments, can.content["user"], can.images) == (
+        True,
+        True,
+        ["object"],
+        ["string"],
+        False,
+    )
+    assert wb.Template(PARTS).capabilities.content["user"] == ["parts"]
+
+
+def test_the_prompt_is_not_changed_by_later_edits_of_the_request():
+    messages = [user("a")]
+    prompt = wb.render(messages, CHATML)
+    messages.append(user("never rendered"))
+    assert prompt.findings == []
