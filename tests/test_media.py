@@ -60,7 +60,7 @@ def test_urls_need_an_allowed_domain_on_every_redirect(site):
     assert load(part(f"{site}/moved"), **allowed)[0].item.size == (240, 180)
     assert "'127.0.0.1' is not allowed" in refusal(part(f"{site}/image"), trusted=False)
     assert "'localhost' is not allowed" in refusal(part(f"{site}/away"), **allowed)
-    assert "not allowed" in refusal(part(f"{site}/file"), **allowed)
+    assert "unsupported protocol" in refusal(part(f"{site}/file"), **allowed)
 
 
 @pytest.mark.parametrize(

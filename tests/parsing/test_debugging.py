@@ -118,7 +118,7 @@ def test_a_fault_is_found_shrunk_and_exported(tmp_path):
 
 def test_the_first_divergence_and_spelled_markers():
     result = wb.compare_parser(["<think>a", "</think>b", "c"], "think", parser=LosesWhatFollows)
-    assert (result.first_divergence, result.theirs.content, result.ours.content) == (1, "c", "bc")
+    assert (result.first_divergence, result.theirs.content, result.ours.content) == (2, "c", "bc")
     check = wb.check_parser(HERMES, "hermes")
     assert check.passed and check.spelled_out.content == HERMES
 
