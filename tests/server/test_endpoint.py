@@ -118,7 +118,7 @@ def test_choices_logprobs_usage_and_token_ids(tiny):
         for token in each.logprobs.content
     ]
     assert streamed == whole.choices[1].logprobs.content and len(streamed[0].top_logprobs) == 3
-    assert (chunks[0].usage.completion_tokens, chunks[-1].usage.completion_tokens) == (1, 10)
+    assert (chunks[0].usage.completion_tokens, chunks[-1].usage.completion_tokens) == (1, whole.usage.completion_tokens)
     body = {
         "request_id": "r",
         "token_ids": [5, 6, 7],

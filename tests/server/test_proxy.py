@@ -13,7 +13,7 @@ def through(url, services, body):
     response = httpx.post(
         f"{url}/v1/chat/completions",
         content=json.dumps(body, indent=3),
-        headers={"Authorization": "Bearer sk-never-stored"},
+        headers={"Authorization": "Bearer sk-never-stored", "Content-Type": "application/json"},
         timeout=300,
     )
     wait_until(lambda: services.history.latest != before)

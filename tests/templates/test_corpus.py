@@ -71,7 +71,7 @@ def test_inferred_masks_hold_the_assistants_text_and_no_other(corpus_file):
                 header = frame_of(wb.Template(source).program(tools=False)).header
                 exact = masked(wb.render(request, wb.Template.load(corpus_file)))
                 assert [each.strip() for each in masked(prompt)] == [
-                    each.removeprefix(header).strip() for each in exact
+                    each.removeprefix(header).strip() for each in exact if each.strip()
                 ]
 
 

@@ -184,7 +184,7 @@ DOUBLING = "{% set n = namespace(s=START) %}{% for i in range(100) %}{% set n.s 
 def test_runaway_templates_are_refused(source, monkeypatch):
     monkeypatch.setattr(limits, "RENDER_SECONDS", 0.2)
     monkeypatch.setattr(limits, "RENDER_ITEMS", 100_000)
-    with pytest.raises(wb.WorkbenchError, match=r"was stopped.*limit"):
+    with pytest.raises(wb.WorkbenchError, match=r"was stopped.*(limit|Range too big)"):
         wb.render([user("u")], source)
 
 

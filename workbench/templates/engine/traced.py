@@ -1,6 +1,7 @@
 """A string that knows the origin of each of its characters."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
 from typing import Any, NamedTuple, SupportsIndex
 
 from markupsafe import Markup, escape
@@ -23,7 +24,12 @@ Piece = tuple[int, Site | None, str | None, Scope | None]
 
 def _same_origin(name: str) -> Callable[..., Any]:
     method = getattr(str, name)
-    return lambda self, *args, **kwargs: carry(method(self, *args, **kwargs), self)
+
+    @wraps(method)  # The sandbox knows by its name how much a method may build.
+    def traced_method(self: str, *args: Any, **kwargs: Any) -> str:
+        return carry(method(self, *args, **kwargs), self)
+
+    return traced_method
 
 
 class Traced(str):
