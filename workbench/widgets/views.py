@@ -41,7 +41,7 @@ class RecordWidget(anywidget.AnyWidget):  # type: ignore[misc]
         return record
 
     @traitlets.observe("record")
-    def _send(self, change: Any) -> None:
+    def _show(self, change: Any) -> None:
         self.payload = payload(change.new)
 
     def __repr__(self) -> str:
