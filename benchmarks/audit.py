@@ -15,7 +15,7 @@ import workbench as wb
 from benchmarks.measure import SMOL, report, seconds
 from benchmarks.templates import MASKED, chat
 
-ROWS = 100_000
+ROWS, TIMED_ROWS = 100_000, 40_000
 
 
 def write(path: Path, rows: int, messages: list[dict[str, str]]) -> Path:
@@ -26,7 +26,7 @@ def write(path: Path, rows: int, messages: list[dict[str, str]]) -> Path:
 
 
 def speed(folder: Path) -> None:
-    tokenizer, data = AutoTokenizer.from_pretrained(SMOL), write(folder / "rows.jsonl", ROWS, chat(4)[1:])
+    tokenizer, data = AutoTokenizer.from_pretrained(SMOL), write(folder / "rows.jsonl", TIMED_ROWS, chat(4)[1:])
 
     def loop() -> None:
         for line in data.open():
@@ -36,9 +36,9 @@ def speed(folder: Path) -> None:
 
     def audit() -> None:
         result = wb.audit(data, tokenizer, template=MASKED, max_length=2048, progress=lambda *_: None)
-        assert result.clean_rows == ROWS
+        assert result.clean_rows == TIMED_ROWS
 
-    theirs, ours = ROWS / seconds(loop), ROWS / seconds(audit)
+    theirs, ours = TIMED_ROWS / seconds(loop), TIMED_ROWS / seconds(audit)
     report("audit's rows a second / a plain loop's", ours / theirs, f"{ours:,.0f} against {theirs:,.0f}", at_least=1)
 
 

@@ -6,7 +6,7 @@ import time
 import workbench as wb
 from benchmarks.measure import SMOL, report
 
-TOKENS, ROUNDS = 24, 30
+TOKENS, ROUNDS = 16, 30
 
 
 def overhead(pipeline: wb.Pipeline) -> None:

@@ -52,6 +52,12 @@ def test_dropped_messages_are_named():
     assert (adapted.text, only(adapted, "dropped-message").path) == ("[D][U]", "messages[2]")
 
 
+def test_a_role_that_the_template_only_prints():
+    assert (
+        only(wb.render([user("a"), {"role": "gpt", "content": "b"}], CHATML), "unknown-role").path == "messages[1].role"
+    )
+
+
 def test_a_repeated_message_that_is_dropped_is_still_found():
     assert (
         only(wb.render([user("same"), user("same")], "{{ messages[0].content }}"), "dropped-message").path

@@ -21,8 +21,6 @@ from workbench.templates.template import Template
 from workbench.tokens.tokenizing import Tokenization
 from workbench.tokens.vocabulary import Vocabulary
 
-_ROLES = frozenset(["system", "developer", "user", "assistant", "tool"])
-
 
 @dataclass(frozen=True)
 class Setup:
@@ -84,7 +82,8 @@ def _check_chat(setup: Setup, line: int, chat: Chat) -> Checked:
     findings = {each.code: each for each in reversed([*job.findings, *tokens.findings]) if each.severity != "info"}
     mask = tokens.assistant_mask
     if chat.is_training:
-        for finding in _training(request, mask, setup.max_length, is_explained="dropped-message" in findings):
+        is_explained = "dropped-message" in findings or "unknown-role" in findings
+        for finding in _training(request, mask, setup.max_length, is_explained=is_explained):
             findings.setdefault(finding.code, finding)
     else:
         findings = {code: each for code, each in findings.items() if code not in ("empty-mask", "stop-token-untrained")}
@@ -97,13 +96,7 @@ def _training(
     request: ChatRequest, mask: list[int], max_length: int | None, *, is_explained: bool
 ) -> Iterator[Finding]:
     roles = [message["role"] for message in request.messages]
-    odd = next((index for index, role in enumerate(roles) if role not in _ROLES and role != "ipython"), None)
-    if odd is not None and not is_explained:
-        text = (
-            f"messages[{odd}] has the role {roles[odd]!r}, which the model does not know. Use user, assistant or tool."
-        )
-        yield Finding("unknown-role", "warning", text, "request", path=f"messages[{odd}].role")
-    if "assistant" not in roles and odd is None:
+    if "assistant" not in roles and not is_explained:
         yield Finding(
             "empty-mask", "warning", "The row has no assistant turn, so it trains nothing. Add one.", "tokens"
         )

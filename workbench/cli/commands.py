@@ -41,13 +41,11 @@ def trace(arguments: Namespace) -> int:
         result = wb.trace(request, pipeline, format=spec, generate=not arguments.no_generate, on_delta=count)
     if arguments.save:
         result.save(arguments.save)
-    is_unusable = result.failure is not None and result.failure.stage != "template"
-    if is_unusable and not arguments.json and not arguments.html:
-        raise WorkbenchError(result.failure.message)
-    code = emit(result, arguments)
-    if is_unusable:
-        complain(result.failure.message)
-    return 2 if is_unusable else code
+    if result.failure is None or result.failure.stage == "template":
+        return emit(result, arguments)
+    if arguments.json or arguments.html:  # The stages before it are still worth having.
+        emit(result, arguments)
+    raise WorkbenchError(result.failure.message)
 
 
 def _rendered(arguments: Namespace, request: Any, template: Template) -> Prompt | None:

@@ -4,6 +4,7 @@ import json
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import httpx
 
@@ -146,7 +147,10 @@ class Analyst:
                 )
             choices.append(TracedChoice(self._generation(parse, times.get(index, []), reason, timing), parse))
             answers.append(Choice(index=index, message=parse.message, finish_reason=reason))
-        head = {"id": str(stream.head.get("id", "")), "model": str(stream.head.get("model", trace.model))}
+        head: dict[str, Any] = {
+            "id": str(stream.head.get("id", "")),
+            "model": str(stream.head.get("model", trace.model)),
+        }
         created = stream.head["created"] if isinstance(stream.head.get("created"), int) else 0
         return replace(
             trace,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.core.errors import RenderError, TemplateRefusal, WorkbenchError
+from workbench.core.errors import RenderError, RenderLimitError, TemplateRefusal, WorkbenchError
 from workbench.core.finding import Finding, worst_first
 from workbench.core.record import Record
 from workbench.protocol.reading import as_request
@@ -73,6 +73,8 @@ def _lint(template: Template, program: Program, *, with_tools: bool) -> Iterator
         request = {**extras, **chat}
         try:
             findings = Job(as_request(request), template, adapt=False).findings
+        except RenderLimitError:
+            raise  # The other conversations must not each wait out the limit.
         except WorkbenchError as error:
             findings = [_failure(error, is_plain=index == 0)]
             if index == 0 and Prober(program).forms("user"):  # It was written for requests with tools.

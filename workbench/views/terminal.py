@@ -18,7 +18,7 @@ from workbench.core.record import Record
 from workbench.core.text import count, listing
 from workbench.generation.record import Generation
 from workbench.parsing.comparing import ParserComparison
-from workbench.parsing.record import Parse
+from workbench.parsing.record import Parse, Step
 from workbench.parsing.replaying import ReplayCheck
 from workbench.profiling.record import Profile, ProfileComparison
 from workbench.profiling.sweeps import Sweep
@@ -46,7 +46,7 @@ def plain(value: Any, style: str = "") -> Text:
 
 
 def heading(title: str, note: Any = None) -> Text:
-    return Text.assemble("\n", plain(title, "bold underline"), *(["  ", plain(note, "dim")] if note else []))
+    return Text.assemble("\n", plain(title, "bold underline"), plain(f"  {note}" if note else "", "dim"))
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
@@ -149,7 +149,7 @@ def _output(parse: Parse) -> Lines:
 
 @body.register
 def _parse(parse: Parse) -> Lines:
-    def state(step: Any) -> str:
+    def state(step: Step) -> str:
         missing = [f" ({each.marker}: no transition)" for each in step.transitions if each.target is None]
         return (
             (f"{step.state_before} → " if step.state_before != step.state_after else "")

@@ -13,6 +13,7 @@ ROW_CHECKS: tuple[Check, ...] = (
     drops.dropped_messages,
     drops.dropped_tools,
     drops.reordered_parts,
+    distortions.unknown_roles,
     distortions.python_reprs,
     distortions.bad_arguments,
     distortions.escapes,

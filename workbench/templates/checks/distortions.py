@@ -11,6 +11,7 @@ from workbench.templates.adaptation import decode_arguments
 from workbench.templates.checks.subject import Subject
 from workbench.templates.engine.program import Span
 
+_ROLES = frozenset(["system", "developer", "user", "assistant", "tool"])
 _MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
 
 
@@ -24,6 +25,20 @@ def _paths(spans: list[Span]) -> str:
 
 def _excerpt(subject: Subject, span: Span) -> str:
     return quote(subject.rendering.text[span.start : span.start + 40], 40)
+
+
+def unknown_roles(subject: Subject) -> Iterator[Finding]:
+    """Many templates print any role, although the model has seen only a few."""
+    for index, message in enumerate(subject.request.messages):
+        role, path = message["role"], f"messages[{index}].role"
+        if (
+            role not in _ROLES
+            and path in subject.first_spans
+            and not re.search(f"['\"]{re.escape(role)}['\"]", subject.program.source)
+        ):
+            text = f"{path} is {quote(role)}, which the template prints but does not know. Use user, assistant or tool."
+            yield _at(subject.first_spans[path], "unknown-role", "warning", text)
+            return
 
 
 def python_reprs(subject: Subject) -> Iterator[Finding]:
