@@ -11,7 +11,7 @@ test: $(READY)
 	$(BIN)/pytest $(ARGS)
 
 test-fast: $(READY)
-	$(BIN)/pytest -m "not (model or browser or peers or slow)" $(ARGS)
+	$(BIN)/pytest -m "not (model or browser or peers)" $(ARGS)
 
 test-peers: $(READY) peers
 	$(BIN)/pytest -m peers $(ARGS)

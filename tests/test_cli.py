@@ -64,7 +64,7 @@ def test_no_public_name_is_also_a_submodule():
     assert sorted(wb._HOMES) == sorted(wb.__all__)
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_a_gated_an_unknown_and_an_unreachable_model(tmp_path, monkeypatch):
     class Hub(QuietHandler):
         def do_HEAD(self):

@@ -151,7 +151,6 @@ def test_audio_is_resampled_and_video_is_sampled(monkeypatch):
     assert "cannot be decoded" in refusal(part(data_url(b"#EXTM3U\n#EXTINF:1\na.wav"), "audio_url"))
 
 
-@pytest.mark.slow
 def test_embeddings_load_without_running_pickle_code(tmp_path):
     import torch
 

@@ -91,7 +91,7 @@ def test_the_clock_waits_for_a_device_that_works_behind_the_host(monkeypatch):
         assert totals(watch.phases()) == pytest.approx({"forward": 50, "remainder": 0})
 
 
-@pytest.mark.slow
+@pytest.mark.model
 @pytest.mark.parametrize("stage", ["tokenization", "prefill", "sampling", "template"])
 def test_a_planted_delay_shows_in_its_stage_alone(stage, monkeypatch):
     import torch
@@ -154,7 +154,7 @@ def test_noise_is_told_from_a_difference():
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_sweeps(tmp_path):
     pipeline = tiny()
     pipeline.model.save_pretrained(tmp_path)
@@ -176,7 +176,7 @@ def test_sweeps(tmp_path):
     assert wb.sweep(REQUEST, pipeline, runs=1, prompt_tokens=[200]).to_dataframe().input_tokens[0] >= 200
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_running_out_of_memory_gives_advice_and_keeps_what_was_measured():
     import torch
 
@@ -200,7 +200,7 @@ def cuda():
 
 
 @pytest.mark.gpu
-@pytest.mark.slow
+@pytest.mark.model
 def test_cuda_events_add_no_synchronisation_for_each_token(cuda, monkeypatch):
     import torch
 
@@ -214,7 +214,7 @@ def test_cuda_events_add_no_synchronisation_for_each_token(cuda, monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.slow
+@pytest.mark.model
 def test_cuda_memory_operators_and_graphs(cuda):
     eager, compiled = wb.profile(REQUEST, cuda, operators=True), wb.profile(REQUEST, cuda, compile=True, warmup=2)
     assert (

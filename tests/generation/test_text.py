@@ -70,14 +70,14 @@ def test_cache_reuse_changes_nothing_but_the_time(smol):
     assert second.texts == fresh.texts == again.texts
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_a_cache_that_cannot_be_cropped_gives_a_full_prefill():
     pipeline = tiny(kind="Mistral", sliding_window=8)
     first, second = (pipeline.generate("a long enough prompt", max_new_tokens=4) for _ in range(2))
     assert (second.cached_tokens, second.generations[0].token_ids) == (0, first.generations[0].token_ids)
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_configs_sequences_and_scores():
     pipeline = tiny()
     config = pipeline.get_generation_config()
@@ -96,7 +96,7 @@ def test_configs_sequences_and_scores():
         pipeline.generate("a", temprature=1)
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_bias_penalties_and_named_processors():
     pipeline, biased = tiny(), {"max_tokens": 5, "logit_bias": {"70": 3}}
 
@@ -123,7 +123,7 @@ class Forces:
         return logits
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_a_failed_stage_leaves_the_earlier_ones():
     long = wb.trace({"messages": [user("a" * 3000)], "temprature": 1}, tiny())
     assert (long.failure.code, long.generation, len(long.tokens) > 3000) == ("context-length", None, True)
@@ -136,7 +136,7 @@ SCHEMA = {"type": "object", "properties": {"a": {"enum": [7]}}, "required": ["a"
 TAG = {"type": "tag", "begin": "<r>", "content": {"type": "const_string", "value": "x"}, "end": "</r>"}
 
 
-@pytest.mark.slow
+@pytest.mark.model
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
@@ -156,7 +156,7 @@ def test_constraints(fields, expected):
     assert any(token.overruled for token in trace.generation.tokens)
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_a_legacy_structural_tag_constrains_what_follows_its_trigger():
     pipeline = tiny(["<f>"])
     structure = {
@@ -168,7 +168,7 @@ def test_a_legacy_structural_tag_constrains_what_follows_its_trigger():
     assert "".join(text.split()).startswith('<f>{"a":7}</f>')
 
 
-@pytest.mark.slow
+@pytest.mark.model
 @pytest.mark.parametrize("name", [name for name, spec in shipped().items() if spec.writing])
 def test_a_named_tool_is_called_in_each_formats_own_way(name):
     pipeline = tiny([text for text in shipped()[name].markers.values() if text[-1] in ">]"])
@@ -182,7 +182,7 @@ def test_a_named_tool_is_called_in_each_formats_own_way(name):
     assert calls_of(wb.trace(request, pipeline, format=name).parse.message) == [("f", {"a": 7})]
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_the_constraint_starts_when_reasoning_ends():
     pipeline = tiny(["<think>", "</think>"])
     request = {

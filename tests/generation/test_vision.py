@@ -77,7 +77,7 @@ def test_video_frames(vlm):
     assert ("red" in trace.generation.text.lower(), trace.media[0].fed_tiles, problems(trace)) == (True, 2, [])
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_audio_goes_to_a_model_whose_processor_takes_it():
     import torch
 

@@ -123,7 +123,6 @@ def test_the_first_divergence_and_spelled_markers():
     assert check.passed and check.spelled_out.content == HERMES
 
 
-@pytest.mark.slow
 def test_a_transformers_response_template():
     fields = {
         "thinking": {"open": "<think>", "close": "</think>"},

@@ -73,7 +73,7 @@ def test_the_official_client_completes_a_tool_loop(services_for, granite):
     assert not any(b"never-stored" in path.read_bytes() for path in services.history.folder.iterdir())
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_errors_raise_the_right_classes(tiny):
     create = client_of(tiny[0]).chat.completions.create
     image = {"type": "image_url", "image_url": {"url": "file:///a.png"}}
@@ -90,7 +90,7 @@ def test_errors_raise_the_right_classes(tiny):
     assert httpx.post(f"{tiny[0]}/v1/chat/completions", content=b"{").json()["error"]["code"] == 400
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_choices_logprobs_usage_and_token_ids(tiny):
     url, services = tiny
     options = {
@@ -132,7 +132,7 @@ def test_choices_logprobs_usage_and_token_ids(tiny):
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.model
 def test_many_clients_each_get_their_own_answer_and_memory_stays_flat(tiny):
     url, services = tiny
 

@@ -34,7 +34,6 @@ def test_request_text_keeps_its_path(code, from_field):
     assert_covered(prompt)
 
 
-@pytest.mark.slow
 @given(st.text(st.sampled_from("ab ,\n\t\"'\\<é🌊ßİ\u2028"), max_size=12))
 def test_every_expression_gives_transformers_bytes(content):
     for code, _ in EXPRESSIONS:
@@ -46,7 +45,6 @@ def test_every_expression_gives_transformers_bytes(content):
         assert (prompt and prompt.text) == transformers_render(expression(code), [user(content)])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [
@@ -148,7 +146,6 @@ def test_masks_are_inferred_however_the_template_walks_the_messages(source):
     ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [
