@@ -156,6 +156,7 @@ def test_tagged_values_take_the_schemas_type(schema, written, value):
         ("hermes", '<tool_call>{"name": "f"}</tool_call>', [("f", {})]),
         ("llama3_json", '{"name": "f", "parameters": {}}; {"name": "g", "parameters": {}}', [("f", {}), ("g", {})]),
         ("mistral", '[TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{"a": 1}', [("f", {"a": 1})]),
+        ("qwen3_coder", "<function=f>\n</function>\n</tool_call>", [("f", {})]),
         ("gemma4", EXTRA[0], [("f", {"a": "x", "b": [1, {"c": True}]})]),
         ("pythonic", "[f(a='''x\n'y''', b=(1, 2,),), m.g(c=r'\\d')]", [("f", {"a": "x\n'y", "b": [1, 2]}), ("m.g", {"c": "\\d"})]),
         ("qwen3_coder", "<tool_call><function=f><parameter=a>\nx\n<parameter=b>\ny </tool_call>\n</function></tool_call>", [("f", {"a": "x", "b": "y </tool_call>"})]),

@@ -58,6 +58,16 @@ def test_a_role_that_the_template_only_prints():
     )
 
 
+def test_a_message_that_is_only_a_switch_is_not_dropped():
+    source = "{% for m in messages %}{{ m.content.replace('/no_think', '') }}{% endfor %}"
+    assert wb.render([{"role": "system", "content": "/no_think"}, user("a")], source).findings == []
+
+
+def test_a_template_file_renders_without_its_models_tokens():
+    prompt = wb.render([user("a")], "{{ bos_token + messages[0].content }}")
+    assert (prompt.text, codes(prompt)) == ("a", ["undefined-variable"])
+
+
 def test_a_repeated_message_that_is_dropped_is_still_found():
     assert (
         only(wb.render([user("same"), user("same")], "{{ messages[0].content }}"), "dropped-message").path

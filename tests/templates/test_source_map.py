@@ -175,7 +175,7 @@ DOUBLING = "{% set n = namespace(s=START) %}{% for i in range(100) %}{% set n.s 
         "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
         "{% set r = range(99999) %}{% for a in r %}{% for b in r if false %}{% endfor %}{% endfor %}",
         *(DOUBLING.replace("START", start).replace("STEP", step) for start, step in
-          [("'ab'", "n.s + n.s"), ("'ab'", "n.s ~ n.s"), ("[1]", "[n.s, n.s]"), ("[1]", "n.s + n.s"), ("3", "n.s * n.s")]),
+          [("'ab'", "n.s + n.s"), ("'ab'", "n.s ~ n.s"), ("[1]", "[n.s, n.s]"), ("[1]", "n.s + n.s"), ("3", "n.s * n.s"), ("1", "namespace(a=n.s, b=n.s)")]),
     ],
 )  # fmt: skip
 def test_runaway_templates_are_refused(source, monkeypatch):

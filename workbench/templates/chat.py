@@ -6,10 +6,15 @@ from typing import Any
 from workbench.core.errors import RenderError, RequestError
 from workbench.templates.engine.inputs import Fields, Items, Json, fields, items, trace_list, trace_message, trace_value
 from workbench.templates.engine.program import Program, Rendering
+from workbench.templates.engine.traced import from_field
 
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 # transformers' own tag: a template that measures or changes the text must see the same one.
 _CONTINUE_TAG = "CONTINUE_FINAL_MESSAGE_TAG "
+
+
+# Stands for a special token that nothing supplied, where an undefined one could fail the render.
+NO_TOKEN = from_field("", None)
 
 
 @dataclass(slots=True)

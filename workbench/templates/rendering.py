@@ -11,7 +11,7 @@ from workbench.protocol.reading import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.templates.adaptation import Adapter, MediaLayout
 from workbench.templates.capabilities import probe
-from workbench.templates.chat import Chat, trace_variables
+from workbench.templates.chat import NO_TOKEN, Chat, trace_variables
 from workbench.templates.checks import ALL_CHECKS, Check, Subject
 from workbench.templates.engine.inputs import trace_list
 from workbench.templates.prompt import Prompt
@@ -50,6 +50,8 @@ class Job:
         self.roles = [message["role"] for message in request.messages]
         self._program = template.program(tools=bool(request.tools) if adapt else request.tools is not None)
         self._notes = [*notes, *Adapter(chat, probe(self._program), layout).adapt()] if adapt else notes
+        if adapt:
+            chat.variables = {"bos_token": NO_TOKEN, "eos_token": NO_TOKEN, **chat.variables}
         self._rendering = chat.render(self._program)
 
     def prompt(self) -> Prompt:

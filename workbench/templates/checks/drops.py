@@ -76,7 +76,7 @@ def _carried(subject: Subject, message: dict[str, Any], path: str, is_past: bool
                 yield "media", at, at in shown or _has_placeholder(subject, at, content)
             elif _says_something(part.get("text", part) if isinstance(part, dict) else part):
                 yield text_kind, at, at in shown
-    elif _says_something(content):
+    elif _says_something(content) and not _is_switch(subject, content):
         is_thought = isinstance(content, str) and message["role"] == "assistant" and content.rstrip().endswith("think>")
         yield "old-reasoning" if is_thought else text_kind, f"{path}.content", f"{path}.content" in shown
     for position, call in enumerate(calls or ()):
@@ -95,6 +95,11 @@ def _call(shown: set[str], call: dict[str, Any], path: str) -> Iterator[tuple[st
         yield "name", f"{at}.name", f"{at}.name" in shown or function["name"] in str(call.get("id"))
         if function.get("arguments") and function["arguments"] != "{}":
             yield "arguments", f"{at}.arguments", f"{at}.arguments" in shown
+
+
+def _is_switch(subject: Subject, content: Any) -> bool:
+    """A message such as "/no_think", which the template looks for and takes out."""
+    return isinstance(content, str) and content.startswith("/") and content.strip() in subject.program.source
 
 
 def _says_something(value: Any) -> bool:

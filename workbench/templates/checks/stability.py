@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.text import common_prefix, listing, quote
+from workbench.templates.chat import NO_TOKEN
 from workbench.templates.checks.subject import Subject
 from workbench.templates.engine.program import compiled
 from workbench.templates.prompt import span_at
@@ -12,7 +13,7 @@ from workbench.templates.prompt import span_at
 
 def missing_tokens(subject: Subject) -> Iterator[Finding]:
     names = [name for name in ("bos_token", "eos_token") if name in subject.program.variables]
-    if missing := [name for name in names if name not in subject.chat.variables]:
+    if missing := [name for name in names if subject.chat.variables.get(name, NO_TOKEN) is NO_TOKEN]:
         yield Finding(
             "undefined-variable",
             "info",

@@ -196,6 +196,11 @@ class SafeNamespace(Namespace):
             _require_public(name)
         Namespace.__init__(self, values)
 
+    def __repr__(self) -> str:
+        text = Namespace.__repr__(self)  # Namespaces that share each other double it at every level.
+        CURRENT.get().limit(len(text))
+        return text
+
     def __setitem__(self, name: str, value: Any) -> None:
         _require_public(name)
         Namespace.__setitem__(self, name, value)
