@@ -60,7 +60,13 @@ class AuditTab:
         code = shared.python(
             values, f"wb.audit({path or dataset.name!r}, model, template=template, max_length={length})", request=False
         )
-        yield {self._audit: result, self._rows: folder, self._view: payload(result), self._row: "", self._code: code}
+        yield {
+            self._audit: result,
+            self._rows: folder,
+            self._view: payload(result, notice=shared.template_notice(values)),
+            self._row: "",
+            self._code: code,
+        }
 
     def _open(self, values: Updates, event: gr.EventData) -> Updates:
         return {self._row: payload(values[self._audit].trace(int(event.value)), notice=f"Row {event.value}")}

@@ -97,7 +97,12 @@ class ProfileTab:
             [*([] if url else ["model", "template=template"]), *(f"{key}={value!r}" for key, value in options.items())]
         )
         code = shared.python(values, f"wb.{function.__name__}(request, {arguments})")
-        yield {self._result: result, self._view: payload(result), self._report: "", self._code: code}
+        yield {
+            self._result: result,
+            self._view: payload(result, notice=None if url else shared.template_notice(values)),
+            self._report: "",
+            self._code: code,
+        }
 
     def _compare(self, values: Updates) -> Updates:
         saved, current = Profile.load(values[self._saved]), values[self._result]

@@ -77,6 +77,11 @@ class Shared:
         source = values[self.session].template
         return None if source is None else Template(source, name="your template")
 
+    def template_notice(self, values: Updates) -> str | None:
+        """A result must not pass for the model's own when it isn't."""
+        is_own = values[self.session].template is None
+        return None if is_own else "With the template in the Template tab, not the model's own."
+
     def text_parts(self, values: Updates) -> tuple[Template, Vocabulary]:
         """The model's template, or the session's, and its tokenizer. Loaded once, as loading asks the Hub."""
         name, override, settings = self.model_name(values), self.template(values), self.settings

@@ -61,7 +61,8 @@ class TokensTab:
         yield {self._text: gr.update(visible=values[self._source] != REQUEST), self._report: ""}
         yield from self._shared.loading(values, self.status)
         tokens, code = self._tokens(values)
-        yield {self.view: payload(tokens), self._code: self._shared.python(values, code, "tokens")}
+        label = self._shared.template_notice(values) if values[self._source] == REQUEST else None
+        yield {self.view: payload(tokens, notice=label), self._code: self._shared.python(values, code, "tokens")}
 
     def prefix(self, values: Updates) -> Updates:
         template, vocabulary = self._shared.text_parts(values)

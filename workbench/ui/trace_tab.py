@@ -78,10 +78,8 @@ class TraceTab:
         if generate and tracer.error is None:
             yield {self.view: payload(tracer.record())}
             yield from in_background(tracer.generate, cancel, progress)
-        trace, label = (
-            tracer.record(),
-            None if generate else "Traced up to the tokens, with no weights. Press Run to generate.",
-        )
+        partial = None if generate else "Traced up to the tokens, with no weights. Press Run to generate."
+        trace, label = tracer.record(), " ".join(filter(None, [shared.template_notice(values), partial]))
         yield {self.trace: trace, self.view: payload(trace, notice=label), self.code: shared.python(values, CODE)}
 
     def _append(self, values: Updates) -> Updates:

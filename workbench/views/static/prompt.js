@@ -32,7 +32,8 @@ function jsonLines(value, path, indent, key, comma, lines) {
   const lead = "  ".repeat(indent) + (key === null ? "" : `${JSON.stringify(key)}: `);
   const entries = value !== null && typeof value === "object" ? Object.entries(value) : [];
   if (!entries.length) {
-    const shown = typeof value === "string" && value.length > LONGEST_VALUE ? `${value.slice(0, value.startsWith("data:") ? 40 : LONGEST_VALUE)}…` : value;
+    const longest = /^data:[^,]*;base64,/.test(value) ? 40 : LONGEST_VALUE;
+    const shown = typeof value === "string" && value.length > longest ? `${value.slice(0, longest)}…` : value;
     return lines.push([`${lead}${JSON.stringify(shown)}${comma}\n`, path]);
   }
   const isList = Array.isArray(value);
