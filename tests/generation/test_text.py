@@ -92,6 +92,8 @@ def test_configs_sequences_and_scores():
     beams, samples = pipeline.generate("a", num_beams=3, num_return_sequences=2), pipeline.generate("a", n=3, seed=0)
     assert beams.scores[0] > beams.scores[1] and str(beams).startswith(f"{beams.scores[0]:.6f}: ")
     assert len(set(samples.scores)) == 3 and len(samples.perf_metrics.tpot_ms.samples) == 6
+    pipeline.set_chat_template("{{ messages[0].content }}")
+    assert pipeline.generate("abc").generations[0].prompt_tokens == len(pipeline.get_tokenizer().encode("abc"))
     with pytest.raises(wb.WorkbenchError, match="Did you mean 'temperature'"):
         pipeline.generate("a", temprature=1)
 

@@ -121,7 +121,7 @@ class Decoding:
         constraint = [timed(self.constraint.__call__, self.watch, "grammar")] if self.constraint else []
         arguments = {
             "max_new_tokens": self.max_tokens,
-            "eos_token_id": sorted(self.stop_ids) or [-1],
+            "eos_token_id": sorted(self.stop_ids) or [self.size],  # An id that is never sampled.
             "pad_token_id": min(model.eos_ids, default=0),
             "logits_processor": LogitsProcessorList([self.observer.first, *self.processors, *constraint]),
             "stopping_criteria": StoppingCriteriaList([self.observer.sampled]),
