@@ -158,7 +158,7 @@ class Pipeline:
         else:
             base = prompt
         request, arguments = self._split(base, settings)
-        exchange = self.exchange(request, controls=Controls(_listener(streamer), generate_arguments=arguments))
+        exchange = self._exchange(request, controls=Controls(_listener(streamer), generate_arguments=arguments))
         exchange.prepare()
         exchange.generate()
         if hasattr(streamer, "end"):
@@ -196,11 +196,11 @@ class Pipeline:
                 arguments[name] = value
         return as_request(fields), arguments
 
-    def reloaded(self, **changes: Any) -> "Pipeline":
-        """The same model with another dtype or attention. For the workbench's own stages."""
+    def _reloaded(self, **changes: Any) -> "Pipeline":
+        """The same model with another dtype or attention."""
         return Pipeline(self.name, **{**self._options, "template": self._template, "lazy": False, **changes})
 
-    def decode(self, ids: list[int]) -> str:
+    def _decode(self, ids: list[int]) -> str:
         vocabulary = self._model.vocabulary
         return b"".join(map(vocabulary.token_bytes, vocabulary.check_ids(ids))).decode(errors="replace")
 
@@ -220,7 +220,7 @@ class Pipeline:
         tensors = {"image_embeds": torch.cat(list(features)), "image_size": torch.tensor(loaded.data[0].size)}
         return {"type": "image_embeds", "image_embeds": {name: encode_tensor(each) for name, each in tensors.items()}}
 
-    def exchange(
+    def _exchange(
         self,
         request: ChatRequest,
         *,
@@ -229,7 +229,7 @@ class Pipeline:
         policy: MediaPolicy | None = None,
         controls: Controls | None = None,
     ) -> Exchange:
-        """For the workbench's own stages; not part of the public surface."""
+        """How tracing, profiling and the server run a request on this pipeline."""
         controls = controls or Controls()
         controls.reuse_cache &= self._reuse_cache
         controls.processor_pattern = controls.processor_pattern or self._pattern

@@ -60,7 +60,7 @@ class Runs:
         controls = Controls(
             listener, threading.Event() if listener else self._cancel, False, generate_arguments=arguments
         )
-        return self._pipeline.exchange(self._request, template=self._template, policy=self._policy, controls=controls)
+        return self._pipeline._exchange(self._request, template=self._template, policy=self._policy, controls=controls)
 
     def once(self, *, measured: bool) -> bool:
         """Returns whether it is worth going on."""

@@ -164,7 +164,7 @@ def _pipeline(model: Any, weights: Json) -> "Pipeline":
     if not weights:
         return as_pipeline(model)
     if isinstance(model, Pipeline):
-        return model.reloaded(**weights)
+        return model._reloaded(**weights)
     return Pipeline(model, **weights)
 
 
@@ -184,7 +184,7 @@ def _request(chat: ChatRequest, settings: Json, pipeline: "Pipeline") -> ChatReq
 
 def _padded(request: ChatRequest, length: int, pipeline: "Pipeline") -> ChatRequest:
     """Filler in the last message brings the prompt up to `length`. `input_tokens` reports what it came to."""
-    exchange = pipeline.exchange(request)
+    exchange = pipeline._exchange(request)
     exchange.prepare()
     filler, last = " the" * (length - exchange.prompt_length), request.messages[-1]
     content = last.get("content") or ""

@@ -92,10 +92,12 @@ class Job:
         settings, request = self._services.settings, self.request
         options: dict[str, Any] = {"format": settings.format if pipeline.name == settings.models[0] else None}
         if self._ids is not None:
-            request = request.model_copy(update={"messages": [{"role": "user", "content": pipeline.decode(self._ids)}]})
+            request = request.model_copy(
+                update={"messages": [{"role": "user", "content": pipeline._decode(self._ids)}]}
+            )
             options |= {"template": _VERBATIM}
         controls = Controls(self._tell if request.stream else None, self._cancel)
-        exchange = pipeline.exchange(request, policy=settings.media, controls=controls, **options)
+        exchange = pipeline._exchange(request, policy=settings.media, controls=controls, **options)
         exchange.given_ids = self._ids
         self.tracer = Tracer(exchange, self._conversion, is_queued=True)
         if self.tracer.prepare():

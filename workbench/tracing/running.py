@@ -50,7 +50,7 @@ def trace(
     spec = None if format is None else load_format(format)
     pipeline = as_pipeline(model or chat.model or DEFAULT_MODEL)
     controls = Controls(listen, cancel or threading.Event())
-    exchange = pipeline.exchange(chat, template=template, format=spec, policy=media, controls=controls)
+    exchange = pipeline._exchange(chat, template=template, format=spec, policy=media, controls=controls)
     tracer = Tracer(exchange, conversion)
     if tracer.prepare() and generate:
         tracer.generate()

@@ -60,7 +60,7 @@ class TraceTab:
                 "template": shared.template(values),
                 "format": settings.format if name == settings.models[0] else None,
             }
-            exchange = pipeline.exchange(
+            exchange = pipeline._exchange(
                 request, policy=settings.media_for_ui, controls=Controls(listen, cancel), **options
             )
             tracer = Tracer(exchange, conversion)
