@@ -62,6 +62,7 @@ def test_a_prefix_broken_since_the_previous_request(services_for, model):
 @pytest.mark.model
 def test_transformers_serve_leaks_granites_call_into_content(services_for, transformers_serve):
     body = {**examples.WEATHER, "messages": [user("What is the weather in Tokyo?")], "model": GRANITE, "stream": True}
+    body["stream_options"] = {"include_usage": True}
     with api_server(services := services_for(upstream=transformers_serve, model=GRANITE)) as url:
         response, trace = through(url, services, body)
     assert response.text == "".join(f"data: {chunk.data}\n\n" for chunk in trace.chunks)
