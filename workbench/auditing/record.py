@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.auditing.checking import Checked
 from workbench.core.errors import WorkbenchError
-from workbench.core.finding import Severity
+from workbench.core.finding import SEVERITY_RANK, Severity
 from workbench.core.record import Record
 
 if TYPE_CHECKING:
@@ -113,7 +113,6 @@ class Tally:
                     cause.examples[row.line] = finding.message
 
     def report(self, source: str, model: str, *, complete: bool) -> Audit:
-        order = ["error", "warning", "info"]
         return Audit(
             source=source,
             model=model,
@@ -121,7 +120,7 @@ class Tally:
             kinds=dict(self._kinds),
             clean_rows=self._clean,
             complete=complete,
-            findings=sorted(self._causes.values(), key=lambda cause: (order.index(cause.severity), -cause.count)),
+            findings=sorted(self._causes.values(), key=lambda cause: (SEVERITY_RANK[cause.severity], -cause.count)),
             tokens=sum(length * rows for length, rows in self._lengths.items()),
             trained_tokens=self._trained,
             lengths=_binned(self._lengths, max(self._lengths, default=0) // _BINS + 1),

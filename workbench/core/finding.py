@@ -9,7 +9,7 @@ from workbench.core.record import Record
 
 Severity = Literal["error", "warning", "info"]
 Stage = Literal["request", "media", "template", "tokens", "generation", "parser", "response"]
-_RANK = {"error": 0, "warning": 1, "info": 2}
+SEVERITY_RANK = {"error": 0, "warning": 1, "info": 2}
 
 
 @dataclass(frozen=True)
@@ -47,4 +47,4 @@ class Finding(Record):
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: _RANK[finding.severity])
+    return sorted(findings, key=lambda finding: SEVERITY_RANK[finding.severity])

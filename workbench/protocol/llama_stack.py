@@ -11,11 +11,9 @@ from typing import Any
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
-
-Json = dict[str, Any]
+from workbench.protocol.messages import SCHEMA_TYPES, Json
 
 _BUILT_IN = ("brave_search", "wolfram_alpha", "photogen", "code_interpreter")
-_TYPES = {"int": "integer", "float": "number", "bool": "boolean", "str": "string", "list": "array", "dict": "object"}
 _CONVERTED = {"model", "model_id", "messages", "tools", "tool_config", "tool_choice", "tool_prompt_format"}
 _CONVERTED |= {"sampling_params", "response_format", "logprobs", "stream"}
 
@@ -124,9 +122,9 @@ class _Converter:
     def _parameter(self, parameter: Json, path: str) -> Json:
         written = parameter["param_type"]
         outer, _, inner = written.lower().removesuffix("]").partition("[")
-        schema: Json = {"type": _TYPES.get(outer, outer)}
+        schema: Json = {"type": SCHEMA_TYPES.get(outer, outer)}
         if schema["type"] == "array" and inner:
-            schema["items"] = {"type": _TYPES.get(inner, inner)}
+            schema["items"] = {"type": SCHEMA_TYPES.get(inner, inner)}
         if schema["type"] != written:
             self._differs(path, "pass on Python's type names, which are not JSON Schema", "they are translated")
         if parameter.get("description") is not None:

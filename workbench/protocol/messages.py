@@ -6,6 +6,16 @@ from workbench.core.errors import RequestError
 
 Json = dict[str, Any]
 
+# Python's names for JSON Schema's types, which tool definitions often use.
+SCHEMA_TYPES = {
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "str": "string",
+    "list": "array",
+    "dict": "object",
+}
+
 
 def _refuse(path: str, wanted: str, found: Any) -> RequestError:
     kind = "missing" if found is None else f"of type {type(found).__name__}"

@@ -34,11 +34,12 @@ def merged(*sources: Any) -> list[Finding]:
     return worst_first(found)
 
 
-def ignored(names: Iterable[str], reason: str = "is accepted, but changes nothing here.") -> Iterator[Finding]:
+def ignored(names: Iterable[str]) -> Iterator[Finding]:
     for name in names:
         hint = suggestion(name, list(ChatRequest.model_fields))
         is_typo = hint.startswith("Did") and name not in ChatRequest.model_fields and "." not in name
-        yield Finding("ignored-field", "info", f"{name} {reason}{f' {hint}' if is_typo else ''}", "request", path=name)
+        text = f"{name} is accepted, but changes nothing here." + (f" {hint}" if is_typo else "")
+        yield Finding("ignored-field", "info", text, "request", path=name)
 
 
 def ignored_fields(request: ChatRequest, template_source: str, *, has_media: bool, is_queued: bool) -> list[Finding]:

@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-_ALIASES = {"int": "integer", "float": "number", "bool": "boolean", "str": "string", "list": "array", "dict": "object"}
+from workbench.protocol.messages import SCHEMA_TYPES
+
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _INTEGER = re.compile(r"[-+]?\d{1,4000}")
 _NUMBER_START = re.compile(r"[-+]?\d*\.?\d*([eE][-+]?\d*)?\s*")
@@ -48,7 +49,7 @@ def parameter_types(root: dict[str, Any], name: str) -> frozenset[str]:
 def _types(schema: dict[str, Any]) -> Iterator[str]:
     stated = schema.get("type")
     yield from (
-        _ALIASES.get(str(kind), str(kind)) for kind in (stated if isinstance(stated, list) else [stated]) if kind
+        SCHEMA_TYPES.get(str(kind), str(kind)) for kind in (stated if isinstance(stated, list) else [stated]) if kind
     )
     if schema.get("nullable") is True:
         yield "null"
