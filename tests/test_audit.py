@@ -140,6 +140,6 @@ def test_an_interruption_keeps_the_report_and_the_rows_so_far(audit, tmp_path):
 
 
 def test_text_stays_text_in_a_spreadsheet():
-    from workbench.core.files import csv_bytes
+    from workbench.core.writing import csv_bytes
 
     assert csv_bytes([["=1+1", "@a", "-b", -1, "c"]]) == b"'=1+1,'@a,'-b,-1,c\r\n"

@@ -10,7 +10,7 @@ from tests.support import ROOT
 from workbench.cli import main
 from workbench.cli.arguments import build_parser
 from workbench.core import limits
-from workbench.parsing.format import load_format
+from workbench.parsing.format_files import load_format
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These start a server or need one, and have tests of their own. Here only their flags are checked.

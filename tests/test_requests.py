@@ -4,7 +4,8 @@ import pytest
 
 import workbench as wb
 from tests.support import ROOT, cases, user
-from workbench.core.files import read_text, write_atomically
+from workbench.core.files import read_text
+from workbench.core.writing import write_atomically
 from workbench.protocol.reading import as_request, parse_requests, read_request
 
 MESSAGES = [user("é \u2028 🌊"), {"role": "assistant", "content": "b"}]

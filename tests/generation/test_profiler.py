@@ -10,7 +10,7 @@ from tests.support import GRANITE, codes, user
 from workbench.measuring.devices import Device
 from workbench.measuring.stats import differs
 from workbench.measuring.stopwatch import Stopwatch, totals
-from workbench.profiling.remote import Timing
+from workbench.profiling.timing import Timing
 from workbench.protocol.response import Delta
 
 REQUEST = {"messages": [user("Name a harbour.")], "max_tokens": 6, "ignore_eos": True}

@@ -6,7 +6,7 @@ import pytest
 import workbench as wb
 from tests.support import ROOT, calls_of, codes, only, tool, user
 from workbench import examples
-from workbench.parsing.format import shipped
+from workbench.parsing.format_files import shipped
 
 ASK = [user("Count from one to ten.")]
 

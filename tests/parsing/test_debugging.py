@@ -10,7 +10,7 @@ import pytest
 
 import workbench as wb
 from tests.support import ROOT, calls_of, codes, problems
-from workbench.parsing.format import shipped
+from workbench.parsing.format_files import shipped
 from workbench.protocol.response import assemble
 
 SECTION, CALL, ARGS, END = (

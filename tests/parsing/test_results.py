@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from tests.support import calls_of, cases, codes, only, problems, tool
 from workbench.parsing.comparing import fields_of
-from workbench.parsing.format import shipped
+from workbench.parsing.format_files import shipped
 from workbench.parsing.pieces import StandInTokens, attach_ids
 from workbench.protocol.response import assemble
 

@@ -1,6 +1,6 @@
 import pytest
 
-from workbench.server.jobs import Services
+from workbench.server.services import Services
 from workbench.server.settings import Settings
 
 

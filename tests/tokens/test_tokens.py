@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 import workbench as wb
 from tests.support import GRANITE, SMOL, assistant, codes, only, problems, user
 from workbench import examples
-from workbench.tokens.vocabulary import IncrementalDecoder, as_vocabulary
+from workbench.tokens.loading import as_vocabulary
+from workbench.tokens.vocabulary import IncrementalDecoder
 
 pytestmark = pytest.mark.model
 

@@ -18,7 +18,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, display_name
 from workbench.core.progress import progress_bar
 from workbench.parsing.detection import mentioned_format, round_trip_format
-from workbench.parsing.format import FormatLike, load_format
+from workbench.parsing.format_files import FormatLike, load_format
 from workbench.parsing.parsing import parse
 from workbench.templates.template import TemplateLike
 from workbench.tokens.detached import detached

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from workbench.core import files, limits
 from workbench.core.errors import WorkbenchError
-from workbench.parsing.readers.json_text import Scanner
+from workbench.core.json_scanner import Scanner
 
 _BLOCK = 2**20
 _ARRAY_OF_ROWS = re.compile(r'\s*\[\s*(\]|\[|null|\{(?!\s*"(role|content|from|value)"\s*:))')

@@ -8,7 +8,8 @@ from typing import Any
 
 from workbench.auditing.checking import Checked
 from workbench.core.errors import WorkbenchError
-from workbench.core.files import PathLike, csv_bytes, replacing
+from workbench.core.files import PathLike
+from workbench.core.writing import csv_bytes, replacing
 
 _COLUMNS = {
     "line": "int64",

@@ -10,21 +10,22 @@ import workbench as wb
 from workbench.cli.inputs import media_policy, pipeline_of, request_of, require_writable, tools_of
 from workbench.cli.output import complain, emit, exit_code, note, write_json, write_lines
 from workbench.core.errors import RenderError, RenderLimitError, WorkbenchError
-from workbench.core.files import parse_integers, read_text, write_atomically
+from workbench.core.files import parse_integers, read_text
 from workbench.core.finding import Finding, worst_first
 from workbench.core.progress import progress_bar
-from workbench.parsing.format import load_format
+from workbench.core.writing import write_atomically
+from workbench.parsing.format_files import load_format
 from workbench.parsing.parsing import in_pieces, read_output
 from workbench.profiling.sweeps import parse_axes
 from workbench.protocol.reading import as_request
 from workbench.templates.linting import report
 from workbench.templates.prompt import Prompt
 from workbench.templates.template import Template
+from workbench.tokens.loading import as_vocabulary, check_model
 from workbench.tokens.models import load_text_parts
-from workbench.tokens.vocabulary import as_vocabulary, check_model
 from workbench.tracing.findings import merged
 from workbench.tracing.running import DEFAULT_MODEL
-from workbench.views import terminal
+from workbench.views import terminal, terminal_parts
 
 
 def trace(arguments: Namespace) -> int:
@@ -60,7 +61,7 @@ def _rendered(arguments: Namespace, request: Any, template: Template) -> Prompt 
     if arguments.json:
         write_json({"findings": [finding.to_dict()]})
     else:
-        write_lines(terminal.findings([finding]))
+        write_lines(terminal_parts.findings([finding]))
     return None
 
 
@@ -76,7 +77,7 @@ def render(arguments: Namespace) -> int:
         rows = [
             (f"{span.line}:{span.column}", span.path, repr(prompt.text[span.start : span.end])) for span in prompt.spans
         ]
-        write_lines([terminal.table(["line", "field", "text"], rows)])
+        write_lines([terminal_parts.table(["line", "field", "text"], rows)])
     return 1 if prompt is None else emit(prompt, arguments)
 
 

@@ -9,7 +9,7 @@ from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import display_name, read_json, read_text
 from workbench.media.policy import MediaPolicy
 from workbench.protocol.reading import parse_requests, read_request
-from workbench.tokens.vocabulary import check_model
+from workbench.tokens.loading import check_model
 
 
 def request_of(arguments: Namespace) -> Any:

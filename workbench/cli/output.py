@@ -9,11 +9,11 @@ from typing import Any
 from rich.console import Console, RenderableType
 
 from workbench.core.record import Record
-from workbench.views import terminal
+from workbench.views import terminal, terminal_parts
 
 
 def note(text: str) -> None:
-    print(terminal.plain(text).plain, file=sys.stderr)
+    print(terminal_parts.plain(text).plain, file=sys.stderr)
 
 
 def complain(text: str) -> None:
@@ -28,7 +28,7 @@ def write_json(data: Any) -> None:
 def write_lines(lines: Iterable[RenderableType]) -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
-    terminal.show(lines, Console(highlight=False, width=None if sys.stdout.isatty() else 140))
+    terminal_parts.show(lines, Console(highlight=False, width=None if sys.stdout.isatty() else 140))
 
 
 def exit_code(findings: Iterable[Any]) -> int:

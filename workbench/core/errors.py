@@ -48,3 +48,7 @@ class TemplateRefusal(RenderError):
 
 class RenderLimitError(RenderError):
     """The template asked for more time, memory or depth than `core.limits` allows."""
+
+
+class OutOfMemory(ModelError):
+    code = "out-of-memory"

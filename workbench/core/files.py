@@ -1,17 +1,12 @@
-"""Reading files as people save them, and writing files so that a crash loses nothing."""
+"""Reading files as people save them."""
 
 import codecs
-import csv
-import io
 import json
 import os
 import re
 import sys
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
@@ -27,7 +22,6 @@ _BOMS = (
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BLANK = re.compile(r"[\s\ufeff]*")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _DECODER = json.JSONDecoder()
 
 
@@ -134,43 +128,3 @@ def parse_integers(text: str, name: str) -> list[int]:
 def read_json(path: PathLike) -> Any:
     first, *others = parse_json_values(read_text(path), display_name(path))
     return [first, *others] if others else first
-
-
-def write_atomically(path: PathLike, content: str | bytes) -> None:
-    with replacing(path) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
-
-
-@contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole. Readers, and a crash, see the old file or the new."""
-    target = Path(path).expanduser()
-    try:
-        if target.exists() and not target.is_file():  # A device or a pipe must not be replaced.
-            with target.open("wb") as file:
-                yield file
-            return
-        target = target.resolve()
-        draft = target.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
-            with draft.open("xb") as file:
-                if target.exists():
-                    draft.chmod(target.stat().st_mode)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise WorkbenchError(f"Cannot write {os.fspath(path)}: {error.strerror}. Check the path.") from error
-
-
-def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    buffer = io.StringIO()
-    csv.writer(buffer).writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell for cell in row]
-        for row in rows
-    )
-    return buffer.getvalue().encode(errors="backslashreplace")

@@ -7,7 +7,7 @@ from dataclasses import fields
 from functools import cache
 from typing import Any, ClassVar, Self
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, PlainSerializer, TypeAdapter
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -59,3 +59,6 @@ class Record:
         from workbench.views.pages import embed
 
         return embed(self)
+
+
+AS_OBJECT = PlainSerializer(lambda row: row._asdict())

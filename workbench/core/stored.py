@@ -5,8 +5,9 @@ from typing import Any, ClassVar, Self
 from pydantic import ValidationError
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.files import PathLike, display_name, read_json, write_atomically
+from workbench.core.files import PathLike, display_name, read_json
 from workbench.core.record import Record
+from workbench.core.writing import write_atomically
 
 SCHEMA_VERSION = 1
 

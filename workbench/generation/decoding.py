@@ -1,56 +1,26 @@
 """One call of `model.generate`, from ids to finished choices."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from workbench.core import limits
-from workbench.core.errors import ContextLengthError, ModelError, RequestError
+from workbench.core.errors import ContextLengthError, ModelError, OutOfMemory, RequestError
 from workbench.generation import sampling
 from workbench.generation.choice import Choice
 from workbench.generation.constraints import Constraint
+from workbench.generation.controls import Controls, Piece
 from workbench.generation.feeding import Feed, media_inputs
 from workbench.generation.model import Model
-from workbench.generation.observing import Observer, Probabilities, Stopped, timed, watching_prefill
+from workbench.generation.observing import Observer, Stopped, timed, watching_prefill
 from workbench.generation.prefix_cache import cache_bytes
 from workbench.measuring.stopwatch import REMAINDER, Stopwatch
 from workbench.parsing.recording import RecordingParser
 from workbench.protocol.request import SamplingParams
-from workbench.protocol.response import Delta
 
 _ALTERNATIVES = 5
-
-
-class OutOfMemory(ModelError):
-    code = "out-of-memory"
-
-
-@dataclass(frozen=True)
-class Piece:
-    """What one token of one choice releases. `probabilities` comes only if the request asked for logprobs."""
-
-    choice: int
-    token_id: int | None
-    text: str
-    deltas: list[Delta]
-    finish_reason: str | None
-    probabilities: Probabilities | None = None
-    state: str | None = None
-
-
-@dataclass
-class Controls:
-    """What the caller adds to a request. `on_piece` stops generation by returning true."""
-
-    on_piece: Callable[[Piece], Any] | None = None
-    cancel: threading.Event = field(default_factory=threading.Event)
-    reuse_cache: bool = True
-    processor_pattern: str | None = None
-    generate_arguments: dict[str, Any] = field(default_factory=dict)
 
 
 def require_room(model: Model, length: int) -> None:

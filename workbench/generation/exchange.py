@@ -7,8 +7,10 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding, Stage
 from workbench.generation import feeding, grammars
 from workbench.generation.constraints import Constraint
-from workbench.generation.decoding import Controls, Decoding, require_room
+from workbench.generation.controls import Controls
+from workbench.generation.decoding import Decoding, require_room
 from workbench.generation.model import Model
+from workbench.generation.previews import fed_items
 from workbench.generation.record import Generation
 from workbench.generation.sampling import bias
 from workbench.generation.summary import Summary
@@ -18,7 +20,8 @@ from workbench.media.policy import MediaPolicy
 from workbench.media.record import Media
 from workbench.media.tracker import Tracker
 from workbench.parsing.detection import format_for, thinking_of
-from workbench.parsing.format import Format, FormatLike
+from workbench.parsing.format import Format
+from workbench.parsing.format_files import FormatLike
 from workbench.parsing.record import Parse
 from workbench.parsing.recording import RecordingParser
 from workbench.protocol.request import ChatRequest
@@ -113,7 +116,7 @@ class Exchange:
         media = media_record(self._loaded)
         if not hasattr(self, "_feed"):
             return media
-        return replace(media, items=feeding.fed_items(self.model, self.prompt.text, self._feed, self._loaded))
+        return replace(media, items=fed_items(self.model, self.prompt.text, self._feed, self._loaded))
 
     @property
     def tokens(self) -> Tokens | None:

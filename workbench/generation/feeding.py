@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from PIL import Image
@@ -11,16 +11,14 @@ from PIL import Image
 from workbench.core.errors import MediaError, PlaceholderError
 from workbench.core.text import count
 from workbench.generation.model import Model
-from workbench.media.images import check_pixels, data_url
+from workbench.media.images import check_pixels
 from workbench.media.loading import Loaded
-from workbench.media.record import MediaItem
 from workbench.templates.prompt import Prompt
 from workbench.tokens.vocabulary import Offsets
 
 _TEXT_INPUTS = ("input_ids", "attention_mask", "text_replacement_offsets")
 # With any other input, positions may depend on the images (as Qwen2-VL's do), and a cached prefix is not safe.
 _PLAIN_IMAGE_INPUTS = {"pixel_values", "pixel_attention_mask", "image_sizes"}
-_MOST_PREVIEWS = 20
 
 
 class Slot(NamedTuple):
@@ -227,48 +225,6 @@ def _swap_in_embeddings(model: Model, feed: Feed, inputs: dict[str, Any]) -> dic
     return {"inputs_embeds": vectors}
 
 
-def fed_items(model: Model, text: str, feed: Feed, loaded: list[Loaded]) -> list[MediaItem]:
-    """Each item with what the model got for it."""
-    items = []
-    for each in loaded:
-        own = [index for index, slot in enumerate(feed.slots) if slot.loaded is each]
-        first = feed.slots[own[0]]
-        item = replace(
-            each.item, placeholder=text[first.start : first.end], tokens=sum(len(feed.ranges[at]) for at in own)
-        )
-        tiles = [tile for at in own for tile in _tiles(model, feed, at)]
-        if tiles:
-            previews = [_preview(model, tile) for tile in tiles[:_MOST_PREVIEWS]]
-            item = replace(item, fed_size=tuple(tiles[0].shape[:0:-1]), fed_tiles=len(tiles), fed_previews=previews)
-        items.append(item)
-    return items
-
-
 def image_slices(feed: Feed) -> int | None:
     pixels: Any = feed.inputs.get("pixel_values")
     return int(pixels.shape[:-3].numel()) if getattr(pixels, "ndim", 0) >= 4 and not feed.is_embedded else None
-
-
-def _tiles(model: Model, feed: Feed, index: int) -> list[Any]:
-    """The pixels of one slot, where the processor gives whole tiles with the same number of tokens each."""
-    total = image_slices(feed)
-    if not total or feed.slots[index].modality != "image":
-        return []
-    token = model.vocabulary.added_ids.get(model.media_tokens["image"], -1)
-    per_tile, uneven = divmod(feed.ids.count(token), total)
-    if uneven or not per_tile:
-        return []
-    first, last = (
-        feed.ids[:end].count(token) // per_tile for end in (feed.ranges[index].start, feed.ranges[index].stop)
-    )
-    return list(feed.inputs["pixel_values"].flatten(0, -4)[first:last])
-
-
-def _preview(model: Model, tile: Any) -> str:
-    source = model.processor.image_processor
-    mean, std = (
-        tile.new_tensor(getattr(source, name, None) or default)
-        for name, default in (("image_mean", 0), ("image_std", 1))
-    )
-    pixels = ((tile.permute(1, 2, 0) * std + mean) * 255).clamp(0, 255).byte().numpy()
-    return data_url(Image.fromarray(pixels), longest=160)

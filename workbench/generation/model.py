@@ -12,8 +12,8 @@ from workbench.generation.prefix_cache import PrefixCache
 from workbench.measuring.devices import Device, choose_device
 from workbench.media.loading import Loader
 from workbench.templates.template import Template, TemplateLike
+from workbench.tokens.loading import as_vocabulary
 from workbench.tokens.models import template_for
-from workbench.tokens.vocabulary import as_vocabulary
 
 # For models whose placeholder is more than their processor's token.
 _IMAGE_TAGS = {"minicpmv": "(<image>./</image>)\n", "phi3_v": "<|image_{n}|>\n"}

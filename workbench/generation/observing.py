@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import torch
 
+from workbench.generation.controls import Probabilities
 from workbench.measuring.stopwatch import Stopwatch
 
 _LOWEST_LOGPROB = -9999.0  # JSON has no infinity.
@@ -14,12 +15,6 @@ _LOWEST_LOGPROB = -9999.0  # JSON has no infinity.
 
 class Stopped(Exception):
     """Leaves `generate` at once. A stopping criterion would be heard one forward pass later."""
-
-
-class Probabilities(NamedTuple):
-    logprob: float
-    entropy: float
-    top: list[tuple[int, float]]
 
 
 class Observer:

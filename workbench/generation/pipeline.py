@@ -3,22 +3,19 @@
 import copy
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import torch
 
 from workbench.core.errors import RequestError
-from workbench.core.record import Record
 from workbench.core.text import suggestion
 from workbench.generation import feeding
-from workbench.generation.decoding import Controls, Piece
+from workbench.generation.controls import Controls, Piece
 from workbench.generation.exchange import Exchange
 from workbench.generation.image_tags import content_for
 from workbench.generation.model import Model
-from workbench.generation.record import Generation
-from workbench.measuring.stats import MetricsField
+from workbench.generation.record import Result
 from workbench.media.embeddings import encode_tensor
 from workbench.media.policy import MediaPolicy
 from workbench.media.tracker import Tracker
@@ -35,24 +32,6 @@ _SYNONYMS = {
     "rng_seed": "seed",
 }
 _MANAGED = ("bos_token_id", "pad_token_id", "transformers_version", "max_length", "return_dict_in_generate")
-
-
-@dataclass(frozen=True, repr=False)
-class Result(Record):
-    """A score is the sum of a sequence's log-probabilities, or the length-normalised score of a beam."""
-
-    texts: list[str]
-    scores: list[float]
-    perf_metrics: MetricsField
-    cached_tokens: int
-    generations: list[Generation]
-
-    def __str__(self) -> str:
-        lines = (f"{score:.6f}: {text}" for score, text in zip(self.scores, self.texts, strict=True))
-        return self.texts[0] if len(self.texts) == 1 else "\n".join(lines)
-
-    def __repr__(self) -> str:
-        return f"Result(texts={self.texts!r})"
 
 
 class Pipeline:

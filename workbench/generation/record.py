@@ -69,3 +69,21 @@ class Generation(Record):
 
     def __repr__(self) -> str:
         return f"Generation({len(self.token_ids):,} tokens, finish_reason={self.finish_reason!r})"
+
+
+@dataclass(frozen=True, repr=False)
+class Result(Record):
+    """A score is the sum of a sequence's log-probabilities, or the length-normalised score of a beam."""
+
+    texts: list[str]
+    scores: list[float]
+    perf_metrics: MetricsField
+    cached_tokens: int
+    generations: list[Generation]
+
+    def __str__(self) -> str:
+        lines = (f"{score:.6f}: {text}" for score, text in zip(self.scores, self.texts, strict=True))
+        return self.texts[0] if len(self.texts) == 1 else "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"Result(texts={self.texts!r})"

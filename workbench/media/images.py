@@ -4,12 +4,14 @@ import base64
 import io
 import warnings
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from workbench.core import limits
 from workbench.core.errors import MediaError
+from workbench.media import images
 
 # Not all that Pillow reads: some of its formats run other programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
@@ -70,3 +72,15 @@ def data_url(image: Image.Image, *, longest: int | None = None) -> str:
         image.thumbnail((longest, longest))
     image.save(buffer, kind, **({} if longest is None else {"quality": 80}))
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def as_image(source: Any) -> Image.Image:
+    if isinstance(source, Image.Image):
+        return source
+    if isinstance(source, bytes):
+        return images.decode_image(source)
+    try:
+        pixels = np.asarray(source)
+        return Image.fromarray(pixels[0] if pixels.ndim == 4 and len(pixels) == 1 else pixels)
+    except (TypeError, ValueError, IndexError) as error:
+        raise MediaError(f"a {type(source).__name__} is no image. Give a URL, a path, or a PIL image") from error

@@ -1,11 +1,8 @@
 """From references to pixels, samples and tensors."""
 
 import asyncio
-import base64
 import hashlib
-import io
 import os
-import wave
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -18,9 +15,10 @@ from workbench.core.errors import MediaError
 from workbench.core.finding import Finding
 from workbench.media import embeddings, images, streams
 from workbench.media.fetching import fetch
-from workbench.media.parts import MODALITIES, part_type
+from workbench.media.images import as_image
 from workbench.media.policy import MediaPolicy
 from workbench.media.record import Media, MediaItem
+from workbench.media.streams import as_wav
 from workbench.media.tracker import Reference, Tracker
 
 _REMEMBERED = 32
@@ -91,18 +89,6 @@ def _digest(*blocks: bytes) -> str:
     return hashlib.sha256(b"".join(hashlib.sha256(block).digest() for block in blocks)).hexdigest()
 
 
-def as_image(source: Any) -> Image.Image:
-    if isinstance(source, Image.Image):
-        return source
-    if isinstance(source, bytes):
-        return images.decode_image(source)
-    try:
-        pixels = np.asarray(source)
-        return Image.fromarray(pixels[0] if pixels.ndim == 4 and len(pixels) == 1 else pixels)
-    except (TypeError, ValueError, IndexError) as error:
-        raise MediaError(f"a {type(source).__name__} is no image. Give a URL, a path, or a PIL image") from error
-
-
 def _pictures(item: MediaItem, description: str, pictures: list[Image.Image], notes: list[str]) -> Loaded:
     previews = [images.data_url(each, longest=_PREVIEW_PIXELS) for each in pictures]
     digest = _digest(*(f"{each.size}".encode() + each.tobytes() for each in pictures))
@@ -130,26 +116,13 @@ def _video(item: MediaItem, source: Any, policy: MediaPolicy) -> Loaded:
 
 
 def _audio(item: MediaItem, source: Any, rate: int) -> Loaded:
-    samples, _, original = streams.decode_audio(source if isinstance(source, bytes) else _wav(source, rate), rate)
+    samples, _, original = streams.decode_audio(source if isinstance(source, bytes) else as_wav(source, rate), rate)
     peaks = [
         round(float(np.abs(block).max()), 3) for block in np.array_split(samples, min(_WAVEFORM_POINTS, len(samples)))
     ]
     notes = [f"resampled from {original:,} to {rate:,} Hz"] if original != rate else []
     shown = replace(item, description=f"{len(samples) / rate:.2f} s at {original:,} Hz", waveform=peaks)
     return Loaded(shown, samples, _digest(samples.tobytes()), notes)
-
-
-def _wav(samples: Any, rate: int) -> bytes:
-    """Bare samples are taken to be mono, and at the model's rate."""
-    buffer = io.BytesIO()
-    try:
-        pcm = (np.asarray(samples, dtype=np.float32).clip(-1, 1) * 32767).astype("<i2")
-    except (TypeError, ValueError) as error:
-        raise MediaError(f"a {type(samples).__name__} is no audio. Give a URL, a path, or samples") from error
-    with wave.open(buffer, "wb") as file:
-        file.setparams((1, 2, rate, 0, "NONE", ""))
-        file.writeframes(pcm.tobytes())
-    return buffer.getvalue()
 
 
 def _embedded(item: MediaItem, tensors: dict[str, Any]) -> Loaded:
@@ -172,29 +145,3 @@ def media_record(loaded: list[Loaded]) -> Media:
         if each.notes
     ]
     return Media([each.item for each in loaded], findings)
-
-
-def portable(part: Any, sample_rate: int = 16_000) -> Any:
-    """A content part as JSON: images, samples and tensors become the text that loads as they do."""
-    kind = part_type(part)
-    if kind not in MODALITIES:
-        return part
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: plain(each) for key, each in value.items()}
-        if value is None or isinstance(value, str | int | float | os.PathLike):
-            return os.fspath(value) if isinstance(value, os.PathLike) else value
-        if kind.endswith("_embeds"):
-            return embeddings.encode_tensor(value)
-        if isinstance(value, bytes) or MODALITIES[kind] == "audio":
-            data = value if isinstance(value, bytes) else _wav(value, sample_rate)
-            return f"data:;base64,{base64.b64encode(data).decode()}"
-        if MODALITIES[kind] == "video":
-            return [
-                images.data_url(images.as_seen(as_image(frame))[0]) if not isinstance(frame, str) else frame
-                for frame in value
-            ]
-        return images.data_url(images.as_seen(as_image(value))[0])
-
-    return plain(part)

@@ -2,6 +2,7 @@
 
 import io
 import time
+import wave
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -96,3 +97,16 @@ def _upright(frame: Any) -> Image.Image:
     check_pixels(frame.width, frame.height)
     image: Image.Image = frame.to_image()
     return image.rotate(frame.rotation, expand=True) if frame.rotation else image
+
+
+def as_wav(samples: Any, rate: int) -> bytes:
+    """Bare samples are taken to be mono, and at the model's rate."""
+    buffer = io.BytesIO()
+    try:
+        pcm = (np.asarray(samples, dtype=np.float32).clip(-1, 1) * 32767).astype("<i2")
+    except (TypeError, ValueError) as error:
+        raise MediaError(f"a {type(samples).__name__} is no audio. Give a URL, a path, or samples") from error
+    with wave.open(buffer, "wb") as file:
+        file.setparams((1, 2, rate, 0, "NONE", ""))
+        file.writeframes(pcm.tobytes())
+    return buffer.getvalue()

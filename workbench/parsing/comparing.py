@@ -9,15 +9,16 @@ from workbench.core.errors import RequestError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
 from workbench.core.text import common_prefix, quote
-from workbench.parsing.format import FormatLike
+from workbench.parsing.events import looks_like_sse
+from workbench.parsing.format_files import FormatLike
 from workbench.parsing.parsing import Ids, Output, as_chunks, choose_format
 from workbench.parsing.peers.interface import Outcome, Setting, open_parser, ours
 from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, token_chunks
-from workbench.parsing.sse import looks_like_sse, reassemble
+from workbench.parsing.sse import reassemble
 from workbench.parsing.stream_parser import schemas_of
 from workbench.protocol.messages import Json
 from workbench.protocol.response import Delta, Message, assemble
-from workbench.tokens.vocabulary import as_vocabulary
+from workbench.tokens.loading import as_vocabulary
 
 
 @dataclass(frozen=True)

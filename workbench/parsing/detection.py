@@ -5,14 +5,16 @@ from functools import lru_cache
 from typing import Any
 
 from workbench.core.finding import Finding
-from workbench.parsing.format import Format, FormatLike, load_format, shipped
+from workbench.parsing.format import Format
+from workbench.parsing.format_files import FormatLike, load_format, shipped
 from workbench.parsing.record import Parse
 from workbench.parsing.recording import RecordingParser
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import Message
-from workbench.templates.capabilities import TOOL, probe, stand_in_tokens
+from workbench.templates.capabilities import probe
 from workbench.templates.engine.program import Program
 from workbench.templates.masks import frame_of
+from workbench.templates.probing import TOOL, stand_in_tokens
 from workbench.templates.prompt import Prompt
 from workbench.templates.rendering import render
 from workbench.templates.template import Template

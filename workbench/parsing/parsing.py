@@ -9,12 +9,14 @@ from workbench.core.errors import RequestError
 from workbench.core.files import require_whole_characters
 from workbench.core.finding import Finding
 from workbench.parsing.detection import detect_from_output
-from workbench.parsing.format import Format, FormatLike, load_format
+from workbench.parsing.events import looks_like_sse
+from workbench.parsing.format import Format
+from workbench.parsing.format_files import FormatLike, load_format
 from workbench.parsing.lexer import TokenTable
 from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, token_chunks
 from workbench.parsing.record import Parse
 from workbench.parsing.recording import RecordingParser
-from workbench.parsing.sse import looks_like_sse, reassemble
+from workbench.parsing.sse import reassemble
 from workbench.parsing.stream_parser import as_token_table, schemas_of
 from workbench.protocol.messages import Json
 from workbench.tokens.vocabulary import Vocabulary

@@ -7,7 +7,8 @@ from typing import Any, cast
 
 from workbench.core.finding import Finding
 from workbench.parsing.diagnosis import Diagnosis
-from workbench.parsing.format import Format, FormatLike
+from workbench.parsing.format import Format
+from workbench.parsing.format_files import FormatLike
 from workbench.parsing.record import Diagram, Kind, Parse, Segment, Step
 from workbench.parsing.sink import Fate
 from workbench.parsing.stream_parser import StreamParser

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
-from workbench.generation.decoding import Piece
+from workbench.generation.controls import Piece
 from workbench.measuring.devices import Device
 from workbench.profiling.record import Floor, Operators
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import OutOfMemory, WorkbenchError
 from workbench.core.finding import Finding
-from workbench.generation.decoding import Controls, OutOfMemory, Piece
+from workbench.generation.controls import Controls, Piece
 from workbench.generation.exchange import Exchange
 from workbench.generation.pipeline import Pipeline
 from workbench.measuring.devices import Device

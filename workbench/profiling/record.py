@@ -5,14 +5,14 @@ import json
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from workbench.core.files import PathLike, csv_bytes, write_atomically
+from workbench.core.files import PathLike
 from workbench.core.finding import Finding
-from workbench.core.record import Record
+from workbench.core.record import AS_OBJECT, Record
 from workbench.core.stored import Stored
+from workbench.core.writing import csv_bytes, write_atomically
 from workbench.generation.record import GeneratedToken
 from workbench.measuring.stats import Metrics, MetricsField, differs
 from workbench.measuring.stopwatch import Phase
-from workbench.templates.prompt import AS_OBJECT
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -14,12 +14,13 @@ import httpx
 from workbench.core import limits
 from workbench.core.finding import Finding, Severity
 from workbench.core.urls import api_base, without_secrets
-from workbench.measuring.stats import Metrics, decode_rate
+from workbench.measuring.stats import Metrics
 from workbench.measuring.stopwatch import Phase
-from workbench.parsing.sse import EventSplitter, Reassembly
+from workbench.parsing.events import EventSplitter
+from workbench.parsing.sse import Reassembly
 from workbench.profiling.record import Profile, run_means
+from workbench.profiling.timing import Timing
 from workbench.protocol.request import ChatRequest
-from workbench.protocol.response import Delta
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 _CAVEATS: dict[str, tuple[Severity, str]] = {
@@ -30,37 +31,6 @@ _CAVEATS: dict[str, tuple[Severity, str]] = {
     "empty-stream": ("warning", "A stream carried no token, so it has no TTFT. Check the request."),
     "cached-prefill": ("info", "The server reused a cached prefix, so TTFT omits most prefill. Turn its cache off."),
 }
-
-
-@dataclass
-class Timing:
-    """The chunks that carried a token, with their times."""
-
-    chunks: list[tuple[float, Delta]] = field(default_factory=list)
-    end_ms: float = 0.0
-    usage: dict[str, Any] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
-
-    def note(self, time_ms: float, delta: Delta | None) -> None:
-        self.end_ms = time_ms
-        if delta is not None and (delta.content or delta.reasoning or delta.tool_calls):
-            self.chunks.append((time_ms, delta))
-
-    def metrics(self) -> Metrics:
-        times, tokens = [ms for ms, _ in self.chunks], self.usage.get("completion_tokens")
-        counts = {"input_tokens": self.usage.get("prompt_tokens"), "generated_tokens": tokens}
-        # One chunk says nothing about the time between its tokens.
-        tpot = [(times[-1] - times[0]) / (tokens - 1)] if isinstance(tokens, int) and tokens > 1 and times[1:] else []
-        samples = {
-            "ttft_ms": times[:1],
-            "tpot_ms": tpot,
-            "throughput_tokens_per_s": decode_rate(tpot),
-            "chunk_gap_ms": [after - before for before, after in pairwise(times)],
-            "first_reasoning_ms": [ms for ms, delta in self.chunks if delta.reasoning][:1],
-            "first_content_ms": [ms for ms, delta in self.chunks if delta.content][:1],
-            "generate_ms": [] if any(each.severity == "error" for each in self.findings) else [self.end_ms],
-        }
-        return Metrics.of(samples | {name: [value] for name, value in counts.items() if isinstance(value, int)})
 
 
 def _failure(code: str, message: str) -> Finding:

@@ -6,10 +6,10 @@ from typing import Any
 
 from workbench.core.errors import RequestError
 from workbench.media.policy import MediaPolicy
+from workbench.media.portable import as_json
 from workbench.profiling.record import Profile
 from workbench.protocol.reading import RequestLike, as_request
 from workbench.templates.template import TemplateLike
-from workbench.tracing.running import as_json
 
 Progress = Callable[[int, int], Any]
 

@@ -1,64 +1,28 @@
 """One request under every combination of some settings."""
 
-import codecs
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby, product
 from typing import TYPE_CHECKING, Any
 
 from workbench.core.errors import RequestError, WorkbenchError
-from workbench.core.files import PathLike, csv_bytes, write_atomically
 from workbench.core.finding import Finding
 from workbench.core.progress import progress_bar
-from workbench.core.record import Record
 from workbench.core.text import suggestion
 from workbench.measuring.stats import differs, margin
 from workbench.media.policy import MediaPolicy
 from workbench.profiling.record import Profile
 from workbench.profiling.running import Progress, check_counts
+from workbench.profiling.sweep_record import METRICS, Sweep
 from workbench.protocol.reading import RequestLike, as_request, validate
 from workbench.protocol.request import ChatRequest, Json
 from workbench.templates.template import TemplateLike
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
-
     from workbench.generation.pipeline import Pipeline
 
 # The first two need their own copy of the weights, so they vary slowest.
 AXES = ("dtype", "attention", "compile", "threads", "image_tiling", "prompt_tokens", "batch_size")
-_METRICS = ("ttft_ms", "tpot_ms")
-
-
-@dataclass(frozen=True)
-class Sweep(Record):
-    """`rows` has, for each combination, its means, their 95% margins, and how they stand to the first row's."""
-
-    model: str
-    axes: list[str]
-    rows: list[Json]
-    profiles: list[Profile]
-    findings: list[Finding]
-
-    def to_dataframe(self) -> "DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self.rows)
-
-    def to_csv(self, path: PathLike) -> None:
-        names = list(dict.fromkeys(name for row in self.rows for name in row))
-        write_atomically(
-            path, codecs.BOM_UTF8 + csv_bytes([names, *([row.get(name) for name in names] for row in self.rows)])
-        )
-
-    def figure(self) -> "Figure":
-        from workbench.profiling.figures import bars_figure
-
-        labels = [", ".join(f"{axis}={row[axis]}" for axis in self.axes) for row in self.rows]
-        panels = {name: [(row.get(name, 0), row.get(f"{name}_margin") or 0) for row in self.rows] for name in _METRICS}
-        return bars_figure(labels, panels)
 
 
 def sweep(
@@ -196,7 +160,7 @@ def _row(settings: Json, own: Profile, first: Profile) -> Json:
     row = settings | {
         name: own.metrics[name].mean for name in ("input_tokens", "throughput_tokens_per_s") if name in own.metrics
     }
-    for name in (name for name in _METRICS if name in own.metrics):
+    for name in (name for name in METRICS if name in own.metrics):
         verdict = "baseline" if own is first else differs(first.run_means.get(name, []), own.run_means[name])
         row |= {
             name: own.metrics[name].mean,

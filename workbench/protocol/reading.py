@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from workbench.core.errors import RequestError
 from workbench.core.files import parse_json_values
+from workbench.core.validation import first_problem
 from workbench.protocol.llama_stack import Conversion, convert, is_llama_stack
 from workbench.protocol.request import ChatRequest
 
@@ -58,16 +59,6 @@ def validate(model: type[Model], data: Any) -> Model:
     except ValidationError as error:
         path, reason = first_problem(error)
         raise RequestError(f"{path or 'The request'}: {reason}. Correct the request.", path=path or None) from error
-
-
-def first_problem(error: ValidationError) -> tuple[str, str]:
-    """The path and the reason of pydantic's first complaint."""
-    problem = error.errors()[0]
-    # Steps such as "list[str]" name a branch of a union, not a field.
-    steps = [step for step in problem["loc"] if isinstance(step, int) or ("[" not in step and step != "str")]
-    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
-    reason = problem["msg"].removeprefix("Value error, ")
-    return path, reason[0].lower() + reason[1:]
 
 
 def parse_requests(text: str, name: str) -> list[Any]:

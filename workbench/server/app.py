@@ -13,8 +13,8 @@ from workbench.core.errors import WorkbenchError
 from workbench.server.endpoint import Endpoint
 from workbench.server.errors import HttpError
 from workbench.server.guard import Guard
-from workbench.server.jobs import Services
 from workbench.server.proxy import Proxy
+from workbench.server.services import Services
 from workbench.server.settings import Settings
 
 _DEFAULT_PORTS = range(7860, 7960)

@@ -1,6 +1,5 @@
 """The OpenAI-compatible routes."""
 
-import asyncio
 import time
 import uuid
 from collections.abc import Iterator
@@ -16,13 +15,15 @@ from workbench.core.hub import ModelFiles
 from workbench.protocol.reading import read_request, validate
 from workbench.protocol.request import ChatRequest, GenerateRequest, Json
 from workbench.server import streaming
+from workbench.server.connections import unless_disconnected
 from workbench.server.errors import HttpError
-from workbench.server.jobs import Job, Services
+from workbench.server.jobs import Job
+from workbench.server.services import Services
 from workbench.tokens.vocabulary import context_length_of
 from workbench.tracing.record import Trace
 
 if TYPE_CHECKING:
-    from workbench.generation.decoding import Piece
+    from workbench.generation.controls import Piece
 
 
 async def json_body(request: Request) -> Json:
@@ -30,17 +31,6 @@ async def json_body(request: Request) -> Json:
     if others or not isinstance(body, dict):
         raise RequestError("The body should be one JSON object.")
     return body
-
-
-async def unless_disconnected(request: Request, waiting: Any) -> Any:
-    """The result of `waiting`, or None as soon as the client has gone. Its body must have been read."""
-    result, gone = asyncio.ensure_future(waiting), asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([result, gone], return_when=asyncio.FIRST_COMPLETED)
-        return result.result() if result.done() else None
-    finally:
-        result.cancel()
-        gone.cancel()
 
 
 class Endpoint:

@@ -14,7 +14,7 @@ from platformdirs import user_data_path
 
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
-from workbench.core.files import write_atomically
+from workbench.core.writing import write_atomically
 from workbench.tracing.record import Trace
 
 FOLDER_VARIABLE = "WORKBENCH_DATA_DIR"

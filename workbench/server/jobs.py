@@ -4,37 +4,23 @@ import asyncio
 import logging
 import threading
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.core.errors import ModelError
 from workbench.protocol.llama_stack import Conversion
 from workbench.protocol.request import ChatRequest
 from workbench.server.errors import HttpError
-from workbench.server.history import History
-from workbench.server.scheduler import Scheduler
-from workbench.server.settings import Pipelines, Settings
+from workbench.server.services import Services
 from workbench.templates.template import Template
 from workbench.tracing.record import Trace
 from workbench.tracing.running import Tracer
 
 if TYPE_CHECKING:
-    from workbench.generation.decoding import Piece
+    from workbench.generation.controls import Piece
     from workbench.generation.pipeline import Pipeline
 
 _VERBATIM = Template("{{ messages[0].content }}", name="token ids")
-
-
-@dataclass(frozen=True)
-class Services:
-    settings: Settings
-    pipelines: Pipelines
-    history: History
-    scheduler: Scheduler
-
-    @classmethod
-    def of(cls, settings: Settings) -> "Services":
-        return cls(settings, Pipelines(settings), History(), Scheduler())
 
 
 class Job:
@@ -87,7 +73,7 @@ class Job:
         return pipeline
 
     def _traced(self, pipeline: "Pipeline") -> Trace:
-        from workbench.generation.decoding import Controls
+        from workbench.generation.controls import Controls
 
         settings, request = self._services.settings, self.request
         options: dict[str, Any] = {"format": settings.format if pipeline.name == settings.models[0] else None}

@@ -15,10 +15,11 @@ from starlette.routing import Route
 from workbench.core import limits
 from workbench.core.urls import api_base, without_secrets
 from workbench.profiling.remote import KEY_VARIABLE
-from workbench.server.endpoint import unless_disconnected
+from workbench.server.connections import unless_disconnected
 from workbench.server.errors import HttpError
-from workbench.server.jobs import Services
-from workbench.server.upstream import Analyst, Recording
+from workbench.server.recording import Recording
+from workbench.server.services import Services
+from workbench.server.upstream import Analyst
 
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"host", b"expect"}
 _MOST_UNSTUDIED = 64

@@ -1,8 +1,6 @@
 """What the operator has allowed."""
 
 import ipaddress
-import threading
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -13,10 +11,9 @@ from workbench.media.policy import MediaPolicy
 from workbench.tracing.running import DEFAULT_MODEL
 
 if TYPE_CHECKING:
-    from workbench.generation.pipeline import Pipeline
+    pass
 
 KEY_VARIABLE = "WORKBENCH_API_KEY"
-_LOADED_MODELS = 2
 
 
 def is_loopback(host: str) -> bool:
@@ -65,34 +62,3 @@ class Settings:
     def require_local(self, what: str) -> None:
         if self.is_shared:
             raise WorkbenchError(f"{what} is turned off on a shared server. Run the workbench on your own machine.")
-
-
-class Pipelines:
-    """The latest models, shared by the UI and the endpoint."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._lock = settings, threading.Lock()
-        self._loaded: OrderedDict[str, Pipeline] = OrderedDict()
-
-    def get(self, name: str | None) -> "Pipeline":
-        settings = self._settings
-        name = (name or "").strip() or settings.models[0]
-        settings.require_allowed(name)
-        with self._lock:
-            from workbench.generation.pipeline import Pipeline
-
-            if name not in self._loaded:
-                self._loaded[name] = Pipeline(
-                    name,
-                    settings.device,
-                    settings.dtype,
-                    template=settings.template if name == settings.models[0] else None,
-                    logits_processor_pattern=settings.processor_pattern,
-                    # Never for a model that only a request named.
-                    trust_remote_code=settings.trust_remote_code and name in settings.models,
-                    lazy=True,
-                )
-            self._loaded.move_to_end(name)
-            while len(self._loaded) > _LOADED_MODELS:
-                self._loaded.popitem(last=False)
-            return self._loaded[name]

@@ -12,7 +12,7 @@ from workbench.tracing.record import Trace
 from workbench.tracing.responding import finish_reason, token_logprob
 
 if TYPE_CHECKING:
-    from workbench.generation.decoding import Piece
+    from workbench.generation.controls import Piece
 
 
 def _event(data: Any) -> str:

@@ -3,70 +3,33 @@
 import json
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-import httpx
-
-from workbench.core import limits
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import decode, parse_json_values
 from workbench.core.finding import Finding
 from workbench.core.text import common_prefix, quote
 from workbench.generation.record import GeneratedToken, Generation
 from workbench.media.parts import modality_of
+from workbench.media.portable import as_json
 from workbench.parsing.record import Parse
-from workbench.parsing.sse import EventSplitter, Reassembly, looks_like_sse
-from workbench.profiling.remote import Timing
+from workbench.parsing.sse import Reassembly
+from workbench.profiling.timing import Timing
 from workbench.protocol.reading import read_request, validate
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion, Choice, Usage
-from workbench.server.jobs import Services
+from workbench.server.recording import Recording
+from workbench.server.services import Services
 from workbench.templates.template import Template
 from workbench.tokens.models import load_text_parts
 from workbench.tokens.prefixes import compare_ids
 from workbench.tokens.vocabulary import Vocabulary
 from workbench.tracing.findings import merged
 from workbench.tracing.inspecting import inspect
-from workbench.tracing.record import TimedChunk, Trace, TracedChoice
-from workbench.tracing.running import as_json
+from workbench.tracing.record import Trace, TracedChoice
 
 _CONVERSATIONS = 32
-_KEY_CHARS = 12  # A shorter one, such as "EMPTY", is a placeholder that may be an ordinary word.
-
-
-@dataclass
-class Recording:
-    """`secret` is the client's key. It is kept only to blank it if the server repeats it."""
-
-    body: bytes
-    secret: str = field(repr=False)
-    status: int = 0
-    encoding: str | None = None
-    chunks: list[tuple[float, bytes]] = field(default_factory=list)
-    size: int = 0
-    is_whole: bool = False
-
-    def add(self, time_ms: float, chunk: bytes) -> None:
-        self.size += len(chunk)
-        if self.size <= limits.BODY_BYTES:
-            self.chunks.append((time_ms, chunk))
-
-    def events(self) -> list[TimedChunk]:
-        """Each event of a stream, or a whole body as one."""
-        chunks, whole = self.chunks, b"".join(chunk for _, chunk in self.chunks)
-        if self.encoding and chunks:
-            whole = httpx.Response(200, content=whole, headers={"content-encoding": self.encoding}).content
-            chunks = [(chunks[-1][0], whole)]
-        if looks_like_sse(whole[:10_000].decode(errors="replace")):
-            splitter = EventSplitter()
-            found = [(ms, data) for ms, chunk in [*chunks, (chunks[-1][0], b"\n\n")] for data in splitter.feed(chunk)]
-        else:
-            found = [(chunks[-1][0], whole.decode(errors="replace"))] if chunks else []
-        return [
-            TimedChunk(ms, data.replace(self.secret, "…") if len(self.secret) >= _KEY_CHARS else data)
-            for ms, data in found
-        ]
 
 
 class Analyst:

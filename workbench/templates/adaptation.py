@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from workbench.core.finding import Finding
 from workbench.core.text import listing
 from workbench.media.parts import modality_of
-from workbench.templates.capabilities import Capabilities, Form
+from workbench.templates.capabilities import Capabilities
 from workbench.templates.chat import Chat, copy_of
 from workbench.templates.engine.inputs import Fields, Items, fields, items, trace_value
 from workbench.templates.engine.traced import Traced, carry, from_field
+from workbench.templates.probing import Form
 
 _REASONS = {
     "developer": "The template has no developer role, so the role of {} became system.",

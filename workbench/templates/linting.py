@@ -8,9 +8,10 @@ from workbench.core.errors import RenderError, RenderLimitError, TemplateRefusal
 from workbench.core.finding import Finding, worst_first
 from workbench.core.record import Record
 from workbench.protocol.reading import as_request
-from workbench.templates.capabilities import SHORT_ID, TOOL, Capabilities, Prober, probe, stand_in_tokens
+from workbench.templates.capabilities import Capabilities, probe
 from workbench.templates.engine.inputs import Json
 from workbench.templates.engine.program import Program, compiled
+from workbench.templates.probing import SHORT_ID, TOOL, Prober, stand_in_tokens
 from workbench.templates.rendering import Job
 from workbench.templates.template import Template, TemplateLike, as_template
 

@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from workbench.core.text import common_prefix
-from workbench.templates.capabilities import SHORT_ID, Prober, stand_in_tokens
 from workbench.templates.engine.inputs import Json
 from workbench.templates.engine.program import Program, Rendering, Span
+from workbench.templates.probing import SHORT_ID, Prober, stand_in_tokens
 
 # The model writes its reasoning block, even where the generation prompt opens it for the model.
 _OPENS_REASONING = re.compile(r"\s*(<[^<>/]*(think|thought|channel)[^<>]*>|\[THINK\])", re.IGNORECASE)

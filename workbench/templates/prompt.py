@@ -5,13 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import PlainSerializer
-
 from workbench.core.finding import Finding
-from workbench.core.record import Record
+from workbench.core.record import AS_OBJECT, Record
 from workbench.templates.engine.program import Branch, Span
-
-AS_OBJECT = PlainSerializer(lambda row: row._asdict())
 
 
 @dataclass(frozen=True, repr=False)

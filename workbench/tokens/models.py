@@ -6,7 +6,8 @@ from typing import Any
 from workbench.core.errors import ModelError
 from workbench.templates.loading import special_tokens
 from workbench.templates.template import Template, TemplateLike, as_template
-from workbench.tokens.vocabulary import Vocabulary, as_vocabulary
+from workbench.tokens.loading import as_vocabulary
+from workbench.tokens.vocabulary import Vocabulary
 
 
 def template_for(model: Any, vocabulary: Vocabulary, override: TemplateLike | None = None) -> Template:

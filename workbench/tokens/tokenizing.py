@@ -10,8 +10,9 @@ from workbench.core.finding import Finding, worst_first
 from workbench.templates.engine.program import Span
 from workbench.templates.prompt import Prompt
 from workbench.tokens import checks
+from workbench.tokens.loading import as_vocabulary
 from workbench.tokens.record import Tokens
-from workbench.tokens.vocabulary import Offsets, Vocabulary, as_vocabulary
+from workbench.tokens.vocabulary import Offsets, Vocabulary
 
 _START, _END = itemgetter(0), itemgetter(1)
 

@@ -2,6 +2,7 @@
 
 from workbench.core.errors import RenderError
 from workbench.core.finding import Finding
+from workbench.media.portable import as_json
 from workbench.protocol.reading import RequestLike, read_request
 from workbench.templates.rendering import render
 from workbench.templates.template import Template
@@ -9,7 +10,6 @@ from workbench.tokens.tokenizing import tokenize
 from workbench.tokens.vocabulary import Vocabulary
 from workbench.tracing.findings import merged
 from workbench.tracing.record import Trace
-from workbench.tracing.running import as_json
 
 
 def inspect(request: RequestLike, template: Template, vocabulary: Vocabulary | None, *, adapt: bool = True) -> Trace:

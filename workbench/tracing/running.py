@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
 from workbench.media.policy import MediaPolicy
-from workbench.parsing.format import FormatLike, load_format
+from workbench.media.portable import as_json
+from workbench.parsing.format_files import FormatLike, load_format
 from workbench.protocol.llama_stack import Conversion
 from workbench.protocol.reading import RequestLike, read_request
-from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion, Delta
 from workbench.templates.template import TemplateLike
 from workbench.tracing import findings
@@ -40,7 +40,7 @@ def trace(
     earlier stages, with the error as a finding. `on_delta` gets the first choice's deltas as they come. With
     `generate=False` it stops after the tokens, and loads no weights.
     """
-    from workbench.generation.decoding import Controls, Piece
+    from workbench.generation.controls import Controls, Piece
     from workbench.generation.pipeline import as_pipeline
 
     def listen(piece: Piece) -> bool:
@@ -105,27 +105,3 @@ class Tracer:
             findings=findings.merged([failure] if failure else None, *stages),
             failure=failure,
         )
-
-
-def as_json(request: ChatRequest, sample_rate: int = 16_000) -> ChatRequest:
-    """A private copy that holds nothing but JSON, so that a saved trace loads equal."""
-    from pydantic_core import to_jsonable_python
-
-    from workbench.media.loading import portable
-
-    def plain(part: Any) -> Any:
-        try:
-            return portable(part, sample_rate)
-        except (WorkbenchError, TypeError, ValueError, RuntimeError):  # The media stage has reported it.
-            return part
-
-    messages = [
-        {**message, "content": [plain(part) for part in content]}
-        if isinstance(content := message.get("content"), list)
-        else message
-        for message in request.messages
-    ]
-    data = request.model_copy(update={"messages": messages}).model_dump()
-    return ChatRequest.model_validate(
-        to_jsonable_python(data, inf_nan_mode="null", fallback=lambda value: f"<{type(value).__name__}>")
-    )

@@ -12,7 +12,7 @@ from fastapi import FastAPI
 
 from workbench.core import limits
 from workbench.server.app import Server, api_app, guarded_app, listen
-from workbench.server.jobs import Services
+from workbench.server.services import Services
 from workbench.server.settings import Settings, is_loopback
 from workbench.tracing.record import Trace
 from workbench.ui.components import head

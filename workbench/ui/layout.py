@@ -8,8 +8,8 @@ import gradio as gr
 
 from workbench import examples
 from workbench.core.errors import WorkbenchError
-from workbench.parsing.format import shipped
-from workbench.server.jobs import Services
+from workbench.parsing.format_files import shipped
+from workbench.server.services import Services
 from workbench.server.settings import Settings
 from workbench.tracing.record import Trace
 from workbench.ui.audit_tab import AuditTab

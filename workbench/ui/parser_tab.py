@@ -10,7 +10,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_json_values
 from workbench.examples import KIMI_CHUNKS
 from workbench.parsing.comparing import compare_parser
-from workbench.parsing.format import parse_format, shipped
+from workbench.parsing.format_files import parse_format, shipped
 from workbench.parsing.parsing import in_pieces, parse, read_output
 from workbench.parsing.replaying import check_parser
 from workbench.server.settings import Settings

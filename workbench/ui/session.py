@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.core.errors import WorkbenchError
 from workbench.protocol.reading import parse_requests
-from workbench.server.jobs import Services
+from workbench.server.services import Services
 from workbench.templates.template import Template
 from workbench.tokens.models import load_text_parts
 from workbench.tokens.vocabulary import Vocabulary

@@ -53,7 +53,7 @@ class TraceTab:
                 states.append(piece.state or states[-1])
 
         def prepare() -> Tracer:
-            from workbench.generation.decoding import Controls
+            from workbench.generation.controls import Controls
 
             pipeline, settings = shared.services.pipelines.get(name), shared.settings
             options = {

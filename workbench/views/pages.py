@@ -3,8 +3,9 @@
 import html
 import json
 
-from workbench.core.files import PathLike, write_atomically
+from workbench.core.files import PathLike
 from workbench.core.record import Record
+from workbench.core.writing import write_atomically
 from workbench.views.assets import script, stylesheet
 from workbench.views.payloads import payload
 from workbench.views.terminal import as_text

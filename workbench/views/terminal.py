@@ -1,27 +1,21 @@
 """Records as readable text."""
 
 import io
-import json
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import singledispatch
-from typing import Any
 
-from rich import box
-from rich.console import Console, RenderableType
-from rich.table import Table
+from rich.console import Console
 from rich.text import Text
 
 from workbench.auditing.record import Audit
-from workbench.core.finding import Finding
 from workbench.core.record import Record
 from workbench.core.text import count, listing
 from workbench.generation.record import Generation
 from workbench.parsing.comparing import ParserComparison
 from workbench.parsing.record import Parse, Step
-from workbench.parsing.replaying import ReplayCheck
+from workbench.parsing.replay_record import ReplayCheck
 from workbench.profiling.record import Profile, ProfileComparison
-from workbench.profiling.sweeps import Sweep
+from workbench.profiling.sweep_record import Sweep
 from workbench.protocol.response import Delta, Message
 from workbench.templates.linting import Lint
 from workbench.templates.prompt import Prompt
@@ -29,45 +23,9 @@ from workbench.tokens.diffing import Diff
 from workbench.tokens.prefixes import PrefixComparison
 from workbench.tokens.record import Tokens
 from workbench.tracing.record import Trace
+from workbench.views.terminal_parts import MOST_ROWS, SEVERITY_STYLES, Lines, findings, heading, plain, show, table
 
-Lines = Iterator[RenderableType]
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
 _KIND_STYLES = {"reasoning": "magenta", "content": "blue", "name": "yellow", "arguments": "green", "marker": "dim"}
-_MOST_ROWS = 2000
-
-
-def plain(value: Any, style: str = "") -> Text:
-    """Users' text is never read as markup, and can't send escape codes to the terminal."""
-    if isinstance(value, float):
-        value = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    return Text(_CONTROL.sub(lambda char: f"\\x{ord(char[0]):02x}", "" if value is None else str(value)), style)
-
-
-def heading(title: str, note: Any = None) -> Text:
-    return Text.assemble("\n", plain(title, "bold underline"), plain(f"  {note}" if note else "", "dim"))
-
-
-def table(head: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
-    result, rows = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False), list(rows)
-    for name in head:
-        result.add_column(plain(name), overflow="fold")
-    for row in rows[:_MOST_ROWS]:
-        result.add_row(*map(plain, row))
-    result.caption = f"{len(rows) - _MOST_ROWS:,} more rows; --json has them all" if rows[_MOST_ROWS:] else None
-    return result
-
-
-def findings(found: Sequence[Finding]) -> Lines:
-    yield heading("Findings", None if found else "none")
-    for each in found:
-        yield Text.assemble(
-            (f"{each.severity} {each.code}", _SEVERITY_STYLES[each.severity]), " ", plain(each.location, "dim")
-        )
-        yield plain(f"  {each.message}")
-        if each.request:
-            yield plain(f"  request: {json.dumps(each.request, ensure_ascii=False)}", "dim")
 
 
 def _message(message: Message) -> Lines:
@@ -199,7 +157,7 @@ def _diff(diff: Diff) -> Lines:
     yield heading(
         count(len(diff.changes), "difference"), f"{sizes} {'tokens' if diff.left.ids is not None else 'pieces'}"
     )
-    for change in diff.changes[:_MOST_ROWS]:
+    for change in diff.changes[:MOST_ROWS]:
         yield plain(f"after {''.join(diff.left.pieces[max(change.left[0] - 6, 0) : change.left[0]])!r}", "dim")
         for side, (start, end), sign, style in (
             (diff.left, change.left, "-", "red"),
@@ -303,14 +261,8 @@ def _audit(audit: Audit) -> Lines:
     yield from (plain(f"{code}: {rate:.1%} of outputs") for code, rate in audit.rates.items())
     for cause in audit.findings:
         lines = f"{count(cause.count, 'row')}; first at line {listing([str(line) for line in cause.lines[:8]], 8)}"
-        yield Text.assemble("\n", (f"{cause.severity} {cause.code} ", _SEVERITY_STYLES[cause.severity]), lines)
+        yield Text.assemble("\n", (f"{cause.severity} {cause.code} ", SEVERITY_STYLES[cause.severity]), lines)
         yield plain(f"  {cause.message}")
-
-
-def show(lines: Iterable[RenderableType], console: Console) -> None:
-    for line in lines:
-        # The terminal wraps text, so that what is copied or piped has no newlines of ours.
-        console.print(line, soft_wrap=isinstance(line, Text))
 
 
 def describe(record: Record) -> Lines:

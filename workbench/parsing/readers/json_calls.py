@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Callable
 
+from workbench.core.json_scanner import Scanner
 from workbench.parsing.format import State
 from workbench.parsing.readers.base import Handback, Reader
-from workbench.parsing.readers.json_text import Scanner
 from workbench.parsing.sink import ARGUMENTS, DISCARDED, MARKER, NAME, Call, Sink
 
 _ARGUMENT_KEYS = ("arguments", "parameters")
