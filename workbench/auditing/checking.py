@@ -65,13 +65,11 @@ def check_row(setup: Setup, line: int, row: Any) -> Checked:
             return Checked(line, "output", None, None, [each for each in found if each.code != "detected-format"])
         return _check_chat(setup, line, shape)
     except RenderError as error:
-        return Checked(
-            line, "chat", None, None, [Finding("render-error", "error", str(error), line=error.line, path=error.path)]
-        )
+        finding = Finding("render-error", "error", str(error), line=error.line, path=error.path)
+        return Checked(line, "chat", None, None, [finding])
     except WorkbenchError as error:
-        return Checked(
-            line, "unreadable", None, None, [Finding("unreadable-row", "error", str(error), "request", path=error.path)]
-        )
+        finding = Finding("unreadable-row", "error", str(error), "request", path=error.path)
+        return Checked(line, "unreadable", None, None, [finding])
 
 
 def _check_chat(setup: Setup, line: int, chat: Chat) -> Checked:

@@ -46,7 +46,7 @@ def audit(
     `output` is a .csv or .parquet file for per-row results. `workers` processes are used, by default one a core.
     `scheduler` is a Dask scheduler's address, or any `concurrent.futures` executor. Ctrl-C keeps the partial report.
     """
-    if min(max_length if max_length is not None else 1, workers if workers is not None else 1) < 1:
+    if any(number is not None and number < 1 for number in (max_length, workers)):
         raise WorkbenchError("max_length and workers should be at least 1.")
     is_file = isinstance(dataset, str | os.PathLike)
     if is_file and output is not None and Path(dataset).resolve() == Path(output).resolve():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from workbench.auditing.sources import JsonText, Unreadable
 from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import require_whole_characters
-from workbench.protocol.request import Json
+from workbench.protocol.messages import Json
 
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "observation": "tool"}
 _OUTPUT_KEYS = ("output", "raw_output", "generated_text", "completion", "response", "text")
@@ -47,11 +47,8 @@ def shape_of(row: Any) -> Chat | RawOutput:
         row["tools"] = [_as_tool(tool) for tool in row["tools"]]
     output = next((row[key] for key in _OUTPUT_KEYS if isinstance(row.get(key), str)), None)
     messages = _messages(row)
-    ends_answered = (
-        isinstance(messages, list)
-        and isinstance((messages or [0])[-1], dict)
-        and messages[-1].get("role") == "assistant"
-    )
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    ends_answered = isinstance(last, dict) and last.get("role") == "assistant"
     if output is not None and not ends_answered and (messages is None or "text" not in row):
         return RawOutput(output, row.get("tools"))
     if messages is None:

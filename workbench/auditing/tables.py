@@ -35,10 +35,8 @@ def row_writer(path: PathLike | None) -> Iterator[Callable[[Checked], None]]:
         flush = _csv(file) if suffix == ".csv" else _parquet(file, stack)
 
         def write(row: Checked) -> None:
-            codes, messages = (
-                " ".join(each.code for each in row.findings),
-                "\n".join(each.message for each in row.findings),
-            )
+            codes = " ".join(each.code for each in row.findings)
+            messages = "\n".join(each.message for each in row.findings)
             rows.append((*row[:4], codes, messages))
             if len(rows) >= _BUFFERED_ROWS:
                 flush(rows)

@@ -4,6 +4,7 @@ import os
 import re
 from argparse import Namespace
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import workbench as wb
@@ -33,13 +34,14 @@ def trace(arguments: Namespace) -> int:
     require_writable(arguments, "save", "html")
     pipeline = pipeline_of(arguments, arguments.model or as_request(request).model or DEFAULT_MODEL)
     with progress_bar("Generating", unit="delta") as progress:
-        seen: list[Any] = []
-
-        def count(delta: Any) -> None:
-            seen.append(delta)
-            progress(len(seen), None)
-
-        result = wb.trace(request, pipeline, format=spec, generate=not arguments.no_generate, on_delta=count)
+        deltas = count(1)
+        result = wb.trace(
+            request,
+            pipeline,
+            format=spec,
+            generate=not arguments.no_generate,
+            on_delta=lambda _: progress(next(deltas), None),
+        )
     if arguments.save:
         result.save(arguments.save)
     if result.failure is None or result.failure.stage == "template":
@@ -86,23 +88,20 @@ def tokens(arguments: Namespace) -> int:
     trust = {"trust_remote_code": arguments.trust_remote_code}
     if arguments.text or arguments.ids:
         text = read_text(arguments.request)
-        return emit(
-            wb.tokenize(parse_integers(text, arguments.request) if arguments.ids else text, arguments.model, **trust),
-            arguments,
-        )
-    request, (template, vocabulary) = (
-        request_of(arguments),
-        load_text_parts(arguments.model, arguments.template, **trust),
-    )
+        given = parse_integers(text, arguments.request) if arguments.ids else text
+        return emit(wb.tokenize(given, arguments.model, **trust), arguments)
+    request = request_of(arguments)
+    template, vocabulary = load_text_parts(arguments.model, arguments.template, **trust)
     if arguments.prefix:
         return emit(wb.compare_prefix(request, vocabulary, template=template), arguments)
     if (prompt := _rendered(arguments, request, template)) is None:
         return 1
     result = wb.tokenize(prompt, vocabulary, sanitize_control_tokens=arguments.sanitize_control_tokens)
-    labels = (
-        result.compare_mask(parse_integers(read_text(arguments.labels), arguments.labels)) if arguments.labels else []
-    )
-    return emit(replace(result, findings=worst_first([*labels, *merged(prompt, result)])), arguments)
+    findings = merged(prompt, result)
+    if arguments.labels:
+        labels = parse_integers(read_text(arguments.labels), arguments.labels)
+        findings = worst_first([*result.compare_mask(labels), *findings])
+    return emit(replace(result, findings=findings), arguments)
 
 
 def lint(arguments: Namespace) -> int:
@@ -200,23 +199,25 @@ def ui(arguments: Namespace) -> int:
     except re.error as error:
         raise WorkbenchError(f"--logits-processor-pattern is not a regular expression: {error}.") from error
     settings = Settings(
-        **{
-            name: getattr(arguments, name)
-            for name in ("host", "model", "template", "format", "upstream", "device", "dtype")
-        },
+        host=arguments.host,
+        model=arguments.model,
+        template=arguments.template,
+        format=arguments.format,
+        upstream=arguments.upstream,
+        device=arguments.device,
+        dtype=arguments.dtype,
         key=os.environ.get(KEY_VARIABLE) or None,
         other_models=arguments.allow_model,
         trust_remote_code=arguments.trust_remote_code,
         media=media_policy(arguments, trusted=False, folder=arguments.media_folder, domains=arguments.media_domain),
         processor_pattern=arguments.logits_processor_pattern,
     )
-    for check, value in (
-        (Template.load, arguments.template),
-        (load_format, arguments.format),
-        (check_model, arguments.model),
-    ):
-        if value:
-            check(value)
+    if arguments.template:  # A mistake in these would otherwise show only at the first request.
+        Template.load(arguments.template)
+    if arguments.format:
+        load_format(arguments.format)
+    if arguments.model:
+        check_model(arguments.model)
     opened = arguments.trace and wb.Trace.load(arguments.trace)
     from workbench.ui.launching import launch
 

@@ -20,6 +20,10 @@ class ModelError(WorkbenchError):
     code = "model-error"
 
 
+class OutOfMemory(ModelError):
+    code = "out-of-memory"
+
+
 class ContextLengthError(WorkbenchError):
     code = "context-length"
 
@@ -48,7 +52,3 @@ class TemplateRefusal(RenderError):
 
 class RenderLimitError(RenderError):
     """The template asked for more time, memory or depth than `core.limits` allows."""
-
-
-class OutOfMemory(ModelError):
-    code = "out-of-memory"

@@ -126,5 +126,5 @@ def parse_integers(text: str, name: str) -> list[int]:
 
 
 def read_json(path: PathLike) -> Any:
-    first, *others = parse_json_values(read_text(path), display_name(path))
-    return [first, *others] if others else first
+    values = parse_json_values(read_text(path), display_name(path))
+    return values if values[1:] else values[0]

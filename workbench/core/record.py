@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import ConfigDict, PlainSerializer, TypeAdapter
 
+AS_OBJECT = PlainSerializer(lambda row: row._asdict())  # For a NamedTuple, which would be written as a list.
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
@@ -59,6 +60,3 @@ class Record:
         from workbench.views.pages import embed
 
         return embed(self)
-
-
-AS_OBJECT = PlainSerializer(lambda row: row._asdict())

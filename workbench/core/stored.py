@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, display_name, read_json
 from workbench.core.record import Record
+from workbench.core.validation import first_problem
 from workbench.core.writing import write_atomically
 
 SCHEMA_VERSION = 1
@@ -36,6 +37,5 @@ class Stored(Record):
         try:
             return cls.from_dict(data)
         except ValidationError as error:
-            problem = error.errors()[0]
-            place = ".".join(map(str, problem["loc"]))
-            raise WorkbenchError(f"{name} is damaged at {place}: {problem['msg']}. Save it again.") from error
+            place, reason = first_problem(error)
+            raise WorkbenchError(f"{name} is damaged at {place}: {reason}. Save it again.") from error

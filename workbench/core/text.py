@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeVar, cast
+
+Items = TypeVar("Items", bound=Sequence[Any])
 
 
 def quote(text: str, most: int = 60) -> str:
@@ -34,3 +36,10 @@ def common_prefix(left: Sequence[Any], right: Sequence[Any]) -> int:
         else:
             high = middle - 1
     return low
+
+
+def differing_parts(left: Items, right: Items) -> tuple[int, Items, Items]:
+    """The length of the common prefix, and what remains of each side without it and the common suffix."""
+    head = common_prefix(left, right)
+    tail = common_prefix(left[head:][::-1], right[head:][::-1])
+    return head, cast(Items, left[head : len(left) - tail]), cast(Items, right[head : len(right) - tail])

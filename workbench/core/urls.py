@@ -1,8 +1,10 @@
-"""The base URL of an OpenAI-compatible server."""
+"""The base URL and the key of someone else's OpenAI-compatible server."""
 
 from urllib.parse import urlsplit
 
 from workbench.core.errors import WorkbenchError
+
+UPSTREAM_KEY_VARIABLE = "OPENAI_API_KEY"
 
 
 def api_base(url: str) -> str:

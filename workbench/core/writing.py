@@ -1,5 +1,6 @@
 """Writing files so that a crash loses nothing, and tables so that a spreadsheet runs nothing."""
 
+import codecs
 import csv
 import io
 import os
@@ -43,6 +44,11 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise WorkbenchError(f"Cannot write {os.fspath(path)}: {error.strerror}. Check the path.") from error
+
+
+def write_csv(path: PathLike, rows: Iterable[Iterable[Any]]) -> None:
+    """With a BOM, without which Excel misreads UTF-8."""
+    write_atomically(path, codecs.BOM_UTF8 + csv_bytes(rows))
 
 
 def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:

@@ -35,14 +35,14 @@ class Choice:
         stop_ids: frozenset[int],
         stops: Sequence[str],
         max_tokens: int,
-        parser: RecordingParser | None,
+        parser: RecordingParser,
     ) -> None:
         self._vocabulary, self._stop_ids, self._max_tokens = vocabulary, stop_ids, max_tokens
         self._decoder, self._stops = IncrementalDecoder(vocabulary), StopStrings(stops)
         self.parser = parser
         self.ids: list[int] = []
         self.pieces: list[str] = []
-        self.states: list[str | None] = []
+        self.states: list[str] = []
         self.finish_reason: str | None = None
 
     @property
@@ -58,9 +58,6 @@ class Choice:
             self.finish_reason = "stop" if is_stop or self._stops.matched else "length"
             text += self._stops.held
         self.pieces.append(text)
-        if self.parser is None:
-            self.states.append(None)
-            return text, []
         watch.switch("parsing")
         # A stop token is the parser's business only if the format gives it a meaning.
         spelled = self._vocabulary.token_text(token_id) if is_stop else ""
@@ -71,4 +68,4 @@ class Choice:
     def abort(self) -> tuple[str, list[Delta]]:
         self.finish_reason, text = "abort", self._stops.held
         self.pieces.append(text)
-        return text, [*(self.parser.feed(text) if text else []), *self.parser.finish()] if self.parser else []
+        return text, [*(self.parser.feed(text) if text else []), *self.parser.finish()]

@@ -55,7 +55,7 @@ class Decoding:
         self.beam_scores: list[float] = []
         self.cached_tokens = self.cache_bytes = 0
 
-    def run(self, make_parser: Callable[[], RecordingParser | None], salt: str | None) -> None:
+    def run(self, make_parser: Callable[[], RecordingParser], salt: str | None) -> None:
         """After an error, the choices hold what was generated up to it."""
         if self.is_beam_search and (self.constraint or self._controls.on_piece):
             raise RequestError("Beam search can neither stream nor be constrained. Set num_beams=1.")

@@ -1,7 +1,7 @@
 """One request on its way through the stages. Whatever fails, the earlier stages' records stay on the object."""
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding, Stage
@@ -32,13 +32,11 @@ from workbench.templates.template import TemplateLike
 from workbench.tokens import checks
 from workbench.tokens.record import Tokens
 from workbench.tokens.tokenizing import Tokenization
+from workbench.tokens.vocabulary import Vocabulary
 
 
 class Exchange:
-    # These appear as their stages succeed.
-    prompt: Prompt
-    _feed: feeding.Feed
-    format: Format
+    _format: Format  # Known once the template stage has begun.
 
     def __init__(
         self,
@@ -61,18 +59,20 @@ class Exchange:
         self.phases: list[Phase] = []
         self.cache_bytes = 0
         self.given_ids: list[int] | None = None  # Of a token-level request: fed as they are.
+        self.prompt: Prompt | None = None
         self._loaded: list[Loaded] | None = None
+        self._feed: feeding.Feed | None = None
 
     def prepare(self) -> None:
         """Everything that needs no weights."""
         layout = self._load_media()
         self.stage = "template"
         with self.watch.phase("waiting"):  # Probing a template is paid once.
-            self.format, notes = format_for(self.request, self._template, self._named_format)
+            self._format, notes = format_for(self.request, self._template, self._named_format)
         with self.watch.phase("template"):
             self.prompt = Job(self.request, self._template, adapt=True, layout=layout).prompt()
         self.stage = "tokens"
-        self._tokenize()
+        self._feed = self._tokenize(self.prompt)
         require_room(self.model, len(self._feed.ids))
         self.findings += notes
 
@@ -91,65 +91,61 @@ class Exchange:
         frames = {each.item.path: len(each.data) for each in self._loaded if each.item.modality == "video"}
         return MediaLayout(tracker.placeholders({**spellings, "video": spellings.get("image", "")}), frames)
 
-    def _tokenize(self) -> None:
-        model, prompt = self.model, self.prompt
+    def _tokenize(self, prompt: Prompt) -> feeding.Feed:
+        model, vocabulary = self.model, self.model.vocabulary
         if self.given_ids is not None:
-            self._feed = feeding.Feed(self.given_ids, model.vocabulary.align(self.given_ids, prompt.text))
-        elif self._loaded:
+            return feeding.Feed(self.given_ids, vocabulary.align(self.given_ids, prompt.text))
+        if self._loaded:
             with self.watch.phase("preprocessing"):
                 slots = feeding.find_slots(model, prompt, self._loaded)
-                self._feed = feeding.process(model, prompt.text, slots, self.request.mm_processor_kwargs or {})
-        else:
-            with self.watch.phase("tokenization"):
-                self._feed = feeding.Feed(
-                    *model.vocabulary.encode(prompt.text, add_special_tokens=prompt.add_special_tokens)
-                )
+                return feeding.process(model, prompt.text, slots, self.request.mm_processor_kwargs or {})
+        with self.watch.phase("tokenization"):
+            return feeding.Feed(*vocabulary.encode(prompt.text, add_special_tokens=prompt.add_special_tokens))
 
     @property
     def prompt_length(self) -> int:
-        return len(self._feed.ids)
+        return len(self._feed.ids) if self._feed else 0
 
     @property
     def media(self) -> Media | None:
         if self._loaded is None:
             return None
         media = media_record(self._loaded)
-        if not hasattr(self, "_feed"):
+        if self.prompt is None or self._feed is None:
             return media
         return replace(media, items=fed_items(self.model, self.prompt.text, self._feed, self._loaded))
 
     @property
     def tokens(self) -> Tokens | None:
-        if not hasattr(self, "_feed"):
+        prompt, feed = self.prompt, self._feed
+        if prompt is None or feed is None:
             return None
-        return Tokenization(
-            self.prompt.text, self._feed.ids, self._feed.offsets, self.model.vocabulary, self.prompt
-        ).record()
+        return Tokenization(prompt.text, feed.ids, feed.offsets, self.model.vocabulary, prompt).record()
 
     def generate(self) -> None:
+        prompt, feed, request = self.prompt, self._feed, self.request
+        assert prompt is not None and feed is not None, "prepare() comes first"
         self.stage = "generation"
         self.watch.switch("waiting")
         with self.model.lock:
             self.model.weights  # noqa: B018 (loads them, off the request's clock)
             self.watch.switch("generate setup")
-            decoding = Decoding(self.model, self._feed, self.request, self.controls, self.watch)
-            thinking = thinking_of(self.prompt, self.request, self.format)
+            decoding = Decoding(self.model, feed, request, self.controls, self.watch)
+            thinking = thinking_of(prompt, request, self._format)
             self._constrain(decoding, thinking)
-            options: dict[str, Any] = {
-                "thinking": thinking,
-                "tools": self.request.tools,
-                "tokenizer": self.model.vocabulary,
-            }
+            parser = partial(
+                RecordingParser, self._format, thinking=thinking, tools=request.tools, tokenizer=self.model.vocabulary
+            )
             try:
-                decoding.run(lambda: RecordingParser(self.format, **options), self.request.cache_salt)
+                decoding.run(parser, request.cache_salt)
             except WorkbenchError:
                 if any(choice.ids for choice in decoding.choices):
-                    self._summarise(decoding)
+                    self._summarise(decoding, prompt)
                 raise
-            self._summarise(decoding)
+            self._summarise(decoding, prompt)
 
     def _constrain(self, decoding: Decoding, thinking: bool | None) -> None:
-        spec, vocabulary = self.format, self.model.vocabulary
+        spec, vocabulary = self._format, self.model.vocabulary
         if grammar := grammars.grammar_of(self.request, spec, vocabulary.added_ids):
             may_think = self._template.capabilities.reasoning
             with self.watch.phase("grammar"):
@@ -161,28 +157,23 @@ class Exchange:
             banned = {vocabulary.added_ids[text]: -float("inf") for text in openers if text in vocabulary.added_ids}
             decoding.processors += [bias(banned)] if banned else []
 
-    def _summarise(self, decoding: Decoding) -> None:
+    def _summarise(self, decoding: Decoding, prompt: Prompt) -> None:
         self.watch.switch(REMAINDER)
         summary = Summary(decoding)
         self.phases, self.cache_bytes = summary.phases, decoding.cache_bytes
         for row, choice in enumerate(decoding.choices):
-            assert choice.parser is not None
             self.parses.append(choice.parser.record())
             ends_whole = choice.ids and not self._loaded and not self.request.stop_strings
-            drift = self._drift(choice.ids) if ends_whole else []
+            drift = _drift(self.model.vocabulary, prompt.text, decoding.feed.ids, choice.ids) if ends_whole else []
             self.generations.append(summary.generation(row, self.parses[-1], drift))
 
-    def _drift(self, ids: list[int]) -> list[Finding]:
-        """The end of the prompt is encoded too: a token may merge across the boundary."""
-        vocabulary = self.model.vocabulary
-        start = max((at for at, each in enumerate(self._feed.ids) if each in vocabulary.added), default=0)
-        sampled = [*self._feed.ids[start:], *ids]
-        data = b"".join(map(vocabulary.token_bytes, sampled))
-        if not self.prompt.text.endswith(vocabulary.decode(self._feed.ids[start:])) or "\ufffd" in data.decode(
-            errors="replace"
-        ):
-            return []
-        found = checks.drift(
-            sampled, vocabulary.encode(vocabulary.decode(sampled))[0], vocabulary, skip=len(sampled) - len(ids)
-        )
-        return [replace(finding, stage="generation") for finding in found]
+
+def _drift(vocabulary: Vocabulary, prompt_text: str, prompt_ids: list[int], ids: list[int]) -> list[Finding]:
+    """The end of the prompt is encoded too: a token may merge across the boundary."""
+    start = max((at for at, each in enumerate(prompt_ids) if each in vocabulary.added), default=0)
+    tail = prompt_ids[start:]
+    sampled = [*tail, *ids]
+    if not prompt_text.endswith(vocabulary.decode(tail)) or "\ufffd" in vocabulary.text_of(sampled):
+        return []
+    again, _ = vocabulary.encode(vocabulary.decode(sampled))
+    return [replace(each, stage="generation") for each in checks.drift(sampled, again, vocabulary, skip=len(tail))]

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from workbench.core.errors import RequestError
 from workbench.parsing.format import Format, Writing
-from workbench.protocol.request import ChatRequest, Json, StructuredOutputs
+from workbench.protocol.messages import Json
+from workbench.protocol.request import ChatRequest, StructuredOutputs
 
 # Unbounded, a small model can go on with whitespace for ever.
 _MOST_WHITESPACE = 12

@@ -11,10 +11,12 @@ from workbench.core.hub import ModelFiles, explain_failure
 from workbench.generation.prefix_cache import PrefixCache
 from workbench.measuring.devices import Device, choose_device
 from workbench.media.loading import Loader
+from workbench.media.streams import SAMPLE_RATE
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.loading import as_vocabulary
 from workbench.tokens.models import template_for
 
+_PARTS = {"image": ("image_processor",), "audio": ("feature_extractor", "audio_processor")}  # Of a processor.
 # For models whose placeholder is more than their processor's token.
 _IMAGE_TAGS = {"minicpmv": "(<image>./</image>)\n", "phi3_v": "<|image_{n}|>\n"}
 _VISION_TAG = "<|vision_start|><|image_pad|><|vision_end|>"
@@ -74,10 +76,9 @@ class Model:
     @cached_property
     def media_tokens(self) -> dict[str, str]:
         """The token that the processor expands, for each modality that it takes. Video goes in as images."""
-        takes = {"image": ("image_processor",), "audio": ("feature_extractor", "audio_processor")}
         return {
             modality: str(token)
-            for modality, parts in takes.items()
+            for modality, parts in _PARTS.items()
             if any(hasattr(self.processor, part) for part in parts)
             and (token := getattr(self.processor, f"{modality}_token", None))
         }
@@ -91,10 +92,8 @@ class Model:
 
     @cached_property
     def sample_rate(self) -> int:
-        extractor = getattr(self.processor, "feature_extractor", None) or getattr(
-            self.processor, "audio_processor", None
-        )
-        return int(getattr(extractor, "sampling_rate", 16_000))
+        extractor = next(filter(None, (getattr(self.processor, part, None) for part in _PARTS["audio"])), None)
+        return int(getattr(extractor, "sampling_rate", SAMPLE_RATE))
 
     @cached_property
     def loader(self) -> Loader:

@@ -92,10 +92,8 @@ class Summary:
         if not self._times:
             return {}
         times = [self._times[min(index, len(self._times) - 1)] for index in range(len(parse.steps))]
-        steps, is_cut = (
-            list(zip(times, parse.steps, strict=True)),
-            any(each.code == "truncated-call" for each in parse.findings),
-        )
+        steps = list(zip(times, parse.steps, strict=True))
+        is_cut = any(each.code == "truncated-call" for each in parse.findings)
         ends = [time for time, step in steps for event in step.events if event == "call ends"]
         holds, since = [], None
         for time, step in steps:

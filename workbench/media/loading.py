@@ -18,7 +18,7 @@ from workbench.media.fetching import fetch
 from workbench.media.images import as_image
 from workbench.media.policy import MediaPolicy
 from workbench.media.record import Media, MediaItem
-from workbench.media.streams import as_wav
+from workbench.media.streams import SAMPLE_RATE, as_wav
 from workbench.media.tracker import Reference, Tracker
 
 _REMEMBERED = 32
@@ -39,7 +39,7 @@ class Loaded:
 class Loader:
     """Loads requests' media, and remembers the latest items that came with a uuid."""
 
-    def __init__(self, sample_rate: int = 16_000) -> None:
+    def __init__(self, sample_rate: int = SAMPLE_RATE) -> None:
         self._rate = sample_rate
         self._seen: OrderedDict[tuple[str | None, str, str], Loaded] = OrderedDict()
 

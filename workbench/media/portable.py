@@ -8,11 +8,11 @@ from workbench.core.errors import WorkbenchError
 from workbench.media import embeddings, images
 from workbench.media.images import as_image
 from workbench.media.parts import MODALITIES, part_type
-from workbench.media.streams import as_wav
+from workbench.media.streams import SAMPLE_RATE, as_wav
 from workbench.protocol.request import ChatRequest
 
 
-def portable(part: Any, sample_rate: int = 16_000) -> Any:
+def portable(part: Any, sample_rate: int = SAMPLE_RATE) -> Any:
     """A content part as JSON: images, samples and tensors become the text that loads as they do."""
     kind = part_type(part)
     if kind not in MODALITIES:
@@ -38,7 +38,7 @@ def portable(part: Any, sample_rate: int = 16_000) -> Any:
     return plain(part)
 
 
-def as_json(request: ChatRequest, sample_rate: int = 16_000) -> ChatRequest:
+def as_json(request: ChatRequest, sample_rate: int = SAMPLE_RATE) -> ChatRequest:
     """A private copy that holds nothing but JSON, so that a saved trace loads equal."""
     from pydantic_core import to_jsonable_python
 

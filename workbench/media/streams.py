@@ -15,6 +15,7 @@ from workbench.core import limits
 from workbench.core.errors import MediaError
 from workbench.media.images import check_pixels
 
+SAMPLE_RATE = 16_000  # Where the model names none.
 # Playlist formats, which would open other files and URLs, are left out.
 _OPTIONS = {"format_whitelist": "wav,mp3,flac,ogg,aac,aiff,mov,mp4,m4a,matroska,webm,avi,gif,mpegts,mpeg"}
 

@@ -8,7 +8,7 @@ from typing import Any
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
-from workbench.core.text import common_prefix, quote
+from workbench.core.text import common_prefix, differing_parts, quote
 from workbench.parsing.events import looks_like_sse
 from workbench.parsing.format_files import FormatLike
 from workbench.parsing.parsing import Ids, Output, as_chunks, choose_format
@@ -69,17 +69,12 @@ def first_difference(expected: dict[str, str], found: dict[str, str]) -> tuple[s
     """The first field that differs, how it does, and a phrase for it."""
     for name in expected | found:
         want, got = expected.get(name), found.get(name)
-        if want is None or got is None:
-            index = name.partition(".")[0]
-            return (
-                ("tool_calls", "lost", f"{index} is missing")
-                if got is None
-                else ("tool_calls", "added", f"{index} is extra")
-            )
+        if got is None:
+            return "tool_calls", "lost", f"{name.partition('.')[0]} is missing"
+        if want is None:
+            return "tool_calls", "added", f"{name.partition('.')[0]} is extra"
         if want != got:
-            head = common_prefix(want, got)
-            tail = common_prefix(want[head:][::-1], got[head:][::-1])
-            lost, added = want[head : len(want) - tail], got[head : len(got) - tail]
+            _, lost, added = differing_parts(want, got)
             if not added:
                 return name, "emptied" if not got else "lost", f"{name} loses {quote(lost)}"
             if not lost:

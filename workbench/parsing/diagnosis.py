@@ -40,9 +40,9 @@ class Diagnosis:
 
     def _state_at(self, offset: int) -> str:
         index = bisect_right(self._moves, offset, key=lambda each: each.offset)
-        return (
-            str(self._moves[index - 1].target) if index else self._moves[0].source if self._moves else self.engine.name
-        )
+        if index:
+            return str(self._moves[index - 1].target)
+        return self._moves[0].source if self._moves else self.engine.name
 
     def _kind_at(self, offset: int) -> str:
         return self.segments[bisect_right(self.segments, offset, key=lambda each: each.start) - 1].kind
@@ -121,9 +121,8 @@ class Diagnosis:
 
     def _ends_after_value(self, call: Call) -> bool:
         meaning = self.engine.format.states[self.engine.name].text
-        return meaning not in ("name", "key", "value") and self.text[call.start : call.end].rstrip().endswith(
-            ("}", ")")
-        )
+        raw = self.text[call.start : call.end].rstrip()
+        return meaning not in ("name", "key", "value") and raw.endswith(("}", ")"))
 
     def _reasoning(self) -> Iterator[Finding]:
         spec = self.engine.format

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from workbench.parsing.format import OUTSIDE_CALLS, WHOLE_CALLS, Format, Move, State
-from workbench.parsing.lexer import IdGate, Lexer, TokenTable
+from workbench.parsing.lexer import IdGate, Lexer
 from workbench.parsing.readers.base import Handback, Reader, Schemas
 from workbench.parsing.readers.json_calls import JsonCalls
 from workbench.parsing.readers.named import NamedCall
 from workbench.parsing.readers.python_calls import PythonCalls
 from workbench.parsing.sink import CONTENT, DISCARDED, MARKER, NAME, REASONING, Call, Sink
 from workbench.protocol.response import Delta
+from workbench.tokens.vocabulary import TokenTable
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,18 +3,9 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 Text = TypeVar("Text", str, bytes)
-
-
-class TokenTable(Protocol):
-    """The little that parsing needs of a tokenizer."""
-
-    @property
-    def added_ids(self) -> dict[str, int]: ...
-
-    def token_bytes(self, token_id: int) -> bytes: ...
 
 
 def _prefixes(texts: Iterable[Text]) -> frozenset[Text]:

@@ -12,14 +12,13 @@ from workbench.parsing.detection import detect_from_output
 from workbench.parsing.events import looks_like_sse
 from workbench.parsing.format import Format
 from workbench.parsing.format_files import FormatLike, load_format
-from workbench.parsing.lexer import TokenTable
 from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, token_chunks
 from workbench.parsing.record import Parse
 from workbench.parsing.recording import RecordingParser
 from workbench.parsing.sse import reassemble
 from workbench.parsing.stream_parser import as_token_table, schemas_of
 from workbench.protocol.messages import Json
-from workbench.tokens.vocabulary import Vocabulary
+from workbench.tokens.vocabulary import TokenTable, Vocabulary
 
 Output = str | Sequence[str] | Sequence[int] | None
 Ids = Sequence[int] | Sequence[Sequence[int]] | None

@@ -1,12 +1,11 @@
 """An output as tokens: a real tokenizer's, or stand-ins where there is none."""
 
-import codecs
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from workbench.parsing.format import Format
-from workbench.parsing.lexer import TokenTable
+from workbench.tokens.vocabulary import IncrementalDecoder, TokenTable
 
 
 class Chunk(NamedTuple):
@@ -47,8 +46,8 @@ def words(text: str) -> list[str]:
 
 def token_chunks(ids: Iterable[int], table: TokenTable) -> list[Chunk]:
     """One chunk a token. A token that holds only part of a character has no text yet."""
-    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    return [Chunk(decoder.decode(table.token_bytes(token_id)), [token_id]) for token_id in ids]
+    decoder = IncrementalDecoder(table)
+    return [Chunk(decoder.push(token_id), [token_id]) for token_id in ids]
 
 
 def attach_ids(texts: Sequence[str], ids: Sequence[int], table: TokenTable) -> list[Chunk]:

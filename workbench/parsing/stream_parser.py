@@ -6,11 +6,11 @@ from typing import Any
 from workbench.core.errors import RequestError
 from workbench.parsing.engine import Engine
 from workbench.parsing.format_files import FormatLike, load_format
-from workbench.parsing.lexer import TokenTable
 from workbench.protocol.messages import Json, check_tools
 from workbench.protocol.request import tool_schemas
 from workbench.protocol.response import Delta
 from workbench.tokens.loading import as_vocabulary
+from workbench.tokens.vocabulary import TokenTable
 
 
 class StreamParser:

@@ -1,9 +1,8 @@
 """Repeated runs of one request on a pipeline."""
 
-import statistics
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -12,16 +11,15 @@ from workbench.core.errors import OutOfMemory, WorkbenchError
 from workbench.core.finding import Finding
 from workbench.generation.controls import Controls, Piece
 from workbench.generation.exchange import Exchange
-from workbench.generation.pipeline import Pipeline
-from workbench.measuring.devices import Device
+from workbench.generation.pipeline import Pipeline, exchange_on
 from workbench.measuring.stats import Metrics
 from workbench.media.policy import MediaPolicy
 from workbench.profiling import causes
 from workbench.profiling.record import Floor, Operators, Profile, run_means
+from workbench.profiling.resources import Resources
 from workbench.protocol.request import ChatRequest
 from workbench.templates.template import TemplateLike
 
-_SENSOR_SECONDS = 0.1
 _OPERATOR_STEPS = 4
 
 
@@ -39,85 +37,41 @@ class Runs:
         threads: int | None = None,
         cancel: threading.Event | None = None,
     ) -> None:
-        self._pipeline, self._request, self._policy, self._cancel = (
-            pipeline,
-            request,
-            policy,
-            cancel or threading.Event(),
-        )
+        self._pipeline, self._request, self._template, self._policy = pipeline, request, template, policy
         self._compile, self._threads = compile, threads or torch.get_num_threads()
-        self._template = template
+        self._cancel = cancel or threading.Event()
         self._measured: list[Exchange] = []
         self._last: Exchange | None = None
         self._first_ms: float | None = None
-        self._readings: list[dict[str, float]] = []
-        self._joules: list[float] = []
-        self._memory: dict[str, int] = {}
+        self._resources = Resources()
         self.findings: list[Finding] = []
 
-    def _exchange(self, listener: Callable[[Piece], Any] | None = None) -> Exchange:
-        arguments = _compiled() if self._compile else {}
-        controls = Controls(
-            listener, threading.Event() if listener else self._cancel, False, generate_arguments=arguments
+    def _exchange(self, controls: Controls) -> Exchange:
+        controls.reuse_cache = False
+        controls.generate_arguments = _compiled() if self._compile else {}
+        return exchange_on(
+            self._pipeline, self._request, template=self._template, policy=self._policy, controls=controls
         )
-        return self._pipeline._exchange(self._request, template=self._template, policy=self._policy, controls=controls)
 
     def once(self, *, measured: bool) -> bool:
         """Returns whether it is worth going on."""
-        with _using_threads(self._threads):
-            self._last = exchange = self._exchange()
-            try:
+        with _using_threads(self._threads), ExitStack() as stack:
+            self._last = exchange = self._exchange(Controls(cancel=self._cancel))
+            if measured:
                 with exchange.watch.phase("waiting"):
-                    sensing = self._sensing(exchange) if measured else None
+                    stack.enter_context(self._resources.watching(exchange))
+            try:
                 exchange.prepare()
                 exchange.generate()
             except OutOfMemory as error:
                 self.findings.append(Finding.from_error(error, "generation"))
                 measured = not self._measured  # What a cut run measured is better than nothing.
-            finally:
-                if sensing:
-                    sensing()
         if exchange.generations and exchange.generations[0].tokens and (measured or self._first_ms is None):
             if self._cancel.is_set() and self._measured:
                 return False
             self._first_ms = self._first_ms or exchange.generations[0].metrics["generate_ms"].mean
             self._measured += [exchange] if measured else []
         return not self.findings and not self._cancel.is_set()
-
-    def _sensing(self, exchange: Exchange) -> Callable[[], None]:
-        """Start sampling the device. Returns the function that stops it."""
-        device: Device = exchange.model.device
-        device.reset_peak()
-        done, energy = threading.Event(), device.energy_joules()
-
-        def sample() -> None:
-            while not done.wait(_SENSOR_SECONDS):
-                self._readings.append(device.sensors())
-
-        def stop() -> None:
-            done.set()
-            thread.join()
-            self._readings.append(device.sensors())
-            tokens, spent = sum(len(each.token_ids) for each in exchange.generations), device.energy_joules()
-            self._joules += (
-                [(spent - energy) / tokens] if energy is not None and spent and spent > energy and tokens else []
-            )
-            self._memory = device.memory()
-
-        thread = threading.Thread(target=sample, daemon=True)
-        thread.start()
-        return stop
-
-    def _resources(self) -> dict[str, float]:
-        figures: dict[str, float] = dict(self._memory)
-        for name in dict.fromkeys(name for reading in self._readings for name in reading):
-            values = [reading[name] for reading in self._readings if name in reading]
-            figures.setdefault(name, max(values) if name.startswith("peak") else statistics.fmean(values))
-        if self._joules:
-            figures["energy_joules_per_token"] = statistics.fmean(self._joules)
-        if self._measured and self._measured[-1].cache_bytes:
-            figures["kv_cache_bytes"] = self._measured[-1].cache_bytes
-        return figures
 
     def explain(self, *, operators: bool) -> tuple[Floor | None, Operators | None]:
         if not self._measured or self.findings or "tpot_ms" not in self._measured[-1].generations[0].metrics:
@@ -126,7 +80,7 @@ class Runs:
         step_ms = last.generations[0].metrics["tpot_ms"].mean * len(last.generations)
 
         def run(listener: Callable[[Piece], bool]) -> None:
-            exchange = self._exchange(listener)
+            exchange = self._exchange(Controls(listener))
             exchange.prepare()
             exchange.generate()
 
@@ -135,9 +89,9 @@ class Runs:
                 floor = causes.floor_of(last.model.weights, last.model.device, last.cache_bytes)
             except RuntimeError:  # No room for the tensor that measures bandwidth.
                 return None, None
-            return floor, causes.operators_of(
-                last.model.weights, run, _OPERATOR_STEPS, step_ms, floor
-            ) if operators else None
+            if not operators:
+                return floor, None
+            return floor, causes.operators_of(last.model.weights, run, _OPERATOR_STEPS, step_ms, floor)
 
     def profile(self, floor: Floor | None = None, operators: Operators | None = None) -> Profile:
         if self._last is None:
@@ -159,7 +113,7 @@ class Runs:
             run_means=run_means(each_run),
             waterfall_ms=Metrics.of({part: [run.waterfall_ms.get(part, 0.0) for run in runs] for part in parts}),
             cold_ms={name: value for name, value in cold.items() if value is not None},
-            resources=self._resources(),
+            resources=self._resources.figures(self._measured[-1].cache_bytes if runs else 0),
             floor=floor,
             operators=operators,
             tokens=runs[-1].tokens if runs else [],

@@ -1,6 +1,5 @@
 """The profiler's records. docs/profiler.md defines every figure."""
 
-import codecs
 import json
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
@@ -9,7 +8,7 @@ from workbench.core.files import PathLike
 from workbench.core.finding import Finding
 from workbench.core.record import AS_OBJECT, Record
 from workbench.core.stored import Stored
-from workbench.core.writing import csv_bytes, write_atomically
+from workbench.core.writing import write_atomically, write_csv
 from workbench.generation.record import GeneratedToken
 from workbench.measuring.stats import Metrics, MetricsField, differs
 from workbench.measuring.stopwatch import Phase
@@ -92,7 +91,7 @@ class Profile(Stored):
         return pd.DataFrame(self._table(), columns=["metric", *_COLUMNS, "samples"]).set_index("metric")
 
     def to_csv(self, path: PathLike) -> None:
-        write_atomically(path, codecs.BOM_UTF8 + csv_bytes([["metric", *_COLUMNS, "samples"], *self._table()]))
+        write_csv(path, [["metric", *_COLUMNS, "samples"], *self._table()])
 
     def to_chrome_trace(self, path: PathLike) -> None:
         """The last run in the Trace Event Format, which Perfetto and chrome://tracing open."""

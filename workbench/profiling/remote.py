@@ -7,13 +7,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
 from workbench.core import limits
 from workbench.core.finding import Finding, Severity
-from workbench.core.urls import api_base, without_secrets
+from workbench.core.urls import UPSTREAM_KEY_VARIABLE, api_base, without_secrets
 from workbench.measuring.stats import Metrics
 from workbench.measuring.stopwatch import Phase
 from workbench.parsing.events import EventSplitter
@@ -22,7 +22,6 @@ from workbench.profiling.record import Profile, run_means
 from workbench.profiling.timing import Timing
 from workbench.protocol.request import ChatRequest
 
-KEY_VARIABLE = "OPENAI_API_KEY"
 _CAVEATS: dict[str, tuple[Severity, str]] = {
     "missing-usage": (
         "warning",
@@ -31,6 +30,14 @@ _CAVEATS: dict[str, tuple[Severity, str]] = {
     "empty-stream": ("warning", "A stream carried no token, so it has no TTFT. Check the request."),
     "cached-prefill": ("info", "The server reused a cached prefix, so TTFT omits most prefill. Turn its cache off."),
 }
+
+
+class Rounds(NamedTuple):
+    """Warm-up requests go one by one. Each measured run sends `concurrency` together."""
+
+    warmup: int
+    runs: int
+    concurrency: int
 
 
 def _failure(code: str, message: str) -> Finding:
@@ -52,11 +59,10 @@ def _time_one(client: httpx.Client, url: str, body: dict[str, Any], cancel: thre
         is_open = True
         try:
             if not response.is_success:
-                hint = f"Set {KEY_VARIABLE}." if response.status_code in (401, 403) else "Check the URL and the model."
-                said = response.read()[:300].decode(errors="replace")
-                timing.findings.append(
-                    _failure("server-error", f"The server answered {response.status_code}: {said} {hint}")
-                )
+                is_refused = response.status_code in (401, 403)
+                hint = f"Set {UPSTREAM_KEY_VARIABLE}." if is_refused else "Check the URL and the model."
+                said = f"The server answered {response.status_code}: {response.read()[:300].decode(errors='replace')}"
+                timing.findings.append(_failure("server-error", f"{said} {hint}"))
                 return timing
             for chunk in response.iter_bytes():
                 take(splitter.feed(chunk))
@@ -90,12 +96,12 @@ def profile_remote(
     request: ChatRequest,
     url: str,
     model: str | None,
-    counts: tuple[int, int, int],
+    rounds: Rounds,
     progress: Callable[[int, int], Any],
     cancel: threading.Event,
 ) -> Profile:
-    """`counts` are the warm-up requests, the measured rounds, and the requests sent together in each round."""
-    (warmup, runs, concurrency), url, key = counts, api_base(url), os.environ.get(KEY_VARIABLE, "").strip()
+    warmup, runs, concurrency = rounds
+    url, key = api_base(url), os.environ.get(UPSTREAM_KEY_VARIABLE, "").strip()
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     timeout, pool = httpx.Timeout(limits.REMOTE_SECONDS, connect=10), httpx.Limits(max_connections=None)
     timings: list[Timing] = []

@@ -37,13 +37,12 @@ def profile(
     chat, report = as_request(request), progress or (lambda done, total: None)
     check_counts(runs, warmup, concurrency)
     if url is not None:
-        from workbench.profiling.remote import profile_remote
+        from workbench.profiling.remote import Rounds, profile_remote
 
         if operators or compile:
             raise RequestError("A server can be timed only from outside. Leave out operators and compile.")
-        return profile_remote(
-            as_json(chat), url, model, (warmup, runs, concurrency), report, cancel or threading.Event()
-        )
+        rounds = Rounds(warmup, runs, concurrency)
+        return profile_remote(as_json(chat), url, model, rounds, report, cancel or threading.Event())
     if (model or chat.model) is None or concurrency > 1:
         raise RequestError("Give a model, or a server's URL. Concurrency needs a server; for a local batch, set n.")
     if operators and compile:

@@ -1,15 +1,14 @@
 """A sweep's record."""
 
-import codecs
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from workbench.core.files import PathLike
 from workbench.core.finding import Finding
 from workbench.core.record import Record
-from workbench.core.writing import csv_bytes, write_atomically
+from workbench.core.writing import write_csv
 from workbench.profiling.record import Profile
-from workbench.protocol.request import Json
+from workbench.protocol.messages import Json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,9 +35,7 @@ class Sweep(Record):
 
     def to_csv(self, path: PathLike) -> None:
         names = list(dict.fromkeys(name for row in self.rows for name in row))
-        write_atomically(
-            path, codecs.BOM_UTF8 + csv_bytes([names, *([row.get(name) for name in names] for row in self.rows)])
-        )
+        write_csv(path, [names, *([row.get(name) for name in names] for row in self.rows)])
 
     def figure(self) -> "Figure":
         from workbench.profiling.figures import bars_figure

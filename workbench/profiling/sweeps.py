@@ -1,8 +1,8 @@
 """One request under every combination of some settings."""
 
 import threading
-from collections.abc import Sequence
-from itertools import groupby, product
+from collections.abc import Callable, Sequence
+from itertools import count, groupby, product
 from typing import TYPE_CHECKING, Any
 
 from workbench.core.errors import RequestError, WorkbenchError
@@ -14,12 +14,14 @@ from workbench.media.policy import MediaPolicy
 from workbench.profiling.record import Profile
 from workbench.profiling.running import Progress, check_counts
 from workbench.profiling.sweep_record import METRICS, Sweep
+from workbench.protocol.messages import Json
 from workbench.protocol.reading import RequestLike, as_request, validate
-from workbench.protocol.request import ChatRequest, Json
+from workbench.protocol.request import ChatRequest
 from workbench.templates.template import TemplateLike
 
 if TYPE_CHECKING:
     from workbench.generation.pipeline import Pipeline
+    from workbench.profiling.local import Runs
 
 # The first two need their own copy of the weights, so they vary slowest.
 AXES = ("dtype", "attention", "compile", "threads", "image_tiling", "prompt_tokens", "batch_size")
@@ -44,50 +46,52 @@ def sweep(
     """
     from workbench.profiling.local import Runs
 
-    chat = as_request(request)
+    chat, cancel = as_request(request), cancel or threading.Event()
     check_counts(runs, warmup)
     combinations = _combinations(axes)
     results: list[tuple[Json, Profile]] = []
     findings: list[Finding] = []
+
+    def runs_for(settings: Json, pipeline: "Pipeline") -> Runs:
+        options: Json = {"compile": bool(settings.get("compile")), "threads": settings.get("threads"), "cancel": cancel}
+        return Runs(pipeline, _request(chat, settings, pipeline), template=template, policy=media, **options)
+
     with progress_bar("Sweeping", progress) as report:
-        done, total = 0, len(combinations) * (warmup + runs)
+        done, total = count(1), len(combinations) * (warmup + runs)
         for weights, group in groupby(combinations, lambda each: {key: each[key] for key in AXES[:2] if key in each}):
-            settings = list(group)
+            if cancel.is_set():
+                break
             try:
                 pipeline = _pipeline(model, weights)
-                series = [
-                    Runs(
-                        pipeline,
-                        _request(chat, each, pipeline),
-                        template=template,
-                        policy=media,
-                        compile=bool(each.get("compile")),
-                        threads=each.get("threads"),
-                        cancel=cancel,
-                    )
-                    for each in settings
-                ]
+                series = [(settings, runs_for(settings, pipeline)) for settings in group]
             except WorkbenchError as error:
                 if not weights:
                     raise
                 findings.append(_failed(weights, error))
                 continue
-            live = dict(enumerate(series))
-            for index, (at, each) in ((index, pair) for index in range(warmup + runs) for pair in list(live.items())):
-                try:
-                    if not each.once(measured=index >= warmup):
-                        del live[at]
-                except WorkbenchError as error:
-                    findings.append(_failed(settings[at], error))
-                    del live[at]
-                report(done := done + 1, total)
-            results += [(own, each.profile()) for own, each in zip(settings, series, strict=True)]
+            findings += _take_turns(series, warmup, runs, lambda: report(next(done), total))
+            results += [(settings, each.profile()) for settings, each in series]
     findings += [finding for _, each in results for finding in each.findings]
-    results = [(own, each) for own, each in results if each.runs]
-    rows = [_row(own, each, results[0][1]) for own, each in results]
-    return Sweep(
-        str(getattr(model, "name", model)), list(combinations[0]), rows, [each for _, each in results], findings
-    )
+    results = [(settings, each) for settings, each in results if each.runs]
+    rows = [_row(settings, each, results[0][1]) for settings, each in results]
+    name = str(getattr(model, "name", model))
+    return Sweep(name, list(combinations[0]), rows, [each for _, each in results], findings)
+
+
+def _take_turns(series: list[tuple[Json, "Runs"]], warmup: int, runs: int, ran: Callable[[], Any]) -> list[Finding]:
+    """One run of each in every round. Returns the findings of those that failed."""
+    live, failures = list(series), []
+    for index in range(warmup + runs):
+        for settings, each in list(live):
+            try:
+                goes_on = each.once(measured=index >= warmup)
+            except WorkbenchError as error:
+                failures.append(_failed(settings, error))
+                goes_on = False
+            if not goes_on:
+                live.remove((settings, each))
+            ran()
+    return failures
 
 
 def parse_axes(words: Sequence[str]) -> dict[str, Any]:
@@ -123,12 +127,12 @@ def _failed(settings: Json, error: WorkbenchError) -> Finding:
 
 
 def _pipeline(model: Any, weights: Json) -> "Pipeline":
-    from workbench.generation.pipeline import Pipeline, as_pipeline
+    from workbench.generation.pipeline import Pipeline, as_pipeline, reloaded
 
     if not weights:
         return as_pipeline(model)
     if isinstance(model, Pipeline):
-        return model._reloaded(**weights)
+        return reloaded(model, **weights)
     return Pipeline(model, **weights)
 
 
@@ -148,7 +152,9 @@ def _request(chat: ChatRequest, settings: Json, pipeline: "Pipeline") -> ChatReq
 
 def _padded(request: ChatRequest, length: int, pipeline: "Pipeline") -> ChatRequest:
     """Filler in the last message brings the prompt up to `length`. `input_tokens` reports what it came to."""
-    exchange = pipeline._exchange(request)
+    from workbench.generation.pipeline import exchange_on
+
+    exchange = exchange_on(pipeline, request)
     exchange.prepare()
     filler, last = " the" * (length - exchange.prompt_length), request.messages[-1]
     content = last.get("content") or ""

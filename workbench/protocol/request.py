@@ -4,9 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_serializer, model_validator
 
-from workbench.protocol.messages import check_messages, check_tools
-
-Json = dict[str, Any]
+from workbench.protocol.messages import Json, check_messages, check_tools
 
 
 class Lenient(BaseModel):

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -12,8 +12,10 @@ from starlette.routing import Route
 from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import decode, parse_json_values
 from workbench.core.hub import ModelFiles
+from workbench.generation.controls import Piece
+from workbench.protocol.messages import Json
 from workbench.protocol.reading import read_request, validate
-from workbench.protocol.request import ChatRequest, GenerateRequest, Json
+from workbench.protocol.request import ChatRequest, GenerateRequest
 from workbench.server import streaming
 from workbench.server.connections import unless_disconnected
 from workbench.server.errors import HttpError
@@ -21,9 +23,6 @@ from workbench.server.jobs import Job
 from workbench.server.services import Services
 from workbench.tokens.vocabulary import context_length_of
 from workbench.tracing.record import Trace
-
-if TYPE_CHECKING:
-    from workbench.generation.controls import Piece
 
 
 async def json_body(request: Request) -> Json:
@@ -43,7 +42,7 @@ class Endpoint:
             Route("/v1/{rest:path}", self._unknown, methods=["GET", "POST", "PUT", "DELETE"]),
         ]
 
-    async def _first(self, request: Request, job: Job) -> "Piece | Trace":
+    async def _first(self, request: Request, job: Job) -> Piece | Trace:
         """Headers wait for it, so that an error ahead of the first token has its own status."""
         event: Piece | Trace | None = await unless_disconnected(request, job.next())
         if event is None:
@@ -69,7 +68,7 @@ class Endpoint:
         )
         first, head = await self._first(request, job), {"request_id": given.request_id or uuid.uuid4().hex}
 
-        def choices(piece: "Piece") -> Iterator[Json]:
+        def choices(piece: Piece) -> Iterator[Json]:
             ids, logprobs = [] if piece.token_id is None else [piece.token_id], streaming.logprobs_of(job, piece)
             yield _token_choice(piece.choice, ids, piece.finish_reason, logprobs)
 

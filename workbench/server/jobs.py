@@ -8,16 +8,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.core.errors import ModelError
+from workbench.generation.controls import Controls, Piece
 from workbench.protocol.llama_stack import Conversion
 from workbench.protocol.request import ChatRequest
 from workbench.server.errors import HttpError
 from workbench.server.services import Services
 from workbench.templates.template import Template
+from workbench.tokens.loading import as_vocabulary
 from workbench.tracing.record import Trace
 from workbench.tracing.running import Tracer
 
 if TYPE_CHECKING:
-    from workbench.generation.controls import Piece
     from workbench.generation.pipeline import Pipeline
 
 _VERBATIM = Template("{{ messages[0].content }}", name="token ids")
@@ -40,7 +41,7 @@ class Job:
         self._events: asyncio.Queue[Piece | Trace | HttpError] = asyncio.Queue()
         services.scheduler.submit(self._run, request.priority or 0)
 
-    async def next(self) -> "Piece | Trace":
+    async def next(self) -> Piece | Trace:
         event = await self._events.get()
         if isinstance(event, HttpError):
             raise event
@@ -73,17 +74,22 @@ class Job:
         return pipeline
 
     def _traced(self, pipeline: "Pipeline") -> Trace:
-        from workbench.generation.controls import Controls
+        from workbench.generation.pipeline import exchange_on
 
-        settings, request = self._services.settings, self.request
-        options: dict[str, Any] = {"format": settings.format if pipeline.name == settings.models[0] else None}
+        settings, request, template = self._services.settings, self.request, None
         if self._ids is not None:
-            request = request.model_copy(
-                update={"messages": [{"role": "user", "content": pipeline._decode(self._ids)}]}
-            )
-            options |= {"template": _VERBATIM}
-        controls = Controls(self._tell if request.stream else None, self._cancel)
-        exchange = pipeline._exchange(request, policy=settings.media, controls=controls, **options)
+            vocabulary = as_vocabulary(pipeline.tokenizer)
+            text = vocabulary.text_of(vocabulary.check_ids(self._ids))
+            request = request.model_copy(update={"messages": [{"role": "user", "content": text}]})
+            template = _VERBATIM
+        exchange = exchange_on(
+            pipeline,
+            request,
+            template=template,
+            format=settings.format_of(pipeline.name),
+            policy=settings.media,
+            controls=Controls(self._tell if request.stream else None, self._cancel),
+        )
         exchange.given_ids = self._ids
         self.tracer = Tracer(exchange, self._conversion, is_queued=True)
         if self.tracer.prepare():

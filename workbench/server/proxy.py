@@ -13,8 +13,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from workbench.core import limits
-from workbench.core.urls import api_base, without_secrets
-from workbench.profiling.remote import KEY_VARIABLE
+from workbench.core.urls import UPSTREAM_KEY_VARIABLE, api_base, without_secrets
 from workbench.server.connections import unless_disconnected
 from workbench.server.errors import HttpError
 from workbench.server.recording import Recording
@@ -44,7 +43,7 @@ class Proxy:
             (name, value) for name, value in request.headers.raw if name not in _HOP_BY_HOP | {b"content-length"}
         ]
         if self._services.settings.key:  # The client's key is ours, and must not travel on.
-            key = os.environ.get(KEY_VARIABLE)
+            key = os.environ.get(UPSTREAM_KEY_VARIABLE)
             headers = [pair for pair in headers if pair[0] != b"authorization"]
             headers += [(b"authorization", f"Bearer {key}".encode())] if key else []
         path, query = request.scope["raw_path"].decode("latin-1"), request.url.query
@@ -94,16 +93,17 @@ class Proxy:
             await response.aclose()
 
     def _study(self, recording: Recording | None, problem: str | None) -> None:
-        def study() -> None:
-            try:
-                if recording is not None and (trace := self._analyst.trace(recording, problem)):
-                    self._services.history.add(trace)
-            except Exception:
-                logging.getLogger(__name__).exception("A request was not recorded")
-            finally:
-                self._backlog.release()
-
-        if recording is not None and self._backlog.acquire(blocking=False):
-            self._studies.submit(study)
-        elif recording is not None:
+        if recording is None:
+            return
+        if self._backlog.acquire(blocking=False):
+            self._studies.submit(self._record, recording, problem)
+        else:
             logging.getLogger(__name__).warning("A request was not recorded: %d others are waiting", _MOST_UNSTUDIED)
+
+    def _record(self, recording: Recording, problem: str | None) -> None:
+        try:
+            self._services.history.add(self._analyst.trace(recording, problem))
+        except Exception:
+            logging.getLogger(__name__).exception("A request was not recorded")
+        finally:
+            self._backlog.release()

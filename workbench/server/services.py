@@ -34,10 +34,9 @@ class Pipelines:
                     name,
                     settings.device,
                     settings.dtype,
-                    template=settings.template if name == settings.models[0] else None,
+                    template=settings.template_of(name),
                     logits_processor_pattern=settings.processor_pattern,
-                    # Never for a model that only a request named.
-                    trust_remote_code=settings.trust_remote_code and name in settings.models,
+                    trust_remote_code=settings.trusts(name),
                     lazy=True,
                 )
             self._loaded.move_to_end(name)

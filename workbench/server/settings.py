@@ -55,6 +55,17 @@ class Settings:
     def media_for_ui(self) -> MediaPolicy:
         return replace(self.media, trusted=not self.is_shared)
 
+    def template_of(self, name: str) -> str | None:
+        """--template and --format belong to --model."""
+        return self.template if name == self.models[0] else None
+
+    def format_of(self, name: str) -> str | None:
+        return self.format if name == self.models[0] else None
+
+    def trusts(self, name: str) -> bool:
+        """Never a model that only a request named."""
+        return self.trust_remote_code and name in self.models
+
     def require_allowed(self, name: str) -> None:
         if self.is_shared and name not in self.models:
             raise ModelError(f"The model {name[:100]!r} is not offered here. Use {listing(self.models)}.", path="model")

@@ -2,17 +2,16 @@
 
 import json
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from workbench.protocol.request import Json, StreamOptions
+from workbench.generation.controls import Piece
+from workbench.protocol.messages import Json
+from workbench.protocol.request import StreamOptions
 from workbench.protocol.response import ChatCompletionChunk, ChunkChoice, Delta, Logprobs, Usage
 from workbench.server.errors import HttpError
 from workbench.server.jobs import Job
 from workbench.tracing.record import Trace
 from workbench.tracing.responding import finish_reason, token_logprob
-
-if TYPE_CHECKING:
-    from workbench.generation.controls import Piece
 
 
 def _event(data: Any) -> str:
@@ -20,7 +19,7 @@ def _event(data: Any) -> str:
 
 
 async def stream(
-    job: Job, event: "Piece | Trace", head: Json, choices: Callable[["Piece"], Iterator[Json]]
+    job: Job, event: Piece | Trace, head: Json, choices: Callable[[Piece], Iterator[Json]]
 ) -> AsyncIterator[str]:
     """Leaving early, as when the client disconnects, stops the job."""
     options, generated = job.request.stream_options or StreamOptions.model_construct(), 0
@@ -42,7 +41,7 @@ async def stream(
     yield "data: [DONE]\n\n"
 
 
-def logprobs_of(job: Job, piece: "Piece") -> Logprobs | None:
+def logprobs_of(job: Job, piece: Piece) -> Logprobs | None:
     odds, most = piece.probabilities, job.request.wanted_logprobs
     if odds is None or most is None or piece.token_id is None:
         return None
@@ -58,10 +57,10 @@ def chat_head(job: Job) -> Json:
     )
 
 
-def chat_choices(job: Job) -> Callable[["Piece"], Iterator[Json]]:
+def chat_choices(job: Job) -> Callable[[Piece], Iterator[Json]]:
     has_calls: dict[int, bool] = {}
 
-    def choices(piece: "Piece") -> Iterator[Json]:
+    def choices(piece: Piece) -> Iterator[Json]:
         index, logprobs = piece.choice, logprobs_of(job, piece)
         if index not in has_calls:
             yield ChunkChoice(index=index, delta=Delta(role="assistant")).model_dump()

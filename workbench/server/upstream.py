@@ -4,7 +4,6 @@ import json
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import decode, parse_json_values
@@ -44,20 +43,13 @@ class Analyst:
         self._recent.append(trace)
         trace = replace(trace, upstream=self._upstream, chunks=events)
         if problem or recording.status != 200:
-            said = (
-                problem or f"The upstream answered {recording.status}: {quote(events[0].data if events else '', 400)}."
-            )
-            trace = replace(
-                trace,
-                failure=Finding(
-                    "broken-stream" if recording.status == 200 else "server-error", "error", said, "response"
-                ),
-            )
+            body = quote(events[0].data if events else "", 400)
+            code = "broken-stream" if recording.status == 200 else "server-error"
+            said = problem or f"The upstream answered {recording.status}: {body}."
+            trace = replace(trace, failure=Finding(code, "error", said, "response"))
         if recording.status == 200:
             trace = self._answered(trace)
-        found = merged(
-            [trace.failure] if trace.failure else None, notes, trace, *(each.parse for each in trace.choices)
-        )
+        found = merged(trace.failure, notes, trace, *(each.parse for each in trace.choices))
         if not recording.is_whole and not problem and any(each.code == "broken-stream" for each in found):
             found = [each for each in found if each.code not in ("broken-stream", "invalid-arguments")]
             found.append(Finding("client-left", "info", "The client left before the answer was whole.", "response"))
@@ -97,29 +89,20 @@ class Analyst:
             timing.chunks = []  # A whole answer has no first token to time.
         choices, answers = [], []
         for index in sorted(stream.choices) or [0]:
-            parse, reason = (
-                stream.record(index, request.tool_schemas),
-                getattr(stream.choices.get(index), "finish_reason", None),
-            )
-            if request.named_tool:  # Then "stop" is right.
-                parse = replace(
-                    parse,
-                    findings=[
-                        each for each in parse.findings if each.code != "wrong-finish-reason" or reason != "stop"
-                    ],
-                )
+            parse = stream.record(index, request.tool_schemas)
+            reason = stream.choices[index].finish_reason if index in stream.choices else None
+            if request.named_tool and reason == "stop":  # Then that is the right one.
+                parse = replace(parse, findings=[each for each in parse.findings if each.code != "wrong-finish-reason"])
             choices.append(TracedChoice(self._generation(parse, times.get(index, []), reason, timing), parse))
             answers.append(Choice(index=index, message=parse.message, finish_reason=reason))
-        head: dict[str, Any] = {
-            "id": str(stream.head.get("id", "")),
-            "model": str(stream.head.get("model", trace.model)),
-        }
-        created = stream.head["created"] if isinstance(stream.head.get("created"), int) else 0
-        return replace(
-            trace,
-            choices=choices,
-            response=ChatCompletion(**head, created=created, choices=answers, usage=_usage(timing)),
+        response = ChatCompletion(
+            id=str(stream.head.get("id", "")),
+            model=str(stream.head.get("model", trace.model)),
+            created=stream.head["created"] if isinstance(stream.head.get("created"), int) else 0,
+            choices=answers,
+            usage=_usage(timing),
         )
+        return replace(trace, choices=choices, response=response)
 
     def _generation(self, parse: Parse, times: list[float], reason: str | None, timing: Timing) -> Generation:
         usage = _usage(timing)
@@ -177,10 +160,8 @@ def _count_mismatch(trace: Trace) -> Iterator[Finding]:
     contents = [message["content"] for message in trace.request.messages if isinstance(message.get("content"), list)]
     has_media = any(modality_of(part) for content in contents for part in content)
     if usage and trace.tokens and usage.prompt_tokens != len(trace.tokens) and not has_media:
-        counts = (
-            f"The server counted {usage.prompt_tokens:,} prompt tokens, and our rendering has {len(trace.tokens):,}"
-        )
         text = (
-            f"{counts}. It uses another template, adds a BOS, or adapts the request differently. Compare the templates."
+            f"The server counted {usage.prompt_tokens:,} prompt tokens, and our rendering has {len(trace.tokens):,}. "
+            "It uses another template, adds a BOS, or adapts the request differently. Compare the templates."
         )
         yield Finding("token-count-mismatch", "warning", text, "tokens")

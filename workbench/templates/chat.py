@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.core.errors import RenderError, RequestError
-from workbench.templates.engine.inputs import Fields, Items, Json, fields, items, trace_list, trace_message, trace_value
+from workbench.protocol.messages import Json
+from workbench.templates.engine.inputs import Fields, Items, fields, items, trace_list, trace_message, trace_value
 from workbench.templates.engine.program import Program, Rendering
 from workbench.templates.engine.traced import from_field
 

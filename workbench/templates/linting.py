@@ -7,13 +7,15 @@ from typing import Any
 from workbench.core.errors import RenderError, RenderLimitError, TemplateRefusal, WorkbenchError
 from workbench.core.finding import Finding, worst_first
 from workbench.core.record import Record
+from workbench.protocol.messages import Json
 from workbench.protocol.reading import as_request
 from workbench.templates.capabilities import Capabilities, probe
-from workbench.templates.engine.inputs import Json
 from workbench.templates.engine.program import Program, compiled
 from workbench.templates.probing import SHORT_ID, TOOL, Prober, stand_in_tokens
 from workbench.templates.rendering import Job
 from workbench.templates.template import Template, TemplateLike, as_template
+
+_PLAIN: Json = {"messages": [{"role": "user", "content": "Hello."}]}
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,8 @@ class Lint(Record):
 
 def report(template: Template) -> Lint:
     found = lint(template)
-    return Lint(
-        template.name, found, None if any(each.severity == "error" for each in found) else template.capabilities
-    )
+    is_broken = any(each.severity == "error" for each in found)
+    return Lint(template.name, found, None if is_broken else template.capabilities)
 
 
 def lint(template: TemplateLike) -> list[Finding]:
@@ -50,9 +51,6 @@ def lint(template: TemplateLike) -> list[Finding]:
             finding = Finding.from_error(error, "template")
             found[name, "broken"] = _named(replace(finding, request=_PLAIN), name)
     return worst_first(found.values())
-
-
-_PLAIN: Json = {"messages": [{"role": "user", "content": "Hello."}]}
 
 
 def _named(finding: Finding, name: str) -> Finding:

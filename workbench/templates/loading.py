@@ -18,6 +18,11 @@ class Loaded(NamedTuple):
     stop_tokens: list[str]
 
 
+def is_jinja(value: Any) -> bool:
+    """Whether a value is a template's text, rather than its location."""
+    return isinstance(value, str) and ("{{" in value or "{%" in value)
+
+
 def names_file(location: files.PathLike) -> bool:
     """Whether a location means one file, rather than a model's folder or Hub id."""
     name, path = os.fspath(location), Path(location).expanduser()
@@ -28,11 +33,13 @@ def names_file(location: files.PathLike) -> bool:
 def load(location: files.PathLike) -> Loaded:
     loaded = _from_file(location) if names_file(location) else from_model(ModelFiles(location))
     if not loaded.sources:
-        raise ModelError(
-            f"{files.display_name(location)} has no chat template, as is usual for a base model. "
-            "Use an instruction-tuned model, or give a template with --template."
-        )
+        raise no_template(files.display_name(location))
     return loaded
+
+
+def no_template(name: str) -> ModelError:
+    fix = "Use an instruction-tuned model, or give a template with --template."
+    return ModelError(f"{name} has no chat template, as is usual for a base model. {fix}")
 
 
 def _from_file(location: files.PathLike) -> Loaded:

@@ -6,13 +6,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from workbench.core.text import common_prefix
-from workbench.templates.engine.inputs import Json
+from workbench.protocol.messages import Json
 from workbench.templates.engine.program import Program, Rendering, Span
 from workbench.templates.probing import SHORT_ID, Prober, stand_in_tokens
 
 # The model writes its reasoning block, even where the generation prompt opens it for the model.
 _OPENS_REASONING = re.compile(r"\s*(<[^<>/]*(think|thought|channel)[^<>]*>|\[THINK\])", re.IGNORECASE)
-_MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 _END = Span(0, 0, 0, 0, None, -1, None)
 
 
@@ -57,10 +57,10 @@ def _frame_after(prober: Prober, history: list[Json]) -> Frame:
     prompted = _prompted_part(header, tail)
     if prompted and header[len(prompted) :].strip(" "):
         header = prompted
-    ending = _MARKER.search(chat.text, turn.last_word, turn.end)
+    ending = MARKER.search(chat.text, turn.last_word, turn.end)
     # A template may end a turn from the next one. Then it also does so after the last, unlike a role's marker.
     if ending is None and (final := prober.render([*history, prober.say("assistant")])):
-        ending = _MARKER.search(final.text, max((span.end for span in final.spans if span.path), default=0))
+        ending = MARKER.search(final.text, max((span.end for span in final.spans if span.path), default=0))
     terminator = ending[0] if ending and ending[0] not in stand_in_tokens(prober.program).values() else ""
     generation_prompt = tail[tail.rfind(prompted) :] if prompted else ""
     return Frame(header, generation_prompt, terminator, chat.text[turn.last_word : turn.end].strip())
@@ -135,7 +135,7 @@ def _after_header(text: str, turn: Turn, header: str) -> int:
     lead = text[turn.start : turn.words]
     # A turn with calls may share only the start of the usual header. It must not end inside a marker.
     shared = common_prefix(lead, header)
-    for marker in _MARKER.finditer(lead):
+    for marker in MARKER.finditer(lead):
         if marker.start() < shared < marker.end():
             shared = marker.start()
     return turn.start + shared

@@ -14,6 +14,7 @@ from workbench.templates.capabilities import probe
 from workbench.templates.chat import NO_TOKEN, Chat, trace_variables
 from workbench.templates.checks import ALL_CHECKS, Check, Subject
 from workbench.templates.engine.inputs import trace_list
+from workbench.templates.engine.program import Branch
 from workbench.templates.prompt import Prompt
 from workbench.templates.template import Template, TemplateLike, as_template
 
@@ -90,7 +91,7 @@ class Job:
         return self._program.lines_run(self._rendering.run)
 
     @property
-    def branches(self) -> Any:
+    def branches(self) -> list[Branch]:
         return self._program.branches(self._rendering.run)
 
 

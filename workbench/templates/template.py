@@ -1,10 +1,10 @@
 """A model's chat template, with the special tokens that it is given."""
 
+import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, Self
 
-from workbench.core.errors import ModelError, WorkbenchError
+from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, display_name
 from workbench.core.hub import ModelFiles
 from workbench.core.text import listing
@@ -24,6 +24,9 @@ class Template:
         special_tokens: Mapping[str, str] | None = None,
         stop_tokens: Iterable[str] = (),
     ) -> None:
+        if not isinstance(source, str | Mapping):
+            hint = "Template.load takes a path or a model, and Template.from_tokenizer a tokenizer."
+            raise WorkbenchError(f"Template takes Jinja text, not {type(source).__name__}. {hint}")
         self.sources = {"default": source} if isinstance(source, str) else dict(source)
         self.name = name
         self.special_tokens = dict(special_tokens or {})
@@ -45,10 +48,7 @@ class Template:
         name = getattr(inner, "name_or_path", None) or "The tokenizer"
         value = getattr(tokenizer, "chat_template", None) or getattr(inner, "chat_template", None)
         if not value:
-            raise ModelError(
-                f"{name} has no chat template, as is usual for a base model. "
-                "Use an instruction-tuned model, or give a template with --template."
-            )
+            raise loading.no_template(name)
         tokens = loading.special_tokens(inner.special_tokens_map)
         return cls(loading.named_sources(value, name), name=name, special_tokens=tokens)
 
@@ -91,10 +91,15 @@ class Template:
 TemplateLike = Template | PathLike
 
 
-def as_template(template: TemplateLike | Any) -> Template:
+def as_template(template: Any) -> Template:
     """A `Template`, Jinja text, a location, or a tokenizer."""
     if isinstance(template, Template):
         return template
-    if isinstance(template, str) and ("{{" in template or "{%" in template):
+    if loading.is_jinja(template):
         return Template(template)
-    return Template.load(template) if isinstance(template, str | Path) else Template.from_tokenizer(template)
+    if isinstance(template, str | os.PathLike):
+        return Template.load(template)
+    if not hasattr(template, "chat_template") and not hasattr(template, "tokenizer"):
+        wanted = "Give Jinja text, a file, a model's id or folder, or a tokenizer."
+        raise WorkbenchError(f"A {type(template).__name__} is no template. {wanted}")
+    return Template.from_tokenizer(template)

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from workbench.core.finding import Finding
+from workbench.core.finding import Finding, Severity
 from workbench.core.text import common_prefix, listing, quote
 from workbench.templates.prompt import Prompt
 from workbench.tokens.vocabulary import Offsets, Vocabulary
@@ -64,10 +64,10 @@ class Checks:
     def all(self) -> list[Finding]:
         return [*self._double_bos(), *self._control_tokens(), *self._unknown_tokens(), *self._training()]
 
-    def _at(self, token: int, code: str, severity: str, message: str) -> Finding:
+    def _at(self, token: int, code: str, severity: Severity, message: str) -> Finding:
         start, end = self._offsets[token]
         span = self._prompt.span_at(max(start, end - 1))
-        return Finding(code, severity, message, "tokens", span.line, span.path, start, token)  # type: ignore[arg-type]
+        return Finding(code, severity, message, "tokens", span.line, span.path, start, token)
 
     def _double_bos(self) -> Iterator[Finding]:
         vocabulary = self._vocabulary

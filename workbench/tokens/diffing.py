@@ -10,9 +10,9 @@ from typing import Any
 
 from workbench.core.finding import Finding
 from workbench.core.record import Record
-from workbench.core.text import common_prefix
+from workbench.core.text import differing_parts
 from workbench.protocol.reading import RequestLike, as_request
-from workbench.templates.loading import names_file
+from workbench.templates.loading import is_jinja, names_file
 from workbench.templates.rendering import render
 from workbench.templates.template import Template, as_template
 from workbench.tokens.models import load_text_parts
@@ -20,7 +20,6 @@ from workbench.tokens.tokenizing import tokenize
 
 _WORD = re.compile(r"<[^<>\s]+>|\w+|.", re.DOTALL)
 _MOST_PAIRS = 4_000_000  # Alignment is quadratic. A larger changed block is shown whole.
-Range = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -74,14 +73,11 @@ def diff(
         shared = model or next((side for side in (left, right) if not _is_only_template(side)), None)
         sides = [_prompt_side(source, side, shared, adapt, trust_remote_code) for side in (left, right)]
     first, second = sides
-    changes = [Change((a, b), (c, d)) for a, b, c, d in _changes(first.pieces, second.pieces)]
-    return Diff(first, second, changes, first.text == second.text)
+    return Diff(first, second, list(_changes(first.pieces, second.pieces)), first.text == second.text)
 
 
 def _is_only_template(side: Any) -> bool:
-    if isinstance(side, str) and ("{{" in side or "{%" in side):
-        return True
-    return isinstance(side, Template) or (isinstance(side, str | os.PathLike) and names_file(side))
+    return isinstance(side, Template) or is_jinja(side) or (isinstance(side, str | os.PathLike) and names_file(side))
 
 
 def _text_side(text: str, tokenizer: Any, trust: bool) -> Side:
@@ -103,14 +99,19 @@ def _prompt_side(request: RequestLike, side: Any, shared: Any, adapt: bool, trus
     return Side(template.name, tokens.tokenizer, prompt.text, tokens.pieces, tokens.ids, tokens.lines, findings)
 
 
-def _changes(left: list[str], right: list[str]) -> Iterator[Range]:
+def _changes(left: list[str], right: list[str]) -> Iterator[Change]:
     """Align whole lines first, and then the tokens within the lines that changed."""
-    rows = [_rows(side) for side in (left, right)]
-    starts = [[0, *accumulate(map(len, side))] for side in rows]
-    for a, b, c, d in _align(rows[0], rows[1], large=True):
-        at, other = starts[0][a], starts[1][c]
-        for e, f, g, h in _align(left[at : starts[0][b]], right[other : starts[1][d]], large=False):
-            yield at + e, at + f, other + g, other + h
+    left_rows, right_rows = _rows(left), _rows(right)
+    left_starts, right_starts = ([0, *accumulate(map(len, rows))] for rows in (left_rows, right_rows))
+    for rows in _align(left_rows, right_rows, large=True):
+        left_start, left_end = (left_starts[row] for row in rows.left)
+        right_start, right_end = (right_starts[row] for row in rows.right)
+        for change in _align(left[left_start:left_end], right[right_start:right_end], large=False):
+            yield _shifted(change, left_start, right_start)
+
+
+def _shifted(change: Change, left: int, right: int) -> Change:
+    return Change((change.left[0] + left, change.left[1] + left), (change.right[0] + right, change.right[1] + right))
 
 
 def _rows(pieces: list[str]) -> list[tuple[str, ...]]:
@@ -118,14 +119,13 @@ def _rows(pieces: list[str]) -> list[tuple[str, ...]]:
     return [tuple(pieces[start:end]) for start, end in pairwise([0, *ends, len(pieces)])]
 
 
-def _align(left: Sequence[Hashable], right: Sequence[Hashable], *, large: bool) -> Iterator[Range]:
-    head = common_prefix(left, right)
-    tail = common_prefix(left[head:][::-1], right[head:][::-1])
-    a, b = left[head : len(left) - tail], right[head : len(right) - tail]
-    is_huge = len(a) * len(b) > _MOST_PAIRS
+def _align(left: Sequence[Hashable], right: Sequence[Hashable], *, large: bool) -> Iterator[Change]:
+    head, left, right = differing_parts(left, right)
+    is_huge = len(left) * len(right) > _MOST_PAIRS
     if is_huge and not large:
-        yield head, head + len(a), head, head + len(b)
+        yield _shifted(Change((0, len(left)), (0, len(right))), head, head)
         return
-    for tag, i, j, k, m in SequenceMatcher(None, a, b, autojunk=is_huge).get_opcodes():
+    matcher = SequenceMatcher(None, left, right, autojunk=is_huge)
+    for tag, left_start, left_end, right_start, right_end in matcher.get_opcodes():
         if tag != "equal":
-            yield head + i, head + j, head + k, head + m
+            yield _shifted(Change((left_start, left_end), (right_start, right_end)), head, head)

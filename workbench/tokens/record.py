@@ -46,7 +46,7 @@ class Tokens(Record):
     @property
     def pieces(self) -> list[str]:
         """Each token's text. Bytes that are no whole character are written as `\\xf0`."""
-        texts = {key: bytes.fromhex(data).decode(errors="backslashreplace") for key, data in self.spellings.items()}
+        texts = texts_by_id(self)
         return [texts[token_id] for token_id in self.ids]
 
     @property
@@ -88,3 +88,7 @@ class Tokens(Record):
 
     def __repr__(self) -> str:
         return f"Tokens({len(self.ids):,} tokens, {sum(self.assistant_mask):,} in the assistant mask)"
+
+
+def texts_by_id(tokens: Tokens) -> dict[int, str]:
+    return {key: bytes.fromhex(data).decode(errors="backslashreplace") for key, data in tokens.spellings.items()}

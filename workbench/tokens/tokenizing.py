@@ -36,7 +36,7 @@ def tokenize(
         return Tokenization(source, ids, offsets, vocabulary).record()
     if not isinstance(source, Prompt):
         ids = vocabulary.check_ids(source.tolist() if hasattr(source, "tolist") else source)
-        text = b"".join(map(vocabulary.token_bytes, ids)).decode(errors="replace")
+        text = vocabulary.text_of(ids)
         drift = checks.drift(ids, vocabulary.encode(vocabulary.decode(ids))[0], vocabulary)
         return Tokenization(text, ids, vocabulary.align(ids, text), vocabulary, found=drift).record()
     adds = source.add_special_tokens if add_special_tokens is None else add_special_tokens

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import read_json, require_whole_characters
@@ -19,6 +19,15 @@ _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(256 + index): byte for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
 }
+
+
+class TokenTable(Protocol):
+    """The little that parsing needs of a tokenizer."""
+
+    @property
+    def added_ids(self) -> dict[str, int]: ...
+
+    def token_bytes(self, token_id: int) -> bytes: ...
 
 
 class Vocabulary:
@@ -131,6 +140,10 @@ class Vocabulary:
     def token_text(self, token_id: int) -> str:
         return self.token_bytes(token_id).decode(errors="backslashreplace")
 
+    def text_of(self, ids: Sequence[int]) -> str:
+        """What the tokens spell. Unlike `decode`, it keeps a leading space."""
+        return b"".join(map(self.token_bytes, ids)).decode(errors="replace")
+
     def align(self, ids: Sequence[int], text: str) -> Offsets:
         """Character offsets from bytes. A token that the text doesn't hold, such as an added BOS, gets no width."""
         data = text.encode()
@@ -173,7 +186,7 @@ class TiktokenVocabulary(Vocabulary):
         return list(self.tokenizer.encode_ordinary(text))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return b"".join(map(self.token_bytes, ids)).decode(errors="replace")
+        return self.text_of(ids)
 
     def _spell(self, token_id: int) -> bytes:
         try:
@@ -185,7 +198,7 @@ class TiktokenVocabulary(Vocabulary):
 class IncrementalDecoder:
     """Text for one token at a time. The bytes of a character are held until it is whole."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: TokenTable) -> None:
         self._bytes_of = vocabulary.token_bytes
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 

@@ -1,10 +1,10 @@
 """All stages' findings as one list, and those that concern the request itself."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from difflib import get_close_matches
 from typing import Any
 
 from workbench.core.finding import Finding, worst_first
-from workbench.core.text import suggestion
 from workbench.protocol.request import ChatRequest
 
 # Two stages can each see these, but they have one cause.
@@ -16,13 +16,14 @@ _ONCE = (
     "prefix-break",
     "broken-stream",
 )
+_CONSTRAINTS = ("response_format", "structured_outputs", "guided_json", "guided_grammar")
 
 
 def merged(*sources: Any) -> list[Finding]:
-    """Each source is a record, a list of findings, or None."""
+    """Each source is a record, a finding, a list of findings, or None."""
     kept: dict[Any, Finding] = {}
-    for source in sources:
-        for finding in getattr(source, "findings", source) or ():
+    for source in filter(lambda each: each is not None, sources):
+        for finding in [source] if isinstance(source, Finding) else getattr(source, "findings", source):
             kept.setdefault(finding.code if finding.code in _ONCE else (finding.code, finding.message), finding)
     found = list(kept.values())
     if "placeholder-mismatch" in kept:
@@ -34,29 +35,35 @@ def merged(*sources: Any) -> list[Finding]:
     return worst_first(found)
 
 
-def ignored(names: Iterable[str]) -> Iterator[Finding]:
-    for name in names:
-        hint = suggestion(name, list(ChatRequest.model_fields))
-        is_typo = hint.startswith("Did") and name not in ChatRequest.model_fields and "." not in name
-        text = f"{name} is accepted, but changes nothing here." + (f" {hint}" if is_typo else "")
-        yield Finding("ignored-field", "info", text, "request", path=name)
-
-
-def ignored_fields(request: ChatRequest, template_source: str, *, has_media: bool, is_queued: bool) -> list[Finding]:
-    names = [name for name, value in (request.model_extra or {}).items() if value is not None]
-    for field in ("stream_options", "response_format", "structured_outputs"):
-        names += [f"{field}.{name}" for name in getattr(getattr(request, field), "model_extra", None) or ()]
+def ignored_fields(
+    request: ChatRequest, template_source: str | None, *, has_media: bool, is_queued: bool
+) -> list[Finding]:
+    """`template_source` is None when the template stage was not reached."""
     is_forced = request.tool_choice == "required" or bool(request.named_tool)
-    unused = {
-        "priority": not is_queued,
-        "top_logprobs": not request.logprobs,
-        "mm_processor_kwargs": not has_media,
-        "reasoning_effort": "reasoning_effort" not in template_source,
+    reads_effort = template_source is None or "reasoning_effort" in template_source
+    is_ignored = {
+        "priority": request.priority and not is_queued,
+        "top_logprobs": request.top_logprobs and not request.logprobs,
+        "mm_processor_kwargs": request.mm_processor_kwargs and not has_media,
+        "reasoning_effort": request.reasoning_effort and not reads_effort,
         "parallel_tool_calls": request.parallel_tool_calls is False and not is_forced,
-        **dict.fromkeys(("response_format", "structured_outputs", "guided_json", "guided_grammar"), is_forced),
+        **{name: is_forced and getattr(request, name) for name in _CONSTRAINTS},
     }
-    names += [name for name, is_unused in unused.items() if is_unused and getattr(request, name) not in (None, 0, {})]
-    names += ["parallel_tool_calls"] if unused["parallel_tool_calls"] else []
     strict = [at for at, tool in enumerate(request.tools or ()) if tool.get("function", tool).get("strict")]
-    names += [f"tools[{strict[0]}].function.strict"] if strict and not is_forced else []
-    return list(ignored(names))
+    names = [*_unknown_fields(request), *(name for name, is_so in is_ignored.items() if is_so)]
+    if strict and not is_forced:
+        names.append(f"tools[{strict[0]}].function.strict")
+    return [_ignored(name) for name in names]
+
+
+def _unknown_fields(request: ChatRequest) -> Iterator[str]:
+    yield from (name for name, value in (request.model_extra or {}).items() if value is not None)
+    for field in ("stream_options", "response_format", "structured_outputs"):
+        yield from (f"{field}.{name}" for name in getattr(getattr(request, field), "model_extra", None) or ())
+
+
+def _ignored(name: str) -> Finding:
+    known = list(ChatRequest.model_fields)
+    close = [] if name in known or "." in name else get_close_matches(name, known, n=1)
+    text = f"{name} is accepted, but changes nothing here." + (f" Did you mean {close[0]!r}?" if close else "")
+    return Finding("ignored-field", "info", text, "request", path=name)

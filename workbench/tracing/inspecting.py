@@ -26,6 +26,6 @@ def inspect(request: RequestLike, template: Template, vocabulary: Vocabulary | N
         conversion=conversion,
         prompt=prompt,
         tokens=tokens,
-        findings=merged([failure] if failure else None, conversion, prompt, tokens),
+        findings=merged(failure, conversion, prompt, tokens),
         failure=failure,
     )

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
+from workbench.generation.controls import Controls, Piece
 from workbench.media.policy import MediaPolicy
 from workbench.media.portable import as_json
+from workbench.media.streams import SAMPLE_RATE
 from workbench.parsing.format_files import FormatLike, load_format
 from workbench.protocol.llama_stack import Conversion
 from workbench.protocol.reading import RequestLike, read_request
@@ -40,17 +42,17 @@ def trace(
     earlier stages, with the error as a finding. `on_delta` gets the first choice's deltas as they come. With
     `generate=False` it stops after the tokens, and loads no weights.
     """
-    from workbench.generation.controls import Controls, Piece
-    from workbench.generation.pipeline import as_pipeline
+    from workbench.generation.pipeline import as_pipeline, exchange_on
 
     def listen(piece: Piece) -> bool:
-        return bool(on_delta and piece.choice == 0 and any([on_delta(delta) is True for delta in piece.deltas]))  # noqa: C419
+        answers = [on_delta(delta) for delta in piece.deltas] if on_delta and piece.choice == 0 else []
+        return any(answer is True for answer in answers)
 
     chat, conversion = read_request(request)
     spec = None if format is None else load_format(format)
     pipeline = as_pipeline(model or chat.model or DEFAULT_MODEL)
     controls = Controls(listen, cancel or threading.Event())
-    exchange = pipeline._exchange(chat, template=template, format=spec, policy=media, controls=controls)
+    exchange = exchange_on(pipeline, chat, template=template, format=spec, policy=media, controls=controls)
     tracer = Tracer(exchange, conversion)
     if tracer.prepare() and generate:
         tracer.generate()
@@ -79,29 +81,20 @@ class Tracer:
     def record(self) -> Trace:
         exchange, request = self.exchange, self.exchange.request
         failure = Finding.from_error(self.error, exchange.stage) if self.error else None
-        media, prompt, tokens = exchange.media, getattr(exchange, "prompt", None), exchange.tokens
+        media, prompt, tokens = exchange.media, exchange.prompt, exchange.tokens
         choices = [TracedChoice(*pair) for pair in zip(exchange.generations, exchange.parses, strict=True)]
-        source = prompt.template_source if prompt else "reasoning_effort"
+        source = prompt.template_source if prompt else None
         unused = findings.ignored_fields(request, source, has_media=bool(media), is_queued=self._is_queued)
-        stages = [
-            self._conversion,
-            unused,
-            media,
-            prompt,
-            tokens,
-            exchange.findings,
-            *exchange.generations,
-            *exchange.parses,
-        ]
+        prepared = [failure, self._conversion, unused, media, prompt, tokens, exchange.findings]
         return Trace(
             model=exchange.model.name,
-            request=as_json(request, exchange.model.sample_rate if media else 16_000),
+            request=as_json(request, exchange.model.sample_rate if media else SAMPLE_RATE),
             conversion=self._conversion,
             media=media,
             prompt=prompt,
             tokens=tokens,
             choices=choices,
             response=respond(self.head, request, choices, exchange.model.vocabulary) if choices else None,
-            findings=findings.merged([failure] if failure else None, *stages),
+            findings=findings.merged(*prepared, *exchange.generations, *exchange.parses),
             failure=failure,
         )

@@ -54,14 +54,15 @@ class TraceTab:
 
         def prepare() -> Tracer:
             from workbench.generation.controls import Controls
+            from workbench.generation.pipeline import exchange_on
 
             pipeline, settings = shared.services.pipelines.get(name), shared.settings
-            options = {
+            options: dict[str, Any] = {
                 "template": shared.template(values),
                 "format": settings.format if name == settings.models[0] else None,
             }
-            exchange = pipeline._exchange(
-                request, policy=settings.media_for_ui, controls=Controls(listen, cancel), **options
+            exchange = exchange_on(
+                pipeline, request, policy=settings.media_for_ui, controls=Controls(listen, cancel), **options
             )
             tracer = Tracer(exchange, conversion)
             tracer.prepare()

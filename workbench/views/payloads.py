@@ -1,5 +1,6 @@
 """What a view is sent: a record as one JSON string, with its long lists made compact."""
 
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import to_json
@@ -7,8 +8,11 @@ from pydantic_core import to_json
 from workbench.core.record import Record
 from workbench.parsing.record import Parse
 from workbench.templates.prompt import Prompt
-from workbench.tokens.record import Tokens
+from workbench.tokens.record import Tokens, texts_by_id
 from workbench.tracing.record import Trace
+
+# In the order in which parser.js unpacks them.
+_STEP = attrgetter("start", "state_before", "state_after", "held", "token_ids", "deltas", "transitions", "events")
 
 
 def payload(record: Record | None, *, notice: str | None = None) -> str:
@@ -49,25 +53,13 @@ def _tokens(tokens: Tokens) -> dict[str, Any]:
         **{name: getattr(tokens, name) for name in (*names, "counts", "findings")},
         "starts": [start for start, _ in tokens.offsets],
         "mask": tokens.assistant_mask,
-        "texts": {key: bytes.fromhex(data).decode(errors="backslashreplace") for key, data in tokens.spellings.items()},
+        "texts": texts_by_id(tokens),
         "origin": [origins.setdefault(row, len(origins)) for row in rows],
         "origins": list(origins),
     }
 
 
 def _parse(parse: Parse) -> dict[str, Any]:
-    steps = [
-        [
-            each.start,
-            each.state_before,
-            each.state_after,
-            each.held,
-            each.token_ids,
-            each.deltas,
-            each.transitions,
-            each.events,
-        ]
-        for each in parse.steps
-    ]
+    steps = list(map(_STEP, parse.steps))
     data = {name: getattr(parse, name) for name in ("format", "thinking", "text", "message", "findings", "diagram")}
     return data | {"steps": steps, "segments": [[each.start, each.end, each.kind] for each in parse.segments]}

@@ -12,18 +12,19 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
 from workbench.parsing.format import Format
-from workbench.parsing.lexer import TokenTable
 from workbench.parsing.peers.response_template import response_template_parser
 from workbench.parsing.pieces import Chunk, token_chunks
 from workbench.parsing.stream_parser import StreamParser
 from workbench.protocol.messages import Json
 from workbench.protocol.response import Delta
+from workbench.tokens.vocabulary import TokenTable
 
 
 class Outcome(NamedTuple):
@@ -75,8 +76,9 @@ def in_process(make: Callable[[], Any]) -> Runner:
 
 
 def ours(setting: Setting) -> Runner:
-    options = {"thinking": setting.thinking, "tools": setting.tools, "tokenizer": setting.table}
-    return in_process(lambda: StreamParser(setting.format, **options))  # type: ignore[arg-type]
+    return in_process(
+        partial(StreamParser, setting.format, thinking=setting.thinking, tools=setting.tools, tokenizer=setting.table)
+    )
 
 
 @contextmanager

@@ -53,11 +53,8 @@ class Sglang:
         from sglang.srt.function_call.function_call_parser import FunctionCallParser
         from sglang.srt.parser.reasoning_parser import ReasoningParser
 
-        tools, calls, thinks = (
-            [Tool(**each) for each in setup["tools"]],
-            setup["tool_parser"],
-            setup["reasoning_parser"],
-        )
+        tools = [Tool(**each) for each in setup["tools"]]
+        calls, thinks = setup["tool_parser"], setup["reasoning_parser"]
         self._calls: Callable[[], Any] = lambda: calls and FunctionCallParser(tools, calls)
         self._reasoning: Callable[[], Any] = lambda: (
             thinks and ReasoningParser(thinks, force_reasoning=setup["thinking"])

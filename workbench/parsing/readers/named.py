@@ -1,11 +1,13 @@
 """A call that the state machine takes apart: first its name, then arguments for one of the readers."""
 
+import re
+
 from workbench.parsing.format import State
-from workbench.parsing.readers.base import Handback, Heading, Reader, Schemas
+from workbench.parsing.readers.base import Handback, Reader, Schemas
 from workbench.parsing.readers.json_text import JsonArguments
 from workbench.parsing.readers.literals import LiteralArguments
 from workbench.parsing.readers.tagged import TaggedArguments
-from workbench.parsing.sink import DISCARDED, MARKER, Call, Sink
+from workbench.parsing.sink import DISCARDED, MARKER, NAME, Call, Sink
 
 _HEADING = ("name", "id")
 
@@ -58,3 +60,37 @@ class NamedCall(Reader):
     def close(self, state: State, at: int, *, cut: bool) -> Handback:
         self._announce(at, cut=cut)
         return self.body.close(state, at, cut=cut) if self.body else super().close(state, at, cut=cut)
+
+
+_ONE_WORD = re.compile(r"(?P<name>\S+)$")
+
+
+class Heading:
+    """Collects a call's name and id, and announces them together."""
+
+    def __init__(self, sink: Sink, call: Call) -> None:
+        self._sink, self._call = sink, call
+        self._texts: dict[str, list[str]] = {"name": [], "id": []}
+        self._start = -1
+        self._pattern: re.Pattern[str] | None = None
+
+    def feed(self, state: State, text: str, at: int) -> None:
+        if state.text == "name" and self._start < 0:
+            self._start, self._pattern = at, state.pattern
+        self._texts[state.text].append(text)
+
+    def announce(self, at: int, *, cut: bool = False) -> None:
+        raw = "".join(self._texts["name"])
+        found = (self._pattern or _ONE_WORD).match(raw.strip())
+        if found is None or not found["name"]:
+            self._call.problem = f"its header {raw.strip()[:60]!r} gives no name"
+            return
+        is_whole = raw[-1].isspace() or found.end("name") < found.end() or any(self._texts["id"])
+        if cut and not is_whole:
+            return  # It may be only the start of a name.
+        call_id = found.groupdict().get("id") or "".join(self._texts["id"]).strip()
+        self._sink.announce(self._call, found["name"].strip(), call_id)
+        start = self._start + len(raw) - len(raw.lstrip())
+        self._sink.mark(NAME, start, start + found.end())
+        if not raw.strip()[found.end() :]:
+            self._sink.mark(MARKER, self._call.start, at)

@@ -10,9 +10,9 @@ from workbench.media.parts import modality_of
 from workbench.templates.adaptation import decode_arguments
 from workbench.templates.checks.subject import Subject
 from workbench.templates.engine.program import Span
+from workbench.templates.masks import MARKER
 
 _ROLES = frozenset(["system", "developer", "user", "assistant", "tool"])
-_MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
 
 
 def _at(span: Span, code: str, severity: Severity, message: str) -> Finding:
@@ -129,7 +129,7 @@ def typed_placeholders(subject: Subject) -> Iterator[Finding]:
     text = subject.rendering.text
     media = [path for _, path, part in subject.parts() if modality_of(part)]
     written = (text[span.start : span.end] for path in media for span in subject.placeholders.get(path, ()))
-    markers = {marker for each in written for marker in _MARKER.findall(each)}
+    markers = {marker for each in written for marker in MARKER.findall(each)}
     for span in subject.rendering.spans if markers else ():
         typed = [marker for marker in markers if span.path and marker in text[span.start : span.end]]
         if typed:

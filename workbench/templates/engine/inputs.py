@@ -6,9 +6,9 @@ from typing import Any
 
 from workbench.core import limits
 from workbench.core.errors import RequestError
+from workbench.protocol.messages import Json
 from workbench.templates.engine.traced import Scope, Traced, disguise, from_field
 
-Json = dict[str, Any]
 _new_tuple = tuple.__new__
 
 
