@@ -4,22 +4,27 @@ import os
 import pickle
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from workbench.auditing.shapes import Chat, RawOutput, shape_of
 from workbench.core.errors import RenderError, WorkbenchError
-from workbench.core.finding import Finding
+from workbench.core.finding import Finding, Severity
+from workbench.core.text import quote
+from workbench.parsing.arguments import schema_problem
 from workbench.parsing.format import Format
 from workbench.parsing.parsing import parse
 from workbench.protocol.reading import as_request
 from workbench.protocol.request import ChatRequest
+from workbench.templates.adaptation import decode_arguments
 from workbench.templates.checks import ROW_CHECKS
 from workbench.templates.rendering import Job
 from workbench.templates.template import Template
 from workbench.tokens.tokenizing import Tokenization
 from workbench.tokens.vocabulary import Vocabulary
+
+_ABOUT_TRAINING = ("empty-mask", "stop-token-untrained")
 
 
 @dataclass(frozen=True)
@@ -61,8 +66,7 @@ def check_row(setup: Setup, line: int, row: Any) -> Checked:
     try:
         shape = shape_of(row)
         if isinstance(shape, RawOutput):
-            found = parse([shape.text], setup.format, thinking=setup.thinking, tools=shape.tools).findings
-            return Checked(line, "output", None, None, [each for each in found if each.code != "detected-format"])
+            return _check_output(setup, line, shape)
         return _check_chat(setup, line, shape)
     except RenderError as error:
         finding = Finding("render-error", "error", str(error), line=error.line, path=error.path)
@@ -72,34 +76,75 @@ def check_row(setup: Setup, line: int, row: Any) -> Checked:
         return Checked(line, "unreadable", None, None, [finding])
 
 
+def _check_output(setup: Setup, line: int, output: RawOutput) -> Checked:
+    found = parse([output.text], setup.format, thinking=setup.thinking, tools=output.tools).findings
+    findings = [each for each in found if each.code != "detected-format"]
+    if output.may_be_example:
+        text = (
+            "The row was parsed as a model's raw output, so no template, mask or length check ran. If it is a "
+            "training example, give it as messages, or as prompt and completion."
+        )
+        findings.append(Finding("read-as-output", _unchecked_length(setup), text, "request"))
+    return Checked(line, "output", None, None, findings)
+
+
+def _unchecked_length(setup: Setup) -> Severity:
+    """A row that can't be measured must not pass for one that fits."""
+    return "info" if setup.max_length is None else "warning"
+
+
 def _check_chat(setup: Setup, line: int, chat: Chat) -> Checked:
     request = as_request(chat.request)
     job = Job(request, setup.template, adapt=not chat.is_training, checks=ROW_CHECKS)
     prompt = job.prompt()
     tokens = Tokenization(prompt.text, *setup.vocabulary.encode(prompt.text), setup.vocabulary, prompt)
-    findings = {each.code: each for each in reversed([*job.findings, *tokens.findings]) if each.severity != "info"}
-    mask = tokens.assistant_mask
-    if chat.is_training:
-        is_explained = "dropped-message" in findings or "unknown-role" in findings
-        for finding in _training(request, mask, setup.max_length, is_explained=is_explained):
+    mask, findings = tokens.assistant_mask, dict[str, Finding]()
+    for finding in (*job.findings, *tokens.findings):
+        if finding.code == "uncounted-media":
+            findings[finding.code] = replace(finding, severity=_unchecked_length(setup))
+        elif finding.severity != "info" and (chat.is_training or finding.code not in _ABOUT_TRAINING):
             findings.setdefault(finding.code, finding)
-    else:
-        findings = {code: each for code, each in findings.items() if code not in ("empty-mask", "stop-token-untrained")}
-    return Checked(
-        line, "chat", len(mask), sum(mask[: setup.max_length]) if chat.is_training else None, list(findings.values())
-    )
+    if not chat.is_training:
+        return Checked(line, "chat", len(mask), None, list(findings.values()))
+    is_explained = not findings.keys().isdisjoint(("dropped-message", "dropped-field", "unknown-role"))
+    for finding in (*(() if is_explained else _no_answer(request)), *_cut(mask, setup.max_length), *_calls(request)):
+        findings.setdefault(finding.code, finding)
+    return Checked(line, "chat", len(mask), sum(mask[: setup.max_length]), list(findings.values()))
 
 
-def _training(
-    request: ChatRequest, mask: list[int], max_length: int | None, *, is_explained: bool
-) -> Iterator[Finding]:
-    roles = [message["role"] for message in request.messages]
-    if "assistant" not in roles and not is_explained:
-        yield Finding(
-            "empty-mask", "warning", "The row has no assistant turn, so it trains nothing. Add one.", "tokens"
-        )
-    elif max_length is not None and (lost := sum(mask[max_length:])):
+def _no_answer(request: ChatRequest) -> Iterator[Finding]:
+    answers = {at: message for at, message in enumerate(request.messages) if message["role"] == "assistant"}
+    if not answers:
+        text = "The row has no assistant turn, so it trains nothing. Add one."
+        yield Finding("empty-mask", "warning", text, "tokens")
+    for index, message in answers.items():
+        said = (value.strip() if isinstance(value, str) else value for key, value in message.items() if key != "role")
+        if not any(said):
+            text = f"messages[{index}] is empty, so it teaches the model to say nothing. Fill it, or drop the row."
+            yield Finding("empty-answer", "warning", text, "request", path=f"messages[{index}]")
+
+
+def _cut(mask: list[int], max_length: int | None) -> Iterator[Finding]:
+    if max_length is not None and (lost := sum(mask[max_length:])):
         cut = f"Cutting {len(mask):,} tokens to {max_length:,} loses {lost:,} of the {sum(mask):,} trained ones"
-        yield Finding(
-            "truncated-answer", "warning", f"{cut}. Raise the length, or drop the row.", "tokens", token=max_length
-        )
+        text = f"{cut}. Raise the length, or drop the row."
+        yield Finding("truncated-answer", "warning", text, "tokens", token=max_length)
+
+
+def _calls(request: ChatRequest) -> Iterator[Finding]:
+    """Calls that don't fit the row's own tools. The template checks report arguments that are no object."""
+    schemas = request.tool_schemas
+    for index, message in enumerate(request.messages if schemas else ()):
+        for position, call in enumerate(message.get("tool_calls") or ()):
+            function, path = call.get("function", call), f"messages[{index}].tool_calls[{position}]"
+            arguments = function.get("arguments")
+            if isinstance(arguments, dict):  # Parquet gives every row each key that any row has, as null.
+                arguments = {key: value for key, value in arguments.items() if value is not None}
+            else:
+                arguments = decode_arguments(str(arguments or ""))
+            if function["name"] not in schemas:
+                text = f"{path} calls {quote(function['name'])}, which is not among the row's tools. Add it."
+                yield Finding("unknown-tool", "warning", text, "request", path=path)
+            elif arguments is not None and (problem := schema_problem(arguments, schemas[function["name"]])):
+                text = f"The arguments of {path} {problem}. Repair the call."
+                yield Finding("invalid-arguments", "warning", text, "request", path=path)

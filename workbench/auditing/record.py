@@ -41,7 +41,10 @@ class Histogram:
 
 @dataclass(frozen=True, repr=False)
 class Audit(Record):
-    """`rates` is the share of raw outputs that have each code. `complete` is false after an interruption."""
+    """`rates` is the share of raw outputs that have each code. `complete` is false after an interruption.
+
+    `tokens` and `lengths` count whole rows. `kept_tokens` and the trained figures count what `max_length` leaves.
+    """
 
     source: str
     model: str
@@ -51,6 +54,7 @@ class Audit(Record):
     complete: bool
     findings: list[Cause]
     tokens: int
+    kept_tokens: int
     trained_tokens: int
     lengths: Histogram
     trained_percent: Histogram
@@ -85,7 +89,8 @@ class Audit(Record):
 class Tally:
     """Its size doesn't grow with the number of rows."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_length: int | None) -> None:
+        self._max_length = max_length
         self.rows = self._clean = self._trained = 0
         self._kinds: Counter[str] = Counter()
         self._lengths: Counter[int] = Counter()
@@ -101,9 +106,10 @@ class Tally:
             self._lengths[row.tokens] += 1
         if row.tokens and row.trained is not None:
             self._trained += row.trained
-            self._percents[min(100 * row.trained // row.tokens, 99)] += 1
+            self._percents[min(100 * row.trained // self._kept(row.tokens), 99)] += 1
         if row.kind == "output":
-            self._in_outputs.update({finding.code for finding in row.findings if finding.severity != "info"})
+            parsing = [finding for finding in row.findings if finding.stage != "request"]
+            self._in_outputs.update({finding.code for finding in parsing if finding.severity != "info"})
         for key, finding in {(each.code, each.severity): each for each in row.findings}.items():
             cause = self._causes.setdefault(key, Cause(*key))
             cause.count += 1
@@ -111,6 +117,9 @@ class Tally:
                 cause.lines.append(row.line)
                 if len(cause.examples) < _EXAMPLES and finding.message not in cause.examples.values():
                     cause.examples[row.line] = finding.message
+
+    def _kept(self, length: int) -> int:
+        return min(length, self._max_length or length)
 
     def report(self, source: str, model: str, *, complete: bool) -> Audit:
         return Audit(
@@ -122,6 +131,7 @@ class Tally:
             complete=complete,
             findings=sorted(self._causes.values(), key=lambda cause: (SEVERITY_RANK[cause.severity], -cause.count)),
             tokens=sum(length * rows for length, rows in self._lengths.items()),
+            kept_tokens=sum(self._kept(length) * rows for length, rows in self._lengths.items()),
             trained_tokens=self._trained,
             lengths=_binned(self._lengths, max(self._lengths, default=0) // _BINS + 1),
             trained_percent=_binned(self._percents, 5),

@@ -17,6 +17,7 @@ from workbench.auditing.workers import checked_rows
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, display_name
 from workbench.core.progress import progress_bar
+from workbench.core.validation import require_count
 from workbench.parsing.detection import mentioned_format, round_trip_format
 from workbench.parsing.format_files import FormatLike, load_format
 from workbench.parsing.parsing import parse
@@ -46,8 +47,9 @@ def audit(
     `output` is a .csv or .parquet file for per-row results. `workers` processes are used, by default one a core.
     `scheduler` is a Dask scheduler's address, or any `concurrent.futures` executor. Ctrl-C keeps the partial report.
     """
-    if any(number is not None and number < 1 for number in (max_length, workers)):
-        raise WorkbenchError("max_length and workers should be at least 1.")
+    for argument, number in {"max_length": max_length, "workers": workers}.items():
+        if number is not None:
+            require_count(argument, number)
     is_file = isinstance(dataset, str | os.PathLike)
     if is_file and output is not None and Path(dataset).resolve() == Path(output).resolve():
         raise WorkbenchError(f"The results would overwrite the dataset {dataset}. Choose another file.")
@@ -55,7 +57,7 @@ def audit(
     chosen, vocabulary = load_text_parts(model, template, trust_remote_code=trust_remote_code)
     program = chosen.program(tools=True)
     spec = load_format(format) if format else round_trip_format(program) or mentioned_format(program)
-    setup, tally, complete = Setup(chosen, detached(vocabulary), spec, thinking, max_length), Tally(), False
+    setup, tally, complete = Setup(chosen, detached(vocabulary), spec, thinking, max_length), Tally(max_length), False
     with row_writer(output) as write, progress_bar("Auditing", progress, "row") as report:
         try:
             with closing(checked_rows(setup, rows, workers, scheduler)) as results:  # type: ignore[type-var]
@@ -72,7 +74,7 @@ def audit(
             pass
         name = display_name(dataset) if is_file else type(dataset).__name__
         if complete and not tally.rows:
-            raise WorkbenchError(f"{name} has no rows. Check the file.")
+            raise WorkbenchError(f"{name if is_file else 'The dataset'} has no rows. Check that it is the right one.")
     result = tally.report(name, vocabulary.name, complete=complete)
     result.__dict__["_open_row"] = partial(_open_row, dataset, Setup(chosen, vocabulary, spec, thinking, max_length))
     return result

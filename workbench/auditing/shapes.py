@@ -11,6 +11,7 @@ from workbench.protocol.messages import Json
 
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "observation": "tool"}
 _OUTPUT_KEYS = ("output", "raw_output", "generated_text", "completion", "response", "text")
+_EXAMPLE_KEYS = ("prompt", "question", "input", "text")
 _REQUEST_KEYS = ("max_tokens", "max_completion_tokens", "temperature", "stream", "sampling_params")
 _KEPT = ("tools", "documents", "chat_template_kwargs", "add_generation_prompt", "continue_final_message")
 
@@ -23,8 +24,11 @@ class Chat(NamedTuple):
 
 
 class RawOutput(NamedTuple):
+    """`may_be_example` says that the row's keys are also those of some training sets."""
+
     text: str
     tools: Any
+    may_be_example: bool
 
 
 def shape_of(row: Any) -> Chat | RawOutput:
@@ -32,6 +36,7 @@ def shape_of(row: Any) -> Chat | RawOutput:
         raise RequestError(row.reason)
     if isinstance(row, JsonText):
         row = _decoded(row.text, "The row")
+    row = row.tolist() if hasattr(row, "tolist") else row  # pandas reads Parquet's lists as arrays.
     if isinstance(row, list) and row:
         row = {"conversations" if isinstance(row[0], dict) and "from" in row[0] else "messages": row}
     if not isinstance(row, dict | Mapping):
@@ -50,7 +55,7 @@ def shape_of(row: Any) -> Chat | RawOutput:
     last = messages[-1] if isinstance(messages, list) and messages else None
     ends_answered = isinstance(last, dict) and last.get("role") == "assistant"
     if output is not None and not ends_answered and (messages is None or "text" not in row):
-        return RawOutput(output, row.get("tools"))
+        return RawOutput(output, row.get("tools"), any(key in row for key in _EXAMPLE_KEYS))
     if messages is None:
         raise RequestError(
             f"The row has no messages, conversations, prompt and completion, or output. It has: {list(row)[:8]}."
@@ -93,11 +98,11 @@ def _messages(row: Json) -> Any:
     if isinstance(row.get("conversations"), list):
         system = [{"role": "system", "content": row["system"]}] if row.get("system") else []
         return [*system, *map(_from_sharegpt, row["conversations"])]
-    if "instruction" in row and "output" in row:
-        row = {
-            "prompt": "\n\n".join(str(row[key]) for key in ("instruction", "input") if row.get(key)),
-            "completion": row["output"],
-        }
+    if "instruction" in row and ("output" in row or "response" in row):
+        prompt = "\n\n".join(str(row[key]) for key in ("instruction", "input", "context") if row.get(key))
+        row = {"prompt": prompt, "completion": row.get("output", row.get("response"))}
+    elif "question" in row and "answer" in row:
+        row = {"prompt": row["question"], "completion": row["answer"]}
     if "prompt" in row and "completion" in row:
         sides = (("user", row["prompt"]), ("assistant", row["completion"]))
         return [

@@ -34,8 +34,11 @@ class Unreadable(NamedTuple):
 def rows_of(dataset: Any) -> Iterator[tuple[int, Any]]:
     """Each row with its number: the line in JSONL, else the position. Both count from 1."""
     if isinstance(dataset, str | os.PathLike):
+        if os.fspath(dataset).lower().removesuffix(".gz").endswith((".csv", ".tsv", ".xlsx")):
+            hint = "Save it as JSONL or Parquet, or pass a pandas DataFrame."
+            raise WorkbenchError(f"{files.display_name(dataset)} is a spreadsheet, which is not read. {hint}")
         return _file_rows(dataset)
-    if hasattr(dataset, "to_dict") and hasattr(dataset, "iloc"):  # A DataFrame iterates over its column names.
+    if hasattr(dataset, "columns") and hasattr(dataset, "iloc"):  # A DataFrame iterates over its column names.
         import pyarrow
 
         dataset = (row for batch in pyarrow.Table.from_pandas(dataset).to_batches(1000) for row in batch.to_pylist())

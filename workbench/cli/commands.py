@@ -86,6 +86,8 @@ def render(arguments: Namespace) -> int:
 def tokens(arguments: Namespace) -> int:
     require_writable(arguments, "html")
     trust = {"trust_remote_code": arguments.trust_remote_code}
+    if arguments.labels and (arguments.text or arguments.ids or arguments.prefix):
+        raise WorkbenchError("--labels is compared with a request's mask. Leave out --text, --ids and --prefix.")
     if arguments.text or arguments.ids:
         text = read_text(arguments.request)
         given = parse_integers(text, arguments.request) if arguments.ids else text

@@ -46,5 +46,19 @@ class Finding(Record):
         return f"{self.severity} {self.code}{place}: {self.message}"
 
 
+@dataclass(frozen=True)
+class Report(Record):
+    """Findings with no record of their own."""
+
+    findings: list[Finding]
+
+
+class Findings(list[Finding]):
+    """A list that displays itself in a notebook."""
+
+    def _repr_html_(self) -> str | None:
+        return Report(list(self))._repr_html_()
+
+
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: SEVERITY_RANK[finding.severity])
+    return Findings(sorted(findings, key=lambda finding: SEVERITY_RANK[finding.severity]))

@@ -32,6 +32,7 @@ KIMI_CHUNKS = [
 
 @dataclass(frozen=True)
 class Example:
+    hint: str
     request: dict[str, Any] = field(default_factory=dict)
     model: str | None = None
     template: str | None = None
@@ -62,17 +63,23 @@ _PICTURE = [
     {"type": "text", "text": "What colour is the circle?"},
 ]
 EXAMPLES = {
-    "Weather in Tokyo and Paris": Example(WEATHER),
-    "Dropped tools": Example(WEATHER, _SMALL),
-    "A double BOS": Example(_chat("Name a harbour."), _SMALL, template("double_bos")),
+    "Weather in Tokyo and Paris": Example("Nothing is wrong here. The model answers with two tool calls.", WEATHER),
+    "Dropped tools": Example("The request has a tool. Look for it in the prompt.", WEATHER, _SMALL),
+    "A double BOS": Example(
+        "Delete line 2 in the Template tab to mend it.", _chat("Name a harbour."), _SMALL, template("double_bos")
+    ),
     "A wrong loss mask": Example(
-        _chat("Name a harbour.", "Brest.", add_generation_prompt=False), _SMALL, template("wrong_mask")
+        "Underlined text is trained, and the stop token is not.",
+        _chat("Name a harbour.", "Brest.", add_generation_prompt=False),
+        _SMALL,
+        template("wrong_mask"),
     ),
     "A broken prefix cache": Example(
+        "The template strips old reasoning. The Tokens tab counts what that costs.",
         _chat("What is 6 × 7?", "<think>Six sevens are forty-two.</think>42.", "And half of that?"),
         _SMALL,
         template("broken_prefix"),
     ),
-    "A Kimi K2 stream cut inside its markers": Example(chunks=KIMI_CHUNKS),
-    "An image's token cost": Example(_chat(_PICTURE), _VISION),
+    "A Kimi K2 stream cut inside its markers": Example("Step through it to see what is held back.", chunks=KIMI_CHUNKS),
+    "An image's token cost": Example("One small image is enlarged, and cut into tiles.", _chat(_PICTURE), _VISION),
 }

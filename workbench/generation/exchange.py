@@ -103,8 +103,8 @@ class Exchange:
             return feeding.Feed(*vocabulary.encode(prompt.text, add_special_tokens=prompt.add_special_tokens))
 
     @property
-    def prompt_length(self) -> int:
-        return len(self._feed.ids) if self._feed else 0
+    def prompt_ids(self) -> list[int]:
+        return self._feed.ids if self._feed else []
 
     @property
     def media(self) -> Media | None:
@@ -117,10 +117,10 @@ class Exchange:
 
     @property
     def tokens(self) -> Tokens | None:
-        prompt, feed = self.prompt, self._feed
+        prompt, feed, vocabulary = self.prompt, self._feed, self.model.vocabulary
         if prompt is None or feed is None:
             return None
-        return Tokenization(prompt.text, feed.ids, feed.offsets, self.model.vocabulary, prompt).record()
+        return Tokenization(prompt.text, feed.ids, feed.offsets, vocabulary, prompt, is_expanded=True).record()
 
     def generate(self) -> None:
         prompt, feed, request = self.prompt, self._feed, self.request

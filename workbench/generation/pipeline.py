@@ -2,18 +2,19 @@
 
 import copy
 import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 from workbench.core.errors import RequestError
 from workbench.generation.configs import apply_settings, as_list, settings_of
-from workbench.generation.controls import Controls, Piece
+from workbench.generation.controls import Controls
 from workbench.generation.embedding import image_embeds_part
 from workbench.generation.exchange import Exchange
 from workbench.generation.image_tags import content_for
 from workbench.generation.model import Model
 from workbench.generation.record import Result
+from workbench.generation.streamers import listener_for
 from workbench.media.policy import MediaPolicy
 from workbench.parsing.format_files import FormatLike
 from workbench.protocol.messages import Json
@@ -114,7 +115,10 @@ class Pipeline:
 
         The prompt may place images with `<ov_genai_image_i>` or the model's own tag; else they go in front. `streamer`
         is a callable, or has `write` or `put`; it gets the first sequence's text, and stops it by returning true.
+        transformers' own streamers work too.
         """
+        if hasattr(images, "max_new_tokens") or isinstance(images, Mapping):
+            raise RequestError("The second argument is the images. Pass a config as generation_config=.")
         given = [each for group in (images, image) for each in as_list(group)]
         settings = {**(self._settings if generation_config is None else settings_of(generation_config)), **overrides}
         if isinstance(prompt, str):
@@ -125,8 +129,9 @@ class Pipeline:
         else:
             base = prompt
         request, arguments = apply_settings(base, settings, self._model)
-        exchange = exchange_on(self, request, controls=Controls(_listener(streamer), generate_arguments=arguments))
+        exchange = exchange_on(self, request, controls=Controls(generate_arguments=arguments))
         exchange.prepare()
+        exchange.controls.on_piece = None if streamer is None else listener_for(streamer, exchange.prompt_ids)
         exchange.generate()
         if hasattr(streamer, "end"):
             streamer.end()
@@ -182,17 +187,3 @@ def as_pipeline(model: Any) -> Pipeline:
 @lru_cache(maxsize=2)
 def _shared(name: str) -> Pipeline:
     return Pipeline(name, lazy=True)
-
-
-def _listener(streamer: Any) -> Callable[[Piece], Any] | None:
-    if streamer is None:
-        return None
-    write = getattr(streamer, "write", None) or getattr(streamer, "put", None) or streamer
-    if not callable(write):
-        raise RequestError("A streamer is a callable, or an object with write(text) or put(text).")
-
-    def listen(piece: Piece) -> bool:
-        answer = write(piece.text) if piece.text and piece.choice == 0 else None
-        return bool(answer) and not (hasattr(streamer, "flush") and type(answer) is int)  # A file returns a count.
-
-    return listen

@@ -29,16 +29,15 @@ def check_call(
         hint = suggestion(function.name, list(schemas)) if schemas else "The request has none."
         text = f"The model called {function.name[:80]!r}, which is not among the tools. {hint}"
         return Finding("unknown-tool", "error", text, stage, offset=offset)
-    problem = json_problem(function.arguments) or _schema_problem(
-        function.arguments, (schemas or {}).get(function.name)
-    )
+    schema = (schemas or {}).get(function.name)
+    problem = json_problem(function.arguments) or schema_problem(json.loads(function.arguments), schema)
     if problem is None:
         return None
     text = f"The arguments of {function.name[:80]} {problem}. Constrain the output with tool_choice, or retry."
     return Finding("invalid-arguments", "error", text, stage, offset=offset)
 
 
-def _schema_problem(arguments: str, schema: Any) -> str | None:
+def schema_problem(arguments: Any, schema: Any) -> str | None:
     if not schema:
         return None
     from jsonschema import Draft202012Validator, exceptions, validators
@@ -47,7 +46,7 @@ def _schema_problem(arguments: str, schema: Any) -> str | None:
     try:
         # An empty registry, so that a `$ref` to a URL is never fetched.
         validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-        error = exceptions.best_match(validator.iter_errors(json.loads(arguments)))
+        error = exceptions.best_match(validator.iter_errors(arguments))
     except Exception:  # The schema itself is faulty, which says nothing about the model's call.
         return None
     return error and f"fail its schema at {error.json_path}: {error.message[:200]}"

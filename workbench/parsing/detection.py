@@ -1,7 +1,7 @@
 """Which format an output, or a template, uses."""
 
 import json
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from workbench.core.finding import Finding
@@ -23,10 +23,17 @@ _SAMPLE_CHARS = 50_000
 _ARGUMENTS = {"port": "Brest", "days": 2}
 
 
-def _parsed(text: str, spec: Format, thinking: bool | None, tools: Any = None) -> Parse:
+def parse_text(text: str, spec: Format, thinking: bool | None, tools: Any = None) -> Parse:
     parser = RecordingParser(spec, thinking=thinking, tools=tools)
     parser.feed(text)
     return parser.record()
+
+
+@cache
+def call_openers() -> frozenset[str]:
+    """The markers with which a call begins, in any shipped format."""
+    specs = shipped().values()
+    return frozenset(text for spec in specs for name, text in spec.markers.items() if spec.opens_call(name, spec.start))
 
 
 def detect_from_output(text: str, thinking: bool | None = None) -> Format:
@@ -34,7 +41,7 @@ def detect_from_output(text: str, thinking: bool | None = None) -> Format:
     sample = text if len(text) <= 2 * _SAMPLE_CHARS else text[:_SAMPLE_CHARS] + text[-_SAMPLE_CHARS:]
 
     def score(spec: Format) -> tuple[int, ...]:
-        parse = _parsed(sample, spec, thinking)
+        parse = parse_text(sample, spec, thinking)
         chars = dict.fromkeys(("marker", "discarded"), 0)
         for segment in parse.segments:
             if segment.kind in chars:
@@ -69,7 +76,7 @@ def round_trip_format(program: Program) -> Format | None:
         return None
     call = {"id": "call_0", "type": "function", "function": {"name": "get_tide", "arguments": _ARGUMENTS}}
     text = completion_of(program, {"role": "assistant", "content": "", "tool_calls": [call]}, [TOOL]) or ""
-    fitting = [spec for spec in shipped().values() if _is_the_call(_parsed(text, spec, None, [TOOL]).message)]
+    fitting = [spec for spec in shipped().values() if _is_the_call(parse_text(text, spec, None, [TOOL]).message)]
     return fitting[0] if fitting else None
 
 

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from workbench.core.errors import FormatError
 from workbench.core.files import PathLike, read_text
-from workbench.core.text import suggestion
+from workbench.core.text import quote, suggestion
 from workbench.core.validation import first_problem
 from workbench.parsing.format import OUTSIDE_CALLS, WHOLE_CALLS, Format, State
 
@@ -95,11 +95,14 @@ def load_format(format: FormatLike) -> Format:
     """A shipped format by name, a TOML file, or TOML text."""
     if isinstance(format, Format):
         return format
+    if not isinstance(format, str | os.PathLike):
+        raise FormatError(f"A format is a name, a TOML file or TOML text, not {type(format).__name__}.")
     name = os.fspath(format)
     if name in shipped():
         return shipped()[name]
-    if "\n" in name:
+    if "\n" in name and "states" in name:
         return parse_format(name, "custom")
     if name.endswith(".toml") or os.path.isfile(name):  # noqa: PTH113 (never raises)
         return parse_format(read_text(format), name)
-    raise FormatError(f"There is no format {name!r}. {suggestion(name, list(shipped()))} A .toml file works too.")
+    hint = suggestion(name[:100], list(shipped()))
+    raise FormatError(f"There is no format {quote(name)}. {hint} A .toml file works too.")

@@ -1,14 +1,15 @@
 """The parser stage: from an output in any of its forms to a `Parse`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from workbench.core.errors import RequestError
 from workbench.core.files import require_whole_characters
-from workbench.core.finding import Finding
-from workbench.parsing.detection import detect_from_output
+from workbench.core.finding import Finding, worst_first
+from workbench.parsing.detection import call_openers, detect_from_output, parse_text
 from workbench.parsing.events import looks_like_sse
 from workbench.parsing.format import Format
 from workbench.parsing.format_files import FormatLike, load_format
@@ -50,7 +51,28 @@ def parse(
     parser = RecordingParser(spec, thinking=thinking, tools=tools, tokenizer=table)
     for text, ids in chunks:
         parser.feed(text, ids)
-    return parser.record(notes)
+    result = parser.record(notes)
+    hints = [*_stop_token(result, chunks, table), *(() if format is None else _other_format(result, spec))]
+    return replace(result, findings=worst_first([*result.findings, *hints])) if hints else result
+
+
+def _stop_token(result: Parse, chunks: list[Chunk], table: TokenTable | None) -> Iterator[Finding]:
+    """Ids from `model.generate` end in one, which a server would have removed."""
+    last = next((chunk.token_ids[-1] for chunk in reversed(chunks) if chunk.token_ids), None)
+    if isinstance(table, Vocabulary) and last in table.eos_ids:
+        stop = table.token_text(last)
+        if result.text.endswith(stop) and result.segments[-1].kind in ("content", "reasoning"):
+            text = f"The stop token {stop} went to {result.segments[-1].kind}. Servers drop it first: leave out its id."
+            yield Finding("marker-leak", "warning", text, "parser", offset=len(result.text) - len(stop))
+
+
+def _other_format(result: Parse, spec: Format) -> Iterator[Finding]:
+    content = "" if result.message.tool_calls else result.message.content or ""
+    if any(marker in content for marker in call_openers() - set(spec.markers.values())):
+        other = detect_from_output(result.text, result.thinking)
+        if other.name != spec.name and parse_text(result.text, other, result.thinking).message.tool_calls:
+            text = f"{spec.name} finds no call here, but {other.name} does. Check the format."
+            yield Finding("other-format", "info", text, "parser")
 
 
 def read_output(text: str) -> Any:

@@ -53,6 +53,9 @@ def check_parser(
     findings = [Finding("chunking-dependent", "error", f"In {name}, {case.description}", "parser") for case in cases]
     if trial.usual.raised:
         findings.append(Finding("parser-crash", "error", f"{name} raises {trial.usual.raised}", "parser"))
+    elif not any(trial.usual.deltas) and any(ours(setting)(token_chunks(setting.ids, setting.table)).deltas):
+        text = f"{name} sent nothing at all, so the check proves nothing. feed and finish should return deltas."
+        findings.append(Finding("parser-mismatch", "warning", text, "parser"))
     is_shipped = shipped().get(setting.format.name) is setting.format
     options: Json = {
         "format": setting.format.name if is_shipped else setting.format.source,

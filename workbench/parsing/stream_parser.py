@@ -49,6 +49,8 @@ class StreamParser:
         """With ids, only a marker's own id is that marker. The text may lag behind the ids, but not lead them."""
         if self._is_finished:
             raise RequestError("This parser has finished. Make a new one for the next output.")
+        if not isinstance(text, str):
+            raise RequestError(f"feed takes a chunk of text, not {type(text).__name__}. Ids go second, beside it.")
         if token_ids is not None and self._tokens is None and len(token_ids):
             raise RequestError("token_ids mean nothing without their tokenizer. Pass tokenizer=.")
         return self._engine.feed(text, token_ids)

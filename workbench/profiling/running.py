@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from workbench.core.errors import RequestError
+from workbench.core.validation import require_count
 from workbench.media.policy import MediaPolicy
 from workbench.media.portable import as_json
 from workbench.profiling.record import Profile
@@ -62,5 +63,6 @@ def profile(
 
 
 def check_counts(runs: int, warmup: int, concurrency: int = 1) -> None:
-    if runs < 1 or warmup < 0 or not 1 <= concurrency <= 1024:
-        raise RequestError("runs should be at least 1, warmup at least 0, and concurrency from 1 to 1,024.")
+    require_count("runs", runs)
+    require_count("warmup", warmup, least=0)
+    require_count("concurrency", concurrency, most=1024)

@@ -156,7 +156,7 @@ def _padded(request: ChatRequest, length: int, pipeline: "Pipeline") -> ChatRequ
 
     exchange = exchange_on(pipeline, request)
     exchange.prepare()
-    filler, last = " the" * (length - exchange.prompt_length), request.messages[-1]
+    filler, last = " the" * (length - len(exchange.prompt_ids)), request.messages[-1]
     content = last.get("content") or ""
     padded = content + filler if isinstance(content, str) else [*content, {"type": "text", "text": filler}]
     return request.model_copy(update={"messages": [*request.messages[:-1], {**last, "content": padded}]})

@@ -1,5 +1,6 @@
 """The OpenAI-compatible routes."""
 
+import asyncio
 import time
 import uuid
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from workbench.server.errors import HttpError
 from workbench.server.jobs import Job
 from workbench.server.services import Services
 from workbench.tokens.vocabulary import context_length_of
+from workbench.tracing.inspecting import unreadable
 from workbench.tracing.record import Trace
 
 
@@ -51,7 +53,12 @@ class Endpoint:
         return event
 
     async def _chat(self, request: Request) -> Response:
-        job = Job(self._services, *read_request(await json_body(request)))
+        try:
+            chat, conversion = read_request(await json_body(request))
+        except WorkbenchError as error:
+            await asyncio.to_thread(self._services.history.add, unreadable(await request.body(), error))
+            raise
+        job = Job(self._services, chat, conversion)
         first = await self._first(request, job)
         if isinstance(first, Trace) and first.response:
             return JSONResponse(first.response.model_dump())

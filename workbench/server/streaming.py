@@ -26,7 +26,7 @@ async def stream(
     try:
         while not isinstance(event, Trace):
             generated += event.token_id is not None
-            prompt = job.tracer.exchange.prompt_length
+            prompt = len(job.tracer.exchange.prompt_ids)
             so_far = Usage(prompt_tokens=prompt, completion_tokens=generated, total_tokens=prompt + generated)
             usage = so_far.model_dump(exclude_none=True) if options.continuous_usage_stats else None
             for choice in choices(event):

@@ -15,7 +15,7 @@ from workbench.media.portable import as_json
 from workbench.parsing.record import Parse
 from workbench.parsing.sse import Reassembly
 from workbench.profiling.timing import Timing
-from workbench.protocol.reading import read_request, validate
+from workbench.protocol.reading import read_request
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion, Choice, Usage
 from workbench.server.recording import Recording
@@ -25,7 +25,7 @@ from workbench.tokens.models import load_text_parts
 from workbench.tokens.prefixes import compare_ids
 from workbench.tokens.vocabulary import Vocabulary
 from workbench.tracing.findings import merged
-from workbench.tracing.inspecting import inspect
+from workbench.tracing.inspecting import inspect, unreadable
 from workbench.tracing.record import Trace, TracedChoice
 
 _CONVERSATIONS = 32
@@ -61,10 +61,7 @@ class Analyst:
         try:
             request, conversion = read_request(parse_json_values(decode(body, "The body"), "The body")[0])
         except WorkbenchError as error:
-            raw = validate(
-                ChatRequest, {"messages": [{"role": "unreadable", "content": body[:100_000].decode(errors="replace")}]}
-            )
-            return Trace(model="", request=raw, findings=[Finding.from_error(error, "request")])
+            return unreadable(body, error)
         bare = Trace(model=request.model or settings.model or "", request=as_json(request), conversion=conversion)
         if settings.model is None:
             return bare

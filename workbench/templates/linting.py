@@ -82,6 +82,10 @@ def _lint(template: Template, program: Program, *, with_tools: bool) -> Iterator
             elif index == 0:
                 yield replace(findings[0], request=request)
                 return
+        if index == 0 and "messages" not in program.source:
+            text = "This never reads `messages`, so it is no chat template. Check that it is the right file."
+            yield Finding("dropped-message", "error", text, line=1, path="messages[0]", request=request)
+            return
         for finding in findings:
             severity = "warning" if finding.severity == "error" else finding.severity
             yield replace(finding, severity=severity, message=f"With {title}: {finding.message}", request=request)

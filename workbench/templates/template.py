@@ -35,6 +35,9 @@ class Template:
     @classmethod
     def load(cls, location: PathLike, *, name: str | None = None) -> Self:
         """From a Hub id, a folder, or a .jinja, .json or .gguf file. `name` picks one of several named templates."""
+        if not isinstance(location, str | os.PathLike):
+            hint = "For a tokenizer, use Template.from_tokenizer."
+            raise WorkbenchError(f"Template.load takes a path or a Hub id, not {type(location).__name__}. {hint}")
         sources, special_tokens, stop_tokens = loading.load(location)
         if name is not None and name not in sources:
             raise WorkbenchError(f"{location} has no template named {name!r}. It has {listing(list(sources))}.")

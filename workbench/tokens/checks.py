@@ -3,10 +3,12 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from workbench.core.finding import Finding, Severity
 from workbench.core.text import common_prefix, listing, quote
+from workbench.templates.masks import MARKER
 from workbench.templates.prompt import Prompt
 from workbench.tokens.vocabulary import Offsets, Vocabulary
 
@@ -64,6 +66,22 @@ class Checks:
     def all(self) -> list[Finding]:
         return [*self._double_bos(), *self._control_tokens(), *self._unknown_tokens(), *self._training()]
 
+    def uncounted_media(self) -> Iterator[Finding]:
+        """A part for which the template writes a marker, and none of the part's own text, is a media item."""
+        spans = [span for span in self._prompt.spans if span.item and ".content[" in span.item]
+        with_text = {span.item for span in spans if span.path}
+        first_tokens: dict[str, int] = {}
+        for span in spans:
+            if span.item not in with_text and MARKER.search(self._prompt.text, span.start, span.end):
+                first_tokens.setdefault(str(span.item), bisect_left(self._offsets, (span.start, 0)))
+        if first_tokens:
+            path, token = next(iter(first_tokens.items()))
+            text = (
+                f"Only the placeholder is counted for {listing(list(first_tokens), 3)}. The model's processor expands "
+                "it, often to hundreds of tokens. Trace the request for the real count."
+            )
+            yield replace(self._at(min(token, len(self._ids) - 1), "uncounted-media", "info", text), path=path)
+
     def _at(self, token: int, code: str, severity: Severity, message: str) -> Finding:
         start, end = self._offsets[token]
         span = self._prompt.span_at(max(start, end - 1))
@@ -75,7 +93,10 @@ class Checks:
             return
         bos, is_written = vocabulary.token_text(self._ids[0]), self._offsets[0][1] > 0
         if self._ids[1:2] == [vocabulary.bos_id]:
-            fix = "Write it once." if is_written else "Tokenize with add_special_tokens=False."
+            fix = "Tokenize with add_special_tokens=False."
+            if is_written:
+                lines = sorted({self._prompt.span_at(start).line for start, _ in self._offsets[:2]})
+                fix = f"The template writes it at line {' and again at line '.join(map(str, lines))}. Write it once."
             yield self._at(1, "double-bos", "error", f"The ids begin with {bos} twice. {fix}")
         elif is_written and vocabulary.adds_bos:
             text = f"The template writes {bos}, and this tokenizer adds another by default. The ids here have one; "

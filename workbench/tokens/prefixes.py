@@ -8,6 +8,7 @@ from workbench.core.errors import RequestError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
 from workbench.core.text import common_prefix, count, quote
+from workbench.core.validation import require_count
 from workbench.protocol.reading import RequestLike, as_request
 from workbench.protocol.request import ChatRequest
 from workbench.templates.prompt import Prompt
@@ -53,8 +54,7 @@ def compare_prefix(
     The previous turn is taken from the request's own history unless you give it. Give `completion` as the model's raw
     text or ids when you have it: otherwise it is the last assistant message, as the template writes a final turn.
     """
-    if block_size < 1:
-        raise RequestError(f"block_size is {block_size}. It should be at least 1.")
+    require_count("block_size", block_size)
     chosen, vocabulary = load_text_parts(model, template)
     now = as_request(request)
     earlier = _previous_turn(now) if previous is None else as_request(previous)
@@ -72,7 +72,7 @@ def compare_prefix(
 def _previous_turn(request: ChatRequest) -> ChatRequest:
     answered = [at for at, message in enumerate(request.messages[:-1]) if at and message["role"] == "assistant"]
     if not answered:
-        raise RequestError("The request has no earlier assistant turn to compare with. Add one, or give `previous`.")
+        raise RequestError("The request has no earlier turn to compare with. Add an answer and another question.")
     return _shortened(request, answered[-1], generation_prompt=True)
 
 

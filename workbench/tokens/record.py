@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from workbench.core.finding import Finding
+from workbench.core.finding import Finding, Findings
 from workbench.core.record import Record
-from workbench.tokens.mask_comparison import compare_masks
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -60,7 +59,9 @@ class Tokens(Record):
 
     def compare_mask(self, mask: Sequence[int] | Any) -> list[Finding]:
         """How a trainer's mask (zeros and ones) or `labels` (-100 where ignored) differs from `assistant_mask`."""
-        return compare_masks(mask, self.ids, self.assistant_mask, self.pieces, self.roles, self.lines, self.special_ids)
+        from workbench.tokens.mask_comparison import compare_masks
+
+        return Findings(compare_masks(mask, self))
 
     def to_dataframe(self) -> "DataFrame":
         import pandas as pd

@@ -1,11 +1,12 @@
 """The tokens stage: from a prompt, plain text or ids to `Tokens`."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
+from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, worst_first
 from workbench.templates.engine.program import Span
 from workbench.templates.prompt import Prompt
@@ -35,7 +36,7 @@ def tokenize(
         ids, offsets = vocabulary.encode(source, add_special_tokens=bool(add_special_tokens))
         return Tokenization(source, ids, offsets, vocabulary).record()
     if not isinstance(source, Prompt):
-        ids = vocabulary.check_ids(source.tolist() if hasattr(source, "tolist") else source)
+        ids = vocabulary.check_ids(_given_ids(source))
         text = vocabulary.text_of(ids)
         drift = checks.drift(ids, vocabulary.encode(vocabulary.decode(ids))[0], vocabulary)
         return Tokenization(text, ids, vocabulary.align(ids, text), vocabulary, found=drift).record()
@@ -44,6 +45,23 @@ def tokenize(
     if sanitize_control_tokens:
         ids, offsets = _sanitized(source, ids, offsets, vocabulary)
     return Tokenization(source.text, ids, offsets, vocabulary, source).record()
+
+
+def _given_ids(source: Any) -> Sequence[Any]:
+    """One sequence, also as a tensor, a batch of one, or what a tokenizer returns."""
+    ids = source["input_ids"] if isinstance(source, Mapping) and "input_ids" in source else source
+    ids = ids.tolist() if hasattr(ids, "tolist") else ids
+    ids = list(ids) if isinstance(ids, Iterator) else ids
+    if not isinstance(ids, Sequence) or (ids and isinstance(ids[0], Mapping)):
+        raise RequestError(
+            f"tokenize takes a prompt, text or ids, not a {type(source).__name__} like this. "
+            "For a request, pass wb.render(request, template)."
+        )
+    if ids and isinstance(ids[0], list | tuple):
+        if ids[1:]:
+            raise RequestError(f"These ids are a batch of {len(ids)} sequences. Give one of them.")
+        return ids[0]
+    return ids
 
 
 def _sanitized(prompt: Prompt, ids: list[int], offsets: Offsets, vocabulary: Vocabulary) -> tuple[list[int], Offsets]:
@@ -69,7 +87,11 @@ class Tokenization:
         vocabulary: Vocabulary,
         prompt: Prompt | None = None,
         found: Sequence[Finding] = (),
+        *,
+        is_expanded: bool = False,
     ) -> None:
+        """`is_expanded` says that the model's processor has put each media item's own tokens in."""
+        self._is_expanded = is_expanded
         self.text, self.ids, self.offsets = text, ids, offsets
         self._vocabulary, self._prompt, self._found = vocabulary, prompt if text else None, found
         self.tokenizer = vocabulary.name
@@ -108,7 +130,8 @@ class Tokenization:
     def findings(self) -> list[Finding]:
         found = [*self._found, *checks.context_overflow(len(self.ids), self.context_length)]
         if self._prompt:
-            found += checks.Checks(self._prompt, self.ids, self.offsets, self.assistant_mask, self._vocabulary).all()
+            own = checks.Checks(self._prompt, self.ids, self.offsets, self.assistant_mask, self._vocabulary)
+            found += [*own.all(), *(() if self._is_expanded else own.uncounted_media())]
         return worst_first(found)
 
     @cached_property
@@ -138,7 +161,21 @@ class Tokenization:
         origins = [None if index is None else spans[index] for index in self.spans]
         for position in self.straddling:
             origins[position] = next(span for span in self._touched(position) if span.path)
+        for position in range(self._preamble(origins)):
+            origins[position] = (span := origins[position]) and span._replace(message=None, item=None)
         return origins
+
+    def _preamble(self, origins: list[Span | None]) -> int:
+        """The tokens of turns that end ahead of all that the request says, such as a default system prompt.
+
+        Templates often write one from inside their loop, but it is no part of the first message.
+        """
+        own = (at for at, span in enumerate(origins) if span and (span.path or ".content[" in (span.item or "")))
+        first = next(own, 0)
+        end = max((at + 1 for at in range(first) if self.ids[at] in self._vocabulary.eos_ids), default=0)
+        while 0 < end < first and self._vocabulary.token_bytes(self.ids[end]).isspace():
+            end += 1
+        return end
 
     def _touched(self, position: int) -> list[Span]:
         index, end = self.spans[position], self.offsets[position][1]

@@ -24,7 +24,7 @@ def merged(*sources: Any) -> list[Finding]:
     kept: dict[Any, Finding] = {}
     for source in filter(lambda each: each is not None, sources):
         for finding in [source] if isinstance(source, Finding) else getattr(source, "findings", source):
-            kept.setdefault(finding.code if finding.code in _ONCE else (finding.code, finding.message), finding)
+            kept.setdefault(_cause(finding), finding)
     found = list(kept.values())
     if "placeholder-mismatch" in kept:
         found = [
@@ -35,6 +35,12 @@ def merged(*sources: Any) -> list[Finding]:
     return worst_first(found)
 
 
+def _cause(finding: Finding) -> Any:
+    if finding.code in _ONCE:
+        return finding.code
+    return finding.code, finding.path if finding.code == "ignored-field" else finding.message
+
+
 def ignored_fields(
     request: ChatRequest, template_source: str | None, *, has_media: bool, is_queued: bool
 ) -> list[Finding]:
@@ -42,6 +48,7 @@ def ignored_fields(
     is_forced = request.tool_choice == "required" or bool(request.named_tool)
     reads_effort = template_source is None or "reasoning_effort" in template_source
     is_ignored = {
+        "max_tokens": request.max_completion_tokens and request.max_tokens not in (None, request.max_completion_tokens),
         "priority": request.priority and not is_queued,
         "top_logprobs": request.top_logprobs and not request.logprobs,
         "mm_processor_kwargs": request.mm_processor_kwargs and not has_media,

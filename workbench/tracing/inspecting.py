@@ -1,15 +1,18 @@
-"""A trace of the text stages alone, from a template and perhaps a tokenizer. It needs no model."""
+"""Traces that need no model: of the text stages alone, and of a request that can't be read."""
 
-from workbench.core.errors import RenderError
+from workbench.core.errors import RenderError, WorkbenchError
 from workbench.core.finding import Finding
 from workbench.media.portable import as_json
-from workbench.protocol.reading import RequestLike, read_request
+from workbench.protocol.reading import RequestLike, read_request, validate
+from workbench.protocol.request import ChatRequest
 from workbench.templates.rendering import render
 from workbench.templates.template import Template
 from workbench.tokens.tokenizing import tokenize
 from workbench.tokens.vocabulary import Vocabulary
 from workbench.tracing.findings import merged
 from workbench.tracing.record import Trace
+
+_KEPT_BYTES = 100_000
 
 
 def inspect(request: RequestLike, template: Template, vocabulary: Vocabulary | None, *, adapt: bool = True) -> Trace:
@@ -29,3 +32,10 @@ def inspect(request: RequestLike, template: Template, vocabulary: Vocabulary | N
         findings=merged(failure, conversion, prompt, tokens),
         failure=failure,
     )
+
+
+def unreadable(body: bytes, error: WorkbenchError) -> Trace:
+    """A body that is no request, kept as the text of one message."""
+    text = body[:_KEPT_BYTES].decode(errors="replace")
+    request = validate(ChatRequest, {"messages": [{"role": "unreadable", "content": text}]})
+    return Trace(model="", request=request, findings=[Finding.from_error(error, "request")])

@@ -85,7 +85,7 @@ class Tracer:
         choices = [TracedChoice(*pair) for pair in zip(exchange.generations, exchange.parses, strict=True)]
         source = prompt.template_source if prompt else None
         unused = findings.ignored_fields(request, source, has_media=bool(media), is_queued=self._is_queued)
-        prepared = [failure, self._conversion, unused, media, prompt, tokens, exchange.findings]
+        prepared = [failure, self._conversion, media, prompt, unused, tokens, exchange.findings]
         return Trace(
             model=exchange.model.name,
             request=as_json(request, exchange.model.sample_rate if media else SAMPLE_RATE),

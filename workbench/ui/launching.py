@@ -15,19 +15,8 @@ from workbench.server.app import Server, api_app, guarded_app, listen
 from workbench.server.services import Services
 from workbench.server.settings import Settings, is_loopback
 from workbench.tracing.record import Trace
-from workbench.ui.components import head
 from workbench.ui.layout import parser_page, workbench_page
-
-_CSS = """
-.gradio-container .main { padding: 10px 16px !important; }
-#side { gap: 8px; position: sticky; top: 8px; align-self: flex-start; flex-wrap: nowrap; }
-#side { max-height: calc(100vh - 16px); overflow-y: auto; }
-#side > * { flex: none; }
-.html-container { padding: 0 !important; }
-.pending { opacity: 1 !important; }
-.block:has(.wb-root > .wb-stack:empty):not(:has(.wb-editor)) { position: absolute; visibility: hidden; }
-.code textarea, .code input { font: 12px/1.5 ui-monospace, "DejaVu Sans Mono", monospace !important; }
-"""
+from workbench.ui.mounting import head, page_css
 
 
 def _mounted(app: FastAPI, page: Any) -> Any:
@@ -43,7 +32,7 @@ def _mounted(app: FastAPI, page: Any) -> Any:
         "run_history": False,
     }
     return gr.mount_gradio_app(
-        app, page, "/", theme=theme, css=_CSS, head=head(), max_file_size=limits.FILE_BYTES, **options
+        app, page, "/", theme=theme, css=page_css(), head=head(), max_file_size=limits.FILE_BYTES, **options
     )
 
 

@@ -1,31 +1,32 @@
 """The page: the model and the request on the left, and the tabs on the right."""
 
-import json
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gradio as gr
 
 from workbench import examples
 from workbench.core.errors import WorkbenchError
-from workbench.parsing.format_files import shipped
 from workbench.server.services import Services
 from workbench.server.settings import Settings
 from workbench.tracing.record import Trace
 from workbench.ui.audit_tab import AuditTab
-from workbench.ui.components import Updates, on, request_editor
-from workbench.ui.parser_tab import DETECT, THINKING, ParserTab
+from workbench.ui.controls import button
+from workbench.ui.draft import Draft, as_editor_text, normalise
+from workbench.ui.events import QUIET, Updates, notice, on
+from workbench.ui.mounting import request_editor
+from workbench.ui.parser_tab import ParserTab
 from workbench.ui.profile_tab import ProfileTab
 from workbench.ui.requests_tab import RequestsTab
-from workbench.ui.session import Session, Shared, as_editor_text, normalise
+from workbench.ui.shared import Shared
 from workbench.ui.template_tab import TemplateTab
 from workbench.ui.tokens_tab import TokensTab
 from workbench.ui.trace_tab import TraceTab
 
-_RECORDED = (
-    "A recorded trace, made with this workbench's example template. Press Run for a live one on the model's own."
-)
-_QUIET = {"show_progress": "hidden", "api_visibility": "private"}
+_RECORDED = "A recorded trace, made with an example template. Press Run for a live one on the model's own."
+_TABS = ("Trace", "Template", "Tokens", "Parser", "Profile", "Requests", "Audit")
 
 
 def _blocks(title: str) -> Any:
@@ -41,116 +42,108 @@ def parser_page(settings: Settings) -> Any:
 
 def workbench_page(services: Services, opened: Trace | None = None) -> Any:
     with _blocks("chat-workbench") as page:
-        _Page(services, opened)
+        _Page(services, opened, page)
     return page
 
 
 class _Page:
-    def __init__(self, services: Services, opened: Trace | None) -> None:
-        settings, first = services.settings, opened or Trace.load(examples.RECORDED_TRACE)
-        offered = settings.models if settings.is_shared else [*settings.models, *examples.MODELS]
+    def __init__(self, services: Services, opened: Trace | None, page: Any) -> None:
+        first = opened or Trace.load(examples.RECORDED_TRACE)
+        request = first.request.model_dump() if opened else examples.WEATHER
+        draft = Draft(first.model or services.settings.models[0], as_editor_text(request))
         with gr.Row():
             with gr.Column(scale=0, min_width=350, elem_id="side"):
-                gr.Markdown("## chat-workbench")
-                self._example = gr.Dropdown(list(examples.EXAMPLES), label="Example", filterable=False)
-                chosen = settings.model or (first.model if opened else settings.models[0])
-                model = gr.Dropdown(list(dict.fromkeys(offered)), value=chosen, label="Model", allow_custom_value=True)
-                with gr.Row():
-                    run, stop = (
-                        gr.Button("Run", variant="primary", min_width=80, scale=2),
-                        gr.Button("Stop", min_width=60),
-                    )
-                editor = request_editor(
-                    as_editor_text(first.request.model_dump() if opened else examples.WEATHER), normalise
-                )
-                self._shared = shared = Shared(services, model, editor, gr.State(Session()))
+                self._side(services, replace(draft, model=services.settings.model or draft.model))
             with gr.Column(min_width=600), gr.Tabs() as self._tabs:
-                tabs = {
-                    name: gr.Tab(name, id=name)
-                    for name in ("Trace", "Template", "Tokens", "Parser", "Profile", "Requests", "Audit")
-                }
+                tabs = {name: gr.Tab(name, id=name) for name in _TABS}
+        shared = self._shared
         with tabs["Trace"]:
-            self._trace = TraceTab(shared, first, "" if opened else _RECORDED)
+            self._trace = TraceTab(shared, first, draft, "" if opened else _RECORDED)
         with tabs["Template"]:
             template = TemplateTab(shared)
         with tabs["Tokens"]:
             tokens = TokensTab(shared)
         with tabs["Parser"]:
-            self._parser = ParserTab(settings)
+            self._parser = ParserTab(services.settings, shared)
             with self._parser.buttons:
-                take = gr.Button("Take the trace's output", size="sm", min_width=160)
+                self._take = button("Take the trace's output")
         with tabs["Profile"]:
-            ProfileTab(shared)
+            profile = ProfileTab(shared)
         with tabs["Requests"]:
             requests = RequestsTab(shared)
         with tabs["Audit"]:
-            AuditTab(shared)
+            audit = AuditTab(shared)
         self._follow(tabs, {"Template": template, "Tokens": tokens}, requests)
-        trace, parser = self._trace, self._parser
-        on([run.click], self._run, shared.inputs, [*trace.outputs, self._tabs], trace.status, trigger_mode="multiple")
-        on([stop.click], lambda values: values[shared.session].stop("trace") or {}, {shared.session}, [], trace.status)
-        fields = [parser.output, parser.format, parser.thinking, parser.tools]
-        on([take.click], self._take_output, {trace.trace, *parser.inputs}, [*fields, *parser.outputs], parser.status)
-        outputs = [*trace.outputs, self._tabs, model, editor, *fields, *parser.outputs]
-        on(
-            [self._example.input],
-            self._load_example,
-            {self._example, *shared.inputs, *parser.inputs},
-            outputs,
-            trace.status,
-        )
+        self._trace.result.watch(tabs["Trace"].select, page.load)
+        template.result.watch()
+        profile.result.watch(tabs["Profile"].select)
+        audit.result.watch(tabs["Audit"].select)
+        self._wire()
 
-    def _follow(self, tabs: dict[str, Any], live: dict[str, Any], requests: RequestsTab) -> None:
-        """Only the open tab follows the request, the model, or the history."""
-        shared, current = self._shared, gr.State("Trace")
+    def _side(self, services: Services, draft: Draft) -> None:
+        settings = services.settings
+        offered = list(dict.fromkeys([*settings.models, *(() if settings.is_shared else examples.MODELS)]))
+        gr.Markdown("## chat-workbench")
+        self._example = gr.Dropdown(list(examples.EXAMPLES), value=None, label="Load an example", filterable=False)
+        model = gr.Dropdown(offered, value=draft.model, label="Model", allow_custom_value=True)
+        with gr.Row():
+            self._run = gr.Button("Run", variant="primary", min_width=80, scale=2)
+            stop = gr.Button("Stop", min_width=60)
+            self._undo = gr.Button("Undo", min_width=60, interactive=False)
+        self._shared = Shared(services, model, request_editor(draft.request_text, normalise), self._undo)
+        self._shared.stops(stop)
+
+    def _wire(self) -> None:
+        shared, trace, parser = self._shared, self._trace, self._parser
+        traced = [*trace.outputs, self._tabs]
+        on([self._run.click], self._run_trace, shared.inputs, traced, trace.status, trigger_mode="multiple")
+        self._undo.click(shared.undo, shared.inputs, shared.outputs, **QUIET)
+        on([self._take.click], self._take_output, {trace.trace}, parser.fields, parser.status)
+        # Not `input`, which Gradio also sends when the box loses focus.
+        outputs = [self._example, *traced, *shared.outputs, *parser.fields, parser.status]
+        inputs = {self._example, *shared.inputs}
+        on([self._example.change], self._load_example, inputs, outputs, trace.status, trigger_mode="multiple")
+
+    def _follow(self, tabs: dict[str, Any], live: dict[str, TemplateTab | TokensTab], requests: RequestsTab) -> None:
+        """Only the open tab follows the draft, or the history."""
+        current = gr.State("Trace")
+
+        def opened(name: str) -> tuple[str, Any]:
+            return name, gr.Timer(active=name == "Requests")
+
+        def if_open(name: str, values: Updates) -> Iterator[Updates]:
+            yield from live[name].show(values) if values[current] == name else [{}]
+
         for name, tab in tabs.items():
-            tab.select(
-                lambda name=name: (name, gr.Timer(active=name == "Requests")), None, [current, requests.timer], **_QUIET
-            )
-        tabs["Requests"].select(requests.refresh, requests.inputs, requests.outputs, **_QUIET)
-        for name, view in live.items():
+            tab.select(partial(opened, name), None, [current, requests.timer], **QUIET)
+        requests.watch(tabs["Requests"].select)
+        for name, each in live.items():
+            on([tabs[name].select], each.show, each.inputs, each.outputs, each.status)
+            inputs, handler = {current, *each.inputs}, partial(if_open, name)
+            on(self._shared.changes, handler, inputs, each.outputs, each.status, trigger_mode="always_last")
 
-            def if_open(values: Updates, name: str = name, view: Any = view) -> Iterator[Updates]:
-                yield from view.show(values) if values[current] == name else [{}]
-
-            on([tabs[name].select], view.show, view.inputs, view.outputs, view.status)
-            changes = [shared.editor.input, shared.model.change]
-            on(changes, if_open, {current, *view.inputs}, view.outputs, view.status, trigger_mode="always_last")
-
-    def _run(self, values: Updates) -> Iterator[Updates]:
+    def _run_trace(self, values: Updates) -> Iterator[Updates]:
         yield {self._tabs: gr.Tabs(selected="Trace")}
-        yield from self._trace.run(values)
+        yield from self._trace.run(values, self._shared.draft(values))
 
     def _load_example(self, values: Updates) -> Iterator[Updates]:
-        shared, example = self._shared, examples.EXAMPLES[values[self._example]]
-        if example.chunks:
-            yield {self._tabs: gr.Tabs(selected="Parser")}
-            yield from self._show_output(values, json.dumps(example.chunks, ensure_ascii=False), "kimi_k2", None, None)
+        """The box is emptied again, so that the same example can be loaded twice."""
+        shared, name = self._shared, values[self._example]
+        if name is None:
+            yield {self._trace.status: gr.skip()}
             return
-        values[shared.session].use_template(example.template)
-        changes = {
-            shared.model: example.model or shared.settings.models[0],
-            shared.editor: as_editor_text(example.request),
-        }
-        yield {**changes, self._tabs: gr.Tabs(selected="Trace")}
-        yield from self._trace.run({**values, **changes}, generate=False)
+        example = examples.EXAMPLES[name]
+        if example.chunks:
+            filled = {**self._parser.filled(example.chunks, "kimi_k2"), self._parser.status: notice(example.hint)}
+            yield {**filled, self._example: None, self._tabs: gr.Tabs(selected="Parser")}
+            return
+        draft = Draft(example.model or shared.settings.models[0], as_editor_text(example.request), example.template)
+        yield {**shared.replace(values, draft), self._example: None, self._tabs: gr.Tabs(selected="Trace")}
+        yield from self._trace.run(values, draft, generate=False, label=f"{name}. {example.hint}")
 
-    def _take_output(self, values: Updates) -> Iterator[Updates]:
+    def _take_output(self, values: Updates) -> Updates:
         trace = values[self._trace.trace]
         if trace.parse is None:
             raise WorkbenchError("The trace has no output yet. Press Run first.")
-        chunks = json.dumps([step.text for step in trace.parse.steps if step.text], ensure_ascii=False)
-        yield from self._show_output(values, chunks, trace.parse.format, trace.parse.thinking, trace.request.tools)
-
-    def _show_output(
-        self, values: Updates, output: str, format: str, thinking: bool | None, tools: Any
-    ) -> Iterator[Updates]:
-        parser = self._parser
-        changes = {
-            parser.output: output,
-            parser.format: format if format in shipped() else DETECT,
-            parser.thinking: next(name for name, value in THINKING.items() if value is thinking),
-            parser.tools: json.dumps(tools, ensure_ascii=False) if tools else "",
-        }
-        yield changes
-        yield from parser.show({**values, **changes})
+        chunks = [step.text for step in trace.parse.steps if step.text]
+        return self._parser.filled(chunks, trace.parse.format, trace.parse.thinking, trace.request.tools)

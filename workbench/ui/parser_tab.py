@@ -1,8 +1,8 @@
 """The Parser tab. It needs no model, so it also runs as an app of its own."""
 
-import threading
+import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import gradio as gr
 
@@ -10,83 +10,97 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_json_values
 from workbench.examples import KIMI_CHUNKS
 from workbench.parsing.comparing import compare_parser
+from workbench.parsing.format import Format
 from workbench.parsing.format_files import parse_format, shipped
 from workbench.parsing.parsing import in_pieces, parse, read_output
+from workbench.parsing.replay_record import ReplayCheck
 from workbench.parsing.replaying import check_parser
 from workbench.server.settings import Settings
-from workbench.ui.components import Updates, download_button, in_background, notice, on, python_box, view
-from workbench.ui.session import as_editor_text
+from workbench.ui.controls import button, download_button, python_box, toolbar
+from workbench.ui.events import QUIET, Updates, in_background, notice, on
+from workbench.ui.mounting import view
+from workbench.ui.session import Session
+from workbench.ui.shared import Shared, script
 from workbench.views.payloads import payload
 
-DETECT, OWN = "detect", "your own (TOML)"
-THINKING = {"unknown": None, "on": True, "off": False}
+_DETECT, _OWN = "detect", "your own (TOML)"
+_THINKING = {"unknown": None, "on": True, "off": False}
+
+
+class _Case(NamedTuple):
+    output: Any
+    format: Format | None
+    options: dict[str, Any]
+
+    def python(self, function: str, **more: Any) -> str:
+        spec = self.format
+        written = spec and (spec.name if shipped().get(spec.name) is spec else spec.source)
+        options = "".join(f", {name}={value!r}" for name, value in {**self.options, **more}.items())
+        return script(f"wb.{function}({self.output!r}, {written!r}{options})")
 
 
 class ParserTab:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._check = settings, gr.State(None)
-        self._cancel = gr.State([])
-        label = "Model output: text, a JSON list of chunks, or a captured stream (curl -N)"
-        self.output = gr.Textbox(
-            as_editor_text(KIMI_CHUNKS).replace("\n ", "").replace("\n", ""),
-            label=label,
-            lines=3,
-            max_lines=8,
-            elem_classes="code",
-        )
-        with gr.Row():
-            self.format = gr.Dropdown([DETECT, *shipped(), OWN], value="kimi_k2", label="Format")
-            self.thinking = gr.Radio(list(THINKING), value="unknown", label="Thinking")
-        with gr.Accordion("Tools, your own format, another parser", open=False):
-            self.tools = gr.Textbox("", label="Tools (JSON)", max_lines=6, elem_classes="code")
-            self._toml = gr.Textbox("", label="Your format (TOML)", lines=3, max_lines=14, elem_classes="code")
-            with gr.Row(visible=not settings.is_shared):
-                self._peer = gr.Textbox(
-                    "", label="Another parser", placeholder="vllm, sglang, transformers:MODEL or file.py:Class"
-                )
-                self._python = gr.Textbox("", label="Its Python, if another", placeholder="/path/to/venv/bin/python")
-        with gr.Row() as self.buttons:
-            run = gr.Button("Parse", variant="primary", size="sm", min_width=70)
-            check, stop = (
-                gr.Button("Check every chunking", size="sm", min_width=150),
-                gr.Button("Stop", size="sm", min_width=60),
-            )
-        self.status, self._report = view("parser-status"), view("parser-report")
-        self.view = view("parser-view", payload(parse(KIMI_CHUNKS, "kimi_k2")))
+    def __init__(self, settings: Settings, shared: Shared | None = None) -> None:
+        self._settings, self._shared, self._check = settings, shared, gr.State(None)
+        self._session = shared.session if shared else gr.State(Session())
+        self._form()
+        with toolbar() as self.buttons:
+            run, check, stop = button("Parse", primary=True), button("Check every chunking"), button("Stop")
+        self.status, self._report = view("parser-status"), view("parser-report", leads="parser-view")
+        first = _Case(KIMI_CHUNKS, None, {})
+        self._view = view("parser-view", payload(parse(first.output)))
         with self.buttons:
-            download_button("Export as pytest", _as_test, self._check, self.status)
-        self._code = python_box(f"import workbench as wb\n\nwb.parse({KIMI_CHUNKS!r}, 'kimi_k2')")
-        self.inputs = {
-            self.output,
-            self.format,
-            self.thinking,
-            self.tools,
-            self._toml,
-            self._peer,
-            self._python,
-            self._cancel,
-        }
-        self.outputs = [self.view, self._report, self._code, self._check]
-        on([run.click, self.format.input, self.thinking.input], self.show, self.inputs, self.outputs, self.status)
-        on([check.click], self._replay, self.inputs, self.outputs, self.status)
-        on([stop.click], self._stop, {self._cancel}, [], self.status)
+            download_button("Export as pytest", _as_test, self._check, self.status, "Check every chunking first.")
+        self._code = python_box(first.python("parse"))
+        self.fields = [self._output, self._format, self._thinking, self._tools]
+        inputs = {*self.fields, self._toml, self._peer, self._python, self._session, *(shared.inputs if shared else ())}
+        outputs = [self._view, self._report, self._code, self._check]
+        changes = [each.change for each in (*self.fields, self._toml)]
+        on(changes, self._show, inputs, outputs, self.status, trigger_mode="always_last")
+        on([run.click], self._show_both, inputs, outputs, self.status)
+        on([check.click], self._replay, inputs, outputs, self.status)
+        on([self._report.input], lambda _: {self._report: ""}, {self._format}, outputs, self.status)
+        stop.click(lambda session: session.stop("parser"), self._session, None, **QUIET)
+        self._toml.change(lambda text: _OWN if text.strip() else _DETECT, self._toml, self._format, **QUIET)
 
-    def _arguments(self, values: Updates) -> tuple[Any, Any, dict[str, Any], str]:
-        """The output, the format, the options, and all three as Python."""
-        name = values[self.format]
-        spec = parse_format(values[self._toml], "Your format") if name == OWN else shipped().get(name)
-        tools = parse_json_values(values[self.tools], "The tools")[0] if values[self.tools].strip() else None
-        output, options = (
-            read_output(values[self.output]),
-            {"thinking": THINKING[values[self.thinking]], "tools": tools},
-        )
-        written = values[self._toml] if name == OWN else spec and spec.name
-        return (
-            output,
-            spec,
-            options,
-            f"{output!r}, {written!r}, " + ", ".join(f"{key}={value!r}" for key, value in options.items()),
-        )
+    def _form(self) -> None:
+        label = "Model output: text, a JSON list of chunks or ids, or a captured stream (curl -N)"
+        self._output = gr.Textbox(_compact(KIMI_CHUNKS), label=label, lines=3, max_lines=8, elem_classes="code")
+        with gr.Row():
+            self._format = gr.Dropdown([_DETECT, _OWN, *shipped()], value=_DETECT, label="Format")
+            self._thinking = gr.Radio(list(_THINKING), value="unknown", label="Thinking")
+        with gr.Accordion("Tools, your own format, another parser", open=False):
+            self._tools = gr.Textbox("", label="Tools (JSON)", max_lines=6, elem_classes="code")
+            self._toml = gr.Textbox("", label="Your format (TOML)", lines=3, max_lines=14, elem_classes="code")
+            with gr.Row(visible=not self._settings.is_shared):
+                hint = "vllm, sglang, transformers:MODEL or file.py:Class; press Parse"
+                self._peer = gr.Textbox("", label="Another parser", placeholder=hint)
+                self._python = gr.Textbox("", label="Its Python, if another", placeholder="/path/to/venv/bin/python")
+
+    def filled(self, chunks: list[str], format: str = "", thinking: bool | None = None, tools: Any = None) -> Updates:
+        """The form with another output in it. The view follows by itself."""
+        return {
+            self._output: _compact(chunks),
+            self._format: format if format in shipped() else _DETECT,
+            self._thinking: next(name for name, value in _THINKING.items() if value is thinking),
+            self._tools: _compact(tools) if tools else "",
+        }
+
+    def _case(self, values: Updates) -> _Case:
+        name, output, tools = values[self._format], read_output(values[self._output]), values[self._tools].strip()
+        if name == _OWN and not values[self._toml].strip():
+            raise WorkbenchError('Write the format in "Your format (TOML)", in the section above these buttons.')
+        options: dict[str, Any] = {
+            "thinking": _THINKING[values[self._thinking]],
+            "tools": parse_json_values(tools, "The tools")[0] if tools else None,
+        }
+        if isinstance(output, list) and isinstance(output[0], int):
+            if self._shared is None:
+                raise WorkbenchError("Ids need a tokenizer, which this app does not load. Paste the text.")
+            options["tokenizer"] = self._shared.draft(values).model
+            self._settings.require_allowed(options["tokenizer"])
+        spec = parse_format(values[self._toml], "Your format") if name == _OWN else shipped().get(name)
+        return _Case(output, spec, {key: value for key, value in options.items() if value is not None})
 
     def _peer_options(self, values: Updates) -> dict[str, Any]:
         if not values[self._peer].strip():
@@ -94,45 +108,51 @@ class ParserTab:
         self._settings.require_local("Running another parser")
         return {"parser": values[self._peer].strip(), "python": values[self._python].strip() or None}
 
-    def show(self, values: Updates) -> Iterator[Updates]:
-        (output, spec, options, code), peer = self._arguments(values), self._peer_options(values)
-        result = parse(in_pieces(output, spec, options["thinking"]), spec, **options)
-        yield {self.view: payload(result), self._report: "", self._code: f"import workbench as wb\n\nwb.parse({code})"}
+    def _show(self, values: Updates) -> Updates:
+        values[self._session].begin("parser")  # A check under way is of another case.
+        case = self._case(values)
+        case = case._replace(output=in_pieces(case.output, case.format, case.options.get("thinking")))
+        result = parse(case.output, case.format, **case.options)
+        return {self._view: payload(result), self._report: "", self._check: None, self._code: case.python("parse")}
+
+    def _show_both(self, values: Updates) -> Iterator[Updates]:
+        yield self._show(values)
+        case, peer = self._case(values), self._peer_options(values)
         if peer:
-            waiting = {self.status: notice(f"Running {peer['parser']}…")}
-            both = yield from in_background(
-                lambda: compare_parser(output, spec, **options, **peer), threading.Event(), lambda: waiting
+            result = yield from in_background(
+                lambda: compare_parser(case.output, case.format, **case.options, **peer),
+                values[self._session].begin("parser"),
+                self.status,
+                lambda: notice(f"Running {peer['parser']}…"),
             )
-            yield {
-                self._report: payload(both),
-                self._code: f"import workbench as wb\n\nwb.compare_parser({code}, **{peer!r})",
-            }
+            code = case.python("compare_parser", **peer)
+            yield {self._report: payload(result, title="Two parsers"), self._code: code}
 
     def _replay(self, values: Updates) -> Iterator[Updates]:
-        (output, spec, options, code), peer = self._arguments(values), self._peer_options(values)
-        cancel, done = threading.Event(), [0]
-        values[self._cancel][:] = [cancel]
+        case, peer = self._case(values), self._peer_options(values)
+        task, done = values[self._session].begin("parser"), 0
 
         def progress(runs: int) -> None:
-            done[0] = runs
-            if cancel.is_set():
+            nonlocal done
+            done = runs
+            if task.cancel.is_set():
                 raise WorkbenchError("The check was stopped.")
 
         result = yield from in_background(
-            lambda: check_parser(output, spec, progress=progress, **options, **peer),
-            cancel,
-            lambda: {self.status: notice(f"Replaying: {done[0]:,} runs so far")},
+            lambda: check_parser(case.output, case.format, progress=progress, **case.options, **peer),
+            task,
+            self.status,
+            lambda: notice(f"Replaying: {done:,} runs so far"),
         )
-        code = f"import workbench as wb\n\nwb.check_parser({code}{f', **{peer!r}' if peer else ''})"
-        yield {self._report: payload(result), self._check: result, self._code: code}
-
-    def _stop(self, values: Updates) -> Updates:
-        for cancel in values[self._cancel]:
-            cancel.set()
-        return {}
+        content, code = payload(result, title="Every chunking"), case.python("check_parser", **peer)
+        yield {self._report: content, self._check: result, self._code: code}
 
 
-def _as_test(check: Any) -> tuple[str, str]:
+def _compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _as_test(check: ReplayCheck) -> tuple[str, str]:
     if not check.counterexamples:
         raise WorkbenchError("The check found no difference, so there is no test to export.")
     return "test_chunking.py", check.to_pytest()

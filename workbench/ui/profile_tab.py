@@ -11,112 +11,114 @@ from workbench.core.errors import WorkbenchError
 from workbench.profiling.record import Profile
 from workbench.profiling.running import profile
 from workbench.profiling.sweeps import parse_axes, sweep
-from workbench.ui.components import Updates, download_button, in_background, notice, on, python_box, view
-from workbench.ui.downloads import loading_progress
-from workbench.ui.session import Shared
+from workbench.ui.controls import button, download_button, python_box, toolbar
+from workbench.ui.events import Updates, in_background, notice, on
+from workbench.ui.loading import loading_progress
+from workbench.ui.mounting import view
+from workbench.ui.results import Result
+from workbench.ui.shared import Shared, script
 from workbench.views.payloads import payload
+
+_EMPTY = "Press Profile to time the request on the model. The prefix cache is off for it."
+_OPERATOR_AXES = {"compile", "threads", "dtype", "attention"}
 
 
 class ProfileTab:
     def __init__(self, shared: Shared) -> None:
-        self._shared, self._result = shared, gr.State(None)
+        self._shared, self._record = shared, gr.State(None)
+        controls = self._form()
+        with toolbar() as buttons:
+            run, stop = button("Profile", primary=True), button("Stop")
+            self._saved = gr.UploadButton("Compare with a saved one", file_types=[".json"], size="sm")
+        self.status, self._report = view("profile-status"), view("profile-report")
+        self.result = Result(shared, "profile-view", notice(_EMPTY))
+        with buttons:
+            for label, make in _EXPORTS.items():
+                download_button(label, make, self._record, self.status, "Press Profile.")
+        self._code = python_box()
+        outputs = [self._record, *self.result.outputs, self._report, self._code]
+        on([run.click], self._run, shared.inputs | controls, outputs, self.status)
+        on([self._saved.upload], self._compare, {self._saved, self._record}, outputs, self.status)
+        on([self._report.input], lambda _: {self._report: ""}, {self._runs}, [self._report], self.status)
+        shared.stops(stop, "profile")
+
+    def _form(self) -> set[Any]:
         with gr.Row(equal_height=True):
             self._runs = gr.Number(3, label="Runs", precision=0, min_width=80)
             self._warmup = gr.Number(1, label="Warm-up runs", precision=0, min_width=110)
-            self._axes = gr.Textbox(
-                "", label="Sweep (optional)", placeholder="threads=1,2 prompt_tokens=256,1024", scale=3
-            )
+            hint = "threads=1,2 prompt_tokens=256,1024"
+            self._axes = gr.Textbox("", label="Sweep (optional)", placeholder=hint, scale=3)
             self._operators = gr.Checkbox(label="Time by layer", min_width=140)
-        with (
-            gr.Accordion("A server in place of the model", open=False, visible=not shared.settings.is_shared),
-            gr.Row(),
-        ):
+        is_local = not self._shared.settings.is_shared
+        with gr.Accordion("A server in place of the model", open=False, visible=is_local), gr.Row():
             self._url = gr.Textbox("", label="Base URL", placeholder="http://127.0.0.1:8000/v1", scale=3)
             self._concurrency = gr.Number(1, label="Concurrency", precision=0)
-        with gr.Row() as buttons:
-            run, stop = (
-                gr.Button("Profile", variant="primary", size="sm", min_width=70),
-                gr.Button("Stop", size="sm", min_width=60),
-            )
-            self._saved = gr.UploadButton("Compare with a saved one", file_types=[".json"], size="sm", min_width=180)
-        self.status, self._report = view("profile-status"), view("profile-report")
-        self._view = view(
-            "profile-view", notice("Press Profile to time the request on the model. The prefix cache is off for it.")
-        )
-        with buttons:
-            download_button(
-                "Save",
-                lambda result: (f"{type(result).__name__.lower()}.json", result.to_json()),
-                self._result,
-                self.status,
-            )
-            download_button("CSV", _exported("to_csv", "profile.csv"), self._result, self.status)
-            download_button(
-                "Chrome trace", _exported("to_chrome_trace", "chrome-trace.json"), self._result, self.status
-            )
-        self._code = python_box()
-        controls = {self._runs, self._warmup, self._axes, self._operators, self._url, self._concurrency}
-        outputs = [self._result, self._view, self._report, self._code]
-        on([run.click], self._run, shared.inputs | controls, outputs, self.status)
-        on([stop.click], lambda values: values[shared.session].stop("profile") or {}, {shared.session}, [], self.status)
-        on([self._saved.upload], self._compare, {self._saved, self._result}, outputs, self.status)
+        return {self._runs, self._warmup, self._axes, self._operators, self._url, self._concurrency}
 
-    def _run(self, values: Updates) -> Iterator[Updates]:
-        shared, url, axes = self._shared, values[self._url].strip(), parse_axes(values[self._axes].split())
-        request, name, cancel = (
-            shared.request(values),
-            shared.model_name(values),
-            values[shared.session].begin("profile"),
-        )
-        options: dict[str, Any] = {"runs": values[self._runs] or 0, "warmup": values[self._warmup] or 0}
-        if url or axes.keys() & {"compile", "threads", "dtype", "attention"}:
-            shared.settings.require_local("Profiling a server, or sweeping how the model is loaded,")
+    def _call(self, values: Updates) -> tuple[Callable[..., Any], dict[str, Any]]:
+        url, axes = values[self._url].strip(), parse_axes(values[self._axes].split())
+        if url or axes.keys() & _OPERATOR_AXES:
+            self._shared.settings.require_local("Profiling a server, or sweeping how the model is loaded,")
         if url and axes:
             raise WorkbenchError("A sweep varies a local model. Clear the URL or the sweep.")
-        remote = {"url": url, "concurrency": values[self._concurrency] or 1}
-        options |= remote if url else axes or {"operators": values[self._operators]}
-        function: Any = sweep if axes else profile
+        if values[self._operators] and (url or axes):
+            raise WorkbenchError("Time by layer is for one setting on a local model. Untick it, or clear the rest.")
+        counts = {"runs": values[self._runs] or 0, "warmup": values[self._warmup] or 0}
+        if url:
+            return profile, {**counts, "url": url, "concurrency": values[self._concurrency] or 1}
+        return (sweep, counts | axes) if axes else (profile, {**counts, "operators": values[self._operators]})
+
+    def _run(self, values: Updates) -> Iterator[Updates]:
+        shared, draft = self._shared, self._shared.draft(values)
+        (function, options), request = self._call(values), draft.request
+        task, is_remote = values[shared.session].begin("profile"), "url" in options
         counts: list[tuple[int, int]] = []
 
         def work() -> Any:
-            model = None if url else shared.services.pipelines.get(name)
-            hooks = {"progress": lambda *count: counts.append(count), "cancel": cancel}
-            return function(
-                request, model, template=shared.template(values), media=shared.settings.media_for_ui, **options, **hooks
-            )
+            model = None if is_remote else shared.services.pipelines.get(draft.model)
+            hooks = {"progress": lambda *count: counts.append(count), "cancel": task.cancel}
+            media = shared.settings.media_for_ui
+            return function(request, model, template=draft.template, media=media, **options, **hooks)
 
-        def progress() -> Updates:
-            return {
-                self.status: notice(
-                    "{} of {} runs done".format(*counts[-1]) if counts else f"First run{loading_progress()}"
-                )
-            }
+        def progress() -> str:
+            return notice("{} of {} runs done".format(*counts[-1]) if counts else f"First run{loading_progress()}")
 
-        result = yield from in_background(work, cancel, progress)
-        arguments = ", ".join(
-            [*([] if url else ["model", "template=template"]), *(f"{key}={value!r}" for key, value in options.items())]
-        )
-        code = shared.python(values, f"wb.{function.__name__}(request, {arguments})")
+        record = yield from in_background(work, task, self.status, progress)
+        stopped = "Stopped early: this covers only the runs made so far." if task.cancel.is_set() else None
+        notes = " ".join(filter(None, [stopped, None if is_remote else draft.template_notice]))
+        depends_on = ["request"] if is_remote else ["request", "model", "template"]
+        arguments = [] if is_remote else ["model", "template=template"]
+        arguments += [f"{name}={value!r}" for name, value in options.items()]
         yield {
-            self._result: result,
-            self._view: payload(result, notice=None if url else shared.template_notice(values)),
+            self._record: record,
+            **self.result.show(payload(record, notice=notes), draft, "Profile", depends_on),
             self._report: "",
-            self._code: code,
+            self._code: shared.python(draft, f"wb.{function.__name__}(request, {', '.join(arguments)})"),
         }
 
     def _compare(self, values: Updates) -> Updates:
-        saved, current = Profile.load(values[self._saved]), values[self._result]
-        if not isinstance(current, Profile):
-            return {self._result: saved, self._view: payload(saved, notice="Opened. Open another to compare the two.")}
-        return {self._report: payload(saved.compare(current))}
+        saved, current = Profile.load(values[self._saved]), values[self._record]
+        name = Path(values[self._saved]).name
+        if isinstance(current, Profile):
+            return {self._report: payload(saved.compare(current), title=f"{name} against the one below")}
+        content = payload(saved, notice=f"Opened from {name}. Open another to compare the two.")
+        code = script(f"wb.Profile.load({name!r})")
+        return {self._record: saved, **self.result.show_unrelated(content), self._code: code}
 
 
 def _exported(method: str, name: str) -> Callable[[Any], tuple[str, str]]:
-    def make(result: Any) -> tuple[str, str]:
-        if not hasattr(result, method):
+    def make(record: Any) -> tuple[str, str]:
+        if not hasattr(record, method):
             raise WorkbenchError("A sweep has no single run to export. Profile one setting.")
         with tempfile.TemporaryDirectory() as folder:
-            getattr(result, method)(Path(folder, name))
+            getattr(record, method)(Path(folder, name))
             return name, Path(folder, name).read_bytes().decode()
 
     return make
+
+
+_EXPORTS: dict[str, Callable[[Any], tuple[str, str]]] = {
+    "Save": lambda record: (f"{type(record).__name__.lower()}.json", record.to_json()),
+    "CSV": _exported("to_csv", "profile.csv"),
+    "Chrome trace": _exported("to_chrome_trace", "chrome-trace.json"),
+}

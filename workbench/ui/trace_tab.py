@@ -1,109 +1,126 @@
 """The Trace tab: one request through every stage."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
 
 import gradio as gr
 
 from workbench.core.errors import WorkbenchError
+from workbench.generation.controls import Controls, Piece
+from workbench.protocol.continuing import with_reply
 from workbench.protocol.reading import read_request
 from workbench.protocol.response import Delta, assemble
 from workbench.tracing.record import Trace
 from workbench.tracing.running import Tracer
-from workbench.ui.components import Updates, download_button, in_background, notice, on, python_box, view
-from workbench.ui.downloads import loading_progress
-from workbench.ui.session import Shared, as_editor_text
+from workbench.ui.controls import button, python_box, toolbar, trace_downloads
+from workbench.ui.draft import Draft, as_editor_text
+from workbench.ui.events import Updates, in_background, notice, on
+from workbench.ui.loading import loading_progress, while_loading
+from workbench.ui.mounting import view
+from workbench.ui.results import Result
+from workbench.ui.shared import Shared, script
 from workbench.views.payloads import custom_payload, payload
 
-CODE = "trace = wb.trace(request, model, template=template)\ntrace"
+
+class _Stream:
+    """The first choice, as it arrives."""
+
+    def __init__(self) -> None:
+        self.state: str | None = None
+        self._deltas: list[Delta] = []
+
+    def listen(self, piece: Piece) -> None:
+        if piece.choice == 0:
+            self._deltas += piece.deltas
+            self.state = piece.state or self.state
+
+    def payload(self) -> str:
+        return custom_payload("Live", {"state": self.state, "message": assemble(self._deltas)})
 
 
 class TraceTab:
-    def __init__(self, shared: Shared, first: Trace, label: str) -> None:
-        self._shared = shared
-        self.trace = gr.State(first)
-        with gr.Row():
-            append = gr.Button("Append the reply", size="sm", min_width=120)
-            upload = gr.UploadButton("Open a trace", file_types=[".json"], size="sm", min_width=100)
-            downloads = gr.Row()
-        self.status, self.view = view("trace-status"), view("trace-view", payload(first, notice=label))
-        with downloads:
-            download_button("Save", lambda trace: ("trace.json", trace.to_json()), self.trace, self.status)
-            download_button("Export HTML", lambda trace: ("trace.html", trace.to_html()), self.trace, self.status)
-        self.code = python_box(f"import workbench as wb\n\nwb.trace({first.request.model_dump()!r}, {first.model!r})")
-        self.outputs = [self.trace, self.view, self.code]
-        self._upload = upload
-        on([append.click], self._append, {self.trace, *shared.inputs}, [shared.editor], self.status)
-        on(
-            [upload.upload],
-            self._open,
-            {upload, shared.session},
-            [*self.outputs, shared.editor, shared.model],
-            self.status,
-        )
+    def __init__(self, shared: Shared, first: Trace, made_from: Draft, label: str) -> None:
+        self._shared, self.trace = shared, gr.State(first)
+        with toolbar() as buttons:
+            append = button("Append the reply")
+            self._upload = gr.UploadButton("Open a trace", file_types=[".json"], size="sm")
+        self.status = view("trace-status")
+        self.result = Result(shared, "trace-view", payload(first, notice=label), made_from)
+        with buttons:
+            trace_downloads(self.trace, self.status, "Press Run.")
+        self._code = python_box(shared.python(made_from, _call(generate=True), "trace"))
+        self.outputs = [self.trace, *self.result.outputs, self._code]
+        on([append.click], self._append, {self.trace, *self.result.inputs}, shared.outputs, self.status)
+        inputs, outputs = {self._upload, *shared.inputs}, [*self.outputs, *shared.outputs]
+        on([self._upload.upload], self._open, inputs, outputs, self.status)
 
-    def run(self, values: Updates, *, generate: bool = True) -> Iterator[Updates]:
-        shared, deltas, states = self._shared, list[Delta](), ["starting"]
-        (request, conversion), name = read_request(shared.request(values)), shared.model_name(values)
-        cancel = values[shared.session].begin("trace")
-
-        def listen(piece: Any) -> None:
-            if piece.choice == 0:
-                deltas.extend(piece.deltas)
-                states.append(piece.state or states[-1])
+    def run(self, values: Updates, draft: Draft, *, generate: bool = True, label: str = "") -> Iterator[Updates]:
+        shared, settings, stream = self._shared, self._shared.settings, _Stream()
+        request, conversion = read_request(draft.request)
+        task = values[shared.session].begin("trace")
 
         def prepare() -> Tracer:
-            from workbench.generation.controls import Controls
             from workbench.generation.pipeline import exchange_on
 
-            pipeline, settings = shared.services.pipelines.get(name), shared.settings
-            options: dict[str, Any] = {
-                "template": shared.template(values),
-                "format": settings.format if name == settings.models[0] else None,
-            }
             exchange = exchange_on(
-                pipeline, request, policy=settings.media_for_ui, controls=Controls(listen, cancel), **options
+                shared.services.pipelines.get(draft.model),
+                request,
+                template=draft.template,
+                format=settings.format_of(draft.model),
+                policy=settings.media_for_ui,
+                controls=Controls(stream.listen, task.cancel),
             )
             tracer = Tracer(exchange, conversion)
             tracer.prepare()
             return tracer
 
-        def progress() -> Updates:
-            if states[1:]:
-                return {self.status: custom_payload("Live", {"state": states[-1], "message": assemble(deltas)})}
-            doing = "Reading the prompt" if tracer.exchange.model.is_loaded else f"Loading the weights of {name}"
-            return {self.status: notice(f"{doing}{loading_progress()}")}
+        def progress() -> str:
+            if stream.state is not None:
+                return stream.payload()
+            doing = "Reading the prompt" if model.is_loaded else f"Loading the weights of {draft.model}"
+            return notice(f"{doing}{loading_progress()}")
 
-        waiting = f"Loading the tokenizer and the template of {name}"
-        tracer = yield from in_background(prepare, cancel, lambda: {self.status: notice(waiting + loading_progress())})
+        def shown(*more: str) -> Updates:
+            trace, notes = tracer.record(), [label, draft.template_notice, _other_model(request.model, draft), *more]
+            content = payload(trace, notice=" ".join(filter(None, notes)))
+            code = shared.python(draft, _call(generate=generate), "trace")
+            return {self.trace: trace, **self.result.show(content, draft, "Run"), self._code: code}
+
+        tracer = yield from while_loading(prepare, task, self.status, draft.model)
+        model = tracer.exchange.model
         if generate and tracer.error is None:
-            yield {self.view: payload(tracer.record())}
-            yield from in_background(tracer.generate, cancel, progress)
-        partial = None if generate else "Traced up to the tokens, with no weights. Press Run to generate."
-        trace, label = tracer.record(), " ".join(filter(None, [shared.template_notice(values), partial]))
-        yield {self.trace: trace, self.view: payload(trace, notice=label), self.code: shared.python(values, CODE)}
+            yield shown()
+            yield from in_background(tracer.generate, task, self.status, progress, is_deaf=lambda: not model.is_loaded)
+        yield shown("" if generate else "Traced up to the tokens; press Run to generate.")
 
     def _append(self, values: Updates) -> Updates:
-        trace, request = values[self.trace], self._shared.request(values)
-        if trace.response is None:
+        trace, draft = values[self.trace], self._shared.draft(values)
+        if trace.response is None or not trace.response.choices:
             raise WorkbenchError("This trace has no reply to append. Press Run first.")
-        request = {"messages": request} if isinstance(request, list) else request
-        read_request(request)
-        message = trace.response.choices[0].message
-        reply = {key: value for key, value in message.model_dump(exclude={"reasoning"}).items() if value}
-        results = [{"role": "tool", "tool_call_id": call.id, "content": ""} for call in message.tool_calls]
-        messages = [*request["messages"], reply, *(results or [{"role": "user", "content": ""}])]
-        return {self._shared.editor: as_editor_text({**request, "messages": messages})}
+        if "request" in self.result.changes(values):
+            raise WorkbenchError("This reply answers an earlier version of the request. Press Run first.")
+        sent = {"messages": draft.request} if isinstance(draft.request, list) else draft.request
+        sent = trace.conversion.converted if trace.conversion else sent
+        request = with_reply(sent, trace.response.choices[0].message)
+        return self._shared.replace(values, replace(draft, request_text=as_editor_text(request)))
 
     def _open(self, values: Updates) -> Updates:
-        shared, trace = self._shared, Trace.load(values[self._upload])
-        values[shared.session].use_template(None)
-        request = as_editor_text(trace.request.model_dump())
-        code = "import workbench as wb\n\nwb.Trace.load('trace.json')"
+        path, shared = values[self._upload], self._shared
+        trace = Trace.load(path)
+        draft = Draft(trace.model or shared.draft(values).model, as_editor_text(trace.request.model_dump()))
+        values[shared.session].begin("trace")  # A run under way must not replace it.
         return {
             self.trace: trace,
-            self.view: payload(trace),
-            self.code: code,
-            shared.editor: request,
-            shared.model: trace.model,
+            **self.result.show(payload(trace, notice=f"Opened from {Path(path).name}."), draft, "Run"),
+            self._code: script(f"wb.Trace.load({Path(path).name!r})"),
+            **shared.replace(values, draft),
         }
+
+
+def _call(*, generate: bool) -> str:
+    return f"trace = wb.trace(request, model, template=template{'' if generate else ', generate=False'})"
+
+
+def _other_model(named: str | None, draft: Draft) -> str | None:
+    return f"The request names {named}, but the Model box decides." if named and named != draft.model else None

@@ -15,8 +15,9 @@ from workbench.tracing.record import Trace
 _STEP = attrgetter("start", "state_before", "state_after", "held", "token_ids", "deltas", "transitions", "events")
 
 
-def payload(record: Record | None, *, notice: str | None = None) -> str:
-    return "" if record is None else custom_payload(type(record).__name__, view_data(record), notice=notice)
+def payload(record: Record, *, notice: str | None = None, title: str | None = None) -> str:
+    """With a `title`, the view is framed, and has a button that asks the host to close it."""
+    return custom_payload(type(record).__name__, view_data(record), notice=notice, title=title)
 
 
 def custom_payload(kind: str, data: Any, **more: Any) -> str:

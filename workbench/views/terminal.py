@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from workbench.auditing.record import Audit
+from workbench.core.finding import Report
 from workbench.core.record import Record
 from workbench.core.text import count, listing
 from workbench.generation.record import Generation
@@ -52,6 +53,11 @@ def _deltas(deltas: Sequence[Delta]) -> str:
 def body(record: Record) -> Lines:
     """A record without its findings."""
     yield plain(record.to_json(indent=2))
+
+
+@body.register
+def _report(report: Report) -> Lines:
+    yield from ()
 
 
 @body.register
@@ -257,7 +263,10 @@ def _profiles(result: ProfileComparison) -> Lines:
 def _audit(audit: Audit) -> Lines:
     state = "" if audit.complete else "; stopped early"
     yield heading(audit.source, f"{count(audit.rows, 'row')}, {audit.clean_rows:,} clean{state}")
-    yield plain(f"{count(audit.tokens, 'token')}, {audit.trained_tokens:,} of them trained")
+    yield plain("Read as: " + ", ".join(f"{kind} {rows:,}" for kind, rows in audit.kinds.items()))
+    if audit.tokens:
+        kept = f", {audit.kept_tokens:,} within the length" if audit.kept_tokens < audit.tokens else ""
+        yield plain(f"{count(audit.tokens, 'token')}{kept}, {audit.trained_tokens:,} trained")
     yield from (plain(f"{code}: {rate:.1%} of outputs") for code, rate in audit.rates.items())
     for cause in audit.findings:
         lines = f"{count(cause.count, 'row')}; first at line {listing([str(line) for line in cause.lines[:8]], 8)}"

@@ -11,6 +11,7 @@ Check = Callable[[Subject], Iterable[Finding]]
 # These depend on the request. The rest say the same of every row of a dataset, or are about serving.
 ROW_CHECKS: tuple[Check, ...] = (
     drops.dropped_messages,
+    drops.misspelt_keys,
     drops.dropped_tools,
     drops.reordered_parts,
     distortions.unknown_roles,
@@ -22,7 +23,9 @@ ROW_CHECKS: tuple[Check, ...] = (
 )
 ALL_CHECKS: tuple[Check, ...] = (
     *ROW_CHECKS,
+    training.extra_turn,
     training.missing_tags,
+    drops.misplaced_fields,
     drops.unread_variables,
     stability.missing_tokens,
     stability.date,

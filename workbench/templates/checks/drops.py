@@ -1,6 +1,7 @@
 """Parts of the request that never reach the prompt, or reach it out of order."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 from typing import Any
 
 from workbench.core.finding import Finding, Severity
@@ -10,6 +11,9 @@ from workbench.templates.capabilities import probe
 from workbench.templates.chat import REASONING_FIELDS
 from workbench.templates.checks.subject import Subject
 
+_MESSAGE_KEYS = frozenset(["role", "content", "name", "tool_calls", "tool_call_id", *REASONING_FIELDS])
+_TEMPLATE_FIELDS = ("tools", "documents", "add_generation_prompt", "continue_final_message", "chat_template_kwargs")
+_TYPO_RATIO = 0.8
 _FIELDS: dict[str, tuple[Severity, str]] = {
     "text": ("error", "the template does not write it. Give content as a string, or use a template that reads parts"),
     "beside-calls": ("warning", "the template leaves out content beside tool calls. Put it in a message of its own"),
@@ -49,6 +53,8 @@ def dropped_messages(subject: Subject) -> Iterator[Finding]:
 
 def _fix(subject: Subject, index: int) -> str:
     message = subject.request.messages[index]
+    if "messages" not in subject.program.source:
+        return "The template never reads `messages`; if you gave a path or a model's id, use Template.load"
     forms = probe(subject.program).content.get(message["role"])
     if forms is None:
         return "Use the role system, user, assistant or tool"
@@ -114,6 +120,31 @@ def _has_placeholder(subject: Subject, path: str, parts: list[Any]) -> bool:
     kinds = {modality_of(part) for part in parts}
     own_text = (text[span.start : span.end].lower() for span in subject.rendering.spans if span.path is None)
     return any(f"{kind}" in each and "<" in each for each in own_text for kind in kinds if kind)
+
+
+def misspelt_keys(subject: Subject) -> Iterator[Finding]:
+    """Other unknown keys are left alone: datasets keep ids, weights and sources beside their messages."""
+    for index, message in enumerate(subject.request.messages):
+        if message.get("content") is not None and message.keys() <= _MESSAGE_KEYS:
+            continue
+        absent = [name for name in ("content", "tool_calls") if message.get(name) is None]
+        for key in [key for key in message if key not in _MESSAGE_KEYS and _says_something(message[key])]:
+            path, close = f"messages[{index}].{key}", get_close_matches(str(key).lower(), absent, 1, _TYPO_RATIO)
+            if close and path not in subject.shown:
+                text = f"{path} never reaches the prompt: the template does not read it. Did you mean {close[0]!r}?"
+                yield Finding("dropped-field", "error", text, line=subject.line_of_message(index), path=path)
+                return
+
+
+def misplaced_fields(subject: Subject) -> Iterator[Finding]:
+    """Unknown fields of the request that were meant for the template."""
+    for name in [name for name, value in (subject.request.model_extra or {}).items() if value is not None]:
+        if name in subject.program.variables:
+            text = f"{name} changes nothing at the top of the request. Move it into chat_template_kwargs."
+            yield Finding("ignored-field", "warning", text, "request", path=name)
+        elif close := get_close_matches(name, _TEMPLATE_FIELDS, 1, _TYPO_RATIO):
+            text = f"{name} is accepted, but changes nothing here. Did you mean {close[0]!r}?"
+            yield Finding("ignored-field", "info", text, "request", path=name)
 
 
 def dropped_tools(subject: Subject) -> Iterator[Finding]:

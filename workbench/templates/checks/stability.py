@@ -57,17 +57,18 @@ def prefix(subject: Subject) -> Iterator[Finding]:
     breaks = [
         (common_prefix(text, now.text), before, text) for before, text in earlier if not now.text.startswith(text)
     ]
-    if breaks:
+    if breaks and now.spans:
         offset, before, text = min(breaks, key=lambda each: each[0])
-        span = span_at(before.spans, offset)
-        message = span.message if span.message is not None else span_at(now.spans, offset).message
+        span, span_now = span_at(before.spans, offset), span_at(now.spans, offset)
+        message = span.message if span.message is not None else span_now.message
         path = chat.messages[answered[-1]]._path if message is None else f"messages[{message}]"
         yield Finding(
             "prefix-break",
             "info",
-            f"The previous turn had {quote(text[offset:], 40)} at character {offset}, in {path}, and this prompt has "
-            f"{quote(now.text[offset:], 40)}. A prefix cache computes everything from there again. Some templates do "
-            "this on purpose; to avoid the cost, render history as it was generated.",
+            f"The previous turn had {quote(text[offset:], 40)} at character {offset}, in {path}, from line "
+            f"{span.line}. This prompt has {quote(now.text[offset:], 40)}, from line {span_now.line}. A prefix cache "
+            "computes everything from there again. Some templates do this on purpose; to avoid the cost, render "
+            "history as it was generated.",
             line=span.line,
             path=path,
             offset=offset,

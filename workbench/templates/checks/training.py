@@ -1,4 +1,4 @@
-"""Generation tags that give a wrong loss mask."""
+"""What makes a training example, or its loss mask, wrong."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -8,6 +8,22 @@ from workbench.core.text import listing
 from workbench.templates import masks
 from workbench.templates.checks.subject import Subject
 from workbench.templates.prompt import span_at
+
+
+def extra_turn(subject: Subject) -> Iterator[Finding]:
+    """A server adds the generation prompt by default, and `apply_chat_template` doesn't."""
+    request, last = subject.request, len(subject.request.messages) - 1
+    is_default = request.add_generation_prompt is None and "add_generation_prompt" not in subject.chat.variables
+    is_added = is_default and subject.chat.generation_prompt and "add_generation_prompt" in subject.program.variables
+    if is_added and last in subject.assistants:
+        yield Finding(
+            "extra-turn",
+            "info",
+            "The last message is the assistant's, and the prompt opens another turn after it, as a server does. For a "
+            "training example, set add_generation_prompt to false; to go on with it, set continue_final_message.",
+            line=subject.line_with("add_generation_prompt"),
+            path=f"messages[{last}]",
+        )
 
 
 def missing_tags(subject: Subject) -> Iterator[Finding]:

@@ -13,7 +13,9 @@ export const badge = (severity, text) => h("span.badge", { class: severity, titl
 function goTo(finding, selection, from) {
   const { line, path, offset, token, stage } = finding;
   const isOutput = stage === "parser" || stage === "response";
-  if (isOutput) selection.choose("output_offset", { output_offset: offset ?? 0 });
+  // Lint's other places are in a request of its own.
+  if (finding.request) selection.choose("line", { line });
+  else if (isOutput) selection.choose("output_offset", { output_offset: offset ?? 0 });
   else if (stage === "generation") selection.choose("generated", { generated: token ?? 0 });
   else selection.choose(token !== null ? "token" : offset !== null ? "offset" : path ? "path" : "line", { line, path, offset, token });
   const panel = isOutput ? "parser" : stage === "generation" || stage === "media" ? stage : "prompt";

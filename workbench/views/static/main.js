@@ -1,6 +1,6 @@
 // Mounts a view. The host is anywidget's model, or anything with its get, set, on, save_changes and send.
 
-import { card, fill, h } from "./dom.js";
+import { button, card, fill, h } from "./dom.js";
 import { templateEditor } from "./editor.js";
 import { findingsView } from "./findings.js";
 import { checkView, comparisonView, messageView, parserView } from "./parser.js";
@@ -14,10 +14,7 @@ import { panel, traceView } from "./trace.js";
 
 const VIEWS = {
   Trace: traceView,
-  Prompt(prompt, selection) {
-    const map = sourceMap(prompt);
-    return panel("prompt", h(".grid", templateView(prompt, selection, map), promptView(prompt, selection, map)));
-  },
+  Prompt: (prompt, selection, _, map) => panel("prompt", h(".grid", templateView(prompt, selection, map), promptView(prompt, selection, map))),
   Tokens: (tokens, selection) => [panel("prompt", tokensView(tokens, selection, sourceMap(null, tokens), 22)), countsView(tokens)],
   Editing({ prompt, tokens, request }, selection, _, map) {
     return [prompt && panel("prompt", promptView(prompt, selection, map)), tokens && tokensView(tokens, selection, map, 8), card("Request", null, jsonPane("Request", request, selection, map))];
@@ -26,7 +23,8 @@ const VIEWS = {
   Generation: (data, selection) => [timelineView(data.tokens, selection, data.device), waterfallView(data.waterfall_ms)],
   Live: ({ state, message }) => card("Streaming", `parser state: ${state}`, messageView(message)),
   Lint: ({ capabilities }) => capabilities && capabilitiesView(capabilities),
-  Problem: () => null,
+  Report: () => null,
+  Stale: (text) => h(".notice.stale", { role: "status" }, text),
   Capabilities: capabilitiesView,
   Media: mediaView,
   Diff: diffView,
@@ -40,6 +38,7 @@ const VIEWS = {
   History: (history, _, act) => historyView(history, act),
 };
 const OWN_FINDINGS = new Set(["Trace", "Audit"]);
+const SAYS_WHEN_CLEAN = new Set(["Lint", "Report", "Parse", "Editing"]);
 
 // Follows Gradio's, JupyterLab's and VS Code's themes, also from inside a notebook's frame, and else the system's.
 function followTheme(root) {
@@ -60,6 +59,11 @@ function followTheme(root) {
   return root;
 }
 
+function framed(title, content, act) {
+  const close = button("Close", () => act("close"), { "aria-label": `Close ${title}` });
+  return h("section.framed.stack", h("header.controls", h("h3", title), h("span.grow"), close), content);
+}
+
 function render({ model, el }) {
   const [aside, main] = [h("div", { hidden: true }), h(".stack")];
   const root = followTheme(h(".root", aside, main));
@@ -71,32 +75,49 @@ function render({ model, el }) {
   let editor = null;
 
   function draw() {
-    const { kind, data, notice, source, revision } = JSON.parse(model.get("payload") || "{}");
+    const { kind, data, notice, title, starts, source, revision } = JSON.parse(model.get("payload") || "{}");
     selection.clear();
-    const map = kind === "Editing" ? sourceMap(data.prompt, data.tokens) : null;
-    if (map) {
+    const isEditing = kind === "Editing";
+    const map = isEditing ? sourceMap(data.prompt, data.tokens) : kind === "Prompt" ? sourceMap(data, starts && { starts }) : null;
+    if (isEditing) {
       editor ??= templateEditor(act);
       if (!aside.firstChild) fill(aside, editor.node);
       editor.update(source, revision, data.prompt, selection, map);
     }
-    aside.hidden = !map;
-    root.classList.toggle("wb-grid", Boolean(map));
-    const findings = data?.findings && !OWN_FINDINGS.has(kind) && findingsView(data.findings, selection, { quiet: !["Lint", "Parse", "Editing"].includes(kind) });
-    const body = !kind ? null : (VIEWS[kind] ?? ((value) => jsonPane(kind, value)))(data, selection, act, map);
-    fill(main, notice ? h(".notice", notice) : null, findings || null, body ?? null);
+    aside.hidden = !isEditing;
+    root.classList.toggle("wb-grid", isEditing);
+    const hasFindings = data?.findings && !OWN_FINDINGS.has(kind);
+    const content = [
+      notice ? h(".notice", notice) : null,
+      hasFindings ? findingsView(data.findings, selection, { quiet: !SAYS_WHEN_CLEAN.has(kind) }) : null,
+      kind ? (VIEWS[kind] ?? ((value) => jsonPane(kind, value)))(data, selection, act, map) : null,
+    ];
+    fill(main, title ? framed(title, content, act) : content);
+    if (title) requestAnimationFrame(() => main.querySelector("header")?.scrollIntoView({ block: "nearest" }));
   }
 
   model.on("change:payload", draw);
   model.on("change:selection", () => JSON.stringify(model.get("selection")) !== JSON.stringify(selection.value) && selection.receive(model.get("selection")));
+  root.addEventListener("wb-select", (event) => {
+    selection.receive(event.detail);
+    (root.querySelector(".wb-editor, [data-panel]") ?? root).scrollIntoView({ block: "nearest", behavior: "smooth" });
+  });
   fill(el, root);
   draw();
 }
 
-// For hosts that have only a payload to offer.
-function mount(el, payload, send) {
+// For hosts that have only a payload to offer. `leads` finds the root of a view that follows this one's findings.
+function mount(el, payload, { send, leads } = {}) {
   const values = { payload, selection: {} };
   const listeners = {};
-  render({ el, model: { get: (name) => values[name], set() {}, save_changes() {}, on: (event, listener) => (listeners[event] = listener), send } });
+  const model = {
+    get: (name) => values[name],
+    set: (_, detail) => leads && leads()?.dispatchEvent(new CustomEvent("wb-select", { detail })),
+    save_changes() {},
+    on: (event, listener) => (listeners[event] = listener),
+    send,
+  };
+  render({ el, model });
   return (next) => {
     if (next === values.payload) return;
     Object.assign(values, { payload: next, selection: {} });

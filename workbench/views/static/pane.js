@@ -4,11 +4,12 @@ import { fill, floorIndex, h } from "./dom.js";
 
 const ROW_PIXELS = 20;
 const CHAR_PIXELS = 7.3;
+const LONGEST_WORD = 20;
 
 export const columnsOf = (char) => (char < "\u1100" ? 1 : char.length > 1 ? 3 : 2);
 
 // `paint(start, end, row)` gives the nodes of one row. `onmove(delta)` gets the arrow keys.
-export function pane({ label, count, width, breaksAfter, paint, gutter = 0, rows = 14, onmove, onpick }) {
+export function pane({ label, count, width, breaksAfter, isSpace = () => false, paint, gutter = 0, rows = 14, onmove, onpick }) {
   const content = h(".flow");
   const node = h(".pane", { tabindex: 0, role: "group", "aria-label": label, style: `max-height:${rows * ROW_PIXELS + 10}px` }, content);
   let [starts, columns, wanted] = [[0], 0, null];
@@ -17,11 +18,21 @@ export function pane({ label, count, width, breaksAfter, paint, gutter = 0, rows
     const fitting = Math.max(Math.floor((node.offsetWidth - 28) / CHAR_PIXELS) - gutter, 10);
     if (!node.offsetWidth || fitting === columns) return draw();
     [starts, columns] = [[0], fitting];
-    for (let index = 0, used = 0; index < count; index++) {
+    // A row ends before the word that would not fit, unless that word is very long.
+    let [used, wordStart, wordWidth] = [0, 0, 0];
+    for (let index = 0; index < count; index++) {
       const own = width(index);
-      if (used && used + own > columns) [used, starts[starts.length]] = [0, index];
-      used += own;
-      if (breaksAfter(index) && index + 1 < count) [used, starts[starts.length]] = [0, index + 1];
+      if (used && used + own > columns) {
+        const keepsWord = wordWidth < Math.min(used, LONGEST_WORD) && wordStart > starts.at(-1);
+        starts.push(keepsWord ? wordStart : index);
+        used = keepsWord ? wordWidth : 0;
+      }
+      [used, wordWidth] = [used + own, wordWidth + own];
+      if (isSpace(index)) [wordStart, wordWidth] = [index + 1, 0];
+      if (breaksAfter(index) && index + 1 < count) {
+        starts.push(index + 1);
+        used = 0;
+      }
     }
     content.style.height = `${starts.length * ROW_PIXELS}px`;
     show(wanted);
@@ -60,7 +71,7 @@ export function pane({ label, count, width, breaksAfter, paint, gutter = 0, rows
 }
 
 export function textPane(chars, options) {
-  return pane({ count: chars.length, width: (at) => columnsOf(chars.at(at)), breaksAfter: (at) => chars.at(at) === "\n", ...options });
+  return pane({ count: chars.length, width: (at) => columnsOf(chars.at(at)), breaksAfter: (at) => chars.at(at) === "\n", isSpace: (at) => chars.at(at) === " ", ...options });
 }
 
 // The parts of sorted, touching ranges that lie in one row: [index of the range, start, end].

@@ -7,7 +7,7 @@ import { rangesIn, textPane } from "./pane.js";
 const KINDS = ["reasoning", "content", "name", "arguments", "marker", "discarded"];
 const [TAIL_CHARS, PLAY_MS, MOST_ROWS] = [3000, 140, 400];
 
-export function assembled(deltas) {
+function assembled(deltas) {
   const message = { reasoning: "", content: "", tool_calls: [] };
   for (const delta of deltas) {
     message.reasoning += delta.reasoning ?? "";

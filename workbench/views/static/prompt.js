@@ -96,7 +96,7 @@ export function templateView(prompt, selection, map) {
   });
   selection.watch((now) => view.show((chosen = map.resolve(now)).line ? (exactly() ?? starts[chosen.line - 1]) : null));
   const taken = prompt.branches.filter((branch) => branch.ran).length;
-  return card("Template", `${prompt.template_name} · ${taken} of ${prompt.branches.length} branches ran (○ did not)`, view.node);
+  return card("Template", `${prompt.template_name} · ${taken} of ${prompt.branches.length} branches ran${skipped.size ? "; a ring marks the rest" : ""}`, view.node);
 }
 
 export function promptView(prompt, selection, map, rows) {

@@ -3,6 +3,7 @@
 import { button, fill, h, picture } from "./dom.js";
 
 const ROLES = ["system", "developer", "user", "assistant", "tool"];
+const IN_THE_FORM = ["messages", "tools", "temperature"];
 const NEW_TOOL = { type: "function", function: { name: "my_tool", description: "What it does.", parameters: { type: "object", properties: {} } } };
 
 function asChat(text) {
@@ -13,6 +14,22 @@ function asChat(text) {
   } catch {
     return null;
   }
+}
+
+function callText({ function: called }) {
+  const text = typeof called?.arguments === "string" ? called.arguments : JSON.stringify(called?.arguments ?? {});
+  return `${called?.name} ${text.length > 80 ? `${text.slice(0, 80)}…` : text}`;
+}
+
+// A redraw replaces every control, so the focus is put back on the same one, or on the nearest that is left.
+function keepingFocus(root, redraw) {
+  const controls = () => [...root.querySelectorAll("button")];
+  const nameOf = (node) => node.getAttribute("aria-label") ?? node.textContent;
+  const [active, position] = [document.activeElement, controls().indexOf(document.activeElement)];
+  redraw();
+  if (position < 0) return;
+  const now = controls();
+  (now.find((node) => nameOf(node) === nameOf(active)) ?? now[Math.min(position, now.length - 1)]).focus();
 }
 
 export function requestEditor(root, { send, normalise }) {
@@ -62,10 +79,12 @@ export function requestEditor(root, { send, normalise }) {
     const role = h("select", { "aria-label": `Message ${index} role`, onchange: (event) => change(message, "role")(event.target.value) },
       [...new Set([...ROLES, message.role])].map((name) => h("option", { selected: name === message.role }, name)));
     const chooser = h("input", { type: "file", accept: "image/*", multiple: true, hidden: true, onchange: (event) => addImages(request, message, event.target.files) });
+    const calls = request.messages.slice(0, index).flatMap((each) => (Array.isArray(each.tool_calls) ? each.tool_calls : []));
+    const answered = message.tool_call_id && calls.findLast((call) => call?.id === message.tool_call_id);
     const ondrop = (event) => event.dataTransfer.files.length && (event.preventDefault(), addImages(request, message, event.dataTransfer.files));
     return h(".turn", { ondrop, ondragover: (event) => event.preventDefault(), onpaste: (event) => addImages(request, message, event.clipboardData.files) },
       h(".controls", role, h("span.grow"), chooser, button("Image", () => chooser.click(), { title: "Or drop or paste one here" }), remove(request.messages, index, `Remove message ${index}`)),
-      content, message.tool_calls?.length > 0 && h("details", h("summary", `Calls: ${message.tool_calls.map((call) => call?.function?.name).join(", ")}`), jsonArea("Tool calls", message.tool_calls, change(message, "tool_calls"))));
+      answered && h("p.note", `Result of ${callText(answered)}`), content, message.tool_calls?.length > 0 && h("details", h("summary", `Calls: ${message.tool_calls.map((call) => call?.function?.name).join(", ")}`), jsonArea("Tool calls", message.tool_calls, change(message, "tool_calls"))));
   }
 
   function chatEditor(request) {
@@ -75,11 +94,14 @@ export function requestEditor(root, { send, normalise }) {
       request[name] = event.target.value === "" ? undefined : Number(event.target.value);
       save(request);
     } }));
+    const limit = "max_completion_tokens" in request ? "max_completion_tokens" : "max_tokens";
+    const others = Object.keys(request).filter((key) => key !== limit && !IN_THE_FORM.includes(key));
     const add = (key, value) => () => save(Object.assign(request, { [key]: [...(request[key] ?? []), value] }), true);
     return [
       request.messages.map((message, index) => messageEditor(request, message, index)), Array.isArray(request.tools) && request.tools.map(tool),
       h(".controls", button("+ Message", add("messages", { role: request.messages.at(-1)?.role === "user" ? "assistant" : "user", content: "" })), button("+ Tool", add("tools", structuredClone(NEW_TOOL)))),
-      h(".controls", setting("max_tokens"), setting("temperature")),
+      h(".controls", setting(limit), setting("temperature")),
+      others.length > 0 && h("p.note", `Also set, under JSON: ${others.join(", ")}`),
     ];
   }
 
@@ -98,7 +120,8 @@ export function requestEditor(root, { send, normalise }) {
     const request = mode === "Chat" && asChat(text);
     const tab = (name) => button(name, () => switchTo(name), { "aria-pressed": String(name === (request ? "Chat" : "JSON")) });
     const raw = () => textArea("Request JSON", text, (typed) => send((text = typed)), { class: ["code", "tall"], placeholder: "JSON, or a curl command" });
-    fill(root, h(".controls", h("h3", "Request"), h("span.grow"), tab("Chat"), tab("JSON")), problem && h(".problem", { role: "alert" }, problem), request ? chatEditor(request) : raw());
+    const head = h(".controls", h("h3", "Request"), h("span.grow"), tab("Chat"), tab("JSON"));
+    keepingFocus(root, () => fill(root, head, problem && h(".problem", { role: "alert" }, problem), request ? chatEditor(request) : raw()));
   }
 
   return (value) => {

@@ -23,7 +23,7 @@ function latencyChart(tokens, floorMs, pick) {
     (sum(token) ? Object.entries(token.phases_ms) : [["forward", gap]]).map(([name, ms]) => h("span.bar", { class: PHASES[name] ?? "marker", style: `height:${(100 * ms) / top}%` })));
   const floor = floorMs && h(".floor", { style: `bottom:${(100 * floorMs) / top}%` }, h("span", `bandwidth floor ${number(floorMs)} ms`));
   const names = Object.keys(later[0].token.phases_ms).filter((name) => name in PHASES);
-  return [h(".chart", later.map(column), floor), h(".legend", h("span.note", `Time for each later ${tokens[0].id === null ? "chunk" : "token"}; the tallest is ${number(top)} ms`), names.map((name) => swatch(PHASES[name], name)))];
+  return [h(".chart", later.map(column), floor), h(".legend", h("span.note", `Time for each later ${tokens[0].id === null ? "chunk" : "token"}; the tallest is ${number(top)} ms`), names.map((name) => swatch(PHASES[name], name)), names.length > 0 && swatch("marker", "other"))];
 }
 
 export function timelineView(tokens, selection, note, floorMs) {

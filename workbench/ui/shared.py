@@ -1,0 +1,88 @@
+"""The model, the request and the template, which every tab reads."""
+
+from collections.abc import Generator
+from functools import lru_cache
+from pprint import pformat
+from typing import Any
+
+import gradio as gr
+
+from workbench.server.services import Services
+from workbench.templates.template import Template
+from workbench.tokens.models import load_text_parts
+from workbench.tokens.vocabulary import Vocabulary
+from workbench.ui.draft import Draft
+from workbench.ui.events import QUIET, Updates
+from workbench.ui.loading import while_loading
+from workbench.ui.session import Session
+
+TextParts = tuple[Template, Vocabulary]
+
+
+class Shared:
+    def __init__(self, services: Services, model: Any, editor: Any, undo: Any) -> None:
+        self.services, self.settings = services, services.settings
+        self.model, self.editor, self._undo = model, editor, undo
+        self.session = gr.State(Session())
+        # Not a State, whose change event comes before the other values of the same update.
+        self._revision = gr.Number(0, visible="hidden", container=False)
+        self.inputs = {model, editor, self.session}
+        self.outputs = [model, editor, undo, self._revision]
+        self.changes = [editor.input, model.change, self._revision.change]
+        self._own_parts = lru_cache(maxsize=4)(self._load)  # Loading a template asks the Hub.
+
+    def draft(self, values: Updates) -> Draft:
+        name = str(values[self.model] or "").strip() or self.settings.models[0]
+        return Draft(name, values[self.editor] or "", values[self.session].template_source)
+
+    def replace(self, values: Updates, draft: Draft) -> Updates:
+        """What was there can be brought back with Undo."""
+        if (current := self.draft(values)) != draft:
+            values[self.session].earlier.append(current)
+        return self._show(values[self.session], draft)
+
+    def undo(self, values: Updates) -> Updates:
+        session = values[self.session]
+        if not session.earlier:
+            return {self._undo: gr.update(interactive=False)}
+        return self._show(session, session.earlier.pop())
+
+    def _show(self, session: Session, draft: Draft) -> Updates:
+        session.template_source = draft.template_source
+        session.revision += 1
+        return {
+            self.model: draft.model,
+            self.editor: draft.request_text,
+            self._undo: gr.update(interactive=bool(session.earlier)),
+            self._revision: session.revision,
+        }
+
+    def stops(self, button: Any, *tasks: str) -> None:
+        button.click(lambda session: session.stop(*tasks), self.session, None, concurrency_limit=None, **QUIET)
+
+    def text_parts(self, draft: Draft) -> TextParts:
+        self.settings.require_allowed(draft.model)
+        return self._own_parts(draft.model) if draft.template is None else self._load(draft.model, draft.template)
+
+    def _load(self, name: str, template: Template | None = None) -> TextParts:
+        chosen = template or self.settings.template_of(name)
+        return load_text_parts(name, chosen, trust_remote_code=self.settings.trusts(name))
+
+    def loading(self, values: Updates, task_name: str, status: Any) -> Generator[Updates, None, TextParts]:
+        """`text_parts`, with progress while a model's tokenizer is first loaded."""
+        draft, task = self.draft(values), values[self.session].begin(task_name)
+        return while_loading(lambda: self.text_parts(draft), task, status, draft.model)
+
+    def python(self, draft: Draft, *lines: str, request: bool = True) -> str:
+        """A script with `request`, `model` and `template` set, followed by `lines`."""
+        template = "wb.Template.load(model)"
+        if draft.template_source is not None:
+            template = f"wb.Template({draft.template_source!r}).on_model(model)"
+        elif path := self.settings.template_of(draft.model):
+            template = f"wb.Template.load({path!r}).on_model(model)"
+        names = [f"request = {pformat(draft.request, sort_dicts=False, width=100)}"] if request else []
+        return script(*names, f"model = {draft.model!r}", f"template = {template}", "", *lines)
+
+
+def script(*lines: str) -> str:
+    return "\n".join(["import workbench as wb", "", *lines])
