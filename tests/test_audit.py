@@ -143,3 +143,47 @@ def test_text_stays_text_in_a_spreadsheet():
     from workbench.core.writing import csv_bytes
 
     assert csv_bytes([["=1+1", "@a", "-b", -1, "c"]]) == b"'=1+1,'@a,'-b,-1,c\r\n"
+
+
+def test_a_row_that_cannot_be_measured_does_not_pass_for_one_that_fits(tokenizer):
+    source = (
+        "{% for m in messages %}{% for p in m.content %}{{ p.text or '<image>' }}{% endfor %}<|im_end|>{% endfor %}"
+    )
+    pictured = {
+        "messages": [user([{"type": "image", "image": "a.png"}]), assistant([{"type": "text", "text": "Red."}])]
+    }
+    rows = [pictured, {"prompt": "Why?", "response": "Because."}, {"output": "Because."}]
+    free, bounded = (wb.audit(rows, tokenizer, template=source, max_length=length) for length in (None, 64))
+    assert found(free) == found(bounded) == [(1, "uncounted-media"), (2, "read-as-output")]
+    assert (free.clean_rows, bounded.clean_rows, bounded.rates) == (3, 1, {})
+
+
+def test_other_shapes_of_training_rows(audit):
+    import pandas as pd
+
+    expected = audit([{"prompt": "When?\n\nToday.", "completion": "At six."}])
+    assert audit([{"instruction": "When?", "context": "Today.", "response": "At six."}]) == expected
+    assert audit([{"question": "When?\n\nToday.", "answer": "At six."}]) == expected
+    assert audit(pd.Series([CLEAN["messages"]])).clean_rows == 1
+
+
+def test_empty_answers_and_calls_that_do_not_fit_the_rows_tools(tokenizer):
+    def calling(name, arguments):
+        messages = [user("a"), assistant("", tool_calls=[call(name, arguments)])]
+        return {"messages": messages, "tools": [tool("tide", port="string")]}
+
+    rows = [
+        calling("tide", {"port": "Brest"}),
+        calling("wind", {}),
+        calling("tide", {"port": 3}),
+        [user("a"), assistant(" ")],
+    ]
+    report = wb.audit(rows, tokenizer, template="{{ tools | tojson }}" + TEMPLATE.source)
+    assert found(report) == [(2, "unknown-tool"), (3, "invalid-arguments"), (4, "empty-answer")]
+    assert "empty-answer" in [finding.code for finding in report.trace(4).findings]
+
+
+def test_the_trained_share_is_of_what_truncation_leaves(audit):
+    report = audit([PLANTED[100_000][1]])
+    assert (report.tokens > 100, report.kept_tokens) == (True, 64)
+    assert report.trained_percent.counts.index(1) == 100 * report.trained_tokens // 64 // 5 == 17

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -16,11 +17,19 @@ from tests.pictures import circle, encoded
 from tests.servers import free_port, process, wait_until, workbench_process
 from tests.support import ROOT, SMOL, user
 from workbench import examples
+from workbench.auditing.checking import Checked
+from workbench.auditing.record import Tally
 
 pytestmark = pytest.mark.browser
 expect.set_options(timeout=120_000)
 
 HOSTILE = "🌊<script>window.pwned=1</script><img src=x onerror=window.pwned=1>${window.pwned=1}{{7*7}}"
+OWN_FORMAT = """start = "content"
+markers = { begin = "<call>", end = "</call>" }
+punctuation = { colon = ":" }
+states.content = { text = "content", on = { begin = "name" } }
+states.name = { text = "name", on = { colon = "arguments" } }
+states.arguments = { text = "json", on = { end = "content" } }"""
 
 
 @pytest.fixture
@@ -75,7 +84,8 @@ def test_each_example_shows_its_fault(page, app):
     page.goto(app)
     shown = ["dropped-tools", "double-bos", "stop-token-untrained", "prefix-break", "discarded-text", "13 tiles"]
     for name, fault in zip(list(examples.EXAMPLES)[1:], shown, strict=True):
-        choose(page, "Example", name)
+        expect(page.get_by_label("Load an example")).to_have_value("")
+        choose(page, "Load an example", name)
         expect(
             page.locator("#parser-view" if "Kimi" in name else "#trace-view").locator("visible=true")
         ).to_contain_text(fault)
@@ -139,6 +149,82 @@ def test_profile_requests_and_audit(page, app):
     expect(page.locator("#audit-row")).to_contain_text("control-token-in-input")
 
 
+@pytest.mark.model
+def test_old_results_say_so_and_replaced_work_comes_back(page, app):
+    page.goto(app)
+    stale, question = page.locator("#trace-view-stale"), page.get_by_label("Message 0 text")
+    question.fill("My own question.")
+    expect(stale).to_contain_text("the request has changed")
+    press(page, "Append the reply")
+    expect(page.locator("#trace-status")).to_contain_text("an earlier version of the request")
+    choose(page, "Load an example", "A double BOS")
+    expect(page.locator("#trace-view")).to_contain_text("at line 2 and again at line 4")
+    expect(stale).not_to_contain_text("Out of date")
+    open_tab(page, "Template")
+    editor = page.get_by_label("Template editor")
+    expect(editor).to_have_value(examples.template("double_bos"))
+    press(page, "Lint")
+    page.locator("#template-report .wb-finding", has_text="dropped-tools").click()
+    expect(page.locator(".wb-mirror .wb-chosen")).to_contain_text("for turn in messages")
+    editor.fill("{{ messages[0].content }} MINE")
+    expect(page.locator("#template-report-stale")).to_contain_text("the template has changed. Press Lint")
+    page.get_by_label("Close Lint").click()
+    expect(page.locator("#template-report")).not_to_contain_text("dropped-tools")
+    press(page, "Use the model's")
+    expect(editor).to_have_value(re.compile("SmolLM"))
+    press(page, "Undo")
+    expect(editor).to_have_value("{{ messages[0].content }} MINE")
+    open_tab(page, "Trace")
+    expect(stale).to_contain_text("the template has changed")
+    press(page, "Undo")
+    expect(question).to_have_value("My own question.")
+
+
+@pytest.mark.model
+def test_a_run_is_stopped_or_replaced(page, app):
+    page.goto(app)
+    choose(page, "Model", SMOL)
+    set_request(page, json.dumps({"messages": [user("Tell a story.")], "max_tokens": 2000, "ignore_eos": True}))
+    view, status = page.locator("#trace-view"), page.locator("#trace-status")
+    press(page, "Run")
+    expect(status).to_contain_text("Streaming")
+    press(page, "Stop")
+    expect(view).to_contain_text("Finishabort")
+    press(page, "Run")
+    expect(status).to_contain_text("Streaming")
+    choose(page, "Load an example", "A double BOS")
+    expect(view).to_contain_text("double-bos")
+    expect(status).not_to_contain_text("Streaming")
+    open_tab(page, "Tokens")  # Time enough for the old run to end.
+    page.get_by_label("Plain text").check()
+    page.get_by_label("Text or ids").fill("high tide at")
+    expect(page.locator("#tokens-view .wb-token")).to_have_count(3)
+    for _ in " at":
+        page.keyboard.press("Backspace")
+    expect(page.locator("#tokens-view .wb-token")).to_have_count(2)
+    open_tab(page, "Trace")
+    expect(view).to_contain_text("double-bos")
+
+
+def test_the_keyboard_keeps_its_place_in_the_request_editor(page, app):
+    page.goto(app)
+    page.get_by_role("button", name="+ Message").focus()
+    for _ in range(2):
+        page.keyboard.press("Enter")
+    expect(page.get_by_label("Message 2 role")).to_have_value("user")
+
+
+def test_a_histograms_bars_stand_where_its_axis_says(page, tmp_path):
+    tally = Tally(None)
+    tally.add(Checked(1, "chat", 100, 32, []))
+    tally.report("rows", "model", complete=True).to_html(tmp_path / "a.html")
+    page.goto((tmp_path / "a.html").as_uri())
+    card = page.get_by_label("Share of a row")
+    chart, bar = (card.locator(each).bounding_box() for each in (".wb-chart", "[title$=': 1 row']"))
+    expect(card.locator(".wb-axis")).to_have_text("0100%")
+    assert (bar["x"] - chart["x"]) / chart["width"] == pytest.approx(0.3, abs=0.01)
+
+
 def test_the_parser_app_alone_needs_no_torch(page, tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('no torch here')")
     with workbench_process(command=[sys.executable, ROOT / "apps/parser_app.py"], PYTHONPATH=str(tmp_path)) as url:
@@ -150,6 +236,10 @@ def test_the_parser_app_alone_needs_no_torch(page, tmp_path):
         expect(page.locator(".wb-step")).to_contain_text("Held back</th")
         press(page, "Check every chunking")
         expect(page.locator("#parser-report")).to_contain_text("The same message under all")
+        page.get_by_text("Tools, your own format").click()
+        page.get_by_label("Model output: text").fill('<call>tide:{"port": "Brest"}</call>')
+        page.get_by_label("Your format (TOML)").fill(OWN_FORMAT)
+        expect(page.locator("#parser-view .wb-message")).to_have_text('tide{"port": "Brest"}')
         page.goto("about:blank")
 
 
@@ -170,11 +260,12 @@ def test_widgets_in_jupyterlab(page, tmp_path):
     import nbformat
 
     code = f"""import workbench as wb
-from workbench.widgets import TemplateWidget
+from ipywidgets import HBox
+from workbench.widgets import ParserWidget, TemplateWidget
 prompt = wb.render([{user(HOSTILE)!r}], "first\\n{{{{ messages[0].content }}}}")
 widget = TemplateWidget(prompt, selection={{"line": 1}})
 widget.observe(lambda change: open("chosen.txt", "w").write(str(change.new["path"])), "selection")
-display(widget, prompt)"""
+display(HBox([widget, ParserWidget(wb.parse("a", "hermes"))]), prompt)"""
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     nbformat.write(
         nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata=kernel), tmp_path / "a.ipynb"
@@ -204,6 +295,10 @@ display(widget, prompt)"""
         page.locator(".jp-Cell .cm-content").click()
         page.keyboard.press("Control+Enter")
         expect(page.locator(".wb-line.wb-chosen")).to_contain_text("first")
+        left, right = (each.bounding_box() for each in page.locator(".wb-root").all())
+        assert left["x"] + left["width"] <= right["x"] and abs(left["width"] - right["width"]) < 2
+        label, value = (page.locator(f".wb-step {tag}").first.bounding_box() for tag in ("dt", "dd"))
+        assert label["y"] == value["y"]
         page.locator(".wb-piece.wb-user").first.click()
         wait_until(
             lambda: (

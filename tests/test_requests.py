@@ -5,7 +5,7 @@ import pytest
 import workbench as wb
 from tests.support import ROOT, cases, user
 from workbench.core.files import read_text
-from workbench.core.writing import write_atomically
+from workbench.core.writing import replacing
 from workbench.protocol.reading import as_request, parse_requests, read_request
 
 MESSAGES = [user("é \u2028 🌊"), {"role": "assistant", "content": "b"}]
@@ -46,8 +46,9 @@ def test_bad_input_names_the_place(text, message):
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
     (tmp_path / "a").write_text("old")
-    with pytest.raises(UnicodeError):
-        write_atomically(tmp_path / "a", "\ud83c")
+    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "a") as file:
+        file.write(b"half")
+        raise KeyboardInterrupt
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]
 
 
@@ -92,3 +93,14 @@ def test_what_llama_stack_loses_is_kept_and_reported(name, differs, kept):
 def test_llama_stacks_built_in_tools_are_refused():
     with pytest.raises(wb.WorkbenchError, match="built-in tool brave_search"):
         as_request(LLAMA_STACK["builtin-tool"]["request"])
+
+
+def test_a_reply_that_continues_the_last_message_is_joined_to_it():
+    from workbench.protocol.continuing import with_reply
+    from workbench.protocol.response import Message
+
+    begun = {"messages": [{"role": "assistant", "content": "It is"}], "continue_final_message": True, "seed": 1}
+    assert with_reply(begun, Message(content=" six.")) == {
+        "messages": [{"role": "assistant", "content": "It is six."}, {"role": "user", "content": ""}],
+        "seed": 1,
+    }

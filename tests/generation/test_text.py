@@ -1,3 +1,4 @@
+import io
 import json
 import threading
 
@@ -201,3 +202,13 @@ def test_the_constraint_starts_when_reasoning_ends():
         "cannot be compiled"
         in only(wb.trace({"messages": ASK, "guided_grammar": "root ::= ("}, pipeline), "invalid-request").message
     )
+
+
+@pytest.mark.model
+def test_transformers_streamers_and_a_files_write_method(smol):
+    from transformers import TextIteratorStreamer
+
+    theirs, file = TextIteratorStreamer(smol.tokenizer, skip_prompt=True), io.StringIO()
+    first, second = (smol.generate(ASK, max_new_tokens=5, streamer=each) for each in (theirs, file.write))
+    assert "".join(theirs) == file.getvalue() == str(first) == str(second)
+    assert len(second.generations[0].token_ids) == 5

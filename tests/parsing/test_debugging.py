@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import workbench as wb
-from tests.support import ROOT, calls_of, codes, problems
+from tests.support import ROOT, calls_of, codes, only, problems
 from workbench.parsing.format_files import shipped
 from workbench.protocol.response import assemble
 
@@ -153,3 +153,20 @@ def test_vllms_deepseek_parser_loses_the_closing_brace():
 def test_peers_agree_on_a_plain_call(peer):
     result = wb.compare_parser(HERMES, "hermes", parser=peer, python=PEER_PYTHON)
     assert (calls_of(result.theirs), result.first_divergence) == ([("f", {"a": 1})], None)
+
+
+def test_a_call_in_another_format_is_pointed_out():
+    output = '<tool_call>{"name": "tide", "arguments": {}}</tool_call>'
+    assert "hermes" in only(wb.parse(output, "kimi_k2"), "other-format").message
+    assert wb.parse("Qwen writes <tool_call> here.", "kimi_k2").findings == []
+
+
+def test_a_parser_that_sends_nothing_does_not_pass_quietly():
+    class Mute:
+        def feed(self, text, token_ids):
+            pass
+
+        def finish(self):
+            pass
+
+    assert "sent nothing" in only(wb.check_parser("Hello", "hermes", parser=Mute), "parser-mismatch").message

@@ -214,3 +214,13 @@ def test_history_is_capped_and_survives_a_restart_and_a_cut_write(tmp_path):
     (tmp_path / ".killed.partial").write_text('{"summ')
     restarted = History(tmp_path)
     assert [restarted.open(entry["name"]) for entry in restarted.entries()] == [trace, trace]
+
+
+def test_a_request_that_cannot_be_read_is_recorded_too(services_for):
+    services = services_for()
+    with api_server(services) as url:
+        assert httpx.post(f"{url}/v1/chat/completions", json={"messages": "hi"}).status_code == 400
+    assert (codes(latest(services)), "hi" in latest(services).request.messages[0]["content"]) == (
+        ["invalid-request"],
+        True,
+    )

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import workbench as wb
@@ -167,3 +169,33 @@ def test_the_prompt_is_not_changed_by_later_edits_of_the_request():
     prompt = wb.render(messages, CHATML)
     messages.append(user("never rendered"))
     assert prompt.findings == []
+
+
+def test_a_generation_prompt_after_an_answer_is_pointed_out():
+    chat = [user("a"), assistant("b")]
+    assert only(wb.render(chat, CHATML, adapt=False), "extra-turn").path == "messages[1]"
+    for flags in ({"add_generation_prompt": False}, {"add_generation_prompt": True}, {"continue_final_message": True}):
+        assert "extra-turn" not in codes(wb.render({"messages": chat, **flags}, CHATML))
+
+
+def test_a_misspelt_key_is_reported_and_other_keys_are_not():
+    assert only(wb.render([{"role": "user", "contnet": "hi"}], CHATML), "dropped-field").path == "messages[0].contnet"
+    assert wb.render([{**user("hi"), "weight": 1, "source": "web", "context_id": "7"}], CHATML).findings == []
+
+
+def test_request_fields_that_were_meant_for_the_template():
+    request = {"messages": [user("a")], "enable_thinking": False, "tool": [tool("f")], "user": "someone"}
+    first, second = wb.render(request, CHATML + "{{ enable_thinking }}").findings
+    assert (first.path, "chat_template_kwargs" in first.message) == ("enable_thinking", True)
+    assert (second.path, "'tools'" in second.message) == ("tool", True)
+
+
+def test_text_that_is_no_template():
+    assert "Template.load" in only(wb.render([user("a")], wb.Template("path/x.jinja")), "dropped-message").message
+    assert codes(wb.lint(wb.Template("Dear diary."))) == codes(wb.lint(wb.Template("Dear diary.")), "error") != []
+
+
+def test_a_broken_prefix_names_the_line_of_each_rendering():
+    example = examples.EXAMPLES["A broken prefix cache"]
+    message = only(wb.render(example.request, example.template), "prefix-break").message
+    assert re.findall(r"from line (\d+)", message) == ["5", "7"]

@@ -165,3 +165,45 @@ def test_diff_of_templates_and_of_tokenizers():
     assert not result.same_text
     tokenizers = wb.diff("Tokyo 12345", SMOL, GRANITE)
     assert tokenizers.same_text and tokenizers.changes
+
+
+def test_a_default_system_prompt_is_the_templates_not_the_first_messages(tokenizer):
+    tokens = wb.tokenize(wb.render([user("hi")], tokenizer), tokenizer)
+    own = [piece for piece, message in zip(tokens.pieces, tokens.messages, strict=True) if message == 0]
+    assert "".join(own) == "<|im_start|>user\nhi<|im_end|>\n"
+    assert tokens.counts == {"template": len(tokens) - len(own), "messages[0]": len(own)}
+
+
+def test_media_that_only_a_processor_would_expand_is_flagged(tokenizer):
+    source = "{% for m in messages %}{% for p in m.content %}{{ p.text if p.type == 'text' else '<image>' }}{% endfor %}<|im_end|>{% endfor %}"
+    words = {"type": "text", "text": "a"}
+    tokens = tokens_of(source, [user([{"type": "image"}]), assistant([words])], tokenizer)
+    assert (only(tokens, "uncounted-media").path, tokens.messages[0]) == ("messages[0].content[0]", 0)
+    assert tokens_of(source, [user([words, {"type": "text", "text": ""}])], tokenizer).findings == []
+
+
+def test_a_mask_that_differs_for_a_known_reason(tokenizer):
+    chat = [user("hi"), assistant("yes")]
+    trained = wb.tokenize(wb.render({"messages": chat, "add_generation_prompt": False}, tokenizer), tokenizer)
+    (finding,) = wb.tokenize(wb.render(chat, tokenizer), tokenizer).compare_mask(trained.assistant_mask)
+    assert "add_generation_prompt" in finding.message
+    with pytest.raises(wb.WorkbenchError, match="no roles"):
+        wb.tokenize(trained.ids, tokenizer).compare_mask(trained.assistant_mask)
+    early = "{{ messages[0].content }}{% generation %}{{ messages[1].content }}{% endgeneration %}<|im_end|>"
+    (finding,) = tokens_of(early, [user("hi\n"), assistant("yes")], tokenizer).compare_mask([0, 0, 1, 1])
+    assert "Keep a stop token" in finding.message
+
+
+def test_ids_as_transformers_returns_them(tokenizer):
+    encoded = tokenizer.apply_chat_template([user("hi")], return_tensors="pt")
+    ids = encoded["input_ids"]
+    assert wb.tokenize(encoded, tokenizer).ids == wb.tokenize(ids, tokenizer).ids == ids[0].tolist()
+    for wrong, cause in ((ids.repeat(2, 1), "batch of 2"), ([user("hi")], "wb.render")):
+        with pytest.raises(wb.WorkbenchError, match=cause):
+            wb.tokenize(wrong, tokenizer)
+
+
+def test_a_stop_token_left_among_an_outputs_ids(tokenizer):
+    ids = tokenizer.encode("Hi<|im_end|>")
+    assert only(wb.parse(ids, "hermes", tokenizer=tokenizer), "marker-leak").offset == 2
+    assert wb.parse(ids[:-1], "hermes", tokenizer=tokenizer).findings == []

@@ -4,11 +4,12 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from workbench.auditing.checking import Setup
+from workbench.auditing.checking import Setup, check_row
 from workbench.auditing.record import Audit, Tally
 from workbench.auditing.shapes import RawOutput, shape_of
 from workbench.auditing.sources import rows_of
@@ -16,15 +17,18 @@ from workbench.auditing.tables import row_writer
 from workbench.auditing.workers import checked_rows
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, display_name
+from workbench.core.finding import worst_first
 from workbench.core.progress import progress_bar
 from workbench.core.validation import require_count
 from workbench.parsing.detection import mentioned_format, round_trip_format
 from workbench.parsing.format_files import FormatLike, load_format
 from workbench.parsing.parsing import parse
+from workbench.parsing.record import Parse
 from workbench.templates.template import TemplateLike
 from workbench.tokens.detached import detached
 from workbench.tokens.models import load_text_parts
 from workbench.tracing.inspecting import inspect
+from workbench.tracing.record import Trace
 
 
 def audit(
@@ -80,13 +84,19 @@ def audit(
     return result
 
 
-def _open_row(dataset: Any, setup: Setup, line: int) -> Any:
+def _open_row(dataset: Any, setup: Setup, line: int) -> Parse | Trace:
+    """With the findings that only an audit makes."""
     if isinstance(dataset, Iterator) or (isinstance(dataset, str) and dataset == "-"):
         raise WorkbenchError("A stream can be read only once. Audit a file or a list to open its rows.")
     found = next((pair for pair in rows_of(dataset) if pair[0] == line), None)
     if found is None:
         raise WorkbenchError(f"There is no row at line {line}.")
-    shape = shape_of(found[1])
+    shape, own = shape_of(found[1]), check_row(setup, *found).findings
     if isinstance(shape, RawOutput):
-        return parse([shape.text], setup.format, thinking=setup.thinking, tools=shape.tools)
-    return inspect(shape.request, setup.template, setup.vocabulary, adapt=not shape.is_training)
+        record: Parse | Trace = parse([shape.text], setup.format, thinking=setup.thinking, tools=shape.tools)
+    else:
+        record = inspect(shape.request, setup.template, setup.vocabulary, adapt=not shape.is_training)
+    shown = {finding.code for finding in record.findings if finding.severity != "info"}
+    added = {finding.code: finding for finding in own if finding.code not in shown}
+    others = [finding for finding in record.findings if finding.code not in added]
+    return replace(record, findings=worst_first([*others, *added.values()]))

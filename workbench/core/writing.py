@@ -11,14 +11,19 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.files import PathLike
+from workbench.core.files import PathLike, require_whole_characters
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def write_atomically(path: PathLike, content: str | bytes) -> None:
+    try:
+        data = content.encode() if isinstance(content, str) else content
+    except UnicodeEncodeError as error:
+        require_whole_characters(error.object, f"The text for {os.fspath(path)}")
+        raise
     with replacing(path) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+        file.write(data)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
@@ -22,7 +23,7 @@ Updates = dict[Any, Any]
 Outcome = TypeVar("Outcome")
 
 QUIET = {"show_progress": "hidden", "api_visibility": "private"}
-_POLL_SECONDS = 0.15
+_POLL_SECONDS, _REPEAT_SECONDS = 0.15, 2.0
 
 
 @dataclass
@@ -89,11 +90,16 @@ def in_background(
     pool = ThreadPoolExecutor(1)
     future = pool.submit(work)
     pool.shutdown(wait=False)
+    shown, shown_at = "", 0.0
     try:
         while not wait([future], _POLL_SECONDS).done and not task.is_replaced:
             if task.cancel.is_set() and is_deaf():
                 raise WorkbenchError("Stopped. A download that has begun goes on, and will be ready the next time.")
-            yield {status: notice("Stopping, once the step under way is done…") if task.cancel.is_set() else progress()}
+            latest = notice("Stopping, once the step under way is done…") if task.cancel.is_set() else progress()
+            # Each update takes CPU time from the work that it reports on, but only an update finds a closed page.
+            if latest != shown or time.monotonic() - shown_at > _REPEAT_SECONDS:
+                shown, shown_at = latest, time.monotonic()
+                yield {status: latest}
     finally:
         if not future.done():
             task.cancel.set()

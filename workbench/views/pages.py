@@ -28,7 +28,7 @@ _STATIC_CHARS = 20_000
 
 
 def _static_text(record: Record) -> str:
-    return html.escape(as_text(record)[:_STATIC_CHARS])
+    return html.escape(as_text(record)[:_STATIC_CHARS].encode(errors="backslashreplace").decode())
 
 
 def export(record: Record, path: PathLike | None = None) -> str:

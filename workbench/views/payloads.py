@@ -1,9 +1,10 @@
 """What a view is sent: a record as one JSON string, with its long lists made compact."""
 
+import json
 from operator import attrgetter
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from workbench.core.record import Record
 from workbench.parsing.record import Parse
@@ -21,7 +22,11 @@ def payload(record: Record, *, notice: str | None = None, title: str | None = No
 
 
 def custom_payload(kind: str, data: Any, **more: Any) -> str:
-    return to_json({"kind": kind, "data": data, **more}, inf_nan_mode="null", fallback=str).decode()
+    content = {"kind": kind, "data": data, **more}
+    try:
+        return to_json(content, inf_nan_mode="null", fallback=str).decode()
+    except PydanticSerializationError:  # Half of a character, which only an escape can carry.
+        return json.dumps(to_jsonable_python(content, inf_nan_mode="null", fallback=str))
 
 
 def view_data(record: Record | None) -> Any:
