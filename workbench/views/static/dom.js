@@ -4,7 +4,9 @@ const SVG_TAGS = new Set(["svg", "g", "path", "rect", "line", "text", "title", "
 
 export function h(selector, attributes, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const node = SVG_TAGS.has(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag || "div");
+  const node = SVG_TAGS.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag || "div");
   if (attributes?.constructor !== Object) [attributes, children] = [{}, [attributes, ...children]];
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
@@ -16,21 +18,36 @@ export function h(selector, attributes, ...children) {
 }
 
 export function fill(node, ...children) {
-  node.replaceChildren(...children.flat(Infinity).filter((child) => child !== null && child !== undefined && child !== false));
+  node.replaceChildren(
+    ...children.flat(Infinity).filter((child) => child !== null && child !== undefined && child !== false),
+  );
   return node;
 }
 
 export const button = (label, onclick, more = {}) => h("button.button", { type: "button", onclick, ...more }, label);
-export const card = (title, note, ...body) => h("section.card", { "aria-label": title }, h("header", h("h3", title), note && h("span.note", note)), body);
-export const fact = (label, value) => (value === null || value === undefined ? null : h("span.fact", h("span.note", label), h("b", String(value))));
+export const card = (title, note, ...body) =>
+  h("section.card", { "aria-label": title }, h("header", h("h3", title), note && h("span.note", note)), body);
+export const fact = (label, value) =>
+  value === null || value === undefined ? null : h("span.fact", h("span.note", label), h("b", String(value)));
 export const swatch = (kind, label) => h("span.swatch", { class: kind }, label);
 // A saved trace is untrusted, and must not make the page fetch anything.
 export const picture = (url, alt) => (/^data:image\//.test(url) ? h("img", { src: url, alt }) : null);
 
 export function table(head, rows) {
-  const cell = (value) => h("td", { class: typeof value === "number" && "number" }, typeof value === "number" ? number(value) : value);
+  const cell = (value) =>
+    h("td", { class: typeof value === "number" && "number" }, typeof value === "number" ? number(value) : value);
   const title = (name, column) => h("th", { class: typeof rows[0]?.[column] === "number" && "number" }, name);
-  return h(".scroll", h("table", h("thead", h("tr", head.map(title))), h("tbody", rows.map((row) => h("tr", row.map(cell))))));
+  return h(
+    ".scroll",
+    h(
+      "table",
+      h("thead", h("tr", head.map(title))),
+      h(
+        "tbody",
+        rows.map((row) => h("tr", row.map(cell))),
+      ),
+    ),
+  );
 }
 
 export function number(value) {
@@ -41,14 +58,23 @@ export function number(value) {
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export function visible(text, spaces = true) {
-  const shown = text.replace(/[\0-\x1f\x7f]/g, (char) => ({ "\n": "↵", "\t": "⇥", "\x7f": "␡" })[char] ?? String.fromCharCode(0x2400 + char.charCodeAt(0)));
-  return shown.replace(/[\u00a0\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g, "⍽").replaceAll(" ", spaces ? "·" : " ");
+  const shown = text.replace(
+    /[\0-\x1f\x7f]/g,
+    (char) => ({ "\n": "↵", "\t": "⇥", "\x7f": "␡" })[char] ?? String.fromCharCode(0x2400 + char.charCodeAt(0)),
+  );
+  return shown
+    .replace(/[\u00a0\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g, "⍽")
+    .replaceAll(" ", spaces ? "·" : " ");
 }
 
 // Python's offsets count code points, and JavaScript's count UTF-16 units.
 export function codePoints(text) {
   const chars = /[\ud800-\udfff]/.test(text) ? Array.from(text) : text;
-  return { length: chars.length, at: (index) => chars[index], slice: (a, b) => (chars === text ? text.slice(a, b) : chars.slice(a, b).join("")) };
+  return {
+    length: chars.length,
+    at: (index) => chars[index],
+    slice: (a, b) => (chars === text ? text.slice(a, b) : chars.slice(a, b).join("")),
+  };
 }
 
 // The last index whose key is at most `value`.
@@ -66,10 +92,17 @@ export function bars(rows, unit, { stacked = false } = {}) {
   const total = rows.reduce((sum, [, value]) => sum + value, 0);
   const scale = (stacked ? total : Math.max(...rows.map(([, value]) => value))) || 1;
   let before = 0;
-  return h(".bars", rows.map(([label, value, kind]) => {
-    const style = `margin-left:${(100 * before) / scale}%;width:${(100 * value) / scale}%`;
-    before += stacked ? value : 0;
-    const share = stacked ? ` · ${Math.round((100 * value) / scale)}%` : "";
-    return [h("span", label), h("span.track", h("span.bar", { style, class: kind })), h("span.number", `${number(value)} ${unit}${share}`)];
-  }));
+  return h(
+    ".bars",
+    rows.map(([label, value, kind]) => {
+      const style = `margin-left:${(100 * before) / scale}%;width:${(100 * value) / scale}%`;
+      before += stacked ? value : 0;
+      const share = stacked ? ` · ${Math.round((100 * value) / scale)}%` : "";
+      return [
+        h("span", label),
+        h("span.track", h("span.bar", { style, class: kind })),
+        h("span.number", `${number(value)} ${unit}${share}`),
+      ];
+    }),
+  );
 }

@@ -5,11 +5,22 @@ import { card, fill, h } from "./dom.js";
 const EDIT_PAUSE_MS = 60;
 
 export function templateEditor(act) {
-  const [mirror, area] = [h(".mirror", { "aria-hidden": "true" }), h("textarea", { spellcheck: "false", "aria-label": "Template editor" })];
+  const [mirror, area] = [
+    h(".mirror", { "aria-hidden": "true" }),
+    h("textarea", { spellcheck: "false", "aria-label": "Template editor" }),
+  ];
   const scroller = h(".editor", h(".layers", mirror, area));
   let [revision, timer, chosen, ran, selection] = [null, null, null, null, null];
 
-  const draw = () => fill(mirror, area.value.split("\n").map((text, index) => h("div", { class: [index + 1 === chosen && "chosen", ran?.has(index + 1) && "ran"] }, text || " ")));
+  const draw = () =>
+    fill(
+      mirror,
+      area.value
+        .split("\n")
+        .map((text, index) =>
+          h("div", { class: [index + 1 === chosen && "chosen", ran?.has(index + 1) && "ran"] }, text || " "),
+        ),
+    );
   const pick = () => selection?.choose("line", { line: area.value.slice(0, area.selectionStart).split("\n").length });
   area.addEventListener("input", () => {
     draw();

@@ -14,13 +14,24 @@ import { panel, traceView } from "./trace.js";
 
 const VIEWS = {
   Trace: traceView,
-  Prompt: (prompt, selection, _, map) => panel("prompt", h(".grid", templateView(prompt, selection, map), promptView(prompt, selection, map))),
-  Tokens: (tokens, selection) => [panel("prompt", tokensView(tokens, selection, sourceMap(null, tokens), 22)), countsView(tokens)],
+  Prompt: (prompt, selection, _, map) =>
+    panel("prompt", h(".grid", templateView(prompt, selection, map), promptView(prompt, selection, map))),
+  Tokens: (tokens, selection) => [
+    panel("prompt", tokensView(tokens, selection, sourceMap(null, tokens), 22)),
+    countsView(tokens),
+  ],
   Editing({ prompt, tokens, request }, selection, _, map) {
-    return [prompt && panel("prompt", promptView(prompt, selection, map)), tokens && tokensView(tokens, selection, map, 8), card("Request", null, jsonPane("Request", request, selection, map))];
+    return [
+      prompt && panel("prompt", promptView(prompt, selection, map)),
+      tokens && tokensView(tokens, selection, map, 8),
+      card("Request", null, jsonPane("Request", request, selection, map)),
+    ];
   },
   Parse: (parse, selection) => panel("parser", parserView(parse, selection)),
-  Generation: (data, selection) => [timelineView(data.tokens, selection, data.device), waterfallView(data.waterfall_ms)],
+  Generation: (data, selection) => [
+    timelineView(data.tokens, selection, data.device),
+    waterfallView(data.waterfall_ms),
+  ],
   Live: ({ state, message }) => card("Streaming", `parser state: ${state}`, messageView(message)),
   Lint: ({ capabilities }) => capabilities && capabilitiesView(capabilities),
   Report: () => null,
@@ -50,7 +61,9 @@ function followTheme(root) {
   function apply() {
     const { classList, dataset } = page.body;
     const isHosted = dataset.jpThemeLight || dataset.vscodeThemeKind || page.querySelector(".gradio-container");
-    const isDark = isHosted ? classList.contains("dark") || classList.contains("vscode-dark") || dataset.jpThemeLight === "false" : system.matches;
+    const isDark = isHosted
+      ? classList.contains("dark") || classList.contains("vscode-dark") || dataset.jpThemeLight === "false"
+      : system.matches;
     root.classList.toggle("wb-dark", isDark);
   }
   new MutationObserver(apply).observe(page.body, { attributes: true });
@@ -78,7 +91,11 @@ function render({ model, el }) {
     const { kind, data, notice, title, starts, source, revision } = JSON.parse(model.get("payload") || "{}");
     selection.clear();
     const isEditing = kind === "Editing";
-    const map = isEditing ? sourceMap(data.prompt, data.tokens) : kind === "Prompt" ? sourceMap(data, starts && { starts }) : null;
+    const map = isEditing
+      ? sourceMap(data.prompt, data.tokens)
+      : kind === "Prompt"
+        ? sourceMap(data, starts && { starts })
+        : null;
     if (isEditing) {
       editor ??= templateEditor(act);
       if (!aside.firstChild) fill(aside, editor.node);
@@ -97,7 +114,12 @@ function render({ model, el }) {
   }
 
   model.on("change:payload", draw);
-  model.on("change:selection", () => JSON.stringify(model.get("selection")) !== JSON.stringify(selection.value) && selection.receive(model.get("selection")));
+  model.on(
+    "change:selection",
+    () =>
+      JSON.stringify(model.get("selection")) !== JSON.stringify(selection.value) &&
+      selection.receive(model.get("selection")),
+  );
   root.addEventListener("wb-select", (event) => {
     selection.receive(event.detail);
     (root.querySelector(".wb-editor, [data-panel]") ?? root).scrollIntoView({ block: "nearest", behavior: "smooth" });

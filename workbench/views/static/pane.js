@@ -9,9 +9,24 @@ const LONGEST_WORD = 20;
 export const columnsOf = (char) => (char < "\u1100" ? 1 : char.length > 1 ? 3 : 2);
 
 // `paint(start, end, row)` gives the nodes of one row. `onmove(delta)` gets the arrow keys.
-export function pane({ label, count, width, breaksAfter, isSpace = () => false, paint, gutter = 0, rows = 14, onmove, onpick }) {
+export function pane({
+  label,
+  count,
+  width,
+  breaksAfter,
+  isSpace = () => false,
+  paint,
+  gutter = 0,
+  rows = 14,
+  onmove,
+  onpick,
+}) {
   const content = h(".flow");
-  const node = h(".pane", { tabindex: 0, role: "group", "aria-label": label, style: `max-height:${rows * ROW_PIXELS + 10}px` }, content);
+  const node = h(
+    ".pane",
+    { tabindex: 0, role: "group", "aria-label": label, style: `max-height:${rows * ROW_PIXELS + 10}px` },
+    content,
+  );
   let [starts, columns, wanted] = [[0], 0, null];
 
   function layout() {
@@ -41,16 +56,20 @@ export function pane({ label, count, width, breaksAfter, isSpace = () => false, 
   function draw() {
     if (!columns) return;
     const first = Math.max(Math.floor(node.scrollTop / ROW_PIXELS) - 4, 0);
-    fill(content, starts.slice(first, first + rows + 9).map((start, at) => {
-      const row = first + at;
-      return h(".row", { style: `top:${row * ROW_PIXELS}px` }, paint(start, starts[row + 1] ?? count, row));
-    }));
+    fill(
+      content,
+      starts.slice(first, first + rows + 9).map((start, at) => {
+        const row = first + at;
+        return h(".row", { style: `top:${row * ROW_PIXELS}px` }, paint(start, starts[row + 1] ?? count, row));
+      }),
+    );
   }
 
   function show(index) {
     wanted = index ?? null;
     const top = wanted === null ? node.scrollTop : floorIndex(starts.length, (row) => starts[row], wanted) * ROW_PIXELS;
-    if (top < node.scrollTop || top > node.scrollTop + node.clientHeight - 1.5 * ROW_PIXELS) node.scrollTop = top - node.clientHeight / 3;
+    if (top < node.scrollTop || top > node.scrollTop + node.clientHeight - 1.5 * ROW_PIXELS)
+      node.scrollTop = top - node.clientHeight / 3;
     draw();
   }
 
@@ -71,7 +90,13 @@ export function pane({ label, count, width, breaksAfter, isSpace = () => false, 
 }
 
 export function textPane(chars, options) {
-  return pane({ count: chars.length, width: (at) => columnsOf(chars.at(at)), breaksAfter: (at) => chars.at(at) === "\n", isSpace: (at) => chars.at(at) === " ", ...options });
+  return pane({
+    count: chars.length,
+    width: (at) => columnsOf(chars.at(at)),
+    breaksAfter: (at) => chars.at(at) === "\n",
+    isSpace: (at) => chars.at(at) === " ",
+    ...options,
+  });
 }
 
 // The parts of sorted, touching ranges that lie in one row: [index of the range, start, end].

@@ -8,25 +8,60 @@ const LONGEST_VALUE = 2000;
 
 // Answers "which characters, line and field does this selection mean?" for all panels.
 export function sourceMap(prompt, tokens) {
-  const spans = (prompt?.spans ?? []).map(([start, end, line, column, path, message, item]) => ({ start, end, line, column, path, message, item }));
+  const spans = (prompt?.spans ?? []).map(([start, end, line, column, path, message, item]) => ({
+    start,
+    end,
+    line,
+    column,
+    path,
+    message,
+    item,
+  }));
   const spanAt = (offset) => spans[floorIndex(spans.length, (index) => spans[index].start, offset)];
   function resolve(selection) {
     const key = chosenKey(selection);
-    const offset = key === "token" ? (tokens?.starts[selection.token] ?? selection.offset) : key === "offset" ? selection.offset : null;
+    const offset =
+      key === "token"
+        ? (tokens?.starts[selection.token] ?? selection.offset)
+        : key === "offset"
+          ? selection.offset
+          : null;
     if (offset !== null && offset !== undefined) {
       const span = spanAt(offset);
-      return { key, offset, span, line: span?.line, path: span?.path ?? span?.item, matches: (other) => other === span };
+      return {
+        key,
+        offset,
+        span,
+        line: span?.line,
+        path: span?.path ?? span?.item,
+        matches: (other) => other === span,
+      };
     }
-    const matches = (span) => (key === "path" ? isWithin(span.path ?? span.item, selection.path) : key === "line" && span.line === selection.line);
+    const matches = (span) =>
+      key === "path"
+        ? isWithin(span.path ?? span.item, selection.path)
+        : key === "line" && span.line === selection.line;
     const span = spans.find(matches);
-    const line = key === "line" ? selection.line : key === "path" ? (selection.line ?? spans.find((each) => isWithin(each.path, selection.path))?.line ?? span?.line) : null;
+    const line =
+      key === "line"
+        ? selection.line
+        : key === "path"
+          ? (selection.line ?? spans.find((each) => isWithin(each.path, selection.path))?.line ?? span?.line)
+          : null;
     return { key, offset: span?.start, span, line, path: key === "path" ? selection.path : null, matches };
   }
   return { spans, spanAt, resolve, roles: prompt?.roles ?? [] };
 }
 
-export const roleClass = (role, path) => (!path ? "own" : ["user", "assistant", "tool"].includes(role) ? role : path.startsWith("tools") ? "tool" : "system");
-export const roleLegend = () => h(".legend", ["system", "user", "assistant", "tool"].map((role) => swatch(role, role)), swatch("own", "template"), swatch("masked", "trained"));
+export const roleClass = (role, path) =>
+  !path ? "own" : ["user", "assistant", "tool"].includes(role) ? role : path.startsWith("tools") ? "tool" : "system";
+export const roleLegend = () =>
+  h(
+    ".legend",
+    ["system", "user", "assistant", "tool"].map((role) => swatch(role, role)),
+    swatch("own", "template"),
+    swatch("masked", "trained"),
+  );
 
 function jsonLines(value, path, indent, key, comma, lines) {
   const lead = "  ".repeat(indent) + (key === null ? "" : `${JSON.stringify(key)}: `);
@@ -62,13 +97,18 @@ export function jsonPane(label, value, selection, map) {
     onmove: (delta) => pick(current + delta),
     paint(start, end) {
       const index = floorIndex(lines.length, (at) => starts[at], start);
-      return h("span.line", { "data-at": index, class: path && isWithin(lines[index][1], path) && "chosen" }, chars.slice(start, end).replace("\n", ""));
+      return h(
+        "span.line",
+        { "data-at": index, class: path && isWithin(lines[index][1], path) && "chosen" },
+        chars.slice(start, end).replace("\n", ""),
+      );
     },
   });
   selection?.watch((now) => {
     path = map.resolve(now).path;
     // Decoded arguments have paths below the string that the request holds.
-    while (path && !lines.some(([, own]) => own === path)) path = path.slice(0, Math.max(path.lastIndexOf("."), path.lastIndexOf("["), 0));
+    while (path && !lines.some(([, own]) => own === path))
+      path = path.slice(0, Math.max(path.lastIndexOf("."), path.lastIndexOf("["), 0));
     view.show(path ? starts[lines.findIndex(([, own]) => own === path)] : null);
   });
   return view.node;
@@ -80,7 +120,10 @@ export function templateView(prompt, selection, map) {
   const skipped = new Set(prompt.branches.filter((branch) => !branch.ran).map((branch) => branch.line));
   let chosen = {};
   const pick = (line) => line >= 1 && line <= lines.length && selection.choose("line", { line });
-  const exactly = () => (chosen.span && chosen.key !== "line" && chosen.span.line === chosen.line ? starts[chosen.line - 1] + chosen.span.column - 1 : null);
+  const exactly = () =>
+    chosen.span && chosen.key !== "line" && chosen.span.line === chosen.line
+      ? starts[chosen.line - 1] + chosen.span.column - 1
+      : null;
   const view = textPane(chars, {
     label: "Template source",
     gutter: 5,
@@ -89,14 +132,30 @@ export function templateView(prompt, selection, map) {
     paint(start, end) {
       const line = floorIndex(lines.length, (at) => starts[at], start) + 1;
       const [at, text] = [exactly(), (a, b) => visible(chars.slice(a, b).replace("\n", ""), false)];
-      const body = at !== null && at >= start && at < end ? [text(start, at), h("mark", text(at, at + 1)), text(at + 1, end)] : text(start, end);
-      const gutter = h("span.gutter", { class: ran.has(line) && "ran", title: skipped.has(line) ? "A branch here did not run" : null }, start === starts[line - 1] ? `${skipped.has(line) ? "○" : ""}${line}` : "");
-      return h("span.line", { "data-at": line, class: [chosen.line === line && "chosen", !ran.has(line) && "idle"] }, gutter, body);
+      const body =
+        at !== null && at >= start && at < end
+          ? [text(start, at), h("mark", text(at, at + 1)), text(at + 1, end)]
+          : text(start, end);
+      const gutter = h(
+        "span.gutter",
+        { class: ran.has(line) && "ran", title: skipped.has(line) ? "A branch here did not run" : null },
+        start === starts[line - 1] ? `${skipped.has(line) ? "○" : ""}${line}` : "",
+      );
+      return h(
+        "span.line",
+        { "data-at": line, class: [chosen.line === line && "chosen", !ran.has(line) && "idle"] },
+        gutter,
+        body,
+      );
     },
   });
   selection.watch((now) => view.show((chosen = map.resolve(now)).line ? (exactly() ?? starts[chosen.line - 1]) : null));
   const taken = prompt.branches.filter((branch) => branch.ran).length;
-  return card("Template", `${prompt.template_name} · ${taken} of ${prompt.branches.length} branches ran${skipped.size ? "; a ring marks the rest" : ""}`, view.node);
+  return card(
+    "Template",
+    `${prompt.template_name} · ${taken} of ${prompt.branches.length} branches ran${skipped.size ? "; a ring marks the rest" : ""}`,
+    view.node,
+  );
 }
 
 export function promptView(prompt, selection, map, rows) {
@@ -110,7 +169,11 @@ export function promptView(prompt, selection, map, rows) {
     const range = masks[floorIndex(masks.length, (at) => masks[at][0], end - 1)] ?? [0, 0];
     const [a, b] = [Math.max(range[0], start), Math.min(range[1], end)];
     if (a >= b) return [visible(chars.slice(start, end), false)];
-    return [start < a ? pieces(start, a) : null, h("span.masked", visible(chars.slice(a, b), false)), visible(chars.slice(b, end), false)];
+    return [
+      start < a ? pieces(start, a) : null,
+      h("span.masked", visible(chars.slice(a, b), false)),
+      visible(chars.slice(b, end), false),
+    ];
   }
 
   const view = textPane(chars, {
@@ -118,16 +181,35 @@ export function promptView(prompt, selection, map, rows) {
     rows,
     onpick: (index) => pick(spans[index]),
     onmove: (delta) => pick(spans[spans.indexOf(chosen.span) + delta]),
-    paint: (start, end) => [...rangesIn(spans.length, (at) => spans[at].start, (at) => spans[at].end, start, end)].map(([index, a, b]) => {
-      const span = spans[index];
-      const title = `${span.path ?? "template text"} · line ${span.line}, column ${span.column}`;
-      return h("span.piece", { "data-at": index, title, class: [roleClass(map.roles[span.message], span.path), chosen.matches(span) && "chosen"] }, pieces(a, b));
-    }),
+    paint: (start, end) =>
+      [
+        ...rangesIn(
+          spans.length,
+          (at) => spans[at].start,
+          (at) => spans[at].end,
+          start,
+          end,
+        ),
+      ].map(([index, a, b]) => {
+        const span = spans[index];
+        const title = `${span.path ?? "template text"} · line ${span.line}, column ${span.column}`;
+        return h(
+          "span.piece",
+          {
+            "data-at": index,
+            title,
+            class: [roleClass(map.roles[span.message], span.path), chosen.matches(span) && "chosen"],
+          },
+          pieces(a, b),
+        );
+      }),
   });
   selection.watch((now) => {
     chosen = map.resolve(now);
     const { span, key } = chosen;
-    const origin = span && `${span.path ?? "The template's own text"} · written at line ${span.line}, column ${span.column} · characters ${span.start}–${span.end}`;
+    const origin =
+      span &&
+      `${span.path ?? "The template's own text"} · written at line ${span.line}, column ${span.column} · characters ${span.start}–${span.end}`;
     const nothing = { line: `Line ${now.line} wrote nothing.`, path: `${now.path} is not in the prompt.` }[key];
     fill(detail, origin ?? nothing ?? "Click any text to see where it came from.");
     view.show(chosen.offset);

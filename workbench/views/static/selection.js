@@ -28,4 +28,5 @@ export function chosenKey(selection) {
   return keys.find((key) => selection[key] !== null && selection[key] !== undefined);
 }
 
-export const isWithin = (path, outer) => Boolean(path) && (path === outer || path.startsWith(`${outer}.`) || path.startsWith(`${outer}[`));
+export const isWithin = (path, outer) =>
+  Boolean(path) && (path === outer || path.startsWith(`${outer}.`) || path.startsWith(`${outer}[`));
