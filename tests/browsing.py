@@ -4,7 +4,9 @@ import os
 import shutil
 from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+expect.set_options(timeout=120_000)
 
 
 @contextmanager
@@ -28,3 +30,8 @@ def press(page, name):
 def choose(page, label, option):
     page.get_by_label(label, exact=True).click()
     page.get_by_role("option", name=option).click()
+
+
+def set_request(page, text):
+    press(page, "JSON")
+    page.get_by_label("Request JSON").fill(text)

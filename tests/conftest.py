@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import workbench as wb
-from tests.servers import free_port, process, wait_until
+from tests.servers import free_port, process, wait_until, workbench_process
 from tests.support import GRANITE, SMOL, VLM
 
 settings.register_profile(
@@ -87,3 +87,26 @@ def transformers_serve():
     with process(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
         wait_until(is_up, 240)
         yield f"http://127.0.0.1:{port}/v1"
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on a console error, an outside request, or users' text that ran."""
+    context, wrong = browser.new_context(viewport={"width": 1280, "height": 1000}), []
+    context.set_default_timeout(120_000)
+    context.on("console", lambda message: message.type == "error" and wrong.append(message.text))
+    context.on("weberror", lambda error: wrong.append(str(error.error)))
+    context.on(
+        "request",
+        lambda sent: sent.url.startswith(("http://127.0.0.1", "blob:", "data:", "file:")) or wrong.append(sent.url),
+    )
+    opened = context.new_page()
+    yield opened
+    assert (list(wrong), opened.evaluate("window.pwned")) == ([], None)
+    context.close()
+
+
+@pytest.fixture(scope="module")
+def app():
+    with workbench_process() as url:
+        yield url

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -12,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.browsing import choose, open_tab, press
+from tests.browsing import choose, open_tab, press, set_request
 from tests.pictures import circle, encoded
 from tests.servers import free_port, process, wait_until, workbench_process
 from tests.support import ROOT, SMOL, user
@@ -21,7 +20,6 @@ from workbench.auditing.checking import Checked
 from workbench.auditing.record import Tally
 
 pytestmark = pytest.mark.browser
-expect.set_options(timeout=120_000)
 
 HOSTILE = "🌊<script>window.pwned=1</script><img src=x onerror=window.pwned=1>${window.pwned=1}{{7*7}}"
 OWN_FORMAT = """start = "content"
@@ -30,34 +28,6 @@ punctuation = { colon = ":" }
 states.content = { text = "content", on = { begin = "name" } }
 states.name = { text = "name", on = { colon = "arguments" } }
 states.arguments = { text = "json", on = { end = "content" } }"""
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on a console error, an outside request, or users' text that ran."""
-    context, wrong = browser.new_context(viewport={"width": 1280, "height": 1000}), []
-    context.set_default_timeout(120_000)
-    context.on("console", lambda message: message.type == "error" and wrong.append(message.text))
-    context.on("weberror", lambda error: wrong.append(str(error.error)))
-    context.on(
-        "request",
-        lambda sent: sent.url.startswith(("http://127.0.0.1", "blob:", "data:", "file:")) or wrong.append(sent.url),
-    )
-    opened = context.new_page()
-    yield opened
-    assert (list(wrong), opened.evaluate("window.pwned")) == ([], None)
-    context.close()
-
-
-@pytest.fixture(scope="module")
-def app():
-    with workbench_process() as url:
-        yield url
-
-
-def set_request(page, text):
-    press(page, "JSON")
-    page.get_by_label("Request JSON").fill(text)
 
 
 @pytest.mark.model
@@ -147,71 +117,6 @@ def test_profile_requests_and_audit(page, app):
     press(page, "Audit")
     press(page, "Open row 7")
     expect(page.locator("#audit-row")).to_contain_text("control-token-in-input")
-
-
-@pytest.mark.model
-def test_old_results_say_so_and_replaced_work_comes_back(page, app):
-    page.goto(app)
-    stale, question = page.locator("#trace-view-stale"), page.get_by_label("Message 0 text")
-    question.fill("My own question.")
-    expect(stale).to_contain_text("the request has changed")
-    press(page, "Append the reply")
-    expect(page.locator("#trace-status")).to_contain_text("an earlier version of the request")
-    choose(page, "Load an example", "A double BOS")
-    expect(page.locator("#trace-view")).to_contain_text("at line 2 and again at line 4")
-    expect(stale).not_to_contain_text("Out of date")
-    open_tab(page, "Template")
-    editor = page.get_by_label("Template editor")
-    expect(editor).to_have_value(examples.template("double_bos"))
-    press(page, "Lint")
-    page.locator("#template-report .wb-finding", has_text="dropped-tools").click()
-    expect(page.locator(".wb-mirror .wb-chosen")).to_contain_text("for turn in messages")
-    editor.fill("{{ messages[0].content }} MINE")
-    expect(page.locator("#template-report-stale")).to_contain_text("the template has changed. Press Lint")
-    page.get_by_label("Close Lint").click()
-    expect(page.locator("#template-report")).not_to_contain_text("dropped-tools")
-    press(page, "Use the model's")
-    expect(editor).to_have_value(re.compile("SmolLM"))
-    press(page, "Undo")
-    expect(editor).to_have_value("{{ messages[0].content }} MINE")
-    open_tab(page, "Trace")
-    expect(stale).to_contain_text("the template has changed")
-    press(page, "Undo")
-    expect(question).to_have_value("My own question.")
-
-
-@pytest.mark.model
-def test_a_run_is_stopped_or_replaced(page, app):
-    page.goto(app)
-    choose(page, "Model", SMOL)
-    set_request(page, json.dumps({"messages": [user("Tell a story.")], "max_tokens": 2000, "ignore_eos": True}))
-    view, status = page.locator("#trace-view"), page.locator("#trace-status")
-    press(page, "Run")
-    expect(status).to_contain_text("Streaming")
-    press(page, "Stop")
-    expect(view).to_contain_text("Finishabort")
-    press(page, "Run")
-    expect(status).to_contain_text("Streaming")
-    choose(page, "Load an example", "A double BOS")
-    expect(view).to_contain_text("double-bos")
-    expect(status).not_to_contain_text("Streaming")
-    open_tab(page, "Tokens")  # Time enough for the old run to end.
-    page.get_by_label("Plain text").check()
-    page.get_by_label("Text or ids").fill("high tide at")
-    expect(page.locator("#tokens-view .wb-token")).to_have_count(3)
-    for _ in " at":
-        page.keyboard.press("Backspace")
-    expect(page.locator("#tokens-view .wb-token")).to_have_count(2)
-    open_tab(page, "Trace")
-    expect(view).to_contain_text("double-bos")
-
-
-def test_the_keyboard_keeps_its_place_in_the_request_editor(page, app):
-    page.goto(app)
-    page.get_by_role("button", name="+ Message").focus()
-    for _ in range(2):
-        page.keyboard.press("Enter")
-    expect(page.get_by_label("Message 2 role")).to_have_value("user")
 
 
 def test_a_histograms_bars_stand_where_its_axis_says(page, tmp_path):

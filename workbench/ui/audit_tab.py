@@ -34,12 +34,12 @@ class AuditTab:
         with toolbar() as buttons:
             run, stop = button("Audit", primary=True), button("Stop")
         self.status = view("audit-status")
-        self.result = Result(shared, "audit-view", notice(_EMPTY))
+        self.result = Result(shared, "audit-view", notice(_EMPTY), settings=[self._file, self._path, self._length])
         with buttons:
             download_button("Rows as CSV", _rows, self._folder, self.status, "Press Audit.")
         self._row, self._code = view("audit-row"), python_box()
         outputs = [self._audit, self._folder, *self.result.outputs, self._row, self._code]
-        on([run.click], self._run, {*shared.inputs, self._file, self._path, self._length}, outputs, self.status)
+        on([run.click], self._run, self.result.inputs, outputs, self.status)
         on([self.result.view.input], self._open, {self._audit}, [self._row], self.status)
         on([self._row.input], lambda _: {self._row: ""}, {self._path}, [self._row], self.status)
         shared.stops(stop, "audit")
@@ -75,7 +75,7 @@ class AuditTab:
         yield {
             self._audit: result,
             self._folder: folder,
-            **self.result.show(payload(result, notice=draft.template_notice), draft, "Audit", WITHOUT_REQUEST),
+            **self.result.show(payload(result, notice=draft.template_notice), draft, "Audit", WITHOUT_REQUEST, values),
             self._row: "",
             self._code: shared.python(draft, call, request=False),
         }

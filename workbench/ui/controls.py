@@ -21,7 +21,9 @@ def button(label: str, *, primary: bool = False) -> Any:
 
 def python_box(code: str = "") -> Any:
     with gr.Accordion("The same in Python", open=False):
-        return gr.Textbox(code, label="Python", max_lines=30, buttons=["copy"], elem_classes="code", interactive=False)
+        hint = "In a notebook, the last line shows the view."
+        options = {"max_lines": 30, "buttons": ["copy"], "elem_classes": "code", "interactive": False}
+        return gr.Textbox(code, label="Python", info=hint, **options)
 
 
 def download_button(label: str, make: Callable[[Any], tuple[str, str]], state: Any, status: Any, first: str) -> None:

@@ -2,11 +2,12 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from workbench.core.errors import WorkbenchError
 from workbench.protocol.reading import parse_requests
 from workbench.templates.template import Template
+from workbench.tracing.record import Trace
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,14 @@ class Draft:
     model: str
     request_text: str
     template_source: str | None = None
+
+    @classmethod
+    def of(cls, trace: Trace, model: str) -> Self:
+        """What makes this trace again. `model` stands in if it names none."""
+        prompt, source = trace.prompt, None
+        if prompt and not trace.upstream and prompt.template_name != trace.model:
+            source = prompt.template_source
+        return cls(trace.model or model, as_editor_text(trace.request.model_dump()), source)
 
     @property
     def request(self) -> Any:

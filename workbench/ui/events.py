@@ -34,6 +34,10 @@ class Task:
     is_replaced: bool = False
 
 
+class Stopped(Exception):
+    """The user stopped work that has no partial result. It is no error."""
+
+
 class _Replaced(Exception):
     pass
 
@@ -49,7 +53,7 @@ def _problem(error: WorkbenchError) -> str:
     return payload(Report([replace(finding, message=message)]))
 
 
-def _reporting(status: Any, handler: Callable[..., Any]) -> Callable[..., Iterator[Updates]]:
+def _reporting(status: Any, handler: Callable[..., Any], on_error: Updates) -> Callable[..., Iterator[Updates]]:
     @wraps(handler)
     def run(*args: Any) -> Iterator[Updates]:
         try:
@@ -58,21 +62,31 @@ def _reporting(status: Any, handler: Callable[..., Any]) -> Callable[..., Iterat
                 yield {status: "", **(updates or {})}
         except _Replaced:
             yield {status: gr.skip()}
+        except Stopped as stop:
+            yield {status: notice(str(stop))}
         except WorkbenchError as error:
-            yield {status: _problem(error)}
+            yield {status: _problem(error), **on_error}
         except Exception as error:
             logging.getLogger(__name__).exception("An action failed")
-            yield {status: _problem(WorkbenchError(f"The workbench failed with {type(error).__name__}. See its log."))}
+            failure = WorkbenchError(f"The workbench failed with {type(error).__name__}. See its log.")
+            yield {status: _problem(failure), **on_error}
 
     return run
 
 
 def on(
-    triggers: list[Any], handler: Callable[..., Any], inputs: set[Any], outputs: list[Any], status: Any, **more: Any
+    triggers: list[Any],
+    handler: Callable[..., Any],
+    inputs: set[Any],
+    outputs: list[Any],
+    status: Any,
+    on_error: Updates | None = None,
+    **more: Any,
 ) -> Any:
-    """A handler returns or yields updates. Its errors go to `status`, and leave everything else as it was."""
+    """A handler returns or yields updates. Its errors go to `status`, and change nothing else but `on_error`."""
     options = {**QUIET, "concurrency_limit": None, **more}
-    return gr.on(triggers, _reporting(status, handler), inputs, list(dict.fromkeys([*outputs, status])), **options)
+    reporting = _reporting(status, handler, on_error or {})
+    return gr.on(triggers, reporting, inputs, list(dict.fromkeys([*outputs, status])), **options)
 
 
 def in_background(
@@ -94,7 +108,7 @@ def in_background(
     try:
         while not wait([future], _POLL_SECONDS).done and not task.is_replaced:
             if task.cancel.is_set() and is_deaf():
-                raise WorkbenchError("Stopped. A download that has begun goes on, and will be ready the next time.")
+                raise Stopped("Stopped. A download that has begun goes on, and will be ready the next time.")
             latest = notice("Stopping, once the step under way is done…") if task.cancel.is_set() else progress()
             # Each update takes CPU time from the work that it reports on, but only an update finds a closed page.
             if latest != shown or time.monotonic() - shown_at > _REPEAT_SECONDS:

@@ -20,10 +20,12 @@ from workbench.ui.mounting import request_editor
 from workbench.ui.parser_tab import ParserTab
 from workbench.ui.profile_tab import ProfileTab
 from workbench.ui.requests_tab import RequestsTab
+from workbench.ui.session import Session
 from workbench.ui.shared import Shared
 from workbench.ui.template_tab import TemplateTab
 from workbench.ui.tokens_tab import TokensTab
 from workbench.ui.trace_tab import TraceTab
+from workbench.ui.undoing import Undoing
 
 _RECORDED = "A recorded trace, made with an example template. Press Run for a live one on the model's own."
 _TABS = ("Trace", "Template", "Tokens", "Parser", "Profile", "Requests", "Audit")
@@ -49,8 +51,8 @@ def workbench_page(services: Services, opened: Trace | None = None) -> Any:
 class _Page:
     def __init__(self, services: Services, opened: Trace | None, page: Any) -> None:
         first = opened or Trace.load(examples.RECORDED_TRACE)
-        request = first.request.model_dump() if opened else examples.WEATHER
-        draft = Draft(first.model or services.settings.models[0], as_editor_text(request))
+        model = first.model or services.settings.models[0]
+        draft = Draft.of(opened, model) if opened else Draft(model, as_editor_text(examples.WEATHER))
         with gr.Row():
             with gr.Column(scale=0, min_width=350, elem_id="side"):
                 self._side(services, replace(draft, model=services.settings.model or draft.model))
@@ -86,22 +88,24 @@ class _Page:
         gr.Markdown("## chat-workbench")
         self._example = gr.Dropdown(list(examples.EXAMPLES), value=None, label="Load an example", filterable=False)
         model = gr.Dropdown(offered, value=draft.model, label="Model", allow_custom_value=True)
-        with gr.Row():
+        session = gr.State(Session(draft.template_source))
+        with gr.Row(elem_id="actions"):
             self._run = gr.Button("Run", variant="primary", min_width=80, scale=2)
-            stop = gr.Button("Stop", min_width=60)
-            self._undo = gr.Button("Undo", min_width=60, interactive=False)
-        self._shared = Shared(services, model, request_editor(draft.request_text, normalise), self._undo)
+            stop = gr.Button("Stop", min_width=50)
+            undoing = Undoing(session)
+        self._shared = Shared(services, model, request_editor(draft.request_text, normalise), session, undoing)
         self._shared.stops(stop)
 
     def _wire(self) -> None:
         shared, trace, parser = self._shared, self._trace, self._parser
         traced = [*trace.outputs, self._tabs]
         on([self._run.click], self._run_trace, shared.inputs, traced, trace.status, trigger_mode="multiple")
-        self._undo.click(shared.undo, shared.inputs, shared.outputs, **QUIET)
-        on([self._take.click], self._take_output, {trace.trace}, parser.fields, parser.status)
+        shared.undoing.wire([shared.model, shared.editor, *parser.fields])
+        inputs, outputs = {trace.trace, shared.session, *parser.fields}, [*parser.fields, *shared.undoing.outputs]
+        on([self._take.click], self._take_output, inputs, outputs, parser.status)
         # Not `input`, which Gradio also sends when the box loses focus.
         outputs = [self._example, *traced, *shared.outputs, *parser.fields, parser.status]
-        inputs = {self._example, *shared.inputs}
+        inputs = {self._example, *shared.inputs, *parser.fields}
         on([self._example.change], self._load_example, inputs, outputs, trace.status, trigger_mode="multiple")
 
     def _follow(self, tabs: dict[str, Any], live: dict[str, TemplateTab | TokensTab], requests: RequestsTab) -> None:
@@ -118,9 +122,9 @@ class _Page:
             tab.select(partial(opened, name), None, [current, requests.timer], **QUIET)
         requests.watch(tabs["Requests"].select)
         for name, each in live.items():
-            on([tabs[name].select], each.show, each.inputs, each.outputs, each.status)
-            inputs, handler = {current, *each.inputs}, partial(if_open, name)
-            on(self._shared.changes, handler, inputs, each.outputs, each.status, trigger_mode="always_last")
+            follow = partial(on, outputs=each.outputs, status=each.status, on_error=each.live.failed)
+            follow([tabs[name].select], each.show, each.inputs)
+            follow(self._shared.changes, partial(if_open, name), {current, *each.inputs}, trigger_mode="always_last")
 
     def _run_trace(self, values: Updates) -> Iterator[Updates]:
         yield {self._tabs: gr.Tabs(selected="Trace")}
@@ -134,7 +138,8 @@ class _Page:
             return
         example = examples.EXAMPLES[name]
         if example.chunks:
-            filled = {**self._parser.filled(example.chunks, "kimi_k2"), self._parser.status: notice(example.hint)}
+            filled = shared.undoing.replace(values, self._parser.filled(example.chunks, "kimi_k2"))
+            filled[self._parser.status] = notice(example.hint)
             yield {**filled, self._example: None, self._tabs: gr.Tabs(selected="Parser")}
             return
         draft = Draft(example.model or shared.settings.models[0], as_editor_text(example.request), example.template)
@@ -146,4 +151,5 @@ class _Page:
         if trace.parse is None:
             raise WorkbenchError("The trace has no output yet. Press Run first.")
         chunks = [step.text for step in trace.parse.steps if step.text]
-        return self._parser.filled(chunks, trace.parse.format, trace.parse.thinking, trace.request.tools)
+        filled = self._parser.filled(chunks, trace.parse.format, trace.parse.thinking, trace.request.tools)
+        return self._shared.undoing.replace(values, filled)

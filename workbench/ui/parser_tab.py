@@ -17,8 +17,9 @@ from workbench.parsing.replay_record import ReplayCheck
 from workbench.parsing.replaying import check_parser
 from workbench.server.settings import Settings
 from workbench.ui.controls import button, download_button, python_box, toolbar
-from workbench.ui.events import QUIET, Updates, in_background, notice, on
+from workbench.ui.events import QUIET, Stopped, Updates, in_background, notice, on
 from workbench.ui.mounting import view
+from workbench.ui.results import LiveResult
 from workbench.ui.session import Session
 from workbench.ui.shared import Shared, script
 from workbench.views.payloads import payload
@@ -48,15 +49,17 @@ class ParserTab:
             run, check, stop = button("Parse", primary=True), button("Check every chunking"), button("Stop")
         self.status, self._report = view("parser-status"), view("parser-report", leads="parser-view")
         first = _Case(KIMI_CHUNKS, None, {})
-        self._view = view("parser-view", payload(parse(first.output)))
+        self._live = LiveResult("parser-view", payload(parse(first.output)))
         with self.buttons:
             download_button("Export as pytest", _as_test, self._check, self.status, "Check every chunking first.")
         self._code = python_box(first.python("parse"))
         self.fields = [self._output, self._format, self._thinking, self._tools]
         inputs = {*self.fields, self._toml, self._peer, self._python, self._session, *(shared.inputs if shared else ())}
-        outputs = [self._view, self._report, self._code, self._check]
+        outputs = [*self._live.outputs, self._report, self._code, self._check]
         changes = [each.change for each in (*self.fields, self._toml)]
-        on(changes, self._show, inputs, outputs, self.status, trigger_mode="always_last")
+        on(changes, self._show, inputs, outputs, self.status, self._live.failed, trigger_mode="always_last")
+        if shared:
+            on([shared.model.change], self._show_ids, inputs, outputs, self.status, self._live.failed)
         on([run.click], self._show_both, inputs, outputs, self.status)
         on([check.click], self._replay, inputs, outputs, self.status)
         on([self._report.input], lambda _: {self._report: ""}, {self._format}, outputs, self.status)
@@ -113,7 +116,13 @@ class ParserTab:
         case = self._case(values)
         case = case._replace(output=in_pieces(case.output, case.format, case.options.get("thinking")))
         result = parse(case.output, case.format, **case.options)
-        return {self._view: payload(result), self._report: "", self._check: None, self._code: case.python("parse")}
+        note = f"Ids read with {case.options['tokenizer']}." if "tokenizer" in case.options else None
+        shown = self._live.show(payload(result, notice=note))
+        return {**shown, self._report: "", self._check: None, self._code: case.python("parse")}
+
+    def _show_ids(self, values: Updates) -> Updates:
+        """Only ids read differently with another model."""
+        return self._show(values) if "tokenizer" in self._case(values).options else {self.status: gr.skip()}
 
     def _show_both(self, values: Updates) -> Iterator[Updates]:
         yield self._show(values)
@@ -136,7 +145,7 @@ class ParserTab:
             nonlocal done
             done = runs
             if task.cancel.is_set():
-                raise WorkbenchError("The check was stopped.")
+                raise Stopped("The check was stopped.")
 
         result = yield from in_background(
             lambda: check_parser(case.output, case.format, progress=progress, **case.options, **peer),

@@ -31,18 +31,18 @@ class ProfileTab:
             run, stop = button("Profile", primary=True), button("Stop")
             self._saved = gr.UploadButton("Compare with a saved one", file_types=[".json"], size="sm")
         self.status, self._report = view("profile-status"), view("profile-report")
-        self.result = Result(shared, "profile-view", notice(_EMPTY))
+        self.result = Result(shared, "profile-view", notice(_EMPTY), settings=controls)
         with buttons:
             for label, make in _EXPORTS.items():
                 download_button(label, make, self._record, self.status, "Press Profile.")
         self._code = python_box()
         outputs = [self._record, *self.result.outputs, self._report, self._code]
-        on([run.click], self._run, shared.inputs | controls, outputs, self.status)
+        on([run.click], self._run, self.result.inputs, outputs, self.status)
         on([self._saved.upload], self._compare, {self._saved, self._record}, outputs, self.status)
         on([self._report.input], lambda _: {self._report: ""}, {self._runs}, [self._report], self.status)
         shared.stops(stop, "profile")
 
-    def _form(self) -> set[Any]:
+    def _form(self) -> list[Any]:
         with gr.Row(equal_height=True):
             self._runs = gr.Number(3, label="Runs", precision=0, min_width=80)
             self._warmup = gr.Number(1, label="Warm-up runs", precision=0, min_width=110)
@@ -53,7 +53,7 @@ class ProfileTab:
         with gr.Accordion("A server in place of the model", open=False, visible=is_local), gr.Row():
             self._url = gr.Textbox("", label="Base URL", placeholder="http://127.0.0.1:8000/v1", scale=3)
             self._concurrency = gr.Number(1, label="Concurrency", precision=0)
-        return {self._runs, self._warmup, self._axes, self._operators, self._url, self._concurrency}
+        return [self._runs, self._warmup, self._axes, self._operators, self._url, self._concurrency]
 
     def _call(self, values: Updates) -> tuple[Callable[..., Any], dict[str, Any]]:
         url, axes = values[self._url].strip(), parse_axes(values[self._axes].split())
@@ -91,7 +91,7 @@ class ProfileTab:
         arguments += [f"{name}={value!r}" for name, value in options.items()]
         yield {
             self._record: record,
-            **self.result.show(payload(record, notice=notes), draft, "Profile", depends_on),
+            **self.result.show(payload(record, notice=notes), draft, "Profile", depends_on, values),
             self._report: "",
             self._code: shared.python(draft, f"wb.{function.__name__}(request, {', '.join(arguments)})"),
         }

@@ -3,19 +3,24 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from workbench.ui.draft import Draft
-from workbench.ui.events import Task
+from workbench.ui.events import Task, Updates
 
 _UNDO_STEPS = 20
 
 
 @dataclass
 class Session:
-    """`revision` rises when the draft changes other than by typing."""
+    """`revision` rises when the draft changes other than by typing.
+
+    `own_template` is the last model whose own template was put in the editor, and that template. A step of `earlier`
+    or `later` holds the values that Undo or Redo brings back.
+    """
 
     template_source: str | None = None
+    own_template: tuple[str, str] | None = None
     revision: int = 0
-    earlier: deque[Draft] = field(default_factory=lambda: deque(maxlen=_UNDO_STEPS))
+    earlier: deque[Updates] = field(default_factory=lambda: deque(maxlen=_UNDO_STEPS))
+    later: deque[Updates] = field(default_factory=deque)
     tasks: dict[str, Task] = field(default_factory=dict)
 
     def begin(self, name: str) -> Task:

@@ -15,20 +15,19 @@ from workbench.ui.draft import Draft
 from workbench.ui.events import QUIET, Updates
 from workbench.ui.loading import while_loading
 from workbench.ui.session import Session
+from workbench.ui.undoing import TEMPLATE, Undoing
 
 TextParts = tuple[Template, Vocabulary]
 
 
 class Shared:
-    def __init__(self, services: Services, model: Any, editor: Any, undo: Any) -> None:
+    def __init__(self, services: Services, model: Any, editor: Any, session: Any, undoing: Undoing) -> None:
         self.services, self.settings = services, services.settings
-        self.model, self.editor, self._undo = model, editor, undo
-        self.session = gr.State(Session())
-        # Not a State, whose change event comes before the other values of the same update.
-        self._revision = gr.Number(0, visible="hidden", container=False)
-        self.inputs = {model, editor, self.session}
-        self.outputs = [model, editor, undo, self._revision]
-        self.changes = [editor.input, model.change, self._revision.change]
+        self.model, self.editor, self.session, self.undoing = model, editor, session, undoing
+        self.inputs = {model, editor, session}
+        self.outputs = [model, editor, *undoing.outputs]
+        self.changes = [editor.input, model.change, undoing.revision.change]
+        editor.clear(self._remember, session, undoing.outputs, **QUIET)
         self._own_parts = lru_cache(maxsize=4)(self._load)  # Loading a template asks the Hub.
 
     def draft(self, values: Updates) -> Draft:
@@ -37,25 +36,12 @@ class Shared:
 
     def replace(self, values: Updates, draft: Draft) -> Updates:
         """What was there can be brought back with Undo."""
-        if (current := self.draft(values)) != draft:
-            values[self.session].earlier.append(current)
-        return self._show(values[self.session], draft)
+        step = {self.model: draft.model, self.editor: draft.request_text, TEMPLATE: draft.template_source}
+        return self.undoing.replace(values, step)
 
-    def undo(self, values: Updates) -> Updates:
-        session = values[self.session]
-        if not session.earlier:
-            return {self._undo: gr.update(interactive=False)}
-        return self._show(session, session.earlier.pop())
-
-    def _show(self, session: Session, draft: Draft) -> Updates:
-        session.template_source = draft.template_source
-        session.revision += 1
-        return {
-            self.model: draft.model,
-            self.editor: draft.request_text,
-            self._undo: gr.update(interactive=bool(session.earlier)),
-            self._revision: session.revision,
-        }
+    def _remember(self, session: Session, event: gr.EventData) -> Updates:
+        """The editor has removed something, and sends the text that it had before."""
+        return self.undoing.remember(session, {self.editor: str(event.value)})
 
     def stops(self, button: Any, *tasks: str) -> None:
         button.click(lambda session: session.stop(*tasks), self.session, None, concurrency_limit=None, **QUIET)

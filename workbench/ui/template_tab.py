@@ -14,7 +14,7 @@ from workbench.ui.draft import Draft
 from workbench.ui.events import Updates, on
 from workbench.ui.loading import while_loading
 from workbench.ui.mounting import view
-from workbench.ui.results import WITHOUT_REQUEST, Result
+from workbench.ui.results import WITHOUT_REQUEST, LiveResult, Result
 from workbench.ui.shared import Shared
 from workbench.views.payloads import custom_payload, payload, view_data
 
@@ -32,12 +32,12 @@ class TemplateTab:
             hint = "with another model, or a template's path; if empty, with the model's own template"
             self._other = gr.Textbox("", label="Compare with", show_label=False, placeholder=hint, container=False)
         self.status = view("template-status")
-        self.result = Result(shared, "template-report", leads="template-view")
-        self._view, self._code = view("template-view"), python_box()
-        self.inputs, self.outputs = {*shared.inputs, self._adapt}, [self._view, self._code]
-        inputs, outputs = self.inputs | self.result.inputs, [*self.outputs, *self.result.outputs]
-        on([self._view.input], self._edit, inputs, outputs, self.status, trigger_mode="always_last")
-        on([self._adapt.change], self.show, self.inputs, self.outputs, self.status)
+        self.result = Result(shared, "template-report", leads="template-view", settings=[self._adapt, self._other])
+        self.live, self._code = LiveResult("template-view"), python_box()
+        self.inputs, self.outputs = {*shared.inputs, self._adapt}, [*self.live.outputs, self._code]
+        wiring = (self.inputs, self.outputs, self.status, self.live.failed)
+        self.result.watch_after(on([self.live.view.input], self._edit, *wiring, trigger_mode="always_last"))
+        on([self._adapt.change], self.show, *wiring)
         on([reset.click], lambda values: self._use(values, None), shared.inputs, shared.outputs, self.status)
         on([self._upload.upload], self._open, {*shared.inputs, self._upload}, shared.outputs, self.status)
         reports = [*self.result.outputs, self._code]
@@ -58,18 +58,20 @@ class TemplateTab:
             "prompt": view_data(trace.prompt),
             "tokens": view_data(trace.tokens),
         }
-        source, revision = draft.template_source, str(values[self._shared.session].revision)
+        session, source = values[self._shared.session], draft.template_source
         if source is None:  # The model's own changes with the model, and for named templates with the request.
             source = trace.prompt.template_source if trace.prompt else template.source
-            revision += f" {hash(source)}"
-        # Typed text is already in the editor. Any other text must replace what is there.
-        content = custom_payload("Editing", data, source=source, revision=None if typed else revision)
+            session.own_template = (draft.model, _as_typed(source))
+        # The editor takes the source only with a new revision. Typing makes none, so no answer undoes it.
+        revision = None if typed and draft.template_source else f"{session.revision} {hash(session.own_template)}"
+        content = custom_payload("Editing", data, source=source, revision=revision, notice=draft.template_notice)
         code = self._shared.python(draft, f"wb.render(request, template, adapt={adapt})")
-        return {self._view: content, self._code: code}
+        return {**self.live.show(content), self._code: code}
 
     def _edit(self, values: Updates, event: gr.EventData) -> Updates:
-        values[self._shared.session].template_source = str(event.value)
-        return self._rendered(values, self._shared.draft(values), typed=True) | self.result.check(values)
+        session, model, source = values[self._shared.session], self._shared.draft(values).model, str(event.value)
+        session.template_source = None if (model, source) == session.own_template else source
+        return self._rendered(values, self._shared.draft(values), typed=True)
 
     def _use(self, values: Updates, source: str | None) -> Updates:
         return self._shared.replace(values, replace(self._shared.draft(values), template_source=source))
@@ -95,4 +97,9 @@ class TemplateTab:
 
         content = yield from while_loading(work, values[shared.session].begin("report"), self.status, other)
         code = shared.python(draft, f"wb.diff(request, template, {other!r}, model=model, adapt={adapt})")
-        yield {**self.result.show(content, draft, "Diff"), self._code: code}
+        yield {**self.result.show(content, draft, "Diff", settings=values), self._code: code}
+
+
+def _as_typed(source: str) -> str:
+    """A textarea has one kind of line end."""
+    return source.replace("\r\n", "\n")

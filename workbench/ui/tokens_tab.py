@@ -16,6 +16,7 @@ from workbench.ui.draft import Draft
 from workbench.ui.events import Updates, on
 from workbench.ui.loading import while_loading
 from workbench.ui.mounting import view
+from workbench.ui.results import LiveResult
 from workbench.ui.shared import Shared
 from workbench.views.payloads import payload
 
@@ -34,12 +35,12 @@ class TokensTab:
             hint = "[0, 0, 1, …] or [-100, -100, 42, …]; press Enter"
             self._labels = gr.Textbox("", label="Your mask or labels", placeholder=hint)
         self.status, self._report = view("tokens-status"), view("tokens-report", leads="tokens-view")
-        self._view, self._code = view("tokens-view"), python_box()
+        self.live, self._code = LiveResult("tokens-view"), python_box()
         self.inputs = {*shared.inputs, self._source, self._text}
-        self.outputs = [self._view, self._report, self._code, self._text]
+        self.outputs = [*self.live.outputs, self._report, self._code, self._text]
         # Gradio's `input` event misses pasting and deleting.
         changes = [self._source.change, self._text.change]
-        on(changes, self.show, self.inputs, self.outputs, self.status, trigger_mode="always_last")
+        on(changes, self.show, self.inputs, self.outputs, self.status, self.live.failed, trigger_mode="always_last")
         on([prefix.click], self._prefix, self.inputs, self.outputs, self.status)
         on([self._other.submit], self._compare, {*self.inputs, self._other}, self.outputs, self.status)
         on([self._labels.submit], self._mask, {*self.inputs, self._labels}, self.outputs, self.status)
@@ -64,7 +65,7 @@ class TokensTab:
         yield {self._text: gr.update(visible=not is_request), self._report: ""}
         yield from self._shared.loading(values, "tokens", self.status)
         content = payload(self._tokens(values, draft), notice=draft.template_notice if is_request else None)
-        yield {self._view: content, self._code: self._python(values, draft, "tokens")}
+        yield {**self.live.show(content), self._code: self._python(values, draft, "tokens")}
 
     def _prefix(self, values: Updates) -> Iterator[Updates]:
         draft = self._shared.draft(values)

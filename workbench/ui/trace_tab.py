@@ -108,7 +108,7 @@ class TraceTab:
     def _open(self, values: Updates) -> Updates:
         path, shared = values[self._upload], self._shared
         trace = Trace.load(path)
-        draft = Draft(trace.model or shared.draft(values).model, as_editor_text(trace.request.model_dump()))
+        draft = Draft.of(trace, shared.draft(values).model)
         values[shared.session].begin("trace")  # A run under way must not replace it.
         return {
             self.trace: trace,

@@ -13,7 +13,11 @@ function editorHost({ mountRequestEditor }, { element, props, trigger, watch, se
     props.value = text;
     trigger("input");
   }
-  const update = mountRequestEditor(element.firstElementChild, { send, normalise: (text) => server.normalise(text) });
+  const update = mountRequestEditor(element.firstElementChild, {
+    send,
+    remember: (value) => trigger("clear", { value }),
+    normalise: (text) => server.normalise(text),
+  });
   update(props.value);
   watch("value", () => update(props.value));
 }
@@ -26,7 +30,7 @@ function download(file) {
 
 // A reload would lose what was typed, so the browser asks first.
 function guardEdits(event) {
-  if (!event.target.closest?.(".wb-request, .wb-editor")) return;
+  if (!event.target.closest?.(".wb-request, .wb-editor, .code")) return;
   removeEventListener("input", guardEdits);
   addEventListener("beforeunload", (leaving) => leaving.preventDefault());
 }

@@ -1,6 +1,8 @@
 // The request editor: a chat or its JSON. The text is the one truth, and is never changed behind the user's back.
 
 import { button, fill, h, picture } from "./dom.js";
+import { jsonArea, keepingFocus, pointAtBrokenJson, textArea } from "./fields.js";
+import { readJson, writeJson } from "./json.js";
 
 const ROLES = ["system", "developer", "user", "assistant", "tool"];
 const IN_THE_FORM = ["messages", "tools", "temperature"];
@@ -11,7 +13,7 @@ const NEW_TOOL = {
 
 function asChat(text) {
   try {
-    const value = JSON.parse(text);
+    const value = readJson(text);
     const request = Array.isArray(value) ? { messages: value } : value;
     return request.messages.every((message) => typeof message.role === "string") ? request : null;
   } catch {
@@ -20,66 +22,53 @@ function asChat(text) {
 }
 
 function callText({ function: called }) {
-  const text = typeof called?.arguments === "string" ? called.arguments : JSON.stringify(called?.arguments ?? {});
+  const text = typeof called?.arguments === "string" ? called.arguments : writeJson(called?.arguments ?? {});
   return `${called?.name} ${text.length > 80 ? `${text.slice(0, 80)}…` : text}`;
 }
 
-// A redraw replaces every control, so the focus is put back on the same one, or on the nearest that is left.
-function keepingFocus(root, redraw) {
-  const controls = () => [...root.querySelectorAll("button")];
-  const nameOf = (node) => node.getAttribute("aria-label") ?? node.textContent;
-  const [active, position] = [document.activeElement, controls().indexOf(document.activeElement)];
-  redraw();
-  if (position < 0) return;
-  const now = controls();
-  (now.find((node) => nameOf(node) === nameOf(active)) ?? now[Math.min(position, now.length - 1)]).focus();
-}
+const dataUrlOf = (file) =>
+  new Promise((resolve) =>
+    Object.assign(new FileReader(), { onload: (event) => resolve(event.target.result) }).readAsDataURL(file),
+  );
 
-export function requestEditor(root, { send, normalise }) {
+export function requestEditor(root, { send, remember, normalise }) {
   let [text, mode, problem] = ["", "Chat", ""];
 
   function save(request, redraw = false) {
-    send((text = JSON.stringify(request, null, 2)));
+    send((text = writeJson(request, 2)));
+    problem = "";
     if (redraw) draw();
   }
 
-  function textArea(label, value, oninput, more = {}) {
-    const area = h("textarea", {
-      "aria-label": label,
-      spellcheck: "false",
-      oninput: () => oninput(area.value, area),
-      ...more,
-    });
-    area.value = value;
-    return area;
+  function removeFrom(request, list, at) {
+    remember(text);
+    list.splice(at, 1);
+    save(request, true);
   }
 
-  function jsonArea(label, value, apply) {
-    return textArea(
-      label,
-      JSON.stringify(value, null, 1),
-      (typed, area) => {
-        try {
-          apply(JSON.parse(typed));
-          area.setCustomValidity("");
-        } catch {
-          area.setCustomValidity("This is not valid JSON yet, so it is not part of the request.");
-        }
-      },
-      { class: "code" },
-    );
-  }
-
-  async function addImages(request, message, files) {
-    const read = (file) =>
-      new Promise((resolve) =>
-        Object.assign(new FileReader(), { onload: (event) => resolve(event.target.result) }).readAsDataURL(file),
-      );
-    const urls = await Promise.all([...files].filter((file) => file.type.startsWith("image/")).map(read));
-    if (!urls.length) return;
+  // With no `index`, they go to the last user message.
+  async function addImages(files, index) {
+    if (!files.length || pointAtBrokenJson(root)) return;
+    const other = [...files].find((file) => !file.type.startsWith("image/"));
+    const urls = other ? [] : await Promise.all([...files].map(dataUrlOf));
+    const request = asChat(text);
+    const message = request?.messages[index] ?? request?.messages.findLast((each) => each.role === "user");
+    if (other || !message) {
+      problem = other ? `${other.name} is not an image.` : "An image needs a user message to go in. Add one first.";
+      return draw();
+    }
     const parts = Array.isArray(message.content) ? message.content : [{ type: "text", text: message.content ?? "" }];
     message.content = [...urls.map((url) => ({ type: "image_url", image_url: { url } })), ...parts];
     save(request, true);
+  }
+
+  function takingFiles(index) {
+    return (event) => {
+      if (!event.dataTransfer.files.length) return;
+      event.preventDefault();
+      event.stopPropagation();
+      addImages(event.dataTransfer.files, index);
+    };
   }
 
   function messageEditor(request, message, index) {
@@ -87,8 +76,7 @@ export function requestEditor(root, { send, normalise }) {
       owner[key] = value;
       save(request);
     };
-    const remove = (list, at, label) =>
-      button("✕", () => list.splice(at, 1) && save(request, true), { "aria-label": label });
+    const remove = (list, at, label) => button("✕", () => removeFrom(request, list, at), { "aria-label": label });
     const part = (each, at) =>
       typeof each?.text === "string"
         ? textArea(`Message ${index} text`, each.text, change(each, "text"))
@@ -112,22 +100,15 @@ export function requestEditor(root, { send, normalise }) {
       accept: "image/*",
       multiple: true,
       hidden: true,
-      onchange: (event) => addImages(request, message, event.target.files),
+      onchange: (event) => addImages(event.target.files, index),
     });
     const calls = request.messages
       .slice(0, index)
       .flatMap((each) => (Array.isArray(each.tool_calls) ? each.tool_calls : []));
     const answered = message.tool_call_id && calls.findLast((call) => call?.id === message.tool_call_id);
-    const ondrop = (event) =>
-      event.dataTransfer.files.length &&
-      (event.preventDefault(), addImages(request, message, event.dataTransfer.files));
     return h(
       ".turn",
-      {
-        ondrop,
-        ondragover: (event) => event.preventDefault(),
-        onpaste: (event) => addImages(request, message, event.clipboardData.files),
-      },
+      { ondrop: takingFiles(index), onpaste: (event) => addImages(event.clipboardData.files, index) },
       h(
         ".controls",
         role,
@@ -153,7 +134,7 @@ export function requestEditor(root, { send, normalise }) {
         "details",
         h("summary", `Tool: ${each?.function?.name}`),
         jsonArea(`Tool ${at}`, each, (value) => save(Object.assign(request, { tools: request.tools.with(at, value) }))),
-        button("Remove this tool", () => request.tools.splice(at, 1) && save(request, true)),
+        button("Remove this tool", () => removeFrom(request, request.tools, at)),
       );
     const setting = (name) =>
       h(
@@ -216,6 +197,14 @@ export function requestEditor(root, { send, normalise }) {
     );
   }
 
+  function guardBrokenJson(event) {
+    const redraws = event.target.closest("button") && !event.target.closest(".wb-broken");
+    if (redraws && pointAtBrokenJson(root)) event.stopPropagation();
+  }
+
+  root.addEventListener("click", guardBrokenJson, { capture: true });
+  root.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+  root.addEventListener("drop", takingFiles());
   return (value) => {
     if (value === text) return;
     [text, problem] = [value ?? "", ""];

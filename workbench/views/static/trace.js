@@ -40,6 +40,7 @@ export function traceView(trace, selection) {
     h(
       ".facts",
       fact("Model", trace.model),
+      fact("Template", prompt && prompt.template_name !== trace.model ? prompt.template_name : null),
       fact("Prompt", tokens && `${number(tokens.ids.length)} tokens`),
       fact("Output", response?.usage && `${number(response.usage.completion_tokens)} tokens`),
       meanFact("TTFT", metrics.ttft_ms, "ms"),

@@ -1,0 +1,235 @@
+"""The app keeps what the user typed, and no result passes for one of other input."""
+
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+import workbench as wb
+from tests.browsing import choose, open_tab, press, set_request
+from tests.pictures import circle, encoded
+from tests.servers import workbench_process
+from tests.support import GRANITE, SMOL, user
+from workbench import examples
+
+pytestmark = pytest.mark.browser
+
+DROP = """(node, [name, type, bytes]) => {
+  const dataTransfer = new DataTransfer();
+  dataTransfer.items.add(new File([new Uint8Array(bytes)], name, { type }));
+  node.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+}"""
+
+
+@pytest.mark.model
+def test_old_results_say_so_and_replaced_work_comes_back(page, app):
+    page.goto(app)
+    stale, question = page.locator("#trace-view-stale"), page.get_by_label("Message 0 text")
+    question.fill("My own question.")
+    expect(stale).to_contain_text("the request has changed")
+    press(page, "Append the reply")
+    expect(page.locator("#trace-status")).to_contain_text("an earlier version of the request")
+    choose(page, "Load an example", "A double BOS")
+    expect(page.locator("#trace-view")).to_contain_text("at line 2 and again at line 4")
+    expect(stale).not_to_contain_text("Out of date")
+    open_tab(page, "Template")
+    editor = page.get_by_label("Template editor")
+    expect(editor).to_have_value(examples.template("double_bos"))
+    press(page, "Lint")
+    page.locator("#template-report .wb-finding", has_text="dropped-tools").click()
+    expect(page.locator(".wb-mirror .wb-chosen")).to_contain_text("for turn in messages")
+    editor.fill("{{ messages[0].content }} MINE")
+    expect(page.locator("#template-report-stale")).to_contain_text("the template has changed. Press Lint")
+    page.get_by_label("Close Lint").click()
+    expect(page.locator("#template-report")).not_to_contain_text("dropped-tools")
+    press(page, "Use the model's")
+    expect(editor).to_have_value(re.compile("SmolLM"))
+    press(page, "Undo")
+    expect(editor).to_have_value("{{ messages[0].content }} MINE")
+    open_tab(page, "Trace")
+    expect(stale).to_contain_text("the template has changed")
+    press(page, "Undo")
+    expect(question).to_have_value("My own question.")
+    press(page, "Redo")
+    expect(question).not_to_have_value("My own question.")
+    open_tab(page, "Template")
+    expect(editor).to_have_value("{{ messages[0].content }} MINE")
+
+
+@pytest.mark.model
+def test_a_run_is_stopped_or_replaced(page, app):
+    page.goto(app)
+    choose(page, "Model", SMOL)
+    set_request(page, json.dumps({"messages": [user("Tell a story.")], "max_tokens": 2000, "ignore_eos": True}))
+    view, status = page.locator("#trace-view"), page.locator("#trace-status")
+    press(page, "Run")
+    expect(status).to_contain_text("Streaming")
+    press(page, "Stop")
+    expect(view).to_contain_text("Finishabort")
+    press(page, "Run")
+    expect(status).to_contain_text("Streaming")
+    choose(page, "Load an example", "A double BOS")
+    expect(view).to_contain_text("double-bos")
+    expect(status).not_to_contain_text("Streaming")
+    open_tab(page, "Tokens")  # Time enough for the old run to end.
+    page.get_by_label("Plain text").check()
+    page.get_by_label("Text or ids").fill("high tide at")
+    expect(page.locator("#tokens-view .wb-token")).to_have_count(3)
+    for _ in " at":
+        page.keyboard.press("Backspace")
+    expect(page.locator("#tokens-view .wb-token")).to_have_count(2)
+    open_tab(page, "Trace")
+    expect(view).to_contain_text("double-bos")
+
+
+@pytest.mark.model
+def test_ids_are_parsed_with_the_tokenizer_of_the_chosen_model(page, app):
+    ids = wb.tokenize("high tide", SMOL).ids
+    page.goto(app)
+    open_tab(page, "Parser")
+    page.get_by_label("Model output: text").fill(json.dumps(list(ids)))
+    message = page.locator("#parser-view .wb-message")
+    expect(message).to_contain_text(wb.tokenize(ids, GRANITE).text.strip())
+    choose(page, "Model", SMOL)
+    expect(message).to_contain_text("high tide")
+
+
+def test_the_keyboard_keeps_its_place_in_the_request_editor(page, app):
+    page.goto(app)
+    page.get_by_role("button", name="+ Message").focus()
+    for _ in range(2):
+        page.keyboard.press("Enter")
+    expect(page.get_by_label("Message 2 role")).to_have_value("user")
+
+
+def test_undo_brings_back_a_removed_message_and_the_parsers_input(page, app):
+    page.goto(app)
+    question, output = page.get_by_label("Message 0 text"), page.get_by_label("Model output: text")
+    question.fill("Mine.")
+    press(page, "Remove message 0")
+    expect(question).to_have_count(0)
+    press(page, "Undo")
+    expect(question).to_have_value("Mine.")
+    open_tab(page, "Parser")
+    output.fill("My output.")
+    press(page, "Take the trace's output")
+    expect(output).to_have_value(re.compile("<tool_call>"))
+    question.fill("Typed since.")
+    press(page, "Undo")
+    expect(output).to_have_value("My output.")
+    expect(question).to_have_value("Typed since.")
+
+
+def test_a_chat_edit_changes_only_its_own_field(page, app):
+    schema = {"properties": {"b": {"minimum": 0.0, "maximum": 1e-07}, "2": {"const": '"3": 1.0 \\'}, "1": {}}}
+    request = {"messages": [user("a")], "tools": [{"function": {"name": "f", "parameters": schema}}]}
+    request |= {"seed": 12345678901234567890, "temperature": 1.0, "logit_bias": {"9": -0.0, "5": -1}}
+    page.goto(app)
+    set_request(page, json.dumps(request))
+    press(page, "Chat")
+    expect(page.get_by_label("temperature")).to_have_value("1.0")
+    page.get_by_label("Message 0 text").fill("b")
+    page.get_by_text("Tool: f").click()
+    page.get_by_label("Tool 0").press_sequentially(" ")
+    press(page, "JSON")
+    expect(page.get_by_label("Request JSON")).to_have_value(json.dumps(request | {"messages": [user("b")]}, indent=2))
+
+
+def test_broken_tool_json_is_kept_until_it_is_discarded(page, app):
+    page.goto(app)
+    page.get_by_text("Tool: get_weather").click()
+    tool = page.get_by_label("Tool 0")
+    tool.fill('{"mine": 1,}')
+    expect(page.get_by_text("Broken JSON, so the request keeps")).to_be_visible()
+    press(page, "+ Message")
+    expect(tool).to_have_value('{"mine": 1,}')
+    expect(page.get_by_label("Message 1 role")).to_have_count(0)
+    press(page, "Discard")
+    expect(tool).to_have_value(re.compile("get_weather"))
+    press(page, "+ Message")
+    expect(page.get_by_label("Message 1 role")).to_have_count(1)
+
+
+def test_a_file_can_be_dropped_anywhere_on_the_request(page, app):
+    page.goto(app)
+    editor, image = page.locator("#request"), ["a.png", "image/png", list(encoded(circle("red")))]
+    editor.get_by_role("heading").evaluate(DROP, ["notes.txt", "text/plain", [97]])
+    expect(editor).to_contain_text("notes.txt is not an image")
+    press(page, "+ Message")
+    editor.get_by_role("heading").evaluate(DROP, image)
+    expect(editor.locator(".wb-turn").first.locator("img")).to_have_count(1)
+    page.get_by_label("Message 1 text").evaluate(DROP, image)
+    expect(editor.locator(".wb-turn").last.locator("img")).to_have_count(1)
+    expect(editor.locator("img")).to_have_count(2)
+
+
+@pytest.mark.model
+def test_an_opened_trace_brings_its_template(page, app, tmp_path):
+    source, files = "MINE {{ messages[0].content }}", {name: tmp_path / f"{name}.json" for name in ("mine", "own")}
+    wb.trace([user("a")], SMOL, template=wb.Template(source, name="mine.jinja"), generate=False).save(files["mine"])
+    wb.trace([user("a")], SMOL, generate=False).save(files["own"])
+    editor = page.get_by_label("Template editor")
+    with workbench_process(str(files["mine"])) as url:
+        page.goto(url)
+        expect(page.locator("#trace-view .wb-facts").first).to_contain_text("Templatemine.jinja")
+        open_tab(page, "Template")
+        expect(editor).to_have_value(source)
+        page.goto(app)
+    for name, shown in (("mine", source), ("own", wb.Template.load(SMOL).source)):
+        open_tab(page, "Trace")
+        with page.expect_file_chooser() as chooser:
+            press(page, "Open a trace")
+        chooser.value.set_files(files[name])
+        expect(page.locator("#trace-view")).to_contain_text(f"Opened from {name}.json")
+        open_tab(page, "Template")
+        expect(editor).to_have_value(shown)
+    expect(page.locator("#template-view")).not_to_contain_text("an edited template")
+
+
+@pytest.mark.model
+def test_a_template_is_edited_only_while_it_differs(page, app):
+    page.goto(app)
+    choose(page, "Model", SMOL)
+    open_tab(page, "Template")
+    editor, view = page.get_by_label("Template editor"), page.locator("#template-view")
+    expect(editor).to_have_value(re.compile("SmolLM"))
+    editor.press_sequentially("x")
+    expect(view).to_contain_text("an edited template")
+    editor.press("Backspace")
+    expect(view).not_to_contain_text("an edited template")
+    choose(page, "Model", GRANITE)
+    expect(editor).to_have_value(re.compile("start_of_role"))
+    editor.fill("{{ messages[0].content }}")
+    expect(view).to_contain_text("an edited template")
+    # Typing that the server has not heard of yet outlives a render of the text before it.
+    editor.evaluate("area => area.value += ' unsent'")
+    page.get_by_label("Message 0 text").fill("Another question.")
+    expect(view.get_by_label("Prompt text")).to_contain_text("Another question.")
+    expect(editor).to_have_value("{{ messages[0].content }} unsent")
+
+
+@pytest.mark.model
+def test_a_result_is_marked_after_an_error_or_a_change_of_the_tabs_own_input(page, app):
+    page.goto(app)
+    choose(page, "Model", SMOL)
+    open_tab(page, "Audit")
+    press(page, "Audit")
+    expect(page.locator("#audit-view")).to_contain_text("Clean")
+    for length, marks in (("16", 1), ("", 0)):
+        page.get_by_label("Max length").fill(length)
+        expect(page.locator("#audit-view-stale .wb-stale")).to_have_count(marks)
+    open_tab(page, "Template")
+    press(page, "Diff")
+    expect(page.get_by_label("Close Diff")).to_be_visible()
+    page.get_by_label("Adapt the request").uncheck()
+    expect(page.locator("#template-report-stale")).to_contain_text("the input above has changed. Press Diff")
+    open_tab(page, "Tokens")
+    expect(page.locator("#tokens-view .wb-token").first).to_be_visible()
+    set_request(page, "[")
+    expect(page.get_by_text("this is from before the error").locator("visible=true")).to_have_count(1)
+    set_request(page, json.dumps([user("a")]))
+    expect(page.locator("#tokens-view-stale .wb-stale")).to_have_count(0)
+    open_tab(page, "Parser")
+    choose(page, "Format", "your own")
+    expect(page.locator("#parser-view-stale")).to_contain_text("from before the error")
