@@ -161,6 +161,19 @@ def test_the_html_file_counts_code_points_and_keeps_a_large_output_light(page, t
     assert page.locator("*").count() < 3000
 
 
+@pytest.mark.model
+def test_a_request_is_shown_with_its_own_numbers_and_order(page, tmp_path):
+    wanted = {"b": 1.0, "2": 12345678901234567890}
+    requests = {
+        "Request": {"messages": [user("a")], "chat_template_kwargs": wanted},
+        "Llama Stack request": {"model_id": "m", "messages": [user("a")], "sampling_params": {}, "more": wanted},
+    }
+    for label, request in requests.items():
+        wb.trace(request, SMOL, generate=False).to_html(tmp_path / "a.html")
+        page.goto((tmp_path / "a.html").as_uri())
+        expect(page.get_by_label(label, exact=True).first).to_contain_text('"b": 1.0, "2": 12345678901234567890')
+
+
 def test_widgets_in_jupyterlab(page, tmp_path):
     import nbformat
 

@@ -16,7 +16,7 @@ from workbench.ui.loading import while_loading
 from workbench.ui.mounting import view
 from workbench.ui.results import WITHOUT_REQUEST, LiveResult, Result
 from workbench.ui.shared import Shared
-from workbench.views.payloads import custom_payload, payload, view_data
+from workbench.views.payloads import custom_payload, json_text, payload, view_data
 
 
 class TemplateTab:
@@ -53,7 +53,7 @@ class TemplateTab:
         (template, vocabulary), adapt = self._shared.text_parts(draft), values[self._adapt]
         trace = inspect(draft.request, template, vocabulary, adapt=adapt)
         data = {
-            "request": trace.request,
+            "request": json_text(trace.request),
             "findings": trace.findings,
             "prompt": view_data(trace.prompt),
             "tokens": view_data(trace.tokens),

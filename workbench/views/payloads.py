@@ -22,7 +22,11 @@ def payload(record: Record, *, notice: str | None = None, title: str | None = No
 
 
 def custom_payload(kind: str, data: Any, **more: Any) -> str:
-    content = {"kind": kind, "data": data, **more}
+    return json_text({"kind": kind, "data": data, **more})
+
+
+def json_text(content: Any) -> str:
+    """A request goes into a payload as this text, since JavaScript would change its numbers and its order of keys."""
     try:
         return to_json(content, inf_nan_mode="null", fallback=str).decode()
     except PydanticSerializationError:  # Half of a character, which only an escape can carry.
@@ -45,8 +49,10 @@ def view_data(record: Record | None) -> Any:
 
 def _trace(trace: Trace) -> dict[str, Any]:
     return {
-        **{name: getattr(trace, name) for name in ("model", "request", "response", "findings", "upstream")},
-        **{name: view_data(getattr(trace, name)) for name in ("conversion", "media", "prompt", "tokens")},
+        **{name: getattr(trace, name) for name in ("model", "response", "findings", "upstream")},
+        **{name: view_data(getattr(trace, name)) for name in ("media", "prompt", "tokens")},
+        "request": json_text(trace.request),
+        "conversion": trace.conversion and json_text(trace.conversion.to_dict()),
         "choices": [{"generation": each.generation.to_dict(), "parse": _parse(each.parse)} for each in trace.choices],
     }
 

@@ -29,5 +29,10 @@ export function readJson(text) {
   );
 }
 
+export const entriesOf = (value) =>
+  value === null || typeof value !== "object" || value instanceof WrittenNumber
+    ? []
+    : Object.entries(value).map(([key, item]) => [key.replace(KEPT, ""), item]);
+
 export const writeJson = (value, indent) =>
   JSON.stringify(value, null, indent).replace(KEPT_STRING, (_, text, colon) => (colon ? `"${text}":` : text));

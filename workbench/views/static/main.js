@@ -3,6 +3,7 @@
 import { button, card, fill, h } from "./dom.js";
 import { templateEditor } from "./editor.js";
 import { findingsView } from "./findings.js";
+import { readJson } from "./json.js";
 import { checkView, comparisonView, messageView, parserView } from "./parser.js";
 import { jsonPane, promptView, sourceMap, templateView } from "./prompt.js";
 import { auditView, capabilitiesView, historyView, mediaView } from "./reports.js";
@@ -24,7 +25,7 @@ const VIEWS = {
     return [
       prompt && panel("prompt", promptView(prompt, selection, map)),
       tokens && tokensView(tokens, selection, map, 8),
-      card("Request", null, jsonPane("Request", request, selection, map)),
+      card("Request", null, jsonPane("Request", readJson(request), selection, map)),
     ];
   },
   Parse: (parse, selection) => panel("parser", parserView(parse, selection)),

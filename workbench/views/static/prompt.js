@@ -1,6 +1,7 @@
 // The request, the template and the prompt, with the selection linked among them.
 
 import { card, codePoints, fill, floorIndex, h, plural, swatch, visible } from "./dom.js";
+import { entriesOf, writeJson } from "./json.js";
 import { rangesIn, textPane } from "./pane.js";
 import { chosenKey, isWithin } from "./selection.js";
 
@@ -65,11 +66,11 @@ export const roleLegend = () =>
 
 function jsonLines(value, path, indent, key, comma, lines) {
   const lead = "  ".repeat(indent) + (key === null ? "" : `${JSON.stringify(key)}: `);
-  const entries = value !== null && typeof value === "object" ? Object.entries(value) : [];
+  const entries = entriesOf(value);
   if (!entries.length) {
     const longest = /^data:[^,]*;base64,/.test(value) ? 40 : LONGEST_VALUE;
     const shown = typeof value === "string" && value.length > longest ? `${value.slice(0, longest)}…` : value;
-    return lines.push([`${lead}${JSON.stringify(shown)}${comma}\n`, path]);
+    return lines.push([`${lead}${writeJson(shown)}${comma}\n`, path]);
   }
   const isList = Array.isArray(value);
   lines.push([`${lead}${isList ? "[" : "{"}\n`, path]);

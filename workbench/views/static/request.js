@@ -2,7 +2,7 @@
 
 import { button, fill, h, picture } from "./dom.js";
 import { jsonArea, keepingFocus, pointAtBrokenJson, textArea } from "./fields.js";
-import { readJson, writeJson } from "./json.js";
+import { entriesOf, readJson, writeJson } from "./json.js";
 
 const ROLES = ["system", "developer", "user", "assistant", "tool"];
 const IN_THE_FORM = ["messages", "tools", "temperature"];
@@ -153,7 +153,9 @@ export function requestEditor(root, { send, remember, normalise }) {
         }),
       );
     const limit = "max_completion_tokens" in request ? "max_completion_tokens" : "max_tokens";
-    const others = Object.keys(request).filter((key) => key !== limit && !IN_THE_FORM.includes(key));
+    const others = entriesOf(request)
+      .map(([key]) => key)
+      .filter((key) => key !== limit && !IN_THE_FORM.includes(key));
     const add = (key, value) => () => save(Object.assign(request, { [key]: [...(request[key] ?? []), value] }), true);
     return [
       request.messages.map((message, index) => messageEditor(request, message, index)),

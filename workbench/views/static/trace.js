@@ -2,6 +2,7 @@
 
 import { button, card, fact, fill, h, number } from "./dom.js";
 import { findingsView } from "./findings.js";
+import { readJson } from "./json.js";
 import { messageView, parserView } from "./parser.js";
 import { jsonPane, promptView, sourceMap, templateView } from "./prompt.js";
 import { mediaView } from "./reports.js";
@@ -28,7 +29,8 @@ function choiceViews(trace, index, selection) {
 }
 
 export function traceView(trace, selection) {
-  const { prompt, tokens, response, conversion } = trace;
+  const { prompt, tokens, response } = trace;
+  const conversion = trace.conversion && readJson(trace.conversion);
   const map = sourceMap(prompt, tokens);
   const [answer, stages, metrics] = [h("div"), h(".stack"), trace.choices[0]?.generation.metrics ?? {}];
   function choose(index) {
@@ -70,7 +72,7 @@ export function traceView(trace, selection) {
       "prompt",
       h(
         ".grid",
-        card("Request", null, jsonPane("Request", trace.request, selection, map)),
+        card("Request", null, jsonPane("Request", readJson(trace.request), selection, map)),
         prompt && [templateView(prompt, selection, map), promptView(prompt, selection, map)],
         tokens && tokensView(tokens, selection, map),
       ),
