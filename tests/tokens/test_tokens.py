@@ -1,4 +1,6 @@
 import copy
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -207,3 +209,29 @@ def test_a_stop_token_left_among_an_outputs_ids(tokenizer):
     ids = tokenizer.encode("Hi<|im_end|>")
     assert only(wb.parse(ids, "hermes", tokenizer=tokenizer), "marker-leak").offset == 2
     assert wb.parse(ids[:-1], "hermes", tokenizer=tokenizer).findings == []
+
+
+AT_ONCE = """import sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+import workbench as wb
+
+folder, importing = sys.argv[1], threading.Event()
+
+def linger(event, _):
+    if event == "import" and "transformers" in sys.modules and not importing.is_set():
+        importing.set()
+        time.sleep(1)
+
+sys.addaudithook(linger)
+with ThreadPoolExecutor() as pool:
+    first = pool.submit(wb.trace, [{"role": "user", "content": "a"}], folder, generate=False)
+    assert importing.wait(120)
+    assert wb.tokenize("a", folder).ids == [81] and 81 in first.result().tokens.ids
+"""
+
+
+def test_two_threads_may_load_the_first_tokenizer_at_once(tokenizer, tmp_path):
+    tokenizer.save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    done = subprocess.run([sys.executable, "-c", AT_ONCE, tmp_path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from transformers.generation.streamers import BaseStreamer
 
 from workbench.core.errors import RequestError
 from workbench.generation.controls import Piece
 
 
 def listener_for(streamer: Any, prompt_ids: list[int]) -> Callable[[Piece], bool]:
+    from transformers.generation.streamers import BaseStreamer
+
     if isinstance(streamer, BaseStreamer):
         return _of_ids(streamer, prompt_ids)
     write = getattr(streamer, "write", None) or getattr(streamer, "put", None) or streamer

@@ -1,12 +1,16 @@
 """From a Hub id, a folder or a tokenizer object to a `Vocabulary`."""
 
 import os
+import threading
 from functools import lru_cache
 from typing import Any
 
 from workbench.core.errors import ModelError
 from workbench.core.hub import ModelFiles, explain_failure
 from workbench.tokens.vocabulary import TiktokenVocabulary, Vocabulary
+
+# transformers replaces its own module while it is imported. A second thread would be left with the empty one.
+_FIRST_IMPORT = threading.Lock()
 
 
 def check_model(model: str) -> None:
@@ -46,7 +50,8 @@ def _wrap(tokenizer: Any, state: Any) -> Vocabulary:
 @lru_cache(maxsize=8)
 def _load(location: str, trust_remote_code: bool) -> Vocabulary:
     check_model(location)
-    from transformers import AutoTokenizer
+    with _FIRST_IMPORT:
+        from transformers import AutoTokenizer
 
     try:
         return Vocabulary(AutoTokenizer.from_pretrained(location, trust_remote_code=trust_remote_code))
