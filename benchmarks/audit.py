@@ -12,8 +12,9 @@ import psutil
 from transformers import AutoTokenizer
 
 import workbench as wb
-from benchmarks.measure import SMOL, report, seconds
+from benchmarks.measure import report, seconds
 from benchmarks.templates import MASKED, chat
+from tests.support import SMOL
 
 ROWS, TIMED_ROWS = 100_000, 40_000
 

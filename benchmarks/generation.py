@@ -4,7 +4,8 @@ import statistics
 import time
 
 import workbench as wb
-from benchmarks.measure import SMOL, report
+from benchmarks.measure import report
+from tests.support import SMOL
 
 TOKENS, ROUNDS = 16, 30
 

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
 
 def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
     start = time.perf_counter()

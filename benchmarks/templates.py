@@ -11,7 +11,8 @@ from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
 import workbench as wb
-from benchmarks.measure import SMOL, interleaved, report
+from benchmarks.measure import interleaved, report
+from tests.support import SMOL
 from workbench import examples
 
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}

@@ -7,9 +7,10 @@ import time
 from playwright.sync_api import Page
 from transformers import AutoTokenizer
 
-from benchmarks.measure import SMOL, interleaved, report
-from tests.browsing import chromium, open_tab
+from benchmarks.measure import interleaved, report
+from tests.browsing import chromium, open_tab, press
 from tests.servers import workbench_process
+from tests.support import SMOL
 
 SENTENCE = "The tide turns at six, and the harbour office opens an hour later. "
 
@@ -34,7 +35,7 @@ def long_prompt(page: Page) -> None:
     tokenizer, times = AutoTokenizer.from_pretrained(SMOL), []
     text = SENTENCE * (128_000 // (len(tokenizer.encode(SENTENCE * 100)) // 100))
     (base,) = interleaved(lambda: tokenizer.encode(text, verbose=False), rounds=3)
-    page.get_by_role("button", name="JSON", exact=True).click()
+    press(page, "JSON")
     for index in range(3):
         open_tab(page, "Trace")
         page.get_by_label("Request JSON").fill(json.dumps([{"role": "user", "content": f"Round{index} {text}"}]))

@@ -1,14 +1,13 @@
 import os
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import workbench as wb
-from tests.servers import free_port, process, wait_until, workbench_process
+from tests.servers import free_port, is_up, process, wait_until, workbench_process
 from tests.support import GRANITE, SMOL, VLM
 
 settings.register_profile(
@@ -65,8 +64,6 @@ def browser():
 @pytest.fixture(scope="session")
 def transformers_serve():
     """A real OpenAI-compatible server that isn't ours."""
-    import httpx
-
     port = free_port()
     command = [
         Path(sys.executable).with_name("transformers"),
@@ -80,12 +77,8 @@ def transformers_serve():
         str(port),
     ]
 
-    def is_up():
-        with suppress(httpx.HTTPError):
-            return httpx.get(f"http://127.0.0.1:{port}/health").is_success
-
     with process(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
-        wait_until(is_up, 240)
+        wait_until(lambda: is_up(f"http://127.0.0.1:{port}/health"), 240)
         yield f"http://127.0.0.1:{port}/v1"
 
 

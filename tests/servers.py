@@ -9,9 +9,11 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
 
 
 def wait_until(condition, seconds=60):
@@ -20,6 +22,11 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
     return result
+
+
+def is_up(url):
+    with suppress(httpx.HTTPError):
+        return httpx.get(url).is_success
 
 
 def free_port():

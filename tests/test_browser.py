@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import suppress
 
 import httpx
 import pytest
@@ -13,7 +12,7 @@ from playwright.sync_api import expect
 import workbench as wb
 from tests.browsing import choose, open_tab, press, set_request
 from tests.pictures import circle, encoded
-from tests.servers import free_port, process, wait_until, workbench_process
+from tests.servers import free_port, is_up, process, wait_until, workbench_process
 from tests.support import ROOT, SMOL, user
 from workbench import examples
 from workbench.auditing.checking import Checked
@@ -200,14 +199,10 @@ display(HBox([widget, ParserWidget(wb.parse("a", "hermes"))]), prompt)"""
     ]
     flags += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
 
-    def is_up():
-        with suppress(httpx.HTTPError):
-            return httpx.get(f"http://127.0.0.1:{port}/api").is_success
-
     with process(
         [sys.executable, "-m", "jupyterlab", *flags], cwd=tmp_path, env=os.environ | folders, stderr=subprocess.DEVNULL
     ):
-        wait_until(is_up)
+        wait_until(lambda: is_up(f"http://127.0.0.1:{port}/api"))
         page.goto(f"http://127.0.0.1:{port}/lab/tree/a.ipynb?token=t")
         expect(page.get_by_text("| Idle")).to_be_visible()
         page.locator(".jp-Cell .cm-content").click()

@@ -11,7 +11,6 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from workbench.core import limits
 from workbench.core.errors import MediaError
-from workbench.media import images
 
 # Not all that Pillow reads: some of its formats run other programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
@@ -78,7 +77,7 @@ def as_image(source: Any) -> Image.Image:
     if isinstance(source, Image.Image):
         return source
     if isinstance(source, bytes):
-        return images.decode_image(source)
+        return decode_image(source)
     try:
         pixels = np.asarray(source)
         return Image.fromarray(pixels[0] if pixels.ndim == 4 and len(pixels) == 1 else pixels)

@@ -4,6 +4,8 @@ import base64
 import os
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from workbench.core.errors import WorkbenchError
 from workbench.media import embeddings, images
 from workbench.media.images import as_image
@@ -40,9 +42,6 @@ def portable(part: Any, sample_rate: int = SAMPLE_RATE) -> Any:
 
 def as_json(request: ChatRequest, sample_rate: int = SAMPLE_RATE) -> ChatRequest:
     """A private copy that holds nothing but JSON, so that a saved trace loads equal."""
-    from pydantic_core import to_jsonable_python
-
-    from workbench.media.portable import portable
 
     def plain(part: Any) -> Any:
         try:

@@ -106,3 +106,8 @@ def load_format(format: FormatLike) -> Format:
         return parse_format(read_text(format), name)
     hint = suggestion(name[:100], list(shipped()))
     raise FormatError(f"There is no format {quote(name)}. {hint} A .toml file works too.")
+
+
+def as_argument(spec: Format) -> str:
+    """The text from which `load_format` gives this format again."""
+    return spec.name if shipped().get(spec.name) is spec else spec.source

@@ -11,7 +11,7 @@ from workbench.core.finding import Finding
 from workbench.core.text import quote
 from workbench.parsing.chunkings import Cutting, Unit, cuttings, shrink
 from workbench.parsing.comparing import fields_of, first_difference, message_of, parser_name, prepare
-from workbench.parsing.format_files import FormatLike, shipped
+from workbench.parsing.format_files import FormatLike, as_argument
 from workbench.parsing.parsing import Ids, Output
 from workbench.parsing.peers.interface import Outcome, Runner, Setting, open_parser, ours
 from workbench.parsing.pieces import Chunk, StandInTokens, token_chunks
@@ -56,11 +56,7 @@ def check_parser(
     elif not any(trial.usual.deltas) and any(ours(setting)(token_chunks(setting.ids, setting.table)).deltas):
         text = f"{name} sent nothing at all, so the check proves nothing. feed and finish should return deltas."
         findings.append(Finding("parser-mismatch", "warning", text, "parser"))
-    is_shipped = shipped().get(setting.format.name) is setting.format
-    options: Json = {
-        "format": setting.format.name if is_shipped else setting.format.source,
-        "parser": _importable(parser),
-    }
+    options: Json = {"format": as_argument(setting.format), "parser": _importable(parser)}
     options |= {"python": python, "thinking": thinking, "tools": tools}
     runs, failures = dict(trial.runs), dict(trial.failures)
     return ReplayCheck(

@@ -1,12 +1,9 @@
 """Noticing that a client has gone."""
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from starlette.requests import Request
-
-if TYPE_CHECKING:
-    pass
 
 
 async def unless_disconnected(request: Request, waiting: Any) -> Any:

@@ -3,15 +3,11 @@
 import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from workbench.core.errors import ModelError, WorkbenchError
 from workbench.core.text import listing
 from workbench.media.policy import MediaPolicy
 from workbench.tracing.running import DEFAULT_MODEL
-
-if TYPE_CHECKING:
-    pass
 
 KEY_VARIABLE = "WORKBENCH_API_KEY"
 

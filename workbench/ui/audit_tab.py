@@ -12,7 +12,7 @@ from workbench.auditing.running import audit
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_integers
 from workbench.examples import SAMPLE_DATASET
-from workbench.ui.controls import button, download_button, python_box, toolbar
+from workbench.ui.controls import button, closable, download_button, python_box, stops, toolbar
 from workbench.ui.events import Updates, in_background, notice, on
 from workbench.ui.mounting import view
 from workbench.ui.results import WITHOUT_REQUEST, Result
@@ -41,8 +41,8 @@ class AuditTab:
         outputs = [self._audit, self._folder, *self.result.outputs, self._row, self._code]
         on([run.click], self._run, self.result.inputs, outputs, self.status)
         on([self.result.view.input], self._open, {self._audit}, [self._row], self.status)
-        on([self._row.input], lambda _: {self._row: ""}, {self._path}, [self._row], self.status)
-        shared.stops(stop, "audit")
+        closable(self._row, self.status)
+        stops(stop, shared.session, "audit")
 
     def _dataset(self, values: Updates) -> Path:
         path, upload = values[self._path].strip(), values[self._file]

@@ -19,6 +19,16 @@ def button(label: str, *, primary: bool = False) -> Any:
     return gr.Button(label, size="sm", variant="primary" if primary else "secondary")
 
 
+def stops(stop: Any, session: Any, *tasks: str) -> None:
+    """With no tasks, the button stops them all."""
+    stop.click(lambda own: own.stop(*tasks), session, None, concurrency_limit=None, **QUIET)
+
+
+def closable(report: Any, status: Any) -> None:
+    """A view with a title has a Close button, which is its only input."""
+    report.input(lambda: ("", ""), None, [report, status], **QUIET)
+
+
 def python_box(code: str = "") -> Any:
     with gr.Accordion("The same in Python", open=False):
         hint = "In a notebook, the last line shows the view."

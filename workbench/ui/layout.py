@@ -13,7 +13,7 @@ from workbench.server.services import Services
 from workbench.server.settings import Settings
 from workbench.tracing.record import Trace
 from workbench.ui.audit_tab import AuditTab
-from workbench.ui.controls import button
+from workbench.ui.controls import button, stops
 from workbench.ui.draft import Draft, as_editor_text, normalise
 from workbench.ui.events import QUIET, Updates, notice, on
 from workbench.ui.mounting import request_editor
@@ -94,7 +94,7 @@ class _Page:
             stop = gr.Button("Stop", min_width=50)
             undoing = Undoing(session)
         self._shared = Shared(services, model, request_editor(draft.request_text, normalise), session, undoing)
-        self._shared.stops(stop)
+        stops(stop, session)
 
     def _wire(self) -> None:
         shared, trace, parser = self._shared, self._trace, self._parser

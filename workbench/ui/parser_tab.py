@@ -11,12 +11,12 @@ from workbench.core.files import parse_json_values
 from workbench.examples import KIMI_CHUNKS
 from workbench.parsing.comparing import compare_parser
 from workbench.parsing.format import Format
-from workbench.parsing.format_files import parse_format, shipped
+from workbench.parsing.format_files import as_argument, parse_format, shipped
 from workbench.parsing.parsing import in_pieces, parse, read_output
 from workbench.parsing.replay_record import ReplayCheck
 from workbench.parsing.replaying import check_parser
 from workbench.server.settings import Settings
-from workbench.ui.controls import button, download_button, python_box, toolbar
+from workbench.ui.controls import button, closable, download_button, python_box, stops, toolbar
 from workbench.ui.events import QUIET, Stopped, Updates, in_background, notice, on
 from workbench.ui.mounting import view
 from workbench.ui.results import LiveResult
@@ -34,8 +34,7 @@ class _Case(NamedTuple):
     options: dict[str, Any]
 
     def python(self, function: str, **more: Any) -> str:
-        spec = self.format
-        written = spec and (spec.name if shipped().get(spec.name) is spec else spec.source)
+        written = self.format and as_argument(self.format)
         options = "".join(f", {name}={value!r}" for name, value in {**self.options, **more}.items())
         return script(f"wb.{function}({self.output!r}, {written!r}{options})")
 
@@ -62,8 +61,8 @@ class ParserTab:
             on([shared.model.change], self._show_ids, inputs, outputs, self.status, self._live.failed)
         on([run.click], self._show_both, inputs, outputs, self.status)
         on([check.click], self._replay, inputs, outputs, self.status)
-        on([self._report.input], lambda _: {self._report: ""}, {self._format}, outputs, self.status)
-        stop.click(lambda session: session.stop("parser"), self._session, None, **QUIET)
+        closable(self._report, self.status)
+        stops(stop, self._session, "parser")
         self._toml.change(lambda text: _OWN if text.strip() else _DETECT, self._toml, self._format, **QUIET)
 
     def _form(self) -> None:

@@ -11,11 +11,11 @@ from workbench.core.errors import WorkbenchError
 from workbench.profiling.record import Profile
 from workbench.profiling.running import profile
 from workbench.profiling.sweeps import parse_axes, sweep
-from workbench.ui.controls import button, download_button, python_box, toolbar
+from workbench.ui.controls import button, closable, download_button, python_box, stops, toolbar
 from workbench.ui.events import Updates, in_background, notice, on
 from workbench.ui.loading import loading_progress
 from workbench.ui.mounting import view
-from workbench.ui.results import Result
+from workbench.ui.results import EVERYTHING, Result
 from workbench.ui.shared import Shared, script
 from workbench.views.payloads import payload
 
@@ -39,8 +39,8 @@ class ProfileTab:
         outputs = [self._record, *self.result.outputs, self._report, self._code]
         on([run.click], self._run, self.result.inputs, outputs, self.status)
         on([self._saved.upload], self._compare, {self._saved, self._record}, outputs, self.status)
-        on([self._report.input], lambda _: {self._report: ""}, {self._runs}, [self._report], self.status)
-        shared.stops(stop, "profile")
+        closable(self._report, self.status)
+        stops(stop, shared.session, "profile")
 
     def _form(self) -> list[Any]:
         with gr.Row(equal_height=True):
@@ -86,7 +86,7 @@ class ProfileTab:
         record = yield from in_background(work, task, self.status, progress)
         stopped = "Stopped early: this covers only the runs made so far." if task.cancel.is_set() else None
         notes = " ".join(filter(None, [stopped, None if is_remote else draft.template_notice]))
-        depends_on = ["request"] if is_remote else ["request", "model", "template"]
+        depends_on = ("request",) if is_remote else EVERYTHING
         arguments = [] if is_remote else ["model", "template=template"]
         arguments += [f"{name}={value!r}" for name, value in options.items()]
         yield {

@@ -43,9 +43,6 @@ class Shared:
         """The editor has removed something, and sends the text that it had before."""
         return self.undoing.remember(session, {self.editor: str(event.value)})
 
-    def stops(self, button: Any, *tasks: str) -> None:
-        button.click(lambda session: session.stop(*tasks), self.session, None, concurrency_limit=None, **QUIET)
-
     def text_parts(self, draft: Draft) -> TextParts:
         self.settings.require_allowed(draft.model)
         return self._own_parts(draft.model) if draft.template is None else self._load(draft.model, draft.template)

@@ -10,7 +10,6 @@ from workbench.templates.template import Template
 from workbench.tokens.diffing import diff
 from workbench.tracing.inspecting import inspect
 from workbench.ui.controls import button, python_box, toolbar
-from workbench.ui.draft import Draft
 from workbench.ui.events import Updates, on
 from workbench.ui.loading import while_loading
 from workbench.ui.mounting import view
@@ -47,9 +46,10 @@ class TemplateTab:
 
     def show(self, values: Updates) -> Iterator[Updates]:
         yield from self._shared.loading(values, "template", self.status)
-        yield self._rendered(values, self._shared.draft(values))
+        yield self._rendered(values)
 
-    def _rendered(self, values: Updates, draft: Draft, *, typed: bool = False) -> Updates:
+    def _rendered(self, values: Updates, *, typed: bool = False) -> Updates:
+        draft = self._shared.draft(values)
         (template, vocabulary), adapt = self._shared.text_parts(draft), values[self._adapt]
         trace = inspect(draft.request, template, vocabulary, adapt=adapt)
         data = {
@@ -71,7 +71,7 @@ class TemplateTab:
     def _edit(self, values: Updates, event: gr.EventData) -> Updates:
         session, model, source = values[self._shared.session], self._shared.draft(values).model, str(event.value)
         session.template_source = None if (model, source) == session.own_template else source
-        return self._rendered(values, self._shared.draft(values), typed=True)
+        return self._rendered(values, typed=True)
 
     def _use(self, values: Updates, source: str | None) -> Updates:
         return self._shared.replace(values, replace(self._shared.draft(values), template_source=source))

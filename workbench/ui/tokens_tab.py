@@ -11,13 +11,13 @@ from workbench.tokens.diffing import diff
 from workbench.tokens.prefixes import compare_prefix
 from workbench.tokens.record import Tokens
 from workbench.tokens.tokenizing import tokenize
-from workbench.ui.controls import button, python_box, toolbar
+from workbench.ui.controls import button, closable, python_box, toolbar
 from workbench.ui.draft import Draft
 from workbench.ui.events import Updates, on
 from workbench.ui.loading import while_loading
 from workbench.ui.mounting import view
 from workbench.ui.results import LiveResult
-from workbench.ui.shared import Shared
+from workbench.ui.shared import Shared, TextParts
 from workbench.views.payloads import payload
 
 REQUEST, TEXT, IDS = "The request", "Plain text", "Token ids"
@@ -44,10 +44,10 @@ class TokensTab:
         on([prefix.click], self._prefix, self.inputs, self.outputs, self.status)
         on([self._other.submit], self._compare, {*self.inputs, self._other}, self.outputs, self.status)
         on([self._labels.submit], self._mask, {*self.inputs, self._labels}, self.outputs, self.status)
-        on([self._report.input], lambda _: {self._report: ""}, {self._source}, [self._report], self.status)
+        closable(self._report, self.status)
 
-    def _tokens(self, values: Updates, draft: Draft) -> Tokens:
-        template, vocabulary = self._shared.text_parts(draft)
+    def _tokens(self, values: Updates, draft: Draft, parts: TextParts) -> Tokens:
+        template, vocabulary = parts
         is_request = values[self._source] == REQUEST
         return tokenize(render(draft.request, template) if is_request else self._given(values), vocabulary)
 
@@ -63,8 +63,8 @@ class TokensTab:
     def show(self, values: Updates) -> Iterator[Updates]:
         draft, is_request = self._shared.draft(values), values[self._source] == REQUEST
         yield {self._text: gr.update(visible=not is_request), self._report: ""}
-        yield from self._shared.loading(values, "tokens", self.status)
-        content = payload(self._tokens(values, draft), notice=draft.template_notice if is_request else None)
+        parts = yield from self._shared.loading(values, "tokens", self.status)
+        content = payload(self._tokens(values, draft, parts), notice=draft.template_notice if is_request else None)
         yield {**self.live.show(content), self._code: self._python(values, draft, "tokens")}
 
     def _prefix(self, values: Updates) -> Iterator[Updates]:
@@ -79,7 +79,8 @@ class TokensTab:
         shared.settings.require_allowed(other)
 
         def work() -> str:
-            result = diff(self._tokens(values, draft).text, shared.text_parts(draft)[1], other)
+            parts = shared.text_parts(draft)
+            result = diff(self._tokens(values, draft, parts).text, parts[1], other)
             return payload(result, title="Two tokenizers")
 
         content = yield from while_loading(work, values[shared.session].begin("report"), self.status, other)
@@ -88,6 +89,6 @@ class TokensTab:
 
     def _mask(self, values: Updates) -> Updates:
         draft, labels = self._shared.draft(values), parse_integers(values[self._labels], "The mask")
-        result = Report(self._tokens(values, draft).compare_mask(labels))
+        result = Report(self._tokens(values, draft, self._shared.text_parts(draft)).compare_mask(labels))
         code = self._python(values, draft, f"tokens.compare_mask({labels})")
         return {self._report: payload(result, title="Your mask against this one"), self._code: code}

@@ -100,8 +100,8 @@ class TraceTab:
             raise WorkbenchError("This trace has no reply to append. Press Run first.")
         if "request" in self.result.changes(values):
             raise WorkbenchError("This reply answers an earlier version of the request. Press Run first.")
-        sent = {"messages": draft.request} if isinstance(draft.request, list) else draft.request
-        sent = trace.conversion.converted if trace.conversion else sent
+        sent = trace.conversion.converted if trace.conversion else draft.request
+        sent = {"messages": sent} if isinstance(sent, list) else sent
         request = with_reply(sent, trace.response.choices[0].message)
         return self._shared.replace(values, replace(draft, request_text=as_editor_text(request)))
 

@@ -1,4 +1,4 @@
-// How Gradio's HTML components mount the views. `gradio` holds what Gradio gives a component's script.
+// How Gradio's HTML components mount the views.
 
 function viewHost({ mount }, { element, props, trigger, watch }, leads) {
   const update = mount(element.firstElementChild, props.value, {

@@ -1,4 +1,4 @@
-import { fill, h, plural } from "./dom.js";
+import { button, fill, h, plural } from "./dom.js";
 
 const MARKS = { error: "✕", warning: "!", info: "i" };
 const FIRST_SHOWN = 30;
@@ -59,7 +59,7 @@ export function findingsView(findings, selection, { quiet = false } = {}) {
     list.append(
       h(
         "li",
-        h("button.button", { onclick: () => fill(list, findings.map(row)) }, `Show ${plural(rest, "more finding")}`),
+        button(`Show ${plural(rest, "more finding")}`, () => fill(list, findings.map(row))),
       ),
     );
   return list;

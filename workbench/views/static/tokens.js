@@ -1,4 +1,4 @@
-import { bars, card, fill, floorIndex, h, number, plural, table, visible } from "./dom.js";
+import { bars, button, card, fill, floorIndex, h, number, plural, table, visible } from "./dom.js";
 import { columnsOf, pane } from "./pane.js";
 import { roleClass } from "./prompt.js";
 
@@ -174,7 +174,7 @@ export function diffView({ left, right, changes, same_text: sameText }) {
     fill(status, `Difference ${index + 1} of ${changes.length} · template line ${lines.join(" against ")}`);
     sides.forEach(({ view, name }) => view.show(changes[index][name][0]));
   }
-  const step = (label, delta) => h("button.button", { type: "button", onclick: () => go(current + delta) }, label);
+  const step = (label, delta) => button(label, () => go(current + delta));
   const summary = changes.length
     ? `${plural(changes.length, "difference")}${sameText ? ", though the text is the same" : ""}`
     : "No difference";
