@@ -5,5 +5,8 @@ NAMES = ("templates", "parser", "generation", "proxy", "audit", "ui")
 
 if __name__ == "__main__":
     # Each in a process of its own, so that one's imports and memory don't weigh on the next.
-    codes = [subprocess.call([sys.executable, "-m", f"benchmarks.{name}"]) for name in sys.argv[1:] or NAMES]
+    codes = [
+        subprocess.call([sys.executable, "-m", f"benchmarks.{name}"])
+        for name in sys.argv[1:] or NAMES
+    ]
     raise SystemExit(max(codes))

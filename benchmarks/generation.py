@@ -16,14 +16,22 @@ def overhead(pipeline: wb.Pipeline) -> None:
 
     def bare() -> tuple[float, list[int]]:
         start = time.perf_counter()
-        inputs = pipeline.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+        inputs = pipeline.tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_tensors="pt"
+        )
         output = pipeline.model.generate(**inputs, max_new_tokens=TOKENS, do_sample=False)
         return time.perf_counter() - start, output[0, inputs["input_ids"].shape[1] :].tolist()
 
     def profiled() -> tuple[float, list[int]]:
         """The whole of a measured run. The bandwidth probe follows the last one, and is no part of it."""
         start, ends = time.perf_counter(), []
-        result = wb.profile(request, pipeline, runs=1, warmup=0, progress=lambda *_: ends.append(time.perf_counter()))
+        result = wb.profile(
+            request,
+            pipeline,
+            runs=1,
+            warmup=0,
+            progress=lambda *_: ends.append(time.perf_counter()),
+        )
         return ends[0] - start, [token.id for token in result.tokens]
 
     ratios = []
@@ -37,11 +45,17 @@ def overhead(pipeline: wb.Pipeline) -> None:
 
 
 def reuse(pipeline: wb.Pipeline) -> None:
-    history = [{"role": "user", "content": "The tide turns at six, and the harbour opens at seven. " * 154}]
+    history = [
+        {"role": "user", "content": "The tide turns at six, and the harbour opens at seven. " * 154}
+    ]
     reply = pipeline.generate(history, max_new_tokens=8).texts[0]
     times: dict[bool, list[float]] = {True: [], False: []}
     for index in range(3):
-        turn = [*history, {"role": "assistant", "content": reply}, {"role": "user", "content": f"{index}: When?"}]
+        turn = [
+            *history,
+            {"role": "assistant", "content": reply},
+            {"role": "user", "content": f"{index}: When?"},
+        ]
         results = {
             True: pipeline.generate(turn, max_new_tokens=4),
             False: pipeline.generate(turn, max_new_tokens=4, cache_salt=str(index)),

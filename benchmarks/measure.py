@@ -20,9 +20,20 @@ def interleaved(*works: Callable[[], Any], rounds: int = 7, repeats: int = 1) ->
 
 
 def report(
-    name: str, value: float, detail: str, *, at_most: float | None = None, at_least: float | None = None
+    name: str,
+    value: float,
+    detail: str,
+    *,
+    at_most: float | None = None,
+    at_least: float | None = None,
 ) -> None:
     is_met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
-    target = f"at most {at_most:g}" if at_most is not None else f"at least {at_least:g}" if at_least is not None else ""
+    target = (
+        f"at most {at_most:g}"
+        if at_most is not None
+        else f"at least {at_least:g}"
+        if at_least is not None
+        else ""
+    )
     verdict = f"{'met' if is_met else 'MISSED'}: {target}" if target else "no target"
     print(f"{name:<62} {value:8.3f}  ({verdict})  {detail}", flush=True)

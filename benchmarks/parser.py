@@ -6,14 +6,19 @@ import statistics
 from functools import partial
 
 from benchmarks.measure import interleaved, report, seconds
-from workbench.parsing.comparing import fields_of, message_of, prepare
-from workbench.parsing.peers.interface import Setting, open_parser, ours
 from workbench.parsing.pieces import Chunk
-from workbench.parsing.recording import RecordingParser
+from workbench.parsing.recorder import RecordingParser
+from workbench.parsing.replay.compare import fields_of, message_of, prepare
+from workbench.parsing.replay.peers.interface import Setting, open_parser, ours
 from workbench.parsing.stream_parser import StreamParser
 
 PYTHON = os.environ.get("WORKBENCH_PEER_PYTHON", ".venv-peers/bin/python")
-TOOLS = [{"type": "function", "function": {"name": "save", "parameters": {"properties": {"body": {"type": "string"}}}}}]
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "save", "parameters": {"properties": {"body": {"type": "string"}}}},
+    }
+]
 WORDS = "the tide turns at six and the harbour opens "
 CALLS = {
     "kimi_k2": "<|tool_calls_section_begin|><|tool_call_begin|>functions.save:0<|tool_call_argument_begin|>"
@@ -39,24 +44,43 @@ def run(kind: type[StreamParser], setting: Setting, chunks: list[Chunk]) -> None
 def main() -> None:
     for name in CALLS:
         setting, chunks = output(name, 1000)
-        plain, recorded = (partial(run, kind, setting, chunks) for kind in (StreamParser, RecordingParser))
+        plain, recorded = (
+            partial(run, kind, setting, chunks) for kind in (StreamParser, RecordingParser)
+        )
         with open_parser("vllm", setting, PYTHON) as vllm:
-            agreed = [fields_of(message_of(each(chunks)), loose=True) for each in (vllm, ours(setting))]
+            agreed = [
+                fields_of(message_of(each(chunks)), loose=True) for each in (vllm, ours(setting))
+            ]
             assert agreed[0] == agreed[1], agreed
             rounds = [(vllm(chunks).seconds, seconds(plain), seconds(recorded)) for _ in range(40)]
-        theirs, mine, steps = (statistics.median(column) * 1e6 / len(chunks) for column in zip(*rounds, strict=True))
+        theirs, mine, steps = (
+            statistics.median(column) * 1e6 / len(chunks) for column in zip(*rounds, strict=True)
+        )
         report(
-            f"{name}: StreamParser / vLLM", mine / theirs, f"{mine:.1f} against {theirs:.1f} µs a token", at_most=0.25
+            f"{name}: StreamParser / vLLM",
+            mine / theirs,
+            f"{mine:.1f} against {theirs:.1f} µs a token",
+            at_most=0.25,
         )
         report(f"{name}: with steps / vLLM", steps / theirs, f"{steps:.1f} µs a token", at_most=1)
         call_only = [
-            prepare(CALLS[name].replace("BODY", WORDS * (size // len(WORDS))), name, False, TOOLS, None, None)
+            prepare(
+                CALLS[name].replace("BODY", WORDS * (size // len(WORDS))),
+                name,
+                False,
+                TOOLS,
+                None,
+                None,
+            )
             for size in (1000, 10**6)
         ]
         times = interleaved(*(partial(run, StreamParser, *each) for each in call_only), rounds=3)
         small, large = (time / len(each[1]) for time, each in zip(times, call_only, strict=True))
         report(
-            f"{name}: a token of a 1 MB argument / of a 1 kB one", large / small, f"{large * 1e6:.1f} µs", at_most=1.2
+            f"{name}: a token of a 1 MB argument / of a 1 kB one",
+            large / small,
+            f"{large * 1e6:.1f} µs",
+            at_most=1.2,
         )
 
 

@@ -17,7 +17,10 @@ def delay_ms(url: str, script: Script) -> float:
     body = {"messages": [{"role": "user", "content": "Hello"}], "stream": True}
     with httpx.stream("POST", f"{url}/chat/completions", json=body) as response:
         arrived = [time.perf_counter() for line in response.iter_lines() if line]
-    return statistics.median(end - start for start, end in zip(script.sent_at, arrived, strict=True)) * 1000
+    return (
+        statistics.median(end - start for start, end in zip(script.sent_at, arrived, strict=True))
+        * 1000
+    )
 
 
 def main() -> None:

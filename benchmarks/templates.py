@@ -25,11 +25,16 @@ MASKED = (
 
 def chat(length: int) -> list[dict[str, Any]]:
     text = "The tide turns at six, and the harbour office opens an hour later. "
-    return [{"role": ("user", "assistant")[at % 2], "content": f"{at}: {text * 2}"} for at in range(length)]
+    return [
+        {"role": ("user", "assistant")[at % 2], "content": f"{at}: {text * 2}"}
+        for at in range(length)
+    ]
 
 
 def theirs(messages: Any, tools: Any, source: str) -> Any:
-    return render_jinja_template([messages], tools, chat_template=source, add_generation_prompt=True, **TOKENS)
+    return render_jinja_template(
+        [messages], tools, chat_template=source, add_generation_prompt=True, **TOKENS
+    )
 
 
 def rendering() -> None:
@@ -56,13 +61,23 @@ def rendering() -> None:
             ratios.append(spans / base)
             checked.append(everything / base)
         detail = f"median of {len(ratios)} templates; with all findings too: {statistics.median(checked):.1f}"
-        report(f"render with spans / transformers ({name})", statistics.median(ratios), detail, at_most=1.5)
+        report(
+            f"render with spans / transformers ({name})",
+            statistics.median(ratios),
+            detail,
+            at_most=1.5,
+        )
 
 
 def masks() -> None:
     tokenizer, messages = AutoTokenizer.from_pretrained(SMOL), chat(12)
     request = {"messages": messages, "add_generation_prompt": False}
-    base = partial(tokenizer.apply_chat_template, messages, chat_template=MASKED, return_assistant_tokens_mask=True)
+    base = partial(
+        tokenizer.apply_chat_template,
+        messages,
+        chat_template=MASKED,
+        return_assistant_tokens_mask=True,
+    )
     untagged = MASKED.replace("{% generation %}", "").replace("{% endgeneration %}", "")
     for name, template in (("tags", wb.Template(MASKED)), ("inferred", wb.Template(untagged))):
 
@@ -71,7 +86,12 @@ def masks() -> None:
 
         assert ours() == base()["assistant_masks"]
         slow, fast = interleaved(base, ours, repeats=30)
-        report(f"ids and mask ({name}) / apply_chat_template", fast / slow, f"{fast * 1e6:.0f} µs", at_most=1.5)
+        report(
+            f"ids and mask ({name}) / apply_chat_template",
+            fast / slow,
+            f"{fast * 1e6:.0f} µs",
+            at_most=1.5,
+        )
 
 
 def scaling() -> None:
@@ -90,8 +110,18 @@ def scaling() -> None:
 
     small, large = chat(1000), chat(10_000)
     short, long = interleaved(lambda: everything(small), lambda: everything(large))
-    report("10,000 messages / 1,000: time", long / short, f"{long * 1000:.0f} ms, with mask and findings", at_most=12)
-    report("10,000 messages / 1,000: memory", peak(large) / peak(small), "peak, by tracemalloc", at_most=12)
+    report(
+        "10,000 messages / 1,000: time",
+        long / short,
+        f"{long * 1000:.0f} ms, with mask and findings",
+        at_most=12,
+    )
+    report(
+        "10,000 messages / 1,000: memory",
+        peak(large) / peak(small),
+        "peak, by tracemalloc",
+        at_most=12,
+    )
 
 
 if __name__ == "__main__":

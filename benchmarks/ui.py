@@ -28,7 +28,12 @@ def edits(page: Page) -> None:
         )
         times.append((time.perf_counter() - start) * 1000)
         page.wait_for_timeout(300)
-    report("ms from a template edit to its result", statistics.median(times), "median of 9", at_most=300)
+    report(
+        "ms from a template edit to its result",
+        statistics.median(times),
+        "median of 9",
+        at_most=300,
+    )
 
 
 def long_prompt(page: Page) -> None:
@@ -38,17 +43,25 @@ def long_prompt(page: Page) -> None:
     press(page, "JSON")
     for index in range(3):
         open_tab(page, "Trace")
-        page.get_by_label("Request JSON").fill(json.dumps([{"role": "user", "content": f"Round{index} {text}"}]))
+        page.get_by_label("Request JSON").fill(
+            json.dumps([{"role": "user", "content": f"Round{index} {text}"}])
+        )
         page.wait_for_timeout(2000)
         start = time.perf_counter()
         open_tab(page, "Tokens")
         page.wait_for_function(
-            "text => document.querySelector('#tokens-view .wb-pane')?.textContent.includes(text)", arg=f"Round{index}"
+            "text => document.querySelector('#tokens-view .wb-pane')?.textContent.includes(text)",
+            arg=f"Round{index}",
         )
         times.append(time.perf_counter() - start)
     shown, nodes = statistics.median(times), page.locator("#tokens-view .wb-token").count()
     detail = f"{shown:.2f} s; tokenizing takes {base:.2f} s; {nodes} tokens in the DOM"
-    report("128,000 tokens on screen / (3 × tokenizing + 1 s)", shown / (3 * base + 1), detail, at_most=1)
+    report(
+        "128,000 tokens on screen / (3 × tokenizing + 1 s)",
+        shown / (3 * base + 1),
+        detail,
+        at_most=1,
+    )
 
 
 if __name__ == "__main__":

@@ -12,9 +12,13 @@ expect.set_options(timeout=120_000)
 @contextmanager
 def chromium():
     names = ("chromium", "chromium-browser", "google-chrome")
-    path = os.environ.get("WORKBENCH_CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
+    path = os.environ.get("WORKBENCH_CHROMIUM") or next(
+        filter(None, map(shutil.which, names)), None
+    )
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+        browser = playwright.chromium.launch(
+            executable_path=path, args=["--disable-background-networking"]
+        )
         yield browser
         browser.close()
 

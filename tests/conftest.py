@@ -11,9 +11,16 @@ from tests.servers import free_port, is_up, process, wait_until, workbench_proce
 from tests.support import GRANITE, SMOL, VLM
 
 settings.register_profile(
-    "quick", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "quick",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("deep", max_examples=3000, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "deep", max_examples=3000, deadline=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
@@ -21,13 +28,17 @@ def pytest_generate_tests(metafunc):
     if "corpus_file" in metafunc.fixturenames:
         folder = os.environ.get("WORKBENCH_TEMPLATE_CORPUS")
         files = sorted(Path(folder).glob("*.jinja")) if folder else []
-        assert files or not folder, f"WORKBENCH_TEMPLATE_CORPUS names {folder}, which has no templates"
+        assert files or not folder, (
+            f"WORKBENCH_TEMPLATE_CORPUS names {folder}, which has no templates"
+        )
         metafunc.parametrize("corpus_file", files, ids=[file.stem for file in files])
 
 
 @pytest.fixture(scope="session")
 def corpus():
-    folder = os.environ.get("WORKBENCH_TEMPLATE_CORPUS") or pytest.skip("WORKBENCH_TEMPLATE_CORPUS is not set")
+    folder = os.environ.get("WORKBENCH_TEMPLATE_CORPUS") or pytest.skip(
+        "WORKBENCH_TEMPLATE_CORPUS is not set"
+    )
     return Path(folder)
 
 
@@ -91,7 +102,10 @@ def page(browser):
     context.on("weberror", lambda error: wrong.append(str(error.error)))
     context.on(
         "request",
-        lambda sent: sent.url.startswith(("http://127.0.0.1", "blob:", "data:", "file:")) or wrong.append(sent.url),
+        lambda sent: (
+            sent.url.startswith(("http://127.0.0.1", "blob:", "data:", "file:"))
+            or wrong.append(sent.url)
+        ),
     )
     opened = context.new_page()
     yield opened

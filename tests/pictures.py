@@ -28,7 +28,11 @@ def data_url(data):
 
 def part(source, kind="image_url", **more):
     source = encoded(source) if isinstance(source, Image.Image) else source
-    return {"type": kind, kind: {"url": data_url(source) if isinstance(source, bytes) else source}, **more}
+    return {
+        "type": kind,
+        kind: {"url": data_url(source) if isinstance(source, bytes) else source},
+        **more,
+    }
 
 
 def tone(seconds, rate=44_100):
@@ -36,7 +40,9 @@ def tone(seconds, rate=44_100):
     with wave.open(buffer, "wb") as file:
         file.setparams((1, 2, rate, 0, "NONE", ""))
         file.writeframes(
-            (np.sin(np.arange(int(seconds * rate)) * 2 * np.pi * 440 / rate) * 16000).astype("<i2").tobytes()
+            (np.sin(np.arange(int(seconds * rate)) * 2 * np.pi * 440 / rate) * 16000)
+            .astype("<i2")
+            .tobytes()
         )
     return buffer.getvalue()
 
@@ -46,7 +52,9 @@ def film(images):
 
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp4") as container:
-        stream = container.add_stream("mpeg4", rate=4, width=images[0].width, height=images[0].height)
+        stream = container.add_stream(
+            "mpeg4", rate=4, width=images[0].width, height=images[0].height
+        )
         for frame in [*map(av.VideoFrame.from_image, images), None]:
             container.mux(stream.encode(frame))
     return buffer.getvalue()

@@ -49,9 +49,13 @@ class Script:
 
     def events(self):
         def chunk(**values):
-            return json.dumps({"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m", **values})
+            return json.dumps(
+                {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m", **values}
+            )
 
-        yield from ((ms, chunk(choices=[{"index": 0, "delta": delta}])) for ms, delta in self.deltas)
+        yield from (
+            (ms, chunk(choices=[{"index": 0, "delta": delta}])) for ms, delta in self.deltas
+        )
         if not self.breaks:
             yield 0, chunk(choices=[{"index": 0, "delta": {}, "finish_reason": self.finish_reason}])
             yield from [(self.usage_ms, chunk(choices=[], usage=self.usage))] if self.usage else []
@@ -90,7 +94,9 @@ def scripted_server(script):
 
         def do_POST(self):
             start = time.perf_counter()
-            script.requests.append((self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+            script.requests.append(
+                (self.headers, self.rfile.read(int(self.headers["Content-Length"])))
+            )
             if script.status != 200:
                 self.reply(script.status, f"Refused {self.headers['Authorization']}".encode())
                 return
@@ -135,7 +141,9 @@ def process(command, **options):
 
 
 @contextmanager
-def workbench_process(*flags, command=(sys.executable, "-m", "workbench", "ui"), cwd=None, **variables):
+def workbench_process(
+    *flags, command=(sys.executable, "-m", "workbench", "ui"), cwd=None, **variables
+):
     with tempfile.TemporaryDirectory() as data:
         environment = {**os.environ, "WORKBENCH_DATA_DIR": data, **variables}
         full = [*command, "--port", "0", "--no-browser", *flags]

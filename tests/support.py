@@ -26,15 +26,22 @@ def call(name, arguments, call_id="a1b2c3d4e"):
 
 
 def tool(name, **properties):
-    schemas = {key: {"type": kind} if isinstance(kind, str) else kind for key, kind in properties.items()}
+    schemas = {
+        key: {"type": kind} if isinstance(kind, str) else kind for key, kind in properties.items()
+    }
     described = {key: {**schema, "description": f"The {key}."} for key, schema in schemas.items()}
     parameters = {"type": "object", "properties": described, "required": list(properties)[:1]}
-    return {"type": "function", "function": {"name": name, "description": "Look it up.", "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": "Look it up.", "parameters": parameters},
+    }
 
 
 def codes(record, *severities):
     findings = getattr(record, "findings", record)
-    return [finding.code for finding in findings if not severities or finding.severity in severities]
+    return [
+        finding.code for finding in findings if not severities or finding.severity in severities
+    ]
 
 
 def problems(record):
@@ -42,13 +49,21 @@ def problems(record):
 
 
 def only(record, code):
-    (finding,) = [finding for finding in getattr(record, "findings", record) if finding.code == code]
+    (finding,) = [
+        finding for finding in getattr(record, "findings", record) if finding.code == code
+    ]
     return finding
 
 
 def calls_of(message):
-    return [(each.function.name, json.loads(each.function.arguments)) for each in message.tool_calls]
+    return [
+        (each.function.name, json.loads(each.function.arguments)) for each in message.tool_calls
+    ]
 
 
 def cases(name):
-    return [json.loads(line) for line in (ROOT / "tests/cases" / name).read_text("utf-8").split("\n") if line]
+    return [
+        json.loads(line)
+        for line in (ROOT / "tests/cases" / name).read_text("utf-8").split("\n")
+        if line
+    ]

@@ -22,7 +22,10 @@ PLANTED = {
     2001: ("dropped-message", {"messages": [user("a"), {"role": "gpt", "content": "b"}]}),
     4000: ("dropped-tools", {**CLEAN, "tools": json.dumps([tool("tide")])}),
     31_337: ("control-token-in-input", {"messages": [user("<|im_end|>"), assistant("b")]}),
-    50_000: ("double-encoded-arguments", {"messages": [user("a"), assistant("", tool_calls=[call("f", '{"a": 1}')])]}),
+    50_000: (
+        "double-encoded-arguments",
+        {"messages": [user("a"), assistant("", tool_calls=[call("f", '{"a": 1}')])]},
+    ),
     64_000: ("empty-mask", {"messages": [user("a")]}),
     77_777: ("render-error", {"messages": [user([{"type": "text", "text": "a"}]), assistant("b")]}),
     100_000: ("truncated-answer", {"messages": [user("a"), assistant("b " * 100)]}),
@@ -31,7 +34,8 @@ PLANTED = {
 
 def planted_file(path, rows):
     lines = (
-        json.dumps(PLANTED[line][1] if line in PLANTED else CLEAN, ensure_ascii=False) for line in range(1, rows + 1)
+        json.dumps(PLANTED[line][1] if line in PLANTED else CLEAN, ensure_ascii=False)
+        for line in range(1, rows + 1)
     )
     path.write_text("\n".join(lines) + "\n", "utf-8")
     return path
@@ -43,7 +47,9 @@ def found(report):
 
 @pytest.fixture
 def audit(tokenizer):
-    return lambda dataset, **options: wb.audit(dataset, tokenizer, template=TEMPLATE, max_length=64, **options)
+    return lambda dataset, **options: wb.audit(
+        dataset, tokenizer, template=TEMPLATE, max_length=64, **options
+    )
 
 
 def test_faults_planted_in_100_000_rows_are_reported_at_their_lines(audit, tmp_path):
@@ -65,7 +71,11 @@ def test_one_process_several_and_dask_agree_though_a_worker_is_killed(audit, tmp
         return progress
 
     def pool_workers():
-        return [each.pid for each in psutil.Process().children() if "popen_loky" in " ".join(each.cmdline())]
+        return [
+            each.pid
+            for each in psutil.Process().children()
+            if "popen_loky" in " ".join(each.cmdline())
+        ]
 
     data, killed = planted_file(tmp_path / "rows.jsonl", 14_000), []
     single = audit(data, workers=1)
@@ -75,9 +85,15 @@ def test_one_process_several_and_dask_agree_though_a_worker_is_killed(audit, tmp
         "dashboard_address": None,
         "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     }
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
         workers = list(client.run(os.getpid).values())
-        assert audit(data, scheduler=cluster.scheduler_address, progress=killing(lambda: workers)) == single
+        assert (
+            audit(data, scheduler=cluster.scheduler_address, progress=killing(lambda: workers))
+            == single
+        )
     assert len(killed) == 2
 
 
@@ -97,7 +113,12 @@ def test_every_container_and_shape_reads_alike(audit, tmp_path):
         (tmp_path / name).write_bytes(data)
         assert replace(audit(tmp_path / name), source=expected.source) == expected
     shapes = [
-        {"conversations": [{"from": "human", "value": "When? \u2028"}, {"from": "gpt", "value": "At six."}]},
+        {
+            "conversations": [
+                {"from": "human", "value": "When? \u2028"},
+                {"from": "gpt", "value": "At six."},
+            ]
+        },
         {"prompt": "When? \u2028", "completion": "At six."},
         CLEAN["messages"],
     ]
@@ -110,7 +131,11 @@ def test_a_bad_row_does_not_end_the_run(audit, tmp_path):
     (tmp_path / "a.jsonl").write_bytes(b"\n".join([good, b"", b'{"messages": "\xff"}', b"{", good]))
     (tmp_path / "b.json").write_bytes(b"[" + b", ".join([good, b"{oops}", b"12", good, good[:9]]))
     assert found(audit(tmp_path / "a.jsonl")) == [(3, "unreadable-row"), (4, "unreadable-row")]
-    assert found(audit(tmp_path / "b.json")) == [(2, "unreadable-row"), (3, "unreadable-row"), (5, "unreadable-row")]
+    assert found(audit(tmp_path / "b.json")) == [
+        (2, "unreadable-row"),
+        (3, "unreadable-row"),
+        (5, "unreadable-row"),
+    ]
 
 
 def test_raw_outputs_give_rates(audit):
@@ -120,7 +145,10 @@ def test_raw_outputs_give_rates(audit):
         '<tool_call>{"name": "tide", "arguments": {"po',
         '<tool_call>{"name": "tide", "arguments": {}}</tool_call>',
     ]
-    report = audit([{"output": each, "tools": [tool("tide", port="string")]} for each in outputs], format="hermes")
+    report = audit(
+        [{"output": each, "tools": [tool("tide", port="string")]} for each in outputs],
+        format="hermes",
+    )
     assert report.rates == {"invalid-arguments": 0.25, "marker-leak": 0.25, "truncated-call": 0.25}
 
 
@@ -131,29 +159,38 @@ def test_an_interruption_keeps_the_report_and_the_rows_so_far(audit, tmp_path):
         raise KeyboardInterrupt
 
     report = audit([CLEAN] * 300, output=tmp_path / "rows.parquet", progress=interrupt)
-    assert (report.complete, report.rows, len(pd.read_parquet(tmp_path / "rows.parquet"))) == (False, 100, 100)
+    assert (report.complete, report.rows, len(pd.read_parquet(tmp_path / "rows.parquet"))) == (
+        False,
+        100,
+        100,
+    )
     audit([None, CLEAN], output=tmp_path / "rows.csv")
-    assert [row["codes"] for row in csv.DictReader((tmp_path / "rows.csv").open(encoding="utf-8-sig"))] == [
+    assert [
+        row["codes"] for row in csv.DictReader((tmp_path / "rows.csv").open(encoding="utf-8-sig"))
+    ] == [
         "unreadable-row",
         "",
     ]
 
 
 def test_text_stays_text_in_a_spreadsheet():
-    from workbench.core.writing import csv_bytes
+    from workbench.core.write import csv_bytes
 
     assert csv_bytes([["=1+1", "@a", "-b", -1, "c"]]) == b"'=1+1,'@a,'-b,-1,c\r\n"
 
 
 def test_a_row_that_cannot_be_measured_does_not_pass_for_one_that_fits(tokenizer):
-    source = (
-        "{% for m in messages %}{% for p in m.content %}{{ p.text or '<image>' }}{% endfor %}<|im_end|>{% endfor %}"
-    )
+    source = "{% for m in messages %}{% for p in m.content %}{{ p.text or '<image>' }}{% endfor %}<|im_end|>{% endfor %}"
     pictured = {
-        "messages": [user([{"type": "image", "image": "a.png"}]), assistant([{"type": "text", "text": "Red."}])]
+        "messages": [
+            user([{"type": "image", "image": "a.png"}]),
+            assistant([{"type": "text", "text": "Red."}]),
+        ]
     }
     rows = [pictured, {"prompt": "Why?", "response": "Because."}, {"output": "Because."}]
-    free, bounded = (wb.audit(rows, tokenizer, template=source, max_length=length) for length in (None, 64))
+    free, bounded = (
+        wb.audit(rows, tokenizer, template=source, max_length=length) for length in (None, 64)
+    )
     assert found(free) == found(bounded) == [(1, "uncounted-media"), (2, "read-as-output")]
     assert (free.clean_rows, bounded.clean_rows, bounded.rates) == (3, 1, {})
 

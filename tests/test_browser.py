@@ -15,12 +15,14 @@ from tests.pictures import circle, encoded
 from tests.servers import free_port, is_up, process, wait_until, workbench_process
 from tests.support import ROOT, SMOL, user
 from workbench import examples
-from workbench.auditing.checking import Checked
-from workbench.auditing.record import Tally
+from workbench.auditing.report import Tally
+from workbench.auditing.rows import Checked
 
 pytestmark = pytest.mark.browser
 
-HOSTILE = "🌊<script>window.pwned=1</script><img src=x onerror=window.pwned=1>${window.pwned=1}{{7*7}}"
+HOSTILE = (
+    "🌊<script>window.pwned=1</script><img src=x onerror=window.pwned=1>${window.pwned=1}{{7*7}}"
+)
 OWN_FORMAT = """start = "content"
 markers = { begin = "<call>", end = "</call>" }
 punctuation = { colon = ":" }
@@ -39,7 +41,9 @@ def test_the_weather_run(page, app, tmp_path):
     expect(view.get_by_label("Answer")).to_contain_text('{"city": "Paris"}')
     expect(view).not_to_contain_text("A recorded trace")
     view.get_by_label("Request", exact=True).last.get_by_text("What is the weather").click()
-    expect(view.get_by_label("Prompt", exact=True)).to_contain_text("messages[0].content · written at line")
+    expect(view.get_by_label("Prompt", exact=True)).to_contain_text(
+        "messages[0].content · written at line"
+    )
     page.screenshot(path=os.environ.get("WORKBENCH_SCREENSHOT", tmp_path / "run.png"))
     with page.expect_download() as download:
         press(page, "Save")
@@ -51,12 +55,21 @@ def test_the_weather_run(page, app, tmp_path):
 @pytest.mark.model
 def test_each_example_shows_its_fault(page, app):
     page.goto(app)
-    shown = ["dropped-tools", "double-bos", "stop-token-untrained", "prefix-break", "discarded-text", "13 tiles"]
+    shown = [
+        "dropped-tools",
+        "double-bos",
+        "stop-token-untrained",
+        "prefix-break",
+        "discarded-text",
+        "13 tiles",
+    ]
     for name, fault in zip(list(examples.EXAMPLES)[1:], shown, strict=True):
         expect(page.get_by_label("Load an example")).to_have_value("")
         choose(page, "Load an example", name)
         expect(
-            page.locator("#parser-view" if "Kimi" in name else "#trace-view").locator("visible=true")
+            page.locator("#parser-view" if "Kimi" in name else "#trace-view").locator(
+                "visible=true"
+            )
         ).to_contain_text(fault)
 
 
@@ -72,7 +85,10 @@ def test_editing_tokens_errors_and_separate_sessions(page, app):
     press(page, "Chat")
     expect(page.get_by_label("Message 0 text")).to_have_value(HOSTILE)
     open_tab(page, "Template")
-    editor, prompt = page.get_by_label("Template editor"), page.locator("#template-view").get_by_label("Prompt text")
+    editor, prompt = (
+        page.get_by_label("Template editor"),
+        page.locator("#template-view").get_by_label("Prompt text"),
+    )
     expect(prompt).to_contain_text(HOSTILE)
     editor.fill("{{ 'a' * 10**10 }}")
     expect(page.locator("#template-view")).to_contain_text("was stopped")
@@ -94,7 +110,9 @@ def test_editing_tokens_errors_and_separate_sessions(page, app):
     other = page.context.new_page()
     other.goto(app)
     open_tab(other, "Template")
-    expect(other.locator("#template-view").get_by_label("Prompt text")).to_contain_text("start_of_role")
+    expect(other.locator("#template-view").get_by_label("Prompt text")).to_contain_text(
+        "start_of_role"
+    )
 
 
 @pytest.mark.model
@@ -108,7 +126,9 @@ def test_profile_requests_and_audit(page, app):
     open_tab(page, "Requests")
     expect(page.locator("#requests-list")).to_contain_text("None yet")
     httpx.post(
-        f"{app}/v1/chat/completions", json={"model": SMOL, "messages": [user(HOSTILE)], "max_tokens": 2}, timeout=120
+        f"{app}/v1/chat/completions",
+        json={"model": SMOL, "messages": [user(HOSTILE)], "max_tokens": 2},
+        timeout=120,
     )
     page.get_by_title("Open this trace").click()
     expect(page.locator("#requests-view")).to_contain_text("window.pwned")
@@ -131,7 +151,9 @@ def test_a_histograms_bars_stand_where_its_axis_says(page, tmp_path):
 
 def test_the_parser_app_alone_needs_no_torch(page, tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('no torch here')")
-    with workbench_process(command=[sys.executable, ROOT / "apps/parser_app.py"], PYTHONPATH=str(tmp_path)) as url:
+    with workbench_process(
+        command=[sys.executable, ROOT / "apps/parser_app.py"], PYTHONPATH=str(tmp_path)
+    ) as url:
         page.goto(url)
         press(page, "Next transition")
         expect(page.locator(".wb-lit")).to_contain_text("reasoning")
@@ -148,9 +170,9 @@ def test_the_parser_app_alone_needs_no_torch(page, tmp_path):
 
 
 def test_the_html_file_counts_code_points_and_keeps_a_large_output_light(page, tmp_path):
-    wb.render([user(HOSTILE), user("second")], "{% for m in messages %}🌊{{ m.content }}\n{% endfor %}").to_html(
-        tmp_path / "a.html"
-    )
+    wb.render(
+        [user(HOSTILE), user("second")], "{% for m in messages %}🌊{{ m.content }}\n{% endfor %}"
+    ).to_html(tmp_path / "a.html")
     page.goto((tmp_path / "a.html").as_uri())
     expect(page.locator(".wb-piece[title^='messages[1].content']")).to_have_text("second")
     expect(page.get_by_label("Prompt text")).to_contain_text(HOSTILE)
@@ -165,12 +187,19 @@ def test_a_request_is_shown_with_its_own_numbers_and_order(page, tmp_path):
     wanted = {"b": 1.0, "2": 12345678901234567890}
     requests = {
         "Request": {"messages": [user("a")], "chat_template_kwargs": wanted},
-        "Llama Stack request": {"model_id": "m", "messages": [user("a")], "sampling_params": {}, "more": wanted},
+        "Llama Stack request": {
+            "model_id": "m",
+            "messages": [user("a")],
+            "sampling_params": {},
+            "more": wanted,
+        },
     }
     for label, request in requests.items():
         wb.trace(request, SMOL, generate=False).to_html(tmp_path / "a.html")
         page.goto((tmp_path / "a.html").as_uri())
-        expect(page.get_by_label(label, exact=True).first).to_contain_text('"b": 1.0, "2": 12345678901234567890')
+        expect(page.get_by_label(label, exact=True).first).to_contain_text(
+            '"b": 1.0, "2": 12345678901234567890'
+        )
 
 
 def test_widgets_in_jupyterlab(page, tmp_path):
@@ -185,9 +214,13 @@ widget.observe(lambda change: open("chosen.txt", "w").write(str(change.new["path
 display(HBox([widget, ParserWidget(wb.parse("a", "hermes"))]), prompt)"""
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     nbformat.write(
-        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata=kernel), tmp_path / "a.ipynb"
+        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata=kernel),
+        tmp_path / "a.ipynb",
     )
-    port, folders = free_port(), {name: str(tmp_path / name) for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR")}
+    port, folders = (
+        free_port(),
+        {name: str(tmp_path / name) for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR")},
+    )
     flags = [
         "--ip=127.0.0.1",
         f"--port={port}",
@@ -200,7 +233,10 @@ display(HBox([widget, ParserWidget(wb.parse("a", "hermes"))]), prompt)"""
     flags += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
 
     with process(
-        [sys.executable, "-m", "jupyterlab", *flags], cwd=tmp_path, env=os.environ | folders, stderr=subprocess.DEVNULL
+        [sys.executable, "-m", "jupyterlab", *flags],
+        cwd=tmp_path,
+        env=os.environ | folders,
+        stderr=subprocess.DEVNULL,
     ):
         wait_until(lambda: is_up(f"http://127.0.0.1:{port}/api"))
         page.goto(f"http://127.0.0.1:{port}/lab/tree/a.ipynb?token=t")
@@ -210,15 +246,18 @@ display(HBox([widget, ParserWidget(wb.parse("a", "hermes"))]), prompt)"""
         expect(page.locator(".wb-line.wb-chosen")).to_contain_text("first")
         left, right = (each.bounding_box() for each in page.locator(".wb-root").all())
         assert left["x"] + left["width"] <= right["x"] and abs(left["width"] - right["width"]) < 2
-        label, value = (page.locator(f".wb-step {tag}").first.bounding_box() for tag in ("dt", "dd"))
+        label, value = (
+            page.locator(f".wb-step {tag}").first.bounding_box() for tag in ("dt", "dd")
+        )
         assert label["y"] == value["y"]
         page.locator(".wb-piece.wb-user").first.click()
         wait_until(
             lambda: (
-                (tmp_path / "chosen.txt").exists() and (tmp_path / "chosen.txt").read_text() == "messages[0].content"
+                (tmp_path / "chosen.txt").exists()
+                and (tmp_path / "chosen.txt").read_text() == "messages[0].content"
             )
         )
-        expect(page.frame_locator("iframe[title=chat-workbench]").get_by_label("Prompt text")).to_contain_text(
-            "window.pwned"
-        )
+        expect(
+            page.frame_locator("iframe[title=chat-workbench]").get_by_label("Prompt text")
+        ).to_contain_text("window.pwned")
         page.goto("about:blank")

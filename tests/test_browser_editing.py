@@ -40,7 +40,9 @@ def test_old_results_say_so_and_replaced_work_comes_back(page, app):
     page.locator("#template-report .wb-finding", has_text="dropped-tools").click()
     expect(page.locator(".wb-mirror .wb-chosen")).to_contain_text("for turn in messages")
     editor.fill("{{ messages[0].content }} MINE")
-    expect(page.locator("#template-report-stale")).to_contain_text("the template has changed. Press Lint")
+    expect(page.locator("#template-report-stale")).to_contain_text(
+        "the template has changed. Press Lint"
+    )
     page.get_by_label("Close Lint").click()
     expect(page.locator("#template-report")).not_to_contain_text("dropped-tools")
     press(page, "Use the model's")
@@ -61,7 +63,10 @@ def test_old_results_say_so_and_replaced_work_comes_back(page, app):
 def test_a_run_is_stopped_or_replaced(page, app):
     page.goto(app)
     choose(page, "Model", SMOL)
-    set_request(page, json.dumps({"messages": [user("Tell a story.")], "max_tokens": 2000, "ignore_eos": True}))
+    set_request(
+        page,
+        json.dumps({"messages": [user("Tell a story.")], "max_tokens": 2000, "ignore_eos": True}),
+    )
     view, status = page.locator("#trace-view"), page.locator("#trace-status")
     press(page, "Run")
     expect(status).to_contain_text("Streaming")
@@ -122,9 +127,22 @@ def test_undo_brings_back_a_removed_message_and_the_parsers_input(page, app):
 
 
 def test_a_chat_edit_changes_only_its_own_field(page, app):
-    schema = {"properties": {"b": {"minimum": 0.0, "maximum": 1e-07}, "2": {"const": '"3": 1.0 \\'}, "1": {}}}
-    request = {"messages": [user("a")], "tools": [{"function": {"name": "f", "parameters": schema}}]}
-    request |= {"seed": 12345678901234567890, "temperature": 1.0, "logit_bias": {"9": -0.0, "5": -1}}
+    schema = {
+        "properties": {
+            "b": {"minimum": 0.0, "maximum": 1e-07},
+            "2": {"const": '"3": 1.0 \\'},
+            "1": {},
+        }
+    }
+    request = {
+        "messages": [user("a")],
+        "tools": [{"function": {"name": "f", "parameters": schema}}],
+    }
+    request |= {
+        "seed": 12345678901234567890,
+        "temperature": 1.0,
+        "logit_bias": {"9": -0.0, "5": -1},
+    }
     page.goto(app)
     set_request(page, json.dumps(request))
     press(page, "Chat")
@@ -133,7 +151,9 @@ def test_a_chat_edit_changes_only_its_own_field(page, app):
     page.get_by_text("Tool: f").click()
     page.get_by_label("Tool 0").press_sequentially(" ")
     press(page, "JSON")
-    expect(page.get_by_label("Request JSON")).to_have_value(json.dumps(request | {"messages": [user("b")]}, indent=2))
+    expect(page.get_by_label("Request JSON")).to_have_value(
+        json.dumps(request | {"messages": [user("b")]}, indent=2)
+    )
 
 
 def test_broken_tool_json_is_kept_until_it_is_discarded(page, app):
@@ -166,8 +186,13 @@ def test_a_file_can_be_dropped_anywhere_on_the_request(page, app):
 
 @pytest.mark.model
 def test_an_opened_trace_brings_its_template(page, app, tmp_path):
-    source, files = "MINE {{ messages[0].content }}", {name: tmp_path / f"{name}.json" for name in ("mine", "own")}
-    wb.trace([user("a")], SMOL, template=wb.Template(source, name="mine.jinja"), generate=False).save(files["mine"])
+    source, files = (
+        "MINE {{ messages[0].content }}",
+        {name: tmp_path / f"{name}.json" for name in ("mine", "own")},
+    )
+    wb.trace(
+        [user("a")], SMOL, template=wb.Template(source, name="mine.jinja"), generate=False
+    ).save(files["mine"])
     wb.trace([user("a")], SMOL, generate=False).save(files["own"])
     editor = page.get_by_label("Template editor")
     with workbench_process(str(files["mine"])) as url:
@@ -223,11 +248,15 @@ def test_a_result_is_marked_after_an_error_or_a_change_of_the_tabs_own_input(pag
     press(page, "Diff")
     expect(page.get_by_label("Close Diff")).to_be_visible()
     page.get_by_label("Adapt the request").uncheck()
-    expect(page.locator("#template-report-stale")).to_contain_text("the input above has changed. Press Diff")
+    expect(page.locator("#template-report-stale")).to_contain_text(
+        "the input above has changed. Press Diff"
+    )
     open_tab(page, "Tokens")
     expect(page.locator("#tokens-view .wb-token").first).to_be_visible()
     set_request(page, "[")
-    expect(page.get_by_text("this is from before the error").locator("visible=true")).to_have_count(1)
+    expect(page.get_by_text("this is from before the error").locator("visible=true")).to_have_count(
+        1
+    )
     set_request(page, json.dumps([user("a")]))
     expect(page.locator("#tokens-view-stale .wb-stale")).to_have_count(0)
     open_tab(page, "Parser")

@@ -25,9 +25,17 @@ def run(capsys, monkeypatch):
 
 def test_json_alone_on_standard_output_and_the_exit_codes(run):
     code, out, _ = run("render", "-", "--template", TEMPLATE, "--json", stdin=[user("a")])
-    assert (code, {"start", "end", "line", "column", "path"} <= json.loads(out)["spans"][0].keys()) == (0, True)
+    assert (
+        code,
+        {"start", "end", "line", "column", "path"} <= json.loads(out)["spans"][0].keys(),
+    ) == (0, True)
     code, out, _ = run(
-        "render", "-", "--template", ROOT / "workbench/examples/double_bos.jinja", "--json", stdin=examples.WEATHER
+        "render",
+        "-",
+        "--template",
+        ROOT / "workbench/examples/double_bos.jinja",
+        "--json",
+        stdin=examples.WEATHER,
     )
     assert (code, json.loads(out)["findings"][0]["code"]) == (1, "dropped-tools")
     assert run("render", "missing.json", "--template", TEMPLATE) == (
@@ -38,7 +46,10 @@ def test_json_alone_on_standard_output_and_the_exit_codes(run):
 
 
 def test_users_text_cannot_drive_the_terminal(run):
-    assert "[bold]\\x1b[2J" in run("render", "-", "--template", TEMPLATE, stdin=[user("[bold]\x1b[2J")])[1]
+    assert (
+        "[bold]\\x1b[2J"
+        in run("render", "-", "--template", TEMPLATE, stdin=[user("[bold]\x1b[2J")])[1]
+    )
 
 
 @pytest.mark.parametrize(
@@ -52,7 +63,10 @@ def test_users_text_cannot_drive_the_terminal(run):
 )
 def test_inspection_imports_nothing_heavy(words):
     code = f"import sys, workbench.cli as c; assert c.main({words!r}) == 0; assert not {{'torch', 'transformers', 'gradio'}} & sys.modules.keys()"
-    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, stdout=subprocess.DEVNULL).returncode == 0
+    assert (
+        subprocess.run([sys.executable, "-c", code], cwd=ROOT, stdout=subprocess.DEVNULL).returncode
+        == 0
+    )
 
 
 def test_no_public_name_is_also_a_submodule():
@@ -68,7 +82,9 @@ def test_no_public_name_is_also_a_submodule():
 def test_a_gated_an_unknown_and_an_unreachable_model(tmp_path, monkeypatch):
     class Hub(QuietHandler):
         def do_HEAD(self):
-            self.reply(401, **{"X-Error-Code": "GatedRepo" if "gated" in self.path else "RepoNotFound"})
+            self.reply(
+                401, **{"X-Error-Code": "GatedRepo" if "gated" in self.path else "RepoNotFound"}
+            )
 
         do_GET = do_HEAD
 
@@ -86,7 +102,11 @@ def test_a_gated_an_unknown_and_an_unreachable_model(tmp_path, monkeypatch):
                 capture_output=True,
                 text=True,
             )
-            assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (2, True, False), done.stderr
+            assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (
+                2,
+                True,
+                False,
+            ), done.stderr
 
 
 @pytest.mark.model
@@ -105,7 +125,11 @@ def test_an_installed_copy_runs_outside_the_checkout(kind, tmp_path):
 
     def python(*words, **options):
         return subprocess.run(
-            [sys.executable, *map(str, words)], check=True, capture_output=True, text=True, **options
+            [sys.executable, *map(str, words)],
+            check=True,
+            capture_output=True,
+            text=True,
+            **options,
         ).stdout
 
     if kind == "wheel":
@@ -119,13 +143,32 @@ def test_an_installed_copy_runs_outside_the_checkout(kind, tmp_path):
         tmp_path / "site",
         next(tmp_path.glob("*.whl"), f"git+{ROOT.as_uri()}"),
     )
-    command, variables = [sys.executable, tmp_path / "site/bin/workbench"], {"PYTHONPATH": str(tmp_path / "site")}
-    options = {"cwd": tmp_path, "env": os.environ | variables}
-    assert python("-c", "import workbench; print(workbench.__file__)", **options).startswith(str(tmp_path))
-    traced = json.loads(
-        python(command[1], "trace", ROOT / "data/chat.json", "--model", SMOL, "--json", "--html", "a.html", **options)
+    command, variables = (
+        [sys.executable, tmp_path / "site/bin/workbench"],
+        {"PYTHONPATH": str(tmp_path / "site")},
     )
-    assert (traced["schema_version"], traced["response"]["object"], traced["generation"]["text"] != "") == (
+    options = {"cwd": tmp_path, "env": os.environ | variables}
+    assert python("-c", "import workbench; print(workbench.__file__)", **options).startswith(
+        str(tmp_path)
+    )
+    traced = json.loads(
+        python(
+            command[1],
+            "trace",
+            ROOT / "data/chat.json",
+            "--model",
+            SMOL,
+            "--json",
+            "--html",
+            "a.html",
+            **options,
+        )
+    )
+    assert (
+        traced["schema_version"],
+        traced["response"]["object"],
+        traced["generation"]["text"] != "",
+    ) == (
         1,
         "chat.completion",
         True,

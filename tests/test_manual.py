@@ -10,7 +10,7 @@ from tests.support import ROOT
 from workbench.cli import main
 from workbench.cli.arguments import build_parser
 from workbench.core import limits
-from workbench.parsing.format_files import load_format
+from workbench.parsing.formats.load import load_format
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These start a server or need one, and have tests of their own. Here only their flags are checked.
@@ -29,7 +29,9 @@ def test_commands_and_snippets(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for link in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / link).exists()
-    for line in (line for block in blocks(page, "sh") for line in block.replace("\\\n", "").split("\n")):
+    for line in (
+        line for block in blocks(page, "sh") for line in block.replace("\\\n", "").split("\n")
+    ):
         program, *words = shlex.split(line, comments=True) or [""]
         if program == "workbench":
             assert build_parser().parse_args(words)
@@ -41,14 +43,18 @@ def test_commands_and_snippets(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.model
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+)
 def test_notebooks(path):
     import nbclient
     import nbformat
 
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=path.parent, timeout=600)
     shown = [
-        output.get("data", {}).get("text/html", "") for cell in notebook.cells for output in cell.get("outputs", ())
+        output.get("data", {}).get("text/html", "")
+        for cell in notebook.cells
+        for output in cell.get("outputs", ())
     ]
     assert any("<iframe" in each and "<pre>" in each for each in shown)
 
@@ -61,7 +67,9 @@ def test_every_finding_and_limit_is_in_the_manual():
         r'(?:_failure|_problem)\(\s*"([a-z-]+)"',
     )
     used = {code for pattern in patterns for code in re.findall(pattern, source)}
-    listed = set(re.findall(r"`([a-z]+(?:-[a-z]+)+)`", (ROOT / "docs/findings.md").read_text("utf-8")))
+    listed = set(
+        re.findall(r"`([a-z]+(?:-[a-z]+)+)`", (ROOT / "docs/findings.md").read_text("utf-8"))
+    )
     assert used <= listed
     assert all(f'"{code}"' in source for code in listed)
     assert all(

@@ -14,7 +14,7 @@ from tests.pictures import circle, data_url, encoded, film, part, tone
 from tests.servers import QuietHandler, http_server
 from tests.support import user
 from workbench.core import limits
-from workbench.media.loading import Loader
+from workbench.media.load import Loader
 from workbench.media.tracker import Tracker
 
 PNG = encoded(circle("red"))
@@ -38,9 +38,12 @@ def site():
     class Handler(QuietHandler):
         def do_GET(self):
             elsewhere = f"http://localhost:{self.server.server_port}/image"
-            if target := {"/moved": "/image", "/away": elsewhere, "/loop": "/loop", "/file": "file:///image"}.get(
-                self.path
-            ):
+            if target := {
+                "/moved": "/image",
+                "/away": elsewhere,
+                "/loop": "/loop",
+                "/file": "file:///image",
+            }.get(self.path):
                 return self.reply(302, Location=target)
             if self.path == "/together":
                 together.wait()
@@ -75,7 +78,10 @@ def test_refusals_of_a_download(site, monkeypatch, path, limit, message):
 
 
 def test_both_paths_fetch_concurrently(site):
-    tracker, policy = Tracker([user([part(f"{site}/together")] * 3)], wb.MediaPolicy()), wb.MediaPolicy()
+    tracker, policy = (
+        Tracker([user([part(f"{site}/together")] * 3)], wb.MediaPolicy()),
+        wb.MediaPolicy(),
+    )
     with ThreadPoolExecutor(1) as pool:
         assert len(pool.submit(asyncio.run, Loader().load_async(tracker, policy)).result()) == 3
     assert len(Loader().load(tracker, policy)) == 3
@@ -94,9 +100,12 @@ def test_files_only_under_the_allowed_folder(tmp_path):
 
 def test_refusals_of_the_request_itself():
     embeds = {"type": "image_embeds", "image_embeds": "AAAA"}
-    assert "2 image parts found, 1 allowed" in refusal(part(PNG), part(PNG), per_request={"image": 1})
-    assert "messages[0].content[0] is a raw image and messages[1].content[0] is embeddings" in refusal(
-        part(PNG), embeds
+    assert "2 image parts found, 1 allowed" in refusal(
+        part(PNG), part(PNG), per_request={"image": 1}
+    )
+    assert (
+        "messages[0].content[0] is a raw image and messages[1].content[0] is embeddings"
+        in refusal(part(PNG), embeds)
     )
     assert "unless enabled" in refusal(embeds)
     assert "'prompt_embeds' are not supported" in refusal({"type": "prompt_embeds"})
@@ -139,11 +148,18 @@ def test_images_come_out_as_a_person_sees_them():
 
 
 def test_audio_is_resampled_and_video_is_sampled(monkeypatch):
-    sound = {"type": "input_audio", "input_audio": {"data": base64.b64encode(tone(1)).decode(), "format": "wav"}}
+    sound = {
+        "type": "input_audio",
+        "input_audio": {"data": base64.b64encode(tone(1)).decode(), "format": "wav"},
+    }
     samples = load(sound)[0].data
     assert (len(samples), np.abs(np.fft.rfft(samples)).argmax()) == (16_000, 440)
-    video = part(film([Image.new("RGB", (64, 48), (20 * index,) * 3) for index in range(9)]), "video_url")
-    assert [round(frame.getpixel((0, 0))[0] / 20) for frame in load(video, video_frames=3)[0].data] == [0, 4, 8]
+    video = part(
+        film([Image.new("RGB", (64, 48), (20 * index,) * 3) for index in range(9)]), "video_url"
+    )
+    assert [
+        round(frame.getpixel((0, 0))[0] / 20) for frame in load(video, video_frames=3)[0].data
+    ] == [0, 4, 8]
     monkeypatch.setattr(limits, "VIDEO_FRAMES", 5)
     monkeypatch.setattr(limits, "AUDIO_SECONDS", 0.5)
     assert "9 frames, over the limit" in refusal(video)
@@ -161,7 +177,10 @@ def test_embeddings_load_without_running_pickle_code(tmp_path):
     def embeds(value):
         buffer = io.BytesIO()
         torch.save(value, buffer)
-        return {"type": "image_embeds", "image_embeds": base64.b64encode(buffer.getvalue()).decode()}
+        return {
+            "type": "image_embeds",
+            "image_embeds": base64.b64encode(buffer.getvalue()).decode(),
+        }
 
     assert load(embeds(torch.ones(2, 3)), embeddings=True)[0].data["image_embeds"].shape == (2, 3)
     assert "Pickled objects are refused" in refusal(embeds(Touches()), embeddings=True)

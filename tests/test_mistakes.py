@@ -37,7 +37,7 @@ def test_labels_are_never_silently_ignored(capsys):
 
 
 def test_half_of_a_character_is_shown_but_not_written(tmp_path):
-    from workbench.core.writing import write_atomically
+    from workbench.core.write import write_atomically
 
     prompt = wb.render([user("a\ud83db")], SOURCE)
     assert b"a\\ud83db" in prompt.to_html().encode()

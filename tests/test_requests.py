@@ -5,8 +5,8 @@ import pytest
 import workbench as wb
 from tests.support import ROOT, cases, user
 from workbench.core.files import read_text
-from workbench.core.writing import replacing
-from workbench.protocol.reading import as_request, parse_requests, read_request
+from workbench.core.write import replacing
+from workbench.protocol.read import as_request, parse_requests, read_request
 
 MESSAGES = [user("é \u2028 🌊"), {"role": "assistant", "content": "b"}]
 WHOLE = json.dumps({"messages": MESSAGES}, ensure_ascii=False, indent=1)
@@ -54,8 +54,15 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
 
 def test_stored_files_of_every_version_open_whole():
     for kind, name in ((wb.Trace, "trace-v1.json"), (wb.Profile, "profile-v1.json")):
-        assert kind.load(ROOT / "tests/cases" / name).to_dict() == json.loads(read_text(ROOT / "tests/cases" / name))
-    assert wb.parse("<call>f:{}</call>", ROOT / "tests/cases/format-v1.toml").message.tool_calls[0].function.name == "f"
+        assert kind.load(ROOT / "tests/cases" / name).to_dict() == json.loads(
+            read_text(ROOT / "tests/cases" / name)
+        )
+    assert (
+        wb.parse("<call>f:{}</call>", ROOT / "tests/cases/format-v1.toml")
+        .message.tool_calls[0]
+        .function.name
+        == "f"
+    )
     with pytest.raises(wb.WorkbenchError, match="Upgrade"):
         wb.Trace.from_saved({"kind": "trace", "schema_version": 99}, "file")
 
@@ -63,20 +70,31 @@ def test_stored_files_of_every_version_open_whole():
 @pytest.mark.parametrize("name", ["context-greedy", "image-data-url"])
 def test_llama_stack_requests_convert_as_llama_stack_does(name):
     _, conversion = read_request(LLAMA_STACK[name]["request"])
-    assert (conversion.converted, conversion.findings) == (LLAMA_STACK[name]["llama_stack_0_2_gives"], [])
+    assert (conversion.converted, conversion.findings) == (
+        LLAMA_STACK[name]["llama_stack_0_2_gives"],
+        [],
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "differs", "kept"),
     [
         ("tools-auto-top-p", {"tools"}, '"days": {"type": "integer", "default": 1}'),
-        ("required-tool-history-top-k", {"tools", "tool_choice", "messages"}, '"tool_call_id": "call_1"'),
+        (
+            "required-tool-history-top-k",
+            {"tools", "tool_choice", "messages"},
+            '"tool_call_id": "call_1"',
+        ),
         (
             "named-tool-choice",
             {"tools", "tool_choice"},
             '"tool_choice": {"type": "function", "function": {"name": "get_weather"}}',
         ),
-        ("image-json-schema-logprobs", {"logprobs", "top_logprobs"}, '"logprobs": true, "top_logprobs": 3'),
+        (
+            "image-json-schema-logprobs",
+            {"logprobs", "top_logprobs"},
+            '"logprobs": true, "top_logprobs": 3',
+        ),
         ("grammar", {"guided_grammar", "logprobs", "top_logprobs"}, '"guided_grammar": "root ::= '),
         ("context-with-list-content", None, "Hi\\n\\nctx"),
         ("null-sampling-params", None, '"temperature": 0.0'),
@@ -85,7 +103,10 @@ def test_llama_stack_requests_convert_as_llama_stack_does(name):
 def test_what_llama_stack_loses_is_kept_and_reported(name, differs, kept):
     _, conversion = read_request(LLAMA_STACK[name]["request"])
     ours, theirs = conversion.converted, LLAMA_STACK[name]["llama_stack_0_2_gives"]
-    assert "raises" in theirs or {key for key in ours | theirs if ours.get(key) != theirs.get(key)} == differs
+    assert (
+        "raises" in theirs
+        or {key for key in ours | theirs if ours.get(key) != theirs.get(key)} == differs
+    )
     assert kept in json.dumps(ours)
     assert {finding.code for finding in conversion.findings} == {"llama-stack-difference"}
 
@@ -96,11 +117,18 @@ def test_llama_stacks_built_in_tools_are_refused():
 
 
 def test_a_reply_that_continues_the_last_message_is_joined_to_it():
-    from workbench.protocol.continuing import with_reply
+    from workbench.protocol.next_turn import with_reply
     from workbench.protocol.response import Message
 
-    begun = {"messages": [{"role": "assistant", "content": "It is"}], "continue_final_message": True, "seed": 1}
+    begun = {
+        "messages": [{"role": "assistant", "content": "It is"}],
+        "continue_final_message": True,
+        "seed": 1,
+    }
     assert with_reply(begun, Message(content=" six.")) == {
-        "messages": [{"role": "assistant", "content": "It is six."}, {"role": "user", "content": ""}],
+        "messages": [
+            {"role": "assistant", "content": "It is six."},
+            {"role": "user", "content": ""},
+        ],
         "seed": 1,
     }

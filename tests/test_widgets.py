@@ -21,13 +21,18 @@ def test_a_linked_template_view_learns_where_the_tokens_are(trace):
     tokens.selection = {"token": 3}
     assert template.selection == {"token": 3}
     assert json.loads(template.payload)["starts"] == [start for start, _ in trace.tokens.offsets]
-    template.record = wb.render([{"role": "user", "content": "Other."}], "{{ messages[0].content }}")
+    template.record = wb.render(
+        [{"role": "user", "content": "Other."}], "{{ messages[0].content }}"
+    )
     assert "starts" not in json.loads(template.payload)
 
 
 def test_widgets_and_lists_of_findings_have_a_static_display(trace):
     data, _ = ParserWidget(trace)._repr_mimebundle_()
-    assert ("application/vnd.jupyter.widget-view+json" in data, "get_weather" in data["text/html"]) == (True, True)
+    assert (
+        "application/vnd.jupyter.widget-view+json" in data,
+        "get_weather" in data["text/html"],
+    ) == (True, True)
     assert "dropped-tools" in wb.lint("{{ messages[0].content }}")._repr_html_()
 
 

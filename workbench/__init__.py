@@ -7,26 +7,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from workbench.auditing.running import audit
+    from workbench.auditing.audit import audit
     from workbench.core.errors import WorkbenchError
     from workbench.core.finding import Finding
-    from workbench.generation.pipeline import Pipeline
     from workbench.media.policy import MediaPolicy
-    from workbench.parsing.comparing import compare_parser
-    from workbench.parsing.parsing import parse
-    from workbench.parsing.replaying import check_parser
+    from workbench.parsing.parse import parse
+    from workbench.parsing.replay.check import check_parser
+    from workbench.parsing.replay.compare import compare_parser
     from workbench.parsing.stream_parser import StreamParser
-    from workbench.profiling.record import Profile
-    from workbench.profiling.running import profile
-    from workbench.profiling.sweeps import sweep
-    from workbench.templates.linting import lint
-    from workbench.templates.rendering import render
+    from workbench.profiling.profile import profile
+    from workbench.profiling.report import Profile
+    from workbench.profiling.sweep import sweep
+    from workbench.templates.lint import lint
+    from workbench.templates.render import render
     from workbench.templates.template import Template
-    from workbench.tokens.diffing import diff
-    from workbench.tokens.prefixes import compare_prefix
-    from workbench.tokens.tokenizing import tokenize
-    from workbench.tracing.record import Trace
-    from workbench.tracing.running import trace
+    from workbench.tokens.diff import diff
+    from workbench.tokens.prefix import compare_prefix
+    from workbench.tokens.tokenize import tokenize
+    from workbench.tracing.pipeline import Pipeline
+    from workbench.tracing.run import trace
+    from workbench.tracing.trace import Trace
 
 __all__ = [
     "Finding",
@@ -54,24 +54,24 @@ __all__ = [
 _HOMES = {
     "Finding": "core.finding",
     "MediaPolicy": "media.policy",
-    "Pipeline": "generation.pipeline",
-    "Profile": "profiling.record",
+    "Pipeline": "tracing.pipeline",
+    "Profile": "profiling.report",
     "StreamParser": "parsing.stream_parser",
     "Template": "templates.template",
-    "Trace": "tracing.record",
+    "Trace": "tracing.trace",
     "WorkbenchError": "core.errors",
-    "audit": "auditing.running",
-    "check_parser": "parsing.replaying",
-    "compare_parser": "parsing.comparing",
-    "compare_prefix": "tokens.prefixes",
-    "diff": "tokens.diffing",
-    "lint": "templates.linting",
-    "parse": "parsing.parsing",
-    "profile": "profiling.running",
-    "render": "templates.rendering",
-    "sweep": "profiling.sweeps",
-    "tokenize": "tokens.tokenizing",
-    "trace": "tracing.running",
+    "audit": "auditing.audit",
+    "check_parser": "parsing.replay.check",
+    "compare_parser": "parsing.replay.compare",
+    "compare_prefix": "tokens.prefix",
+    "diff": "tokens.diff",
+    "lint": "templates.lint",
+    "parse": "parsing.parse",
+    "profile": "profiling.profile",
+    "render": "templates.render",
+    "sweep": "profiling.sweep",
+    "tokenize": "tokens.tokenize",
+    "trace": "tracing.run",
 }
 
 

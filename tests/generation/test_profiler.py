@@ -10,8 +10,8 @@ from tests.support import GRANITE, codes, user
 from workbench.measuring.devices import Device
 from workbench.measuring.stats import differs
 from workbench.measuring.stopwatch import Stopwatch, totals
-from workbench.profiling.timing import Timing
 from workbench.protocol.response import Delta
+from workbench.tracing.stream_times import Timing
 
 REQUEST = {"messages": [user("Name a harbour.")], "max_tokens": 6, "ignore_eos": True}
 USAGE = {"prompt_tokens": 5, "completion_tokens": 7, "total_tokens": 12}
@@ -30,25 +30,38 @@ def remote(script, **options):
 
 def test_tpot_counts_tokens_not_chunks():
     metrics = Timing([(ms, Delta(content="a")) for ms in (100, 160, 220)], usage=USAGE).metrics()
-    assert [metrics[name].mean for name in ("ttft_ms", "tpot_ms", "chunk_gap_ms", "throughput_tokens_per_s")] == [
+    assert [
+        metrics[name].mean
+        for name in ("ttft_ms", "tpot_ms", "chunk_gap_ms", "throughput_tokens_per_s")
+    ] == [
         100,
         20,
         60,
         50,
     ]
-    assert "tpot_ms" not in Timing([(100, Delta(content="a"))], usage={"completion_tokens": 1}).metrics()
+    assert (
+        "tpot_ms"
+        not in Timing([(100, Delta(content="a"))], usage={"completion_tokens": 1}).metrics()
+    )
 
 
 def test_remote_ttft_stops_at_the_first_token_of_any_kind():
     script = Script(
-        [(5, {"role": "assistant", "content": ""}), (200, {"reasoning": "a"}), (800, {"content": "b"})],
+        [
+            (5, {"role": "assistant", "content": ""}),
+            (200, {"reasoning": "a"}),
+            (800, {"content": "b"}),
+        ],
         usage=USAGE,
         usage_ms=1200,
     )
     metrics = remote(script, concurrency=2).metrics
     assert 200 <= metrics.ttft_ms.mean < 800 <= metrics.first_content_ms.mean < 1200
     assert metrics.tpot_ms.mean == pytest.approx(metrics.chunk_gap_ms.mean / 6)
-    assert (len(metrics.ttft_ms.samples), json.loads(script.requests[0][1])["model"]) == (2, "served")
+    assert (len(metrics.ttft_ms.samples), json.loads(script.requests[0][1])["model"]) == (
+        2,
+        "served",
+    )
 
 
 def test_remote_failures_keep_what_was_measured(monkeypatch):
@@ -56,20 +69,34 @@ def test_remote_failures_keep_what_was_measured(monkeypatch):
     words = [(0, {"content": "a"}), (20, {"content": "b"})]
     broken, silent, empty, refused = (
         remote(each)
-        for each in (Script(words, breaks=True), Script(words), Script([], usage=USAGE), Script([], status=401))
+        for each in (
+            Script(words, breaks=True),
+            Script(words),
+            Script([], usage=USAGE),
+            Script([], status=401),
+        )
     )
     assert (codes(broken), "ttft_ms" in broken.metrics) == (["broken-stream"], True)
     assert (codes(silent), "tpot_ms" in silent.metrics) == (["missing-usage"], False)
     assert (codes(empty), "ttft_ms" in empty.metrics) == (["empty-stream"], False)
-    assert "401: Refused Bearer …" in refused.findings[0].message and "very-secret" not in refused.to_json()
-    assert codes(wb.profile(REQUEST, url=f"http://127.0.0.1:{free_port()}")) == ["connection-failed"]
+    assert (
+        "401: Refused Bearer …" in refused.findings[0].message
+        and "very-secret" not in refused.to_json()
+    )
+    assert codes(wb.profile(REQUEST, url=f"http://127.0.0.1:{free_port()}")) == [
+        "connection-failed"
+    ]
 
 
 @pytest.mark.model
 def test_transformers_serve(transformers_serve):
     request = {"messages": [user("Count to ten.")], "max_tokens": 6}
     result = wb.profile(request, GRANITE, url=transformers_serve, runs=1, warmup=0)
-    assert (result.findings, result.metrics.generated_tokens.mean, result.metrics.tpot_ms.mean > 0) == ([], 6, True)
+    assert (
+        result.findings,
+        result.metrics.generated_tokens.mean,
+        result.metrics.tpot_ms.mean > 0,
+    ) == ([], 6, True)
 
 
 def test_the_clock_waits_for_a_device_that_works_behind_the_host(monkeypatch):
@@ -107,8 +134,12 @@ def test_a_planted_delay_shows_in_its_stage_alone(stage, monkeypatch):
         "template": (Chat, "render"),
     }[stage]
     original, clock, skipped = getattr(owner, name), time.perf_counter, []
-    monkeypatch.setattr(owner, name, lambda *args, **kwargs: skipped.append(1000) or original(*args, **kwargs))
-    monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(skipped))  # The delay passes, without the wait.
+    monkeypatch.setattr(
+        owner, name, lambda *args, **kwargs: skipped.append(1000) or original(*args, **kwargs)
+    )
+    monkeypatch.setattr(
+        time, "perf_counter", lambda: clock() + sum(skipped)
+    )  # The delay passes, without the wait.
     waterfall = wb.profile(request, pipeline, runs=1, warmup=0).waterfall_ms
     assert [part for part, stat in waterfall.items() if stat.mean >= 1e6] == [stage]
 
@@ -119,18 +150,28 @@ def test_a_profile_adds_up_and_exports(smol, tmp_path):
     ttft = result.metrics.ttft_ms.mean
     assert sum(stat.mean for stat in result.waterfall_ms.values()) == pytest.approx(ttft)
     assert result.waterfall_ms.remainder.mean <= 0.03 * ttft
-    assert (len(result.metrics.tpot_ms.samples), set(result.cold_ms), "image_slices" in result.metrics) == (
+    assert (
+        len(result.metrics.tpot_ms.samples),
+        set(result.cold_ms),
+        "image_slices" in result.metrics,
+    ) == (
         10,
         {"load", "first_run"},
         False,
     )
-    assert result.resources["kv_cache_bytes"] == (result.metrics.input_tokens.mean + 5) * 30 * 2 * 3 * 64 * 4
+    assert (
+        result.resources["kv_cache_bytes"]
+        == (result.metrics.input_tokens.mean + 5) * 30 * 2 * 3 * 64 * 4
+    )
     assert (
         result.floor.bytes_per_token
         == sum(each.nbytes for each in smol.model.parameters()) + result.resources["kv_cache_bytes"]
     )
     assert next(iter(result.operators.by_layer)) == "Linear"
-    assert all(token.logprob == token.alternatives[0].logprob and token.entropy > 0 for token in result.tokens)
+    assert all(
+        token.logprob == token.alternatives[0].logprob and token.entropy > 0
+        for token in result.tokens
+    )
     for method, name in (
         (result.save, "a.json"),
         (result.to_csv, "a.csv"),
@@ -139,7 +180,9 @@ def test_a_profile_adds_up_and_exports(smol, tmp_path):
     ):
         method(tmp_path / name)
     assert wb.Profile.load(tmp_path / "a.json") == result
-    assert float(next(csv.DictReader((tmp_path / "a.csv").open(encoding="utf-8-sig")))["mean"]) == ttft
+    assert (
+        float(next(csv.DictReader((tmp_path / "a.csv").open(encoding="utf-8-sig")))["mean"]) == ttft
+    )
     assert {"prefill", "forward"} <= {
         event["name"] for event in json.loads((tmp_path / "chrome.json").read_text())["traceEvents"]
     }
@@ -173,7 +216,10 @@ def test_sweeps(tmp_path):
         for each in result.profiles
     ] == [(dtype, "eager", count) for dtype in ("float32", "bfloat16") for count in (6, 12)]
     assert "nonsense" in result.findings[0].message and len(result.figure().axes) == 2
-    assert wb.sweep(REQUEST, pipeline, runs=1, prompt_tokens=[200]).to_dataframe().input_tokens[0] >= 200
+    assert (
+        wb.sweep(REQUEST, pipeline, runs=1, prompt_tokens=[200]).to_dataframe().input_tokens[0]
+        >= 200
+    )
 
 
 @pytest.mark.model
@@ -216,7 +262,10 @@ def test_cuda_events_add_no_synchronisation_for_each_token(cuda, monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.model
 def test_cuda_memory_operators_and_graphs(cuda):
-    eager, compiled = wb.profile(REQUEST, cuda, operators=True), wb.profile(REQUEST, cuda, compile=True, warmup=2)
+    eager, compiled = (
+        wb.profile(REQUEST, cuda, operators=True),
+        wb.profile(REQUEST, cuda, compile=True, warmup=2),
+    )
     assert (
         eager.resources["reserved_bytes"]
         >= eager.resources["peak_allocated_bytes"]

@@ -7,7 +7,7 @@ import pytest
 import workbench as wb
 from tests.support import ROOT, calls_of, codes, only, tool, user
 from workbench import examples
-from workbench.parsing.format_files import shipped
+from workbench.parsing.formats.load import shipped
 
 ASK = [user("Count from one to ten.")]
 
@@ -45,10 +45,14 @@ def test_granite_makes_both_calls_exactly_as_plain_transformers_does(granite, tm
 def test_stop_strings_seeds_and_cancelling(smol):
     whole = smol.generate(ASK, max_new_tokens=12).generations[0]
     stop, pieces = whole.text[7:12], []
-    stopped = smol.generate(ASK, max_new_tokens=12, stop=stop, streamer=pieces.append).generations[0]
+    stopped = smol.generate(ASK, max_new_tokens=12, stop=stop, streamer=pieces.append).generations[
+        0
+    ]
     assert (whole.finish_reason, stopped.finish_reason) == ("length", "stop")
     assert stopped.text == "".join(pieces) == whole.text.partition(stop)[0]
-    sampled = [smol.generate(ASK, max_new_tokens=6, temperature=2, seed=seed).texts for seed in (1, 1, 2)]
+    sampled = [
+        smol.generate(ASK, max_new_tokens=6, temperature=2, seed=seed).texts for seed in (1, 1, 2)
+    ]
     assert sampled[0] == sampled[1] != sampled[2]
     cancel = threading.Event()
     cut = wb.trace(ASK, smol, cancel=cancel, on_delta=lambda _: cancel.set()).generation
@@ -58,10 +62,14 @@ def test_stop_strings_seeds_and_cancelling(smol):
 @pytest.mark.model
 def test_cache_reuse_changes_nothing_but_the_time(smol):
     smol.start_chat("Be brief.")
-    first, second = (smol.generate(text, max_new_tokens=8) for text in ("My name is Ada.", "What is my name?"))
+    first, second = (
+        smol.generate(text, max_new_tokens=8) for text in ("My name is Ada.", "What is my name?")
+    )
     history = smol._history[:-1]
     smol.finish_chat()
-    fresh, again, salted = (smol.generate(history, max_new_tokens=8, cache_salt=salt) for salt in (None, None, "other"))
+    fresh, again, salted = (
+        smol.generate(history, max_new_tokens=8, cache_salt=salt) for salt in (None, None, "other")
+    )
     assert second.cached_tokens >= first.generations[0].prompt_tokens and "Ada" in str(second)
     assert (fresh.cached_tokens, again.cached_tokens, salted.cached_tokens) == (
         0,
@@ -75,7 +83,10 @@ def test_cache_reuse_changes_nothing_but_the_time(smol):
 def test_a_cache_that_cannot_be_cropped_gives_a_full_prefill():
     pipeline = tiny(kind="Mistral", sliding_window=8)
     first, second = (pipeline.generate("a long enough prompt", max_new_tokens=4) for _ in range(2))
-    assert (second.cached_tokens, second.generations[0].token_ids) == (0, first.generations[0].token_ids)
+    assert (second.cached_tokens, second.generations[0].token_ids) == (
+        0,
+        first.generations[0].token_ids,
+    )
 
 
 @pytest.mark.model
@@ -90,11 +101,16 @@ def test_configs_sequences_and_scores():
         for options in ({}, {"generation_config": {"max_new_tokens": 2}}, {"max_new_tokens": 4})
     ]
     assert lengths == [3, 2, 4]
-    beams, samples = pipeline.generate("a", num_beams=3, num_return_sequences=2), pipeline.generate("a", n=3, seed=0)
+    beams, samples = (
+        pipeline.generate("a", num_beams=3, num_return_sequences=2),
+        pipeline.generate("a", n=3, seed=0),
+    )
     assert beams.scores[0] > beams.scores[1] and str(beams).startswith(f"{beams.scores[0]:.6f}: ")
     assert len(set(samples.scores)) == 3 and len(samples.perf_metrics.tpot_ms.samples) == 6
     pipeline.set_chat_template("{{ messages[0].content }}")
-    assert pipeline.generate("abc").generations[0].prompt_tokens == len(pipeline.get_tokenizer().encode("abc"))
+    assert pipeline.generate("abc").generations[0].prompt_tokens == len(
+        pipeline.get_tokenizer().encode("abc")
+    )
     with pytest.raises(wb.WorkbenchError, match="Did you mean 'temperature'"):
         pipeline.generate("a", temprature=1)
 
@@ -108,10 +124,15 @@ def test_bias_penalties_and_named_processors():
 
     assert ids(**biased) == [70] * 5
     assert ids(**biased, frequency_penalty=2).count(70) == 2
-    forced = {"max_tokens": 2, "logits_processors": [{"qualname": f"{__name__}.Forces", "args": [71]}]}
+    forced = {
+        "max_tokens": 2,
+        "logits_processors": [{"qualname": f"{__name__}.Forces", "args": [71]}],
+    }
     with pytest.raises(wb.WorkbenchError, match="no pattern"):
         ids(**forced)
-    pipeline = wb.Pipeline(pipeline.model, tokenizer=pipeline.tokenizer, logits_processor_pattern=r"tests\.")
+    pipeline = wb.Pipeline(
+        pipeline.model, tokenizer=pipeline.tokenizer, logits_processor_pattern=r"tests\."
+    )
     assert ids(**forced) == [71, 71]
     with pytest.raises(wb.WorkbenchError, match="does not match"):
         ids(logits_processors=["os.getcwd"])
@@ -129,21 +150,43 @@ class Forces:
 @pytest.mark.model
 def test_a_failed_stage_leaves_the_earlier_ones():
     long = wb.trace({"messages": [user("a" * 3000)], "temprature": 1}, tiny())
-    assert (long.failure.code, long.generation, len(long.tokens) > 3000) == ("context-length", None, True)
+    assert (long.failure.code, long.generation, len(long.tokens) > 3000) == (
+        "context-length",
+        None,
+        True,
+    )
     assert codes(long) == ["context-length", "ignored-field"]
     broken = wb.trace(ASK, tiny(), template="{{ 1 + messages }}")
     assert (broken.failure.line, broken.prompt, broken.request.messages) == (1, None, ASK)
 
 
-SCHEMA = {"type": "object", "properties": {"a": {"enum": [7]}}, "required": ["a"], "additionalProperties": False}
-TAG = {"type": "tag", "begin": "<r>", "content": {"type": "const_string", "value": "x"}, "end": "</r>"}
+SCHEMA = {
+    "type": "object",
+    "properties": {"a": {"enum": [7]}},
+    "required": ["a"],
+    "additionalProperties": False,
+}
+TAG = {
+    "type": "tag",
+    "begin": "<r>",
+    "content": {"type": "const_string", "value": "x"},
+    "end": "</r>",
+}
 
 
 @pytest.mark.model
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": SCHEMA}}}, '{"a":7}'),
+        (
+            {
+                "response_format": {
+                    "type": "json_schema",
+                    "json_schema": {"name": "x", "schema": SCHEMA},
+                }
+            },
+            '{"a":7}',
+        ),
         ({"guided_json": json.dumps(SCHEMA)}, '{"a":7}'),
         ({"structured_outputs": {"json": SCHEMA}}, '{"a":7}'),
         ({"guided_grammar": 'root ::= "yes"'}, "yes"),
@@ -155,7 +198,10 @@ TAG = {"type": "tag", "begin": "<r>", "content": {"type": "const_string", "value
 )
 def test_constraints(fields, expected):
     trace = wb.trace({"messages": ASK, "max_tokens": 80, **fields}, tiny())
-    assert ("".join(trace.generation.text.split()), trace.generation.finish_reason) == (expected, "stop")
+    assert ("".join(trace.generation.text.split()), trace.generation.finish_reason) == (
+        expected,
+        "stop",
+    )
     assert any(token.overruled for token in trace.generation.tokens)
 
 
@@ -167,7 +213,9 @@ def test_a_legacy_structural_tag_constrains_what_follows_its_trigger():
         "triggers": ["<f>"],
         "structures": [{"begin": "<f>", "schema": SCHEMA, "end": "</f>"}],
     }
-    text = pipeline.generate("a", max_tokens=60, response_format=structure, logit_bias={"257": 50}).texts[0]
+    text = pipeline.generate(
+        "a", max_tokens=60, response_format=structure, logit_bias={"257": 50}
+    ).texts[0]
     assert "".join(text.split()).startswith('<f>{"a":7}</f>')
 
 
@@ -200,7 +248,9 @@ def test_the_constraint_starts_when_reasoning_ends():
     assert trace.response.usage.completion_tokens_details.reasoning_tokens == len(reasoning)
     assert (
         "cannot be compiled"
-        in only(wb.trace({"messages": ASK, "guided_grammar": "root ::= ("}, pipeline), "invalid-request").message
+        in only(
+            wb.trace({"messages": ASK, "guided_grammar": "root ::= ("}, pipeline), "invalid-request"
+        ).message
     )
 
 
@@ -209,6 +259,8 @@ def test_transformers_streamers_and_a_files_write_method(smol):
     from transformers import TextIteratorStreamer
 
     theirs, file = TextIteratorStreamer(smol.tokenizer, skip_prompt=True), io.StringIO()
-    first, second = (smol.generate(ASK, max_new_tokens=5, streamer=each) for each in (theirs, file.write))
+    first, second = (
+        smol.generate(ASK, max_new_tokens=5, streamer=each) for each in (theirs, file.write)
+    )
     assert "".join(theirs) == file.getvalue() == str(first) == str(second)
     assert len(second.generations[0].token_ids) == 5

@@ -18,9 +18,15 @@ SIZES = {
 
 def byte_tokenizer(markers=(), template=TEMPLATE):
     backend = Tokenizer(
-        models.BPE({char: index for index, char in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, [])
+        models.BPE(
+            {char: index for index, char in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))},
+            [],
+        )
     )
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    backend.pre_tokenizer, backend.decoder = (
+        pre_tokenizers.ByteLevel(add_prefix_space=False),
+        decoders.ByteLevel(),
+    )
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend, eos_token="<|end|>", chat_template=template
     )
@@ -31,7 +37,11 @@ def byte_tokenizer(markers=(), template=TEMPLATE):
 def tiny_pipeline(markers=(), device="cpu", kind="Llama", **config):
     tokenizer = byte_tokenizer(markers)
     torch.manual_seed(0)
-    settings = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "max_position_embeddings": 2048}
+    settings = {
+        "vocab_size": len(tokenizer),
+        "eos_token_id": tokenizer.eos_token_id,
+        "max_position_embeddings": 2048,
+    }
     model = getattr(transformers, f"{kind}ForCausalLM")(
         getattr(transformers, f"{kind}Config")(**SIZES, **settings, **config)
     )
@@ -54,7 +64,9 @@ def tiny_audio_pipeline():
     text = {**SIZES, "vocab_size": len(tokenizer)}
     torch.manual_seed(0)
     config = transformers.Qwen2AudioConfig(
-        audio_config=audio, text_config=text, audio_token_index=tokenizer.convert_tokens_to_ids("<|AUDIO|>")
+        audio_config=audio,
+        text_config=text,
+        audio_token_index=tokenizer.convert_tokens_to_ids("<|AUDIO|>"),
     )
     return wb.Pipeline(
         transformers.Qwen2AudioForConditionalGeneration(config),

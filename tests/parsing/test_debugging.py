@@ -10,7 +10,7 @@ import pytest
 
 import workbench as wb
 from tests.support import ROOT, calls_of, codes, only, problems
-from workbench.parsing.format_files import shipped
+from workbench.parsing.formats.load import shipped
 from workbench.protocol.response import assemble
 
 SECTION, CALL, ARGS, END = (
@@ -34,8 +34,16 @@ def kimi(tokenizer):
 @pytest.mark.model
 @pytest.mark.parametrize("lag", [0, 1, 7, 500])
 def test_only_a_markers_own_id_is_that_marker(kimi, tokenizer, lag):
-    ids = [*tokenizer.encode("🌊 </think> is"), *kimi.encode(f'</think>ok{SECTION}{CALL}f:0{ARGS}{{"a": "x{END}')]
-    text, parser, deltas, sent = kimi.decode(ids), wb.StreamParser("kimi_k2", thinking=True, tokenizer=kimi), [], 0
+    ids = [
+        *tokenizer.encode("🌊 </think> is"),
+        *kimi.encode(f'</think>ok{SECTION}{CALL}f:0{ARGS}{{"a": "x{END}'),
+    ]
+    text, parser, deltas, sent = (
+        kimi.decode(ids),
+        wb.StreamParser("kimi_k2", thinking=True, tokenizer=kimi),
+        [],
+        0,
+    )
     for count, token_id in enumerate(ids, 1):
         end = max(len(kimi.decode(ids[:count]).rstrip("\ufffd")) - lag, sent)
         deltas, sent = deltas + parser.feed(text[sent:end], [token_id]), end
@@ -50,12 +58,29 @@ def test_only_a_markers_own_id_is_that_marker(kimi, tokenizer, lag):
 @pytest.mark.model
 def test_questions_about_token_ids(kimi):
     on, off = (wb.StreamParser("kimi_k2", thinking=flag, tokenizer=kimi) for flag in (True, False))
-    closed, calling, still = (kimi.encode(text) for text in ("<think>a b</think>c", f"a{SECTION}c", "</think><think>a"))
-    assert [on.is_reasoning_end(ids) for ids in (closed, calling, still, [])] == [True, True, False, False]
-    assert [kimi.decode(on.content_ids(ids)) for ids in (closed, calling, closed[:2])] == ["c", f"{SECTION}c", ""]
+    closed, calling, still = (
+        kimi.encode(text) for text in ("<think>a b</think>c", f"a{SECTION}c", "</think><think>a")
+    )
+    assert [on.is_reasoning_end(ids) for ids in (closed, calling, still, [])] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+    assert [kimi.decode(on.content_ids(ids)) for ids in (closed, calling, closed[:2])] == [
+        "c",
+        f"{SECTION}c",
+        "",
+    ]
     assert [on.count_reasoning_tokens(ids) for ids in (closed, calling)] == [2, 1]
-    assert (off.is_reasoning_end([]), off.content_ids(closed), off.count_reasoning_tokens(closed)) == (True, closed, 0)
-    assert codes(wb.parse("a bc", "kimi_k2", tokenizer=kimi, token_ids=closed)) == ["marker-missing"]
+    assert (
+        off.is_reasoning_end([]),
+        off.content_ids(closed),
+        off.count_reasoning_tokens(closed),
+    ) == (True, closed, 0)
+    assert codes(wb.parse("a bc", "kimi_k2", tokenizer=kimi, token_ids=closed)) == [
+        "marker-missing"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -78,16 +103,33 @@ def stream(*deltas, reason="tool_calls"):
 
 
 def piece(**function):
-    return {"tool_calls": [{"index": 0, **({"id": "c"} if "name" in function else {}), "function": function}]}
+    return {
+        "tool_calls": [
+            {"index": 0, **({"id": "c"} if "name" in function else {}), "function": function}
+        ]
+    }
 
 
 def test_a_captured_stream_is_checked_as_a_client_would():
     good = wb.parse(
-        stream({"reasoning_content": "Hm"}, piece(name="f"), piece(arguments='{"a"'), piece(arguments=": 1}"))
+        stream(
+            {"reasoning_content": "Hm"},
+            piece(name="f"),
+            piece(arguments='{"a"'),
+            piece(arguments=": 1}"),
+        )
     )
-    assert (good.message.reasoning, calls_of(good.message), good.findings) == ("Hm", [("f", {"a": 1})], [])
-    assert problems(wb.parse(stream({"content": "<tool_"}, {"content": "call>"}, reason="stop"))) == ["marker-leak"]
-    assert problems(wb.parse(stream(piece(name="f"), piece(name="f", arguments="{}")))) == ["invalid-delta"]
+    assert (good.message.reasoning, calls_of(good.message), good.findings) == (
+        "Hm",
+        [("f", {"a": 1})],
+        [],
+    )
+    assert problems(
+        wb.parse(stream({"content": "<tool_"}, {"content": "call>"}, reason="stop"))
+    ) == ["marker-leak"]
+    assert problems(wb.parse(stream(piece(name="f"), piece(name="f", arguments="{}")))) == [
+        "invalid-delta"
+    ]
     assert problems(wb.parse(stream(piece(name="f", arguments="{")))) == ["invalid-arguments"]
     assert problems(wb.parse(stream({"content": "a"}))) == ["wrong-finish-reason"]
     assert problems(wb.parse(stream({"content": "a"}, reason=None))) == ["broken-stream"]
@@ -108,11 +150,19 @@ class LosesWhatFollows:
 
 
 def test_a_fault_is_found_shrunk_and_exported(tmp_path):
-    check = wb.check_parser("<think>The tide turns.</think>At six o'clock.", "think", parser=LosesWhatFollows)
+    check = wb.check_parser(
+        "<think>The tide turns.</think>At six o'clock.", "think", parser=LosesWhatFollows
+    )
     first = check.counterexamples[0]
-    assert not check.passed and first.chunks[first.culprits[0]].startswith("</think>") and len(first.chunks) <= 2
+    assert (
+        not check.passed
+        and first.chunks[first.culprits[0]].startswith("</think>")
+        and len(first.chunks) <= 2
+    )
     (tmp_path / "test_found.py").write_text(check.to_pytest())
-    run = subprocess.run([sys.executable, "-m", "pytest", "-q", tmp_path], capture_output=True, text=True, cwd=ROOT)
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", tmp_path], capture_output=True, text=True, cwd=ROOT
+    )
     assert f"{len(check.counterexamples)} failed" in run.stdout and "AssertionError" in run.stdout
 
 
@@ -127,9 +177,16 @@ def test_a_transformers_response_template():
     fields = {
         "thinking": {"open": "<think>", "close": "</think>"},
         "content": {},
-        "tool_calls": {"open": "<tool_call>", "close": "</tool_call>", "content": "json", "repeats": True},
+        "tool_calls": {
+            "open": "<tool_call>",
+            "close": "</tool_call>",
+            "content": "json",
+            "repeats": True,
+        },
     }
-    result = wb.compare_parser(HERMES, "hermes", parser={"start_anchor": "<assistant>", "fields": fields})
+    result = wb.compare_parser(
+        HERMES, "hermes", parser={"start_anchor": "<assistant>", "fields": fields}
+    )
     assert (calls_of(result.theirs), result.first_divergence) == ([("f", {"a": 1})], None)
 
 
@@ -169,4 +226,7 @@ def test_a_parser_that_sends_nothing_does_not_pass_quietly():
         def finish(self):
             pass
 
-    assert "sent nothing" in only(wb.check_parser("Hello", "hermes", parser=Mute), "parser-mismatch").message
+    assert (
+        "sent nothing"
+        in only(wb.check_parser("Hello", "hermes", parser=Mute), "parser-mismatch").message
+    )

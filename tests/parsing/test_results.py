@@ -6,13 +6,17 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.support import calls_of, cases, codes, only, problems, tool
-from workbench.parsing.comparing import fields_of
-from workbench.parsing.format_files import shipped
+from workbench.parsing.formats.load import shipped
 from workbench.parsing.pieces import StandInTokens, attach_ids
+from workbench.parsing.replay.compare import fields_of
 from workbench.protocol.response import assemble
 
 CASES = cases("parser.jsonl")
-SECTION, CALL, ARGS = "<|tool_calls_section_begin|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>"
+SECTION, CALL, ARGS = (
+    "<|tool_calls_section_begin|>",
+    "<|tool_call_begin|>",
+    "<|tool_call_argument_begin|>",
+)
 END = "<|tool_call_end|>"
 
 
@@ -27,15 +31,23 @@ def test_case_is_right_under_every_chunking(case):
     parse, expect = wb.parse(case["text"], case["format"], **options), case["expect"]
     assert ((parse.message.reasoning or "").strip() or None) == expect["reasoning"]
     assert ((parse.message.content or "").strip() or None) == expect["content"]
-    assert calls_of(parse.message) == [(each["name"], each["arguments"]) for each in expect["tool_calls"]]
+    assert calls_of(parse.message) == [
+        (each["name"], each["arguments"]) for each in expect["tool_calls"]
+    ]
     for found, wanted in zip(parse.message.tool_calls, expect["tool_calls"], strict=True):
         assert found.id == wanted.get("id", found.id)
     assert not codes(parse, "error")
-    assert len(case["text"]) > 2000 or wb.check_parser(case["text"], case["format"], **options).passed
-    assert fields_of(wb.parse(list(case["text"]), case["format"], **options).message) == fields_of(parse.message)
+    assert (
+        len(case["text"]) > 2000 or wb.check_parser(case["text"], case["format"], **options).passed
+    )
+    assert fields_of(wb.parse(list(case["text"]), case["format"], **options).message) == fields_of(
+        parse.message
+    )
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case["expect"]["tool_calls"]], ids=lambda case: case["id"])
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case["expect"]["tool_calls"]], ids=lambda case: case["id"]
+)
 def test_format_is_detected_from_the_output(case):
     assert wb.parse(case["text"], thinking=case["thinking"]).format == case["format"]
 
@@ -49,15 +61,31 @@ SCRAPS = [
     "f:0",
     "[f(a=",
 ]
-SCRAPS += ["null", "12", "\\u00e9", "'''", "to=f ", "analysis", "call:f", '"parameters":', '"a"', "```json", "\\x4"]
+SCRAPS += [
+    "null",
+    "12",
+    "\\u00e9",
+    "'''",
+    "to=f ",
+    "analysis",
+    "call:f",
+    '"parameters":',
+    '"a"',
+    "```json",
+    "\\x4",
+]
 
 
 @st.composite
 def outputs(draw, spec):
     """Well-formed outputs with pieces removed and thrown in, and plain soup."""
-    known = [case["text"] for case in CASES if case["format"] == spec.name and len(case["text"]) < 2000] + EXTRA
+    known = [
+        case["text"] for case in CASES if case["format"] == spec.name and len(case["text"]) < 2000
+    ] + EXTRA
     pieces = StandInTokens(spec).split(draw(st.sampled_from(["", *known])))
-    scraps = st.sampled_from([*spec.spellings.values(), *(text[:3] for text in spec.markers.values()), *SCRAPS])
+    scraps = st.sampled_from(
+        [*spec.spellings.values(), *(text[:3] for text in spec.markers.values()), *SCRAPS]
+    )
     for _ in range(draw(st.integers(0, 5))):
         at = draw(st.integers(0, len(pieces)))
         pieces[at : at + draw(st.integers(0, 3))] = draw(st.lists(scraps, max_size=6))
@@ -81,30 +109,51 @@ def test_streamed_equals_whole_and_every_character_has_one_place(name, data, thi
     if with_ids and text and data.draw(st.booleans()):  # One marker spelled in ordinary tokens.
         at = data.draw(st.integers(0, len(ids) - 1))
         ids[at : at + 1] = map(table.id_of, table.texts[ids[at]])
-    options = {"thinking": thinking, "tools": [tool("f", a={"type": ["string", "null"]})], "tokenizer": table}
+    options = {
+        "thinking": thinking,
+        "tools": [tool("f", a={"type": ["string", "null"]})],
+        "tokenizer": table,
+    }
     whole = wb.parse([text], name, token_ids=[ids] if with_ids else None, **options)
-    for chunks in (list(text), cut(text, data.draw(st.sets(st.integers(0, len(text)), max_size=6)))):
-        grouped = [chunk.token_ids for chunk in attach_ids(chunks, ids, table)] if with_ids and chunks else None
+    for chunks in (
+        list(text),
+        cut(text, data.draw(st.sets(st.integers(0, len(text)), max_size=6))),
+    ):
+        grouped = (
+            [chunk.token_ids for chunk in attach_ids(chunks, ids, table)]
+            if with_ids and chunks
+            else None
+        )
         streamed = wb.parse(chunks, name, token_ids=grouped, **options)
         assert fields_of(streamed.message) == fields_of(whole.message)
         assert streamed.segments == whole.segments
         assert codes(streamed) == codes(whole)
     assert "".join(text[each.start : each.end] for each in whole.segments) == text
     for kind in ("reasoning", "content") if name != "harmony" else ():
-        placed = "".join(text[each.start : each.end] for each in whole.segments if each.kind == kind)
+        placed = "".join(
+            text[each.start : each.end] for each in whole.segments if each.kind == kind
+        )
         assert placed == (getattr(whole.message, kind) or "")
 
 
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3)
+    ),
     max_leaves=6,
 )
 
 
 @given(VALUES)
 def test_python_literals_become_the_same_json(value):
-    assert calls_of(wb.parse(list(f"[f(a={value!r})]"), "pythonic").message) == [("f", {"a": value})]
+    assert calls_of(wb.parse(list(f"[f(a={value!r})]"), "pythonic").message) == [
+        ("f", {"a": value})
+    ]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +173,9 @@ def test_python_literals_become_the_same_json(value):
 def test_what_is_decided_streams_at_once(name, start, field, sent):
     parser = wb.StreamParser(name, tools=[tool("f", a="string")])
     message = assemble(delta for char in start for delta in parser.feed(char))
-    assert (message.content if field == "content" else message.tool_calls[0].function.arguments) == sent
+    assert (
+        message.content if field == "content" else message.tool_calls[0].function.arguments
+    ) == sent
 
 
 @pytest.mark.parametrize(
@@ -145,7 +196,9 @@ def test_tagged_values_take_the_schemas_type(schema, written, value):
     definition = tool("f", a=schema)
     definition["function"]["parameters"]["$defs"] = {"count": {"type": "integer"}}
     output = f"<tool_call>f<arg_key>a</arg_key><arg_value>{written}</arg_value></tool_call>"
-    assert calls_of(wb.parse(list(output), "glm45", tools=[definition]).message) == [("f", {"a": value})]
+    assert calls_of(wb.parse(list(output), "glm45", tools=[definition]).message) == [
+        ("f", {"a": value})
+    ]
 
 
 @pytest.mark.parametrize(
@@ -216,18 +269,29 @@ def test_calls_are_checked_against_the_tools():
 
 
 def test_kimi_whitespace_rules():
-    assert wb.parse("<think> a \n</think> b ", "kimi_k2").message.model_dump(include={"reasoning", "content"}) == {
+    assert wb.parse("<think> a \n</think> b ", "kimi_k2").message.model_dump(
+        include={"reasoning", "content"}
+    ) == {
         "reasoning": " a",
         "content": " b ",
     }
     assert wb.parse(f" \n{SECTION}{CALL}f:0{ARGS} {{}} {END}", "kimi_k2").message.content is None
     assert wb.parse(" \n", "kimi_k2").message.content == " \n"
-    assert wb.parse("<think>a</think>b", "kimi_k2", thinking=False).message.content == "<think>a</think>b"
+    assert (
+        wb.parse("<think>a</think>b", "kimi_k2", thinking=False).message.content
+        == "<think>a</think>b"
+    )
 
 
 def test_steps_tell_what_happened():
     steps = wb.parse(["Hm </th", "ink>Hi", END], "kimi_k2", thinking=True).steps
-    assert (steps[0].held, steps[0].deltas[0].reasoning, steps[0].state_after) == (" </th", "Hm", "reasoning")
-    assert [(each.marker, each.target) for each in steps[1].transitions] == [("think_end", "content")]
+    assert (steps[0].held, steps[0].deltas[0].reasoning, steps[0].state_after) == (
+        " </th",
+        "Hm",
+        "reasoning",
+    )
+    assert [(each.marker, each.target) for each in steps[1].transitions] == [
+        ("think_end", "content")
+    ]
     assert steps[1].events == ["reasoning ends"]
     assert [(each.marker, each.target) for each in steps[2].transitions] == [("call_end", None)]

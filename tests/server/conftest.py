@@ -10,7 +10,9 @@ def services_for(tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_DATA_DIR", str(tmp_path))
 
     def make(pipeline=None, **settings):
-        services = Services.of(Settings(**({"model": pipeline.name} if pipeline else {}), **settings))
+        services = Services.of(
+            Settings(**({"model": pipeline.name} if pipeline else {}), **settings)
+        )
         if pipeline:
             services.pipelines._loaded[pipeline.name] = pipeline
         return services

@@ -41,7 +41,10 @@ def test_the_official_client_completes_a_tool_loop(services_for, granite):
     class Answer(pydantic.BaseModel):
         capital: Literal["Paris", "Rome"]
 
-    services, options = services_for(granite), {"model": GRANITE, "tools": examples.WEATHER["tools"], "max_tokens": 40}
+    services, options = (
+        services_for(granite),
+        {"model": GRANITE, "tools": examples.WEATHER["tools"], "max_tokens": 40},
+    )
     with api_server(services) as url:
         client = client_of(url)
 
@@ -52,7 +55,11 @@ def test_the_official_client_completes_a_tool_loop(services_for, granite):
             ) as events:
                 streamed = events.get_final_completion()
             views = [
-                (each.choices[0].message.content or None, each.choices[0].finish_reason, each.usage.total_tokens)
+                (
+                    each.choices[0].message.content or None,
+                    each.choices[0].finish_reason,
+                    each.usage.total_tokens,
+                )
                 for each in (whole, streamed)
             ]
             assert views[0] == views[1] and streamed.usage.prompt_tokens_details.cached_tokens
@@ -62,15 +69,23 @@ def test_the_official_client_completes_a_tool_loop(services_for, granite):
         call, streamed = both(question)
         assert calls_of(call) == calls_of(streamed) == [("get_weather", {"city": "Tokyo"})]
         answer, _ = both(
-            [*question, call, {"role": "tool", "tool_call_id": call.tool_calls[0].id, "content": "18 degrees"}]
+            [
+                *question,
+                call,
+                {"role": "tool", "tool_call_id": call.tool_calls[0].id, "content": "18 degrees"},
+            ]
         )
         assert "18" in answer.content
         parsed = client.chat.completions.parse(
             model=GRANITE, messages=[user("The capital of France?")], response_format=Answer
         )
         assert parsed.choices[0].message.parsed == Answer(capital="Paris")
-        assert [(card.id, card.max_model_len) for card in client.models.list()] == [(GRANITE, 32768)]
-    assert not any(b"never-stored" in path.read_bytes() for path in services.history.folder.iterdir())
+        assert [(card.id, card.max_model_len) for card in client.models.list()] == [
+            (GRANITE, 32768)
+        ]
+    assert not any(
+        b"never-stored" in path.read_bytes() for path in services.history.folder.iterdir()
+    )
 
 
 @pytest.mark.model
@@ -82,7 +97,11 @@ def test_errors_raise_the_right_classes(tiny):
         (openai.BadRequestError, "temperature", {"temperature": -1}),
         (openai.BadRequestError, "messages", {"messages": [user("a" * 3000)], "stream": True}),
         (openai.BadRequestError, "messages[0].content[0]", {"messages": [user([image])]}),
-        (openai.BadRequestError, "logits_processors", {"extra_body": {"logits_processors": ["os.getcwd"]}}),
+        (
+            openai.BadRequestError,
+            "logits_processors",
+            {"extra_body": {"logits_processors": ["os.getcwd"]}},
+        ),
     ):
         with pytest.raises(kind) as caught:
             create(**{"model": "", "messages": [user("a")], **options})
@@ -107,7 +126,9 @@ def test_choices_logprobs_usage_and_token_ids(tiny):
     assert (codes(latest(services)).count("ignored-field"), len(latest(services).choices)) == (1, 2)
     chunks = list(
         client_of(url).chat.completions.create(
-            **options, stream=True, stream_options={"include_usage": True, "continuous_usage_stats": True}
+            **options,
+            stream=True,
+            stream_options={"include_usage": True, "continuous_usage_stats": True},
         )
     )
     streamed = [
@@ -118,7 +139,10 @@ def test_choices_logprobs_usage_and_token_ids(tiny):
         for token in each.logprobs.content
     ]
     assert streamed == whole.choices[1].logprobs.content and len(streamed[0].top_logprobs) == 3
-    assert (chunks[0].usage.completion_tokens, chunks[-1].usage.completion_tokens) == (1, whole.usage.completion_tokens)
+    assert (chunks[0].usage.completion_tokens, chunks[-1].usage.completion_tokens) == (
+        1,
+        whole.usage.completion_tokens,
+    )
     body = {
         "request_id": "r",
         "token_ids": [5, 6, 7],
@@ -126,7 +150,11 @@ def test_choices_logprobs_usage_and_token_ids(tiny):
         "features": {},
     }
     reply = httpx.post(f"{url}/inference/v1/generate", json=body).json()
-    assert (reply["request_id"], reply["choices"][0]["token_ids"], reply["usage"]["prompt_tokens"]) == ("r", [9, 9], 3)
+    assert (
+        reply["request_id"],
+        reply["choices"][0]["token_ids"],
+        reply["usage"]["prompt_tokens"],
+    ) == ("r", [9, 9], 3)
     assert latest(services).tokens.ids == [5, 6, 7] and "features" in [
         finding.path for finding in latest(services).findings
     ]
@@ -137,11 +165,17 @@ def test_many_clients_each_get_their_own_answer_and_memory_stays_flat(tiny):
     url, services = tiny
 
     def ask(number):
-        body = {"messages": [user(str(number))], "logit_bias": {str(32 + number % 26): 100}, "max_tokens": 4}
+        body = {
+            "messages": [user(str(number))],
+            "logit_bias": {str(32 + number % 26): 100},
+            "max_tokens": 4,
+        }
         with httpx.Client(timeout=120, verify=False) as client:
             if number % 4 == 3:  # Leaves after the first chunk of a long answer.
                 with client.stream(
-                    "POST", f"{url}/v1/chat/completions", json={**body, "max_tokens": 2000, "stream": True}
+                    "POST",
+                    f"{url}/v1/chat/completions",
+                    json={**body, "max_tokens": 2000, "stream": True},
                 ) as response:
                     return response.status_code
             response = client.post(f"{url}/v1/chat/completions", json=body)
@@ -155,7 +189,8 @@ def test_many_clients_each_get_their_own_answer_and_memory_stays_flat(tiny):
         assert 200 in (statuses := set(pool.map(ask, range(32)))) and statuses <= {200, 429}
     assert {entry["finish_reason"] for entry in services.history.entries()} <= {"length", "abort"}
     assert all(
-        len(services.history.open(entry["name"]).generation.tokens) < 2000 for entry in services.history.entries()
+        len(services.history.open(entry["name"]).generation.tokens) < 2000
+        for entry in services.history.entries()
     )
     sizes = []
     for count in (20, 200):
@@ -184,9 +219,16 @@ def test_a_web_page_cannot_drive_it(services_for, monkeypatch):
     with api_server(services_for()) as url:
 
         def status(content=b"{}", **headers):
-            return httpx.post(f"{url}/v1/chat/completions", content=content, headers=headers).status_code
+            return httpx.post(
+                f"{url}/v1/chat/completions", content=content, headers=headers
+            ).status_code
 
-        assert [status(), status(Origin=url), status(Origin="http://page.example"), status(Host="page.example")] == [
+        assert [
+            status(),
+            status(Origin=url),
+            status(Origin="http://page.example"),
+            status(Host="page.example"),
+        ] == [
             400,
             400,
             403,
@@ -202,7 +244,9 @@ def test_another_address_needs_a_key_and_limits_the_models(services_for):
         body = {"model": "someone/else", "messages": [user("a")]}
         assert httpx.get(f"{url}/").status_code == 401
         assert httpx.get(f"{url}/v1/nothing", auth=("anyone", "open sesame")).status_code == 404
-        refused = httpx.post(f"{url}/v1/chat/completions", json=body, headers={"Authorization": "Bearer open sesame"})
+        refused = httpx.post(
+            f"{url}/v1/chat/completions", json=body, headers={"Authorization": "Bearer open sesame"}
+        )
         assert "is not offered here" in refused.json()["error"]["message"]
 
 

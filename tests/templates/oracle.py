@@ -8,7 +8,10 @@ TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 
 def transformers_render(source, messages, tools=None, **options):
     """None where it fails."""
-    from transformers.utils.chat_template_utils import _normalize_chat_messages, render_jinja_template
+    from transformers.utils.chat_template_utils import (
+        _normalize_chat_messages,
+        render_jinja_template,
+    )
 
     try:
         return render_jinja_template(

@@ -7,7 +7,7 @@ import pytest
 import workbench as wb
 from tests.support import assistant, call, calls_of, codes, text, tool, user
 from tests.templates.oracle import TOKENS, assert_covered, field, masked, transformers_render
-from workbench.parsing.detection import completion_of, round_trip_format
+from workbench.parsing.formats.detect import completion_of, round_trip_format
 from workbench.templates.masks import frame_of
 
 TOOLS = [tool("tide", port="string", days="integer")]
@@ -46,7 +46,9 @@ def test_same_bytes_as_transformers_and_every_word_has_its_path(corpus_file):
     template = wb.Template.load(corpus_file)
     for request, prompt in rendered(template, adapt=False):
         options = {key: request[key] for key in ("messages", "tools", "add_generation_prompt")}
-        assert (prompt and prompt.text) == transformers_render(corpus_file.read_bytes().decode(), **options)
+        assert (prompt and prompt.text) == transformers_render(
+            corpus_file.read_bytes().decode(), **options
+        )
         if prompt:
             assert_covered(prompt)
             for word in re.finditer(r"(USER|SAID|SYSTEM|TOOL)_(ONE|TWO|PORT|THOUGHT)", prompt.text):
@@ -79,32 +81,49 @@ def test_inferred_masks_hold_the_assistants_text_and_no_other(corpus_file):
      ("DeepSeek-V3.1", "<｜end▁of▁sentence｜>"), ("Phi-3", "<|end|>"), ("Zephyr-7B-beta", "</s>"), ("Nemotron-Nano-v2", "<SPECIAL_12>")],
 )  # fmt: skip
 def test_masks_end_with_the_stop_token_and_skip_the_header(corpus, name, stop):
-    request = {"messages": CHATS["plain"], "add_generation_prompt": False, "chat_template_kwargs": TOKENS}
+    request = {
+        "messages": CHATS["plain"],
+        "add_generation_prompt": False,
+        "chat_template_kwargs": TOKENS,
+    }
     first, last = masked(wb.render(request, wb.Template.load(corpus / f"{name}.jinja")))
     assert first.startswith("SAID_ONE") and first.endswith(stop) and last.endswith(stop)
 
 
 def test_a_following_role_marker_counts_when_it_is_a_stop_token(corpus):
-    template = wb.Template.load(corpus / "GLM-4-MoE.jinja").with_tokens({}, ["<|user|>", "<|observation|>"])
+    template = wb.Template.load(corpus / "GLM-4-MoE.jinja").with_tokens(
+        {}, ["<|user|>", "<|observation|>"]
+    )
     assert masked(wb.render(CHATS["plain"], template))[0].endswith("SAID_ONE<|user|>")
     assert masked(wb.render(CHATS["openai"], template))[0].endswith("</tool_call><|observation|>")
 
 
 def test_an_ordinary_openai_request_renders_wherever_the_template_has_calls(corpus_file):
     template = wb.Template.load(corpus_file)
-    calls = [call("tide", '{"port": "Brest"}', "call_1"), call("tide", '{"port": "Cork"}', "call_2")]
-    results = [{"role": "tool", "tool_call_id": each["id"], "content": [text("At six.")]} for each in calls]
+    calls = [
+        call("tide", '{"port": "Brest"}', "call_1"),
+        call("tide", '{"port": "Cork"}', "call_2"),
+    ]
+    results = [
+        {"role": "tool", "tool_call_id": each["id"], "content": [text("At six.")]} for each in calls
+    ]
     messages = [{"role": "developer", "content": "Be brief."}, user([text("When?")])]
     can = template.capabilities
     messages += [assistant(None, tool_calls=calls), *results] if can.tool_calls else []
     tools = [*TOOLS, {"type": "function", "function": {"name": "ping"}}] if can.tools else None
     if corpus_file.stem in ("Mistral-7B-Instruct-v0.3", "Mistral-Nemo"):
-        messages += [assistant("At six."), user("Thanks.")]  # They write the system text only in a final user turn.
+        messages += [
+            assistant("At six."),
+            user("Thanks."),
+        ]  # They write the system text only in a final user turn.
     if can.content["user"]:
-        prompt = wb.render({"messages": messages, "tools": tools, "chat_template_kwargs": TOKENS}, template)
+        prompt = wb.render(
+            {"messages": messages, "tools": tools, "chat_template_kwargs": TOKENS}, template
+        )
         assert codes(prompt, "error") == []
         assert all(
-            word in prompt.text for word in ["Be brief.", "When?", *(["Brest", "Cork"] if can.tool_calls else [])]
+            word in prompt.text
+            for word in ["Be brief.", "When?", *(["Brest", "Cork"] if can.tool_calls else [])]
         )
     else:
         assert codes(wb.lint(template), "error") == ["render-error"]
@@ -140,18 +159,33 @@ ROUND_TRIPS = {
 def test_round_trip(corpus_file):
     template = wb.Template.load(corpus_file)
     program, can = template.program(tools=True), template.capabilities
-    expected = next((name for name, stems in ROUND_TRIPS.items() if corpus_file.stem in stems), None)
+    expected = next(
+        (name for name, stems in ROUND_TRIPS.items() if corpus_file.stem in stems), None
+    )
     assert getattr(round_trip_format(program), "name", None) == expected
     if expected:
-        values = {"code": '  x = "é" < 1\n', "count": 3, "ref": "0042", "on": True, "stops": ["a", {"b": 1.5}]}
+        values = {
+            "code": '  x = "é" < 1\n',
+            "count": 3,
+            "ref": "0042",
+            "on": True,
+            "stops": ["a", {"b": 1.5}],
+        }
         tools = [
             tool(
-                "run", code="string", count="integer", ref="string", on="boolean", stops={"type": "array", "items": {}}
+                "run",
+                code="string",
+                count="integer",
+                ref="string",
+                on="boolean",
+                stops={"type": "array", "items": {}},
             )
         ]
         wanted = [("run", values), ("run", {"count": 1})][: 1 + can.parallel_calls]
         calls = [call(*each, f"call_{index}") for index, each in enumerate(wanted)]
-        output = completion_of(program, assistant("", tool_calls=calls, reasoning_content="Hm."), tools)
+        output = completion_of(
+            program, assistant("", tool_calls=calls, reasoning_content="Hm."), tools
+        )
         parse = wb.parse(list(output), expected, tools=tools)
         assert calls_of(parse.message) == wanted
         assert (parse.message.reasoning or "").strip() == ("Hm." if "Hm." in output else "")

@@ -7,7 +7,9 @@ from tests.support import assistant, call, codes, only, problems, text, tool, us
 from workbench import examples
 
 CHATML = "{% for m in messages %}<|im_start|>{{ m.role + '\\n' + m.content }}<|im_end|>{% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
-PARTS = "{% for p in messages[0].content %}{{ p.text if p.type == 'text' else '<image>' }}{% endfor %}"
+PARTS = (
+    "{% for p in messages[0].content %}{{ p.text if p.type == 'text' else '<image>' }}{% endfor %}"
+)
 ARGUMENTS = "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}{% endfor %}"
 IMAGE = {"type": "image_url", "image_url": {"url": "x"}}
 
@@ -20,32 +22,47 @@ def test_a_sound_request_has_no_findings():
 def test_arguments_are_decoded_once():
     messages = [assistant("", tool_calls=[call("f", '{"port": "Brest"}')])]
     raw, adapted = (wb.render(messages, ARGUMENTS, adapt=adapt) for adapt in (False, True))
-    assert (raw.text, problems(raw)) == ('f"{\\"port\\": \\"Brest\\"}"', ["double-encoded-arguments"])
+    assert (raw.text, problems(raw)) == (
+        'f"{\\"port\\": \\"Brest\\"}"',
+        ["double-encoded-arguments"],
+    )
     assert (adapted.text, codes(adapted)) == ('f{"port": "Brest"}', ["adapted-request"])
 
 
 @pytest.mark.parametrize(
-    ("arguments", "code"), [('"{\\"a\\": 1}"', "double-encoded-arguments"), ("{a", "invalid-arguments")]
+    ("arguments", "code"),
+    [('"{\\"a\\": 1}"', "double-encoded-arguments"), ("{a", "invalid-arguments")],
 )
 def test_arguments_that_no_adaptation_can_mend(arguments, code):
-    assert problems(wb.render([assistant("", tool_calls=[call("f", arguments)])], ARGUMENTS)) == [code]
+    assert problems(wb.render([assistant("", tool_calls=[call("f", arguments)])], ARGUMENTS)) == [
+        code
+    ]
 
 
 def test_list_and_null_content():
     source = "[{{ messages[0].content }}]"
-    assert only(wb.render([user([text("hi")])], source, adapt=False), "python-repr").path == "messages[0].content"
+    assert (
+        only(wb.render([user([text("hi")])], source, adapt=False), "python-repr").path
+        == "messages[0].content"
+    )
     assert wb.render([user([text("hi")])], source).text == "[hi]"
     assert wb.render([user(None)], source, adapt=False).text == "[]"
     assert wb.render([user(None)], "{{ '[' + messages[0].content + ']' }}").text == "[]"
     assert problems(
-        wb.render([user(None)], "{% for m in messages %}{{ m.get('content') }}{% endfor %}", adapt=False)
+        wb.render(
+            [user(None)], "{% for m in messages %}{{ m.get('content') }}{% endfor %}", adapt=False
+        )
     ) == ["python-repr"]
     assert wb.render([user("hi")], PARTS).text == "hi"
 
 
 def test_dropped_messages_are_named():
     source = "{% for m in messages %}{% if m.role == 'user' or (m.role == 'system' and loop.first) %}[{{ m.content }}]{% endif %}{% endfor %}"
-    messages = [{"role": "developer", "content": "D"}, user("U"), {"role": "system", "content": "S"}]
+    messages = [
+        {"role": "developer", "content": "D"},
+        user("U"),
+        {"role": "system", "content": "S"},
+    ]
     raw, adapted = (wb.render(messages, source, adapt=adapt) for adapt in (False, True))
     assert [(each.code, each.path) for each in raw.findings] == [
         ("dropped-message", "messages[0]"),
@@ -56,7 +73,8 @@ def test_dropped_messages_are_named():
 
 def test_a_role_that_the_template_only_prints():
     assert (
-        only(wb.render([user("a"), {"role": "gpt", "content": "b"}], CHATML), "unknown-role").path == "messages[1].role"
+        only(wb.render([user("a"), {"role": "gpt", "content": "b"}], CHATML), "unknown-role").path
+        == "messages[1].role"
     )
 
 
@@ -72,15 +90,15 @@ def test_a_template_file_renders_without_its_models_tokens():
 
 def test_a_repeated_message_that_is_dropped_is_still_found():
     assert (
-        only(wb.render([user("same"), user("same")], "{{ messages[0].content }}"), "dropped-message").path
+        only(
+            wb.render([user("same"), user("same")], "{{ messages[0].content }}"), "dropped-message"
+        ).path
         == "messages[1]"
     )
 
 
 def test_a_system_message_moves_into_the_user_turn_where_it_is_refused():
-    source = (
-        "{% for m in messages %}{{ raise_exception('No system') if m.role == 'system' }}[{{ m.content }}]{% endfor %}"
-    )
+    source = "{% for m in messages %}{{ raise_exception('No system') if m.role == 'system' }}[{{ m.content }}]{% endfor %}"
     prompt = wb.render([{"role": "system", "content": "S"}, user("U")], source)
     assert (prompt.text, prompt.span_at(1).path, codes(prompt)) == (
         "[S\n\nU]",
@@ -92,25 +110,42 @@ def test_a_system_message_moves_into_the_user_turn_where_it_is_refused():
 
 def test_dropped_tools_calls_and_images():
     assert (
-        "'tide'" in only(wb.render({"messages": [user("u")], "tools": [tool("tide")]}, CHATML), "dropped-tools").message
+        "'tide'"
+        in only(
+            wb.render({"messages": [user("u")], "tools": [tool("tide")]}, CHATML), "dropped-tools"
+        ).message
     )
     assert (
-        only(wb.render([user("u"), assistant("a", tool_calls=[call("f", "{}")])], CHATML), "dropped-field").path
+        only(
+            wb.render([user("u"), assistant("a", tool_calls=[call("f", "{}")])], CHATML),
+            "dropped-field",
+        ).path
         == "messages[1].tool_calls[0]"
     )
-    assert only(wb.render([user([text("u"), IMAGE])], CHATML), "dropped-field").path == "messages[0].content[1]"
+    assert (
+        only(wb.render([user([text("u"), IMAGE])], CHATML), "dropped-field").path
+        == "messages[0].content[1]"
+    )
 
 
 def test_a_prefix_break_is_a_cost_not_an_error():
     source = "{% for m in messages %}[{{ m.role }}]{% if m.reasoning_content and loop.last %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}{% endfor %}"
     prompt = wb.render([user("a"), assistant("b", reasoning_content="r"), user("c")], source)
     finding = only(prompt, "prefix-break")
-    assert (finding.offset, finding.path, finding.severity, problems(prompt)) == (18, "messages[1]", "info", [])
+    assert (finding.offset, finding.path, finding.severity, problems(prompt)) == (
+        18,
+        "messages[1]",
+        "info",
+        [],
+    )
 
 
 def test_typed_placeholders_and_lost_order():
     assert (
-        only(wb.render([user([text("what is an <image> tag?"), IMAGE])], PARTS), "placeholder-mismatch").path
+        only(
+            wb.render([user([text("what is an <image> tag?"), IMAGE])], PARTS),
+            "placeholder-mismatch",
+        ).path
         == "messages[0].content[0].text"
     )
     parts = [text("old:"), IMAGE, text("new:"), IMAGE]
@@ -141,7 +176,9 @@ def test_escapes_dates_and_whitespace(source, found):
 
 def test_a_switch_that_the_template_does_not_read():
     source = "{{ messages[0].content }}{{ '<think>' if thinking }}"
-    prompt = wb.render({"messages": [user("u")], "chat_template_kwargs": {"enable_thinking": True}}, source)
+    prompt = wb.render(
+        {"messages": [user("u")], "chat_template_kwargs": {"enable_thinking": True}}, source
+    )
     assert "It reads thinking" in only(prompt, "ignored-field").message
     assert wb.Template(source).capabilities.reasoning_switches == ["thinking"]
 
@@ -174,25 +211,49 @@ def test_the_prompt_is_not_changed_by_later_edits_of_the_request():
 def test_a_generation_prompt_after_an_answer_is_pointed_out():
     chat = [user("a"), assistant("b")]
     assert only(wb.render(chat, CHATML, adapt=False), "extra-turn").path == "messages[1]"
-    for flags in ({"add_generation_prompt": False}, {"add_generation_prompt": True}, {"continue_final_message": True}):
+    for flags in (
+        {"add_generation_prompt": False},
+        {"add_generation_prompt": True},
+        {"continue_final_message": True},
+    ):
         assert "extra-turn" not in codes(wb.render({"messages": chat, **flags}, CHATML))
 
 
 def test_a_misspelt_key_is_reported_and_other_keys_are_not():
-    assert only(wb.render([{"role": "user", "contnet": "hi"}], CHATML), "dropped-field").path == "messages[0].contnet"
-    assert wb.render([{**user("hi"), "weight": 1, "source": "web", "context_id": "7"}], CHATML).findings == []
+    assert (
+        only(wb.render([{"role": "user", "contnet": "hi"}], CHATML), "dropped-field").path
+        == "messages[0].contnet"
+    )
+    assert (
+        wb.render(
+            [{**user("hi"), "weight": 1, "source": "web", "context_id": "7"}], CHATML
+        ).findings
+        == []
+    )
 
 
 def test_request_fields_that_were_meant_for_the_template():
-    request = {"messages": [user("a")], "enable_thinking": False, "tool": [tool("f")], "user": "someone"}
+    request = {
+        "messages": [user("a")],
+        "enable_thinking": False,
+        "tool": [tool("f")],
+        "user": "someone",
+    }
     first, second = wb.render(request, CHATML + "{{ enable_thinking }}").findings
     assert (first.path, "chat_template_kwargs" in first.message) == ("enable_thinking", True)
     assert (second.path, "'tools'" in second.message) == ("tool", True)
 
 
 def test_text_that_is_no_template():
-    assert "Template.load" in only(wb.render([user("a")], wb.Template("path/x.jinja")), "dropped-message").message
-    assert codes(wb.lint(wb.Template("Dear diary."))) == codes(wb.lint(wb.Template("Dear diary.")), "error") != []
+    assert (
+        "Template.load"
+        in only(wb.render([user("a")], wb.Template("path/x.jinja")), "dropped-message").message
+    )
+    assert (
+        codes(wb.lint(wb.Template("Dear diary.")))
+        == codes(wb.lint(wb.Template("Dear diary.")), "error")
+        != []
+    )
 
 
 def test_a_broken_prefix_names_the_line_of_each_rendering():

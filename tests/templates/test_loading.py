@@ -55,7 +55,8 @@ def test_gguf(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [("{}", "no chat template"), ('{"chat_template": 3}', "should be text"), ("", "empty")]
+    ("content", "message"),
+    [("{}", "no chat template"), ('{"chat_template": 3}', "should be text"), ("", "empty")],
 )
 def test_files_without_a_template(tmp_path, content, message):
     (tmp_path / "config.json").write_text(content)

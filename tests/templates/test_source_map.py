@@ -69,7 +69,10 @@ def test_every_expression_gives_transformers_bytes(content):
     ],
 )
 def test_same_result_or_same_refusal_as_transformers(source):
-    messages = [user("潮 <é>"), assistant(None, reasoning="r", tool_calls=[call("f", {"n": 1, "x": None})])]
+    messages = [
+        user("潮 <é>"),
+        assistant(None, reasoning="r", tool_calls=[call("f", {"n": 1, "x": None})]),
+    ]
     try:
         ours = wb.render(messages, source, adapt=False).text
     except wb.WorkbenchError:
@@ -111,15 +114,24 @@ def test_json_goes_down_to_the_leaf_and_keys_and_numbers_have_paths():
 
 
 def test_lines_and_branches_that_ran():
-    prompt = wb.render([user("u")], "{% if tools %}\na\n{% elif messages %}\nb\n{% else %}\nc\n{% endif %}")
+    prompt = wb.render(
+        [user("u")], "{% if tools %}\na\n{% elif messages %}\nb\n{% else %}\nc\n{% endif %}"
+    )
     assert prompt.lines_run == [1, 3, 4]
-    assert [(branch.kind, branch.ran) for branch in prompt.branches] == [("if", False), ("elif", True), ("else", False)]
+    assert [(branch.kind, branch.ran) for branch in prompt.branches] == [
+        ("if", False),
+        ("elif", True),
+        ("else", False),
+    ]
 
 
 def test_an_error_names_the_line_and_the_message():
-    with pytest.raises(wb.WorkbenchError, match=r"line 2, while rendering messages\[1\].*not \"int\"") as caught:
+    with pytest.raises(
+        wb.WorkbenchError, match=r"line 2, while rendering messages\[1\].*not \"int\""
+    ) as caught:
         wb.render(
-            [user("a"), user("b")], "{% for m in messages %}\n{{ m.content + (1 if loop.last else '') }}{% endfor %}"
+            [user("a"), user("b")],
+            "{% for m in messages %}\n{{ m.content + (1 if loop.last else '') }}{% endfor %}",
         )
     assert (caught.value.line, caught.value.path) == (2, "messages[1]")
 
@@ -139,8 +151,13 @@ def test_generation_tags_are_exact_inside_macros():
     ],
 )
 def test_masks_are_inferred_however_the_template_walks_the_messages(source):
-    request = {"messages": [user("u"), assistant("a"), user("v"), assistant("b")], "add_generation_prompt": False}
-    assert masked(wb.render(request, source + "{{ '<|assistant|>' if add_generation_prompt }}")) == [
+    request = {
+        "messages": [user("u"), assistant("a"), user("v"), assistant("b")],
+        "add_generation_prompt": False,
+    }
+    assert masked(
+        wb.render(request, source + "{{ '<|assistant|>' if add_generation_prompt }}")
+    ) == [
         "a<|end|>",
         "b<|end|>",
     ]
@@ -155,7 +172,10 @@ def test_masks_are_inferred_however_the_template_walks_the_messages(source):
 )
 def test_continuing_the_final_message(source):
     messages = [user("u"), assistant("It is ")]
-    prompt = wb.render({"messages": messages, "continue_final_message": True, "chat_template_kwargs": TOKENS}, source)
+    prompt = wb.render(
+        {"messages": messages, "continue_final_message": True, "chat_template_kwargs": TOKENS},
+        source,
+    )
     assert prompt.text == transformers_render(source, messages, continue_final_message=True)
     assert_covered(prompt)
 

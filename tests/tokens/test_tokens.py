@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from tests.support import GRANITE, SMOL, assistant, codes, only, problems, user
 from workbench import examples
-from workbench.tokens.loading import as_vocabulary
+from workbench.tokens.load import as_vocabulary
 from workbench.tokens.vocabulary import IncrementalDecoder
 
 pytestmark = pytest.mark.model
@@ -19,14 +19,17 @@ TURNS = [user("hi"), assistant("yes"), user("ok")]
 
 def tokens_of(source, messages, tokenizer, **options):
     return wb.tokenize(
-        wb.render(messages, wb.Template(source, special_tokens={"bos_token": "<|im_start|>"})), tokenizer, **options
+        wb.render(messages, wb.Template(source, special_tokens={"bos_token": "<|im_start|>"})),
+        tokenizer,
+        **options,
     )
 
 
 def test_ids_equal_apply_chat_templates_and_every_token_has_its_origin(tokenizer):
     messages = [user("é 🌊"), assistant("yes")]
     tokens = wb.tokenize(
-        wb.render({"messages": messages, "add_generation_prompt": False}, wb.Template.load(SMOL)), SMOL
+        wb.render({"messages": messages, "add_generation_prompt": False}, wb.Template.load(SMOL)),
+        SMOL,
     )
     assert tokens.ids == tokenizer.apply_chat_template(messages)["input_ids"]
     frame = tokens.to_dataframe()
@@ -44,7 +47,9 @@ def test_double_bos(tokenizer):
     adding.backend_tokenizer.post_processor = TemplateProcessing(
         "<|im_start|> $A", special_tokens=[("<|im_start|>", 1)]
     )
-    right, wrong = (tokens_of(source, [user("hi")], adding, add_special_tokens=adds) for adds in (None, True))
+    right, wrong = (
+        tokens_of(source, [user("hi")], adding, add_special_tokens=adds) for adds in (None, True)
+    )
     assert (right.ids, only(right, "double-bos").severity) == ([1, 6004], "info")
     assert (wrong.ids, only(wrong, "double-bos").severity) == ([1, 1, 6004], "error")
 
@@ -53,7 +58,11 @@ def test_double_bos(tokenizer):
     ("turn", "mask", "found"),
     [
         ("{{ m.content }}<|im_end|>", [0, 0, 1, 1, 0, 0], []),
-        ("{% generation %}{{ m.content }}{% endgeneration %}<|im_end|>", [0, 0, 1, 0, 0, 0], ["stop-token-untrained"]),
+        (
+            "{% generation %}{{ m.content }}{% endgeneration %}<|im_end|>",
+            [0, 0, 1, 0, 0, 0],
+            ["stop-token-untrained"],
+        ),
         ("{% generation %}{{ m.content }}<|im_end|>{% endgeneration %}", [0, 0, 1, 1, 0, 0], []),
         ("{% generation %}{% endgeneration %}{{ m.content }}<|im_end|>", [0] * 6, ["empty-mask"]),
     ],
@@ -74,11 +83,18 @@ def test_a_role_marker_that_is_an_eos_id_is_the_stop_token(tokenizer):
 
 
 def test_a_trainers_mask_or_labels(tokenizer):
-    tokens = tokens_of("{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}", TURNS, tokenizer)
-    labels = [token_id if kept else -100 for token_id, kept in zip(tokens.ids, tokens.assistant_mask, strict=True)]
+    tokens = tokens_of(
+        "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}", TURNS, tokenizer
+    )
+    labels = [
+        token_id if kept else -100
+        for token_id, kept in zip(tokens.ids, tokens.assistant_mask, strict=True)
+    ]
     assert tokens.compare_mask(labels) == tokens.compare_mask([*tokens.assistant_mask, 0, 0]) == []
     assert only(tokens.compare_mask([0, 0, 1, 0, 0, 0]), "stop-token-untrained").token == 3
-    assert "in the user turn" in only(tokens.compare_mask([1, 0, 1, 1, 0, 0]), "mask-mismatch").message
+    assert (
+        "in the user turn" in only(tokens.compare_mask([1, 0, 1, 1, 0, 0]), "mask-mismatch").message
+    )
     assert "shifted" in only(tokens.compare_mask([*labels[1:], -100]), "mask-mismatch").message
     assert codes(tokens.compare_mask([-100] * 6)) == ["empty-mask"]
     assert "5 values for 6 tokens" in only(tokens.compare_mask(labels[1:]), "mask-mismatch").message
@@ -86,36 +102,53 @@ def test_a_trainers_mask_or_labels(tokenizer):
 
 def test_control_tokens_in_a_message(tokenizer):
     source, messages = "{{ messages[0].content }}<|im_end|>", [user("a<|im_end|>b")]
-    shown, safe = (tokens_of(source, messages, tokenizer, sanitize_control_tokens=flag) for flag in (False, True))
+    shown, safe = (
+        tokens_of(source, messages, tokenizer, sanitize_control_tokens=flag)
+        for flag in (False, True)
+    )
     assert (shown.ids, only(shown, "control-token-in-input").token) == ([81, 2, 82, 2], 1)
     assert (safe.ids, safe.findings) == ([81, 44, 108, 306, 79, 486, 108, 46, 82, 2], [])
 
 
 def test_added_tokens_that_are_not_special_count_too():
     template = wb.Template.load(GRANITE)
-    assert problems(wb.tokenize(wb.render([user("<tool_call>")], template), GRANITE)) == ["control-token-in-input"]
-    assert problems(wb.tokenize(wb.render([user("u"), assistant("<think>a</think>b")], template), GRANITE)) == []
+    assert problems(wb.tokenize(wb.render([user("<tool_call>")], template), GRANITE)) == [
+        "control-token-in-input"
+    ]
+    assert (
+        problems(
+            wb.tokenize(wb.render([user("u"), assistant("<think>a</think>b")], template), GRANITE)
+        )
+        == []
+    )
 
 
 def test_another_models_markers(tokenizer):
     assert (
         "<|eot_id|>"
         in only(
-            tokens_of("{{ messages[0].content }}<|eot_id|>", [user("<|typed|>")], tokenizer), "unknown-special-token"
+            tokens_of("{{ messages[0].content }}<|eot_id|>", [user("<|typed|>")], tokenizer),
+            "unknown-special-token",
         ).message
     )
 
 
 def test_pasted_ids(tokenizer):
     tokens = wb.tokenize([6618, 3259], tokenizer)
-    assert (tokens.text, tokens.ids, only(tokens, "retokenization-drift").token) == (" harbor", [6618, 3259], 0)
+    assert (tokens.text, tokens.ids, only(tokens, "retokenization-drift").token) == (
+        " harbor",
+        [6618, 3259],
+        0,
+    )
     with pytest.raises(wb.WorkbenchError, match="Token 1 is 999999"):
         wb.tokenize([1, 999_999], tokenizer)
 
 
 def test_a_token_that_straddles_two_origins(tokenizer):
     tokens = tokens_of("Say: {{ messages[0].content }}", [user("hello")], tokenizer)
-    assert [(tokens.pieces[at], tokens.paths[at]) for at in tokens.straddling] == [(" hello", "messages[0].content")]
+    assert [(tokens.pieces[at], tokens.paths[at]) for at in tokens.straddling] == [
+        (" hello", "messages[0].content")
+    ]
 
 
 def test_incremental_decoding_holds_back_a_partial_character(tokenizer):
@@ -134,9 +167,13 @@ def test_tiktoken_is_aligned_by_bytes():
     import tiktoken
 
     ranks = {bytes([byte]): byte for byte in range(256)} | {b"ye": 256, b"yes": 257}
-    encoding = tiktoken.Encoding("tiny", pat_str=r"\S+|\s+", mergeable_ranks=ranks, special_tokens={"<|im_end|>": 258})
+    encoding = tiktoken.Encoding(
+        "tiny", pat_str=r"\S+|\s+", mergeable_ranks=ranks, special_tokens={"<|im_end|>": 258}
+    )
     tokens = tokens_of(
-        "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}", [user("é"), assistant("yes")], encoding
+        "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}",
+        [user("é"), assistant("yes")],
+        encoding,
     )
     assert tokens.offsets == [(0, 1), (0, 1), (1, 11), (11, 14), (14, 24)]
     assert (tokens.assistant_mask, tokens.partial) == ([0, 0, 0, 1, 1], [0, 1])
@@ -145,23 +182,36 @@ def test_tiktoken_is_aligned_by_bytes():
 def test_sentencepiece_spaces_survive_decoding():
     vocabulary = as_vocabulary("google-t5/t5-small")
     decoder = IncrementalDecoder(vocabulary)
-    assert "".join(map(decoder.push, vocabulary.encode("High tide at six")[0])) == " High tide at six"
+    assert (
+        "".join(map(decoder.push, vocabulary.encode("High tide at six")[0])) == " High tide at six"
+    )
 
 
 def test_prefix_comparison(tokenizer):
     example = examples.EXAMPLES["A broken prefix cache"]
     broken = wb.compare_prefix(example.request, tokenizer, template=example.template, block_size=4)
-    assert (broken.line, "".join(broken.before)[:7], "".join(broken.after)[:2]) == (5, "<think>", "42")
-    assert (broken.lost_tokens, broken.lost_blocks) == (broken.cached_tokens - 17, broken.cached_tokens // 4 - 4)
+    assert (broken.line, "".join(broken.before)[:7], "".join(broken.after)[:2]) == (
+        5,
+        "<think>",
+        "42",
+    )
+    assert (broken.lost_tokens, broken.lost_blocks) == (
+        broken.cached_tokens - 17,
+        broken.cached_tokens // 4 - 4,
+    )
     assert wb.compare_prefix(example.request, tokenizer).first_difference is None
-    drifted = wb.compare_prefix([user("a"), assistant(" harbor"), user("b")], tokenizer, completion=[6618, 3259])
+    drifted = wb.compare_prefix(
+        [user("a"), assistant(" harbor"), user("b")], tokenizer, completion=[6618, 3259]
+    )
     assert codes(drifted) == ["retokenization-drift"]
 
 
 def test_diff_of_templates_and_of_tokenizers():
     source = wb.Template.load(SMOL).source
     assert wb.diff([user("hi")], SMOL, source).changes == []
-    result = wb.diff([user("hi")], SMOL, source.replace("<|im_start|>assistant\n", "<|im_start|>assistant\n\n"))
+    result = wb.diff(
+        [user("hi")], SMOL, source.replace("<|im_start|>assistant\n", "<|im_start|>assistant\n\n")
+    )
     (change,) = result.changes
     assert "".join(result.right.pieces[slice(*change.right)]).strip() == ""
     assert not result.same_text
@@ -171,7 +221,9 @@ def test_diff_of_templates_and_of_tokenizers():
 
 def test_a_default_system_prompt_is_the_templates_not_the_first_messages(tokenizer):
     tokens = wb.tokenize(wb.render([user("hi")], tokenizer), tokenizer)
-    own = [piece for piece, message in zip(tokens.pieces, tokens.messages, strict=True) if message == 0]
+    own = [
+        piece for piece, message in zip(tokens.pieces, tokens.messages, strict=True) if message == 0
+    ]
     assert "".join(own) == "<|im_start|>user\nhi<|im_end|>\n"
     assert tokens.counts == {"template": len(tokens) - len(own), "messages[0]": len(own)}
 
@@ -180,19 +232,30 @@ def test_media_that_only_a_processor_would_expand_is_flagged(tokenizer):
     source = "{% for m in messages %}{% for p in m.content %}{{ p.text if p.type == 'text' else '<image>' }}{% endfor %}<|im_end|>{% endfor %}"
     words = {"type": "text", "text": "a"}
     tokens = tokens_of(source, [user([{"type": "image"}]), assistant([words])], tokenizer)
-    assert (only(tokens, "uncounted-media").path, tokens.messages[0]) == ("messages[0].content[0]", 0)
-    assert tokens_of(source, [user([words, {"type": "text", "text": ""}])], tokenizer).findings == []
+    assert (only(tokens, "uncounted-media").path, tokens.messages[0]) == (
+        "messages[0].content[0]",
+        0,
+    )
+    assert (
+        tokens_of(source, [user([words, {"type": "text", "text": ""}])], tokenizer).findings == []
+    )
 
 
 def test_a_mask_that_differs_for_a_known_reason(tokenizer):
     chat = [user("hi"), assistant("yes")]
-    trained = wb.tokenize(wb.render({"messages": chat, "add_generation_prompt": False}, tokenizer), tokenizer)
-    (finding,) = wb.tokenize(wb.render(chat, tokenizer), tokenizer).compare_mask(trained.assistant_mask)
+    trained = wb.tokenize(
+        wb.render({"messages": chat, "add_generation_prompt": False}, tokenizer), tokenizer
+    )
+    (finding,) = wb.tokenize(wb.render(chat, tokenizer), tokenizer).compare_mask(
+        trained.assistant_mask
+    )
     assert "add_generation_prompt" in finding.message
     with pytest.raises(wb.WorkbenchError, match="no roles"):
         wb.tokenize(trained.ids, tokenizer).compare_mask(trained.assistant_mask)
     early = "{{ messages[0].content }}{% generation %}{{ messages[1].content }}{% endgeneration %}<|im_end|>"
-    (finding,) = tokens_of(early, [user("hi\n"), assistant("yes")], tokenizer).compare_mask([0, 0, 1, 1])
+    (finding,) = tokens_of(early, [user("hi\n"), assistant("yes")], tokenizer).compare_mask(
+        [0, 0, 1, 1]
+    )
     assert "Keep a stop token" in finding.message
 
 

@@ -13,10 +13,16 @@ _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "obs
 _OUTPUT_KEYS = ("output", "raw_output", "generated_text", "completion", "response", "text")
 _EXAMPLE_KEYS = ("prompt", "question", "input", "text")
 _REQUEST_KEYS = ("max_tokens", "max_completion_tokens", "temperature", "stream", "sampling_params")
-_KEPT = ("tools", "documents", "chat_template_kwargs", "add_generation_prompt", "continue_final_message")
+_KEPT = (
+    "tools",
+    "documents",
+    "chat_template_kwargs",
+    "add_generation_prompt",
+    "continue_final_message",
+)
 
 
-class Chat(NamedTuple):
+class ChatRow(NamedTuple):
     """A training example is rendered as a trainer renders it, and a logged request as a server does."""
 
     request: Json
@@ -31,20 +37,26 @@ class RawOutput(NamedTuple):
     may_be_example: bool
 
 
-def shape_of(row: Any) -> Chat | RawOutput:
+def shape_of(row: Any) -> ChatRow | RawOutput:
     if isinstance(row, Unreadable):
         raise RequestError(row.reason)
     if isinstance(row, JsonText):
         row = _decoded(row.text, "The row")
     row = row.tolist() if hasattr(row, "tolist") else row  # pandas reads Parquet's lists as arrays.
     if isinstance(row, list) and row:
-        row = {"conversations" if isinstance(row[0], dict) and "from" in row[0] else "messages": row}
+        row = {
+            "conversations" if isinstance(row[0], dict) and "from" in row[0] else "messages": row
+        }
     if not isinstance(row, dict | Mapping):
         raise RequestError(
             f"The row is {'null' if row is None else f'a {type(row).__name__}'}, not an object. Remove it."
         )
     is_batch_line = isinstance(row.get("body"), dict)
-    row = {key: value for key, value in (row["body"] if is_batch_line else row).items() if value is not None}
+    row = {
+        key: value
+        for key, value in (row["body"] if is_batch_line else row).items()
+        if value is not None
+    }
     for key in ("tools", "messages", "conversations"):
         if isinstance(row.get(key), str):
             row[key] = _decoded(row[key], key) if row[key].strip() else None
@@ -60,10 +72,16 @@ def shape_of(row: Any) -> Chat | RawOutput:
         raise RequestError(
             f"The row has no messages, conversations, prompt and completion, or output. It has: {list(row)[:8]}."
         )
-    if is_batch_line or (not ends_answered and ("model" in row or any(key in row for key in _REQUEST_KEYS))):
-        return Chat({**row, "messages": messages}, is_training=False)
-    return Chat(
-        {"messages": messages, "add_generation_prompt": False, **{key: row[key] for key in _KEPT if key in row}},
+    if is_batch_line or (
+        not ends_answered and ("model" in row or any(key in row for key in _REQUEST_KEYS))
+    ):
+        return ChatRow({**row, "messages": messages}, is_training=False)
+    return ChatRow(
+        {
+            "messages": messages,
+            "add_generation_prompt": False,
+            **{key: row[key] for key in _KEPT if key in row},
+        },
         is_training=True,
     )
 
@@ -89,7 +107,11 @@ def _decoded(text: str, name: str) -> Any:
 
 
 def _as_tool(tool: Any) -> Any:
-    return {"type": "function", "function": tool} if isinstance(tool, dict) and "function" not in tool else tool
+    return (
+        {"type": "function", "function": tool}
+        if isinstance(tool, dict) and "function" not in tool
+        else tool
+    )
 
 
 def _messages(row: Json) -> Any:
@@ -99,7 +121,9 @@ def _messages(row: Json) -> Any:
         system = [{"role": "system", "content": row["system"]}] if row.get("system") else []
         return [*system, *map(_from_sharegpt, row["conversations"])]
     if "instruction" in row and ("output" in row or "response" in row):
-        prompt = "\n\n".join(str(row[key]) for key in ("instruction", "input", "context") if row.get(key))
+        prompt = "\n\n".join(
+            str(row[key]) for key in ("instruction", "input", "context") if row.get(key)
+        )
         row = {"prompt": prompt, "completion": row.get("output", row.get("response"))}
     elif "question" in row and "answer" in row:
         row = {"prompt": row["question"], "completion": row["answer"]}
@@ -117,7 +141,17 @@ def _from_sharegpt(turn: Any) -> Any:
     if not isinstance(turn, dict) or not isinstance(turn.get("from"), str):
         return turn
     if turn["from"] != "function_call":
-        return {"role": _SHAREGPT_ROLES.get(turn["from"], turn["from"]), "content": turn.get("value")}
-    called = _decoded(turn["value"], "A function_call") if isinstance(turn.get("value"), str) else turn.get("value")
-    calls = [{"type": "function", "function": each} for each in (called if isinstance(called, list) else [called])]
+        return {
+            "role": _SHAREGPT_ROLES.get(turn["from"], turn["from"]),
+            "content": turn.get("value"),
+        }
+    called = (
+        _decoded(turn["value"], "A function_call")
+        if isinstance(turn.get("value"), str)
+        else turn.get("value")
+    )
+    calls = [
+        {"type": "function", "function": each}
+        for each in (called if isinstance(called, list) else [called])
+    ]
     return {"role": "assistant", "content": "", "tool_calls": calls}

@@ -36,33 +36,56 @@ def rows_of(dataset: Any) -> Iterator[tuple[int, Any]]:
     if isinstance(dataset, str | os.PathLike):
         if os.fspath(dataset).lower().removesuffix(".gz").endswith((".csv", ".tsv", ".xlsx")):
             hint = "Save it as JSONL or Parquet, or pass a pandas DataFrame."
-            raise WorkbenchError(f"{files.display_name(dataset)} is a spreadsheet, which is not read. {hint}")
+            raise WorkbenchError(
+                f"{files.display_name(dataset)} is a spreadsheet, which is not read. {hint}"
+            )
         return _file_rows(dataset)
-    if hasattr(dataset, "columns") and hasattr(dataset, "iloc"):  # A DataFrame iterates over its column names.
+    if hasattr(dataset, "columns") and hasattr(
+        dataset, "iloc"
+    ):  # A DataFrame iterates over its column names.
         import pyarrow
 
-        dataset = (row for batch in pyarrow.Table.from_pandas(dataset).to_batches(1000) for row in batch.to_pylist())
-    if isinstance(dataset, dict) or not (isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")):
-        raise WorkbenchError("A dataset is a file, or an iterable of rows. Of several splits, choose one.")
+        dataset = (
+            row
+            for batch in pyarrow.Table.from_pandas(dataset).to_batches(1000)
+            for row in batch.to_pylist()
+        )
+    if isinstance(dataset, dict) or not (
+        isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")
+    ):
+        raise WorkbenchError(
+            "A dataset is a file, or an iterable of rows. Of several splits, choose one."
+        )
     return enumerate(dataset, 1)
 
 
 def _file_rows(path: files.PathLike) -> Iterator[tuple[int, Any]]:
     with ExitStack() as stack:
         try:
-            raw: Any = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).expanduser().open("rb"))
+            raw: Any = (
+                sys.stdin.buffer
+                if path == "-"
+                else stack.enter_context(Path(path).expanduser().open("rb"))
+            )
         except (OSError, ValueError) as error:
             raise files.unreadable(path, error) from error
         number = 0
         try:
             if raw.peek(4).startswith(b"PAR1"):
-                rows = _parquet_rows(raw if raw.seekable() else io.BytesIO(raw.read()), files.display_name(path))
+                rows = _parquet_rows(
+                    raw if raw.seekable() else io.BytesIO(raw.read()), files.display_name(path)
+                )
             else:
-                rows = _text_rows(gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw)
+                rows = _text_rows(
+                    gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+                )
             for number, row in rows:
                 yield number, row
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
-            yield number + 1, Unreadable(f"The file is cut or damaged from here on ({error}). Copy it again.")
+            yield (
+                number + 1,
+                Unreadable(f"The file is cut or damaged from here on ({error}). Copy it again."),
+            )
 
 
 def _parquet_rows(file: Any, name: str) -> Iterator[tuple[int, Any]]:
@@ -73,13 +96,17 @@ def _parquet_rows(file: Any, name: str) -> Iterator[tuple[int, Any]]:
         batches = pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=1000)
         yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
     except pyarrow.ArrowException as error:
-        raise WorkbenchError(f"{name} is a damaged Parquet file: {error}. Copy it again.") from error
+        raise WorkbenchError(
+            f"{name} is a damaged Parquet file: {error}. Copy it again."
+        ) from error
 
 
 def _text_rows(raw: Any) -> Iterator[tuple[int, Any]]:
     encoding = files.encoding_of(raw.peek(200)[:200])
     # A bad byte spoils its own row, not the file.
-    text = io.TextIOWrapper(raw, encoding, errors="surrogateescape" if encoding == "utf-8-sig" else "surrogatepass")
+    text = io.TextIOWrapper(
+        raw, encoding, errors="surrogateescape" if encoding == "utf-8-sig" else "surrogatepass"
+    )
     head = text.read(4096)
     blocks = chain([head], iter(lambda: text.read(_BLOCK), ""))
     try:
@@ -123,7 +150,9 @@ def _values(blocks: Iterator[str], skip: int) -> Iterator[Any]:
                     is_open, position = is_open and position == len(block), position + 1
                     continue
             is_scalar = (parts[0] if parts else block[position])[0] not in '{["'
-            end = _SCALAR.match(block, position).end() if is_scalar else scanner.scan(block, position)  # type: ignore[union-attr]
+            end = (
+                _SCALAR.match(block, position).end() if is_scalar else scanner.scan(block, position)
+            )  # type: ignore[union-attr]
             goes_on = end < 0 or (is_scalar and end == len(block))
             end = len(block) if goes_on else end
             size += end - position
@@ -133,4 +162,6 @@ def _values(blocks: Iterator[str], skip: int) -> Iterator[Any]:
                 yield JsonText("".join(parts)) if size <= limits.ROW_CHARS else _too_long()
                 parts, size = [], 0
     if size or is_open:
-        yield Unreadable("The file ends inside this row, or a quote or bracket in it is never closed. Repair it.")
+        yield Unreadable(
+            "The file ends inside this row, or a quote or bracket in it is never closed. Repair it."
+        )

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from workbench.auditing.checking import Checked
+from workbench.auditing.rows import Checked
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike
-from workbench.core.writing import csv_bytes, replacing
+from workbench.core.write import csv_bytes, replacing
 
 _COLUMNS = {
     "line": "int64",

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from typing import Any
 
-from workbench.auditing.checking import Checked, Setup, check_batch, check_row
+from workbench.auditing.rows import Checked, Setup, check_batch, check_row
 from workbench.auditing.sources import JsonText
 from workbench.core.errors import WorkbenchError
 
@@ -36,8 +36,12 @@ def checked_rows(
 ) -> Iterator[Checked]:
     batches = _batches(rows)
     head = list(islice(batches, 2))
-    if scheduler is None and (workers == 1 or len(head) < 2):  # Starting processes would take longer.
-        yield from (check_row(setup, line, row) for batch in chain(head, batches) for line, row in batch)
+    if scheduler is None and (
+        workers == 1 or len(head) < 2
+    ):  # Starting processes would take longer.
+        yield from (
+            check_row(setup, line, row) for batch in chain(head, batches) for line, row in batch
+        )
         return
     with _executors(workers, scheduler) as (executor, width):
         yield from _in_order(executor, setup.packed(), chain(head, batches), 2 * width)
@@ -55,7 +59,10 @@ def _in_order(
             if not waiting:
                 return
             try:
-                futures.extend(executor().submit(check_batch, packed, batch) for batch in list(waiting)[len(futures) :])
+                futures.extend(
+                    executor().submit(check_batch, packed, batch)
+                    for batch in list(waiting)[len(futures) :]
+                )
                 results = futures[0].result()
             except BrokenExecutor as error:
                 futures.clear()
@@ -111,4 +118,6 @@ def _dask_client(address: str) -> Any:
     try:
         return Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise WorkbenchError(f"Cannot reach a Dask scheduler at {address}. Check the address.") from error
+        raise WorkbenchError(
+            f"Cannot reach a Dask scheduler at {address}. Check the address."
+        ) from error

@@ -14,18 +14,18 @@ from workbench.core.errors import RenderError, RenderLimitError, WorkbenchError
 from workbench.core.files import parse_integers, read_text
 from workbench.core.finding import Finding, worst_first
 from workbench.core.progress import progress_bar
-from workbench.core.writing import write_atomically
-from workbench.parsing.format_files import load_format
-from workbench.parsing.parsing import in_pieces, read_output
-from workbench.profiling.sweeps import parse_axes
-from workbench.protocol.reading import as_request
-from workbench.templates.linting import report
-from workbench.templates.prompt import Prompt
+from workbench.core.write import write_atomically
+from workbench.parsing.formats.load import load_format
+from workbench.parsing.parse import in_pieces, read_output
+from workbench.profiling.sweep import parse_axes
+from workbench.protocol.read import as_request
+from workbench.templates.lint import report
+from workbench.templates.render import Prompt
 from workbench.templates.template import Template
-from workbench.tokens.loading import as_vocabulary, check_model
+from workbench.tokens.load import as_vocabulary, check_model
 from workbench.tokens.models import load_text_parts
 from workbench.tracing.findings import merged
-from workbench.tracing.running import DEFAULT_MODEL
+from workbench.tracing.run import DEFAULT_MODEL
 from workbench.views import terminal, terminal_parts
 
 
@@ -77,7 +77,8 @@ def render(arguments: Namespace) -> int:
     prompt = _rendered(arguments, request, template)
     if prompt is not None and arguments.spans and not arguments.json:
         rows = [
-            (f"{span.line}:{span.column}", span.path, repr(prompt.text[span.start : span.end])) for span in prompt.spans
+            (f"{span.line}:{span.column}", span.path, repr(prompt.text[span.start : span.end]))
+            for span in prompt.spans
         ]
         write_lines([terminal_parts.table(["line", "field", "text"], rows)])
     return 1 if prompt is None else emit(prompt, arguments)
@@ -87,7 +88,9 @@ def tokens(arguments: Namespace) -> int:
     require_writable(arguments, "html")
     trust = {"trust_remote_code": arguments.trust_remote_code}
     if arguments.labels and (arguments.text or arguments.ids or arguments.prefix):
-        raise WorkbenchError("--labels is compared with a request's mask. Leave out --text, --ids and --prefix.")
+        raise WorkbenchError(
+            "--labels is compared with a request's mask. Leave out --text, --ids and --prefix."
+        )
     if arguments.text or arguments.ids:
         text = read_text(arguments.request)
         given = parse_integers(text, arguments.request) if arguments.ids else text
@@ -98,7 +101,9 @@ def tokens(arguments: Namespace) -> int:
         return emit(wb.compare_prefix(request, vocabulary, template=template), arguments)
     if (prompt := _rendered(arguments, request, template)) is None:
         return 1
-    result = wb.tokenize(prompt, vocabulary, sanitize_control_tokens=arguments.sanitize_control_tokens)
+    result = wb.tokenize(
+        prompt, vocabulary, sanitize_control_tokens=arguments.sanitize_control_tokens
+    )
     findings = merged(prompt, result)
     if arguments.labels:
         labels = parse_integers(read_text(arguments.labels), arguments.labels)
@@ -119,9 +124,16 @@ def lint(arguments: Namespace) -> int:
     if arguments.html and reports:
         reports[0].to_html(arguments.html)
     if arguments.json and reports:
-        found = [{**finding.to_dict(), "template": each.template} for each in reports for finding in each.findings]
+        found = [
+            {**finding.to_dict(), "template": each.template}
+            for each in reports
+            for finding in each.findings
+        ]
         write_json(
-            {"findings": found, "capabilities": {each.template: each.to_dict()["capabilities"] for each in reports}}
+            {
+                "findings": found,
+                "capabilities": {each.template: each.to_dict()["capabilities"] for each in reports},
+            }
         )
     else:
         write_lines(line for each in reports for line in terminal.describe(each))
@@ -141,11 +153,18 @@ def diff(arguments: Namespace) -> int:
 
 def parse(arguments: Namespace) -> int:
     require_writable(arguments, "html", "export_test")
-    output, spec = read_output(read_text(arguments.output)), arguments.format and load_format(arguments.format)
+    output, spec = (
+        read_output(read_text(arguments.output)),
+        arguments.format and load_format(arguments.format),
+    )
     tokenizer = arguments.tokenizer and as_vocabulary(
         arguments.tokenizer, trust_remote_code=arguments.trust_remote_code
     )
-    options = {"thinking": arguments.thinking, "tools": tools_of(arguments.tools), "tokenizer": tokenizer}
+    options = {
+        "thinking": arguments.thinking,
+        "tools": tools_of(arguments.tools),
+        "tokenizer": tokenizer,
+    }
     peer = {"parser": arguments.parser, "python": arguments.python}
     if arguments.parser and not (arguments.check or arguments.export_test):
         return emit(wb.compare_parser(output, spec, **options, **peer), arguments)
@@ -153,12 +172,16 @@ def parse(arguments: Namespace) -> int:
     if not (arguments.check or arguments.export_test):
         return emit(parsed, arguments)
     with progress_bar("Replaying") as progress:
-        check = wb.check_parser(output, arguments.format, progress=lambda runs: progress(runs, None), **options, **peer)
+        check = wb.check_parser(
+            output, arguments.format, progress=lambda runs: progress(runs, None), **options, **peer
+        )
     if arguments.export_test and check.counterexamples:
         write_atomically(arguments.export_test, check.to_pytest())
     elif arguments.export_test:
         note("The check found no difference, so no test was written.")
-    return emit(replace(check, findings=worst_first([*check.findings, *parsed.findings])), arguments)
+    return emit(
+        replace(check, findings=worst_first([*check.findings, *parsed.findings])), arguments
+    )
 
 
 def profile(arguments: Namespace) -> int:
@@ -167,16 +190,31 @@ def profile(arguments: Namespace) -> int:
         before, after = map(wb.Profile.load, arguments.compare)
         return emit(before.compare(after), arguments)
     if arguments.request is None or not (arguments.model or arguments.url):
-        raise WorkbenchError("Give a REQUEST with --model or --url, or --compare two saved profiles.")
+        raise WorkbenchError(
+            "Give a REQUEST with --model or --url, or --compare two saved profiles."
+        )
     axes = parse_axes(arguments.sweep)
-    if axes and (arguments.url or arguments.chrome_trace or arguments.operators or arguments.compile):
-        raise WorkbenchError("--sweep goes with none of --url, --chrome-trace, --operators and --compile.")
+    if axes and (
+        arguments.url or arguments.chrome_trace or arguments.operators or arguments.compile
+    ):
+        raise WorkbenchError(
+            "--sweep goes with none of --url, --chrome-trace, --operators and --compile."
+        )
     request = request_of(arguments)
     model = arguments.model if arguments.url else pipeline_of(arguments, arguments.model)
-    options = axes or {name: getattr(arguments, name) for name in ("url", "concurrency", "operators", "compile")}
+    options = axes or {
+        name: getattr(arguments, name) for name in ("url", "concurrency", "operators", "compile")
+    }
     run: Any = wb.sweep if axes else wb.profile
     with progress_bar("Profiling") as progress:
-        result = run(request, model, runs=arguments.runs, warmup=arguments.warmup, progress=progress, **options)
+        result = run(
+            request,
+            model,
+            runs=arguments.runs,
+            warmup=arguments.warmup,
+            progress=progress,
+            **options,
+        )
     if arguments.save:
         write_atomically(arguments.save, result.to_json() + "\n")
     for path, method in ((arguments.csv, "to_csv"), (arguments.chrome_trace, "to_chrome_trace")):
@@ -187,10 +225,25 @@ def profile(arguments: Namespace) -> int:
 
 def audit(arguments: Namespace) -> int:
     require_writable(arguments, "output", "html")
-    names = ("template", "max_length", "format", "thinking", "output", "workers", "scheduler", "trust_remote_code")
-    result = wb.audit(arguments.dataset, arguments.model, **{name: getattr(arguments, name) for name in names})
+    names = (
+        "template",
+        "max_length",
+        "format",
+        "thinking",
+        "output",
+        "workers",
+        "scheduler",
+        "trust_remote_code",
+    )
+    result = wb.audit(
+        arguments.dataset, arguments.model, **{name: getattr(arguments, name) for name in names}
+    )
     code = emit(result, arguments)
-    return int(code or (arguments.strict and result.clean_rows < result.rows)) if result.complete else 130
+    return (
+        int(code or (arguments.strict and result.clean_rows < result.rows))
+        if result.complete
+        else 130
+    )
 
 
 def ui(arguments: Namespace) -> int:
@@ -199,7 +252,9 @@ def ui(arguments: Namespace) -> int:
     try:
         re.compile(arguments.logits_processor_pattern or "")
     except re.error as error:
-        raise WorkbenchError(f"--logits-processor-pattern is not a regular expression: {error}.") from error
+        raise WorkbenchError(
+            f"--logits-processor-pattern is not a regular expression: {error}."
+        ) from error
     settings = Settings(
         host=arguments.host,
         model=arguments.model,
@@ -211,7 +266,9 @@ def ui(arguments: Namespace) -> int:
         key=os.environ.get(KEY_VARIABLE) or None,
         other_models=arguments.allow_model,
         trust_remote_code=arguments.trust_remote_code,
-        media=media_policy(arguments, trusted=False, folder=arguments.media_folder, domains=arguments.media_domain),
+        media=media_policy(
+            arguments, trusted=False, folder=arguments.media_folder, domains=arguments.media_domain
+        ),
         processor_pattern=arguments.logits_processor_pattern,
     )
     if arguments.template:  # A mistake in these would otherwise show only at the first request.
@@ -221,7 +278,13 @@ def ui(arguments: Namespace) -> int:
     if arguments.model:
         check_model(arguments.model)
     opened = arguments.trace and wb.Trace.load(arguments.trace)
-    from workbench.ui.launching import launch
+    from workbench.ui.launch import launch
 
-    launch(settings, arguments.port, trace=opened, parser_only=arguments.parser_only, browser=not arguments.no_browser)
+    launch(
+        settings,
+        arguments.port,
+        trace=opened,
+        parser_only=arguments.parser_only,
+        browser=not arguments.no_browser,
+    )
     return 0

@@ -8,8 +8,8 @@ from workbench.cli.output import note
 from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import display_name, read_json, read_text
 from workbench.media.policy import MediaPolicy
-from workbench.protocol.reading import parse_requests, read_request
-from workbench.tokens.loading import check_model
+from workbench.protocol.read import parse_requests, read_request
+from workbench.tokens.load import check_model
 
 
 def request_of(arguments: Namespace) -> Any:
@@ -38,7 +38,9 @@ def tools_of(path: str | None) -> Any:
 def media_policy(arguments: Namespace, **more: Any) -> MediaPolicy:
     """Relative paths in a request start at its file."""
     limits = dict(each.partition("=")[::2] for each in arguments.media_limit)
-    if not all(kind in ("image", "audio", "video") and value.isdecimal() for kind, value in limits.items()):
+    if not all(
+        kind in ("image", "audio", "video") and value.isdecimal() for kind, value in limits.items()
+    ):
         raise WorkbenchError("--media-limit takes image=N, audio=N or video=N.")
     options = more or {"folder": Path(arguments.request).parent}
     per_request = {kind: int(value) for kind, value in limits.items()}
@@ -47,7 +49,7 @@ def media_policy(arguments: Namespace, **more: Any) -> MediaPolicy:
 
 def pipeline_of(arguments: Namespace, model: str) -> Any:
     check_model(model)  # Before the seconds that torch takes to import.
-    from workbench.generation.pipeline import Pipeline
+    from workbench.tracing.pipeline import Pipeline
 
     return Pipeline(
         model,
@@ -67,6 +69,8 @@ def require_writable(arguments: Namespace, *flags: str) -> None:
     for path in filter(None, (getattr(arguments, flag) for flag in flags)):
         target = Path(path).expanduser()
         if not target.parent.is_dir() or target.is_dir():
-            raise WorkbenchError(f"Cannot write {path}: it is a folder, or its folder does not exist. Check the path.")
+            raise WorkbenchError(
+                f"Cannot write {path}: it is a folder, or its folder does not exist. Check the path."
+            )
         if any(each and Path(each).resolve() == target.resolve() for each in read):
             raise WorkbenchError(f"Writing {path} would overwrite an input. Choose another name.")

@@ -22,7 +22,9 @@ def complain(text: str) -> None:
 
 def write_json(data: Any) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(json.dumps(data, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
+    sys.stdout.buffer.write(
+        json.dumps(data, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+    )
 
 
 def write_lines(lines: Iterable[RenderableType]) -> None:

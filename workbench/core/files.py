@@ -47,7 +47,9 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 def unreadable(path: PathLike, error: Exception) -> WorkbenchError:
-    return WorkbenchError(f"Cannot read {display_name(path)}: {getattr(error, 'strerror', error)}. Check the path.")
+    return WorkbenchError(
+        f"Cannot read {display_name(path)}: {getattr(error, 'strerror', error)}. Check the path."
+    )
 
 
 def encoding_of(head: bytes) -> str:
@@ -91,9 +93,13 @@ def parse_json_values(text: str, name: str) -> list[Any]:
                 f"({error.msg.removesuffix(' at').removesuffix(' starting')}). Check quotes, commas and brackets."
             ) from error
         except RecursionError as error:
-            raise WorkbenchError(f"{name}: JSON nested past the limit of {limits.JSON_DEPTH} levels.") from error
+            raise WorkbenchError(
+                f"{name}: JSON nested past the limit of {limits.JSON_DEPTH} levels."
+            ) from error
         except ValueError as error:
-            raise WorkbenchError(f"{name}: a number has too many digits. Write it as a string.") from error
+            raise WorkbenchError(
+                f"{name}: a number has too many digits. Write it as a string."
+            ) from error
         values.append(value)
         position = _skip_blank(text, position)
     if not values:
@@ -121,7 +127,9 @@ def parse_integers(text: str, name: str) -> list[int]:
     """A list as JSON, Python or torch print it, or numbers with spaces between."""
     words = re.findall(r"[^\s,\[\]()]+", text.strip().removeprefix("tensor"))
     if odd := next((word for word in words if not re.fullmatch(r"-?\d{1,18}", word)), None):
-        raise WorkbenchError(f"{name}: {odd[:30]!r} is not a whole number. Give numbers such as [1, 2, 3].")
+        raise WorkbenchError(
+            f"{name}: {odd[:30]!r} is not a whole number. Give numbers such as [1, 2, 3]."
+        )
     return [int(word) for word in words]
 
 

@@ -33,12 +33,21 @@ class Finding(Record):
     @classmethod
     def from_error(cls, error: WorkbenchError, stage: Stage) -> "Finding":
         on_purpose = isinstance(error, TemplateRefusal)
-        message = f"{error} This is a limit of the template, not a fault in it." if on_purpose else str(error)
+        message = (
+            f"{error} This is a limit of the template, not a fault in it."
+            if on_purpose
+            else str(error)
+        )
         return cls(error.code, "error", message, stage, line=error.line, path=error.path)
 
     @property
     def location(self) -> str:
-        places = {"line {}": self.line, "{}": self.path, "token {}": self.token, "character {}": self.offset}
+        places = {
+            "line {}": self.line,
+            "{}": self.path,
+            "token {}": self.token,
+            "character {}": self.offset,
+        }
         return ", ".join(form.format(value) for form, value in places.items() if value is not None)
 
     def __str__(self) -> str:

@@ -17,7 +17,9 @@ class ModelFiles:
         folder = Path(model).expanduser()
         self.folder = folder if self.name and os.path.isdir(folder) else None  # noqa: PTH112 (never raises)
         if self.folder is None and not _HUB_ID.fullmatch(self.name):
-            raise ModelError(f"{self.name!r} is neither a folder nor a Hub id such as 'owner/model'. Check the path.")
+            raise ModelError(
+                f"{self.name!r} is neither a folder nor a Hub id such as 'owner/model'. Check the path."
+            )
 
     @property
     def location(self) -> str:
@@ -36,7 +38,9 @@ class ModelFiles:
             return None
         except Exception as error:
             # Offline, a cached model's absent files can't be told from unreachable ones.
-            if isinstance(error, errors.LocalEntryNotFoundError) and (cached is not None or self._is_cached()):
+            if isinstance(error, errors.LocalEntryNotFoundError) and (
+                cached is not None or self._is_cached()
+            ):
                 return None
             raise explain_failure(self.name, error) from error
 
@@ -49,7 +53,9 @@ class ModelFiles:
         path = self.find(filename)
         data = read_json(path) if path else {}
         if not isinstance(data, dict):
-            raise ModelError(f"{filename} of {self.name} should hold a JSON object. Restore the file.")
+            raise ModelError(
+                f"{filename} of {self.name} should hold a JSON object. Restore the file."
+            )
         return data
 
     def list(self, folder: str) -> list[str]:
@@ -62,7 +68,9 @@ class ModelFiles:
             return sorted(Path(entry.path).name for entry in list_repo_tree(self.name, folder))
         except Exception:  # No such folder, or no network: what the cache holds is all there is.
             config = self.find("tokenizer_config.json")
-            return sorted(path.name for path in (config.parent / folder).glob("*")) if config else []
+            return (
+                sorted(path.name for path in (config.parent / folder).glob("*")) if config else []
+            )
 
 
 def explain_failure(model: str, error: BaseException) -> ModelError:
@@ -75,18 +83,29 @@ def explain_failure(model: str, error: BaseException) -> ModelError:
     kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
     statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
     if "GatedRepoError" in kinds:
-        return ModelError(f"{model} is gated. Accept its terms on its Hub page, then run `hf auth login`.")
+        return ModelError(
+            f"{model} is gated. Accept its terms on its Hub page, then run `hf auth login`."
+        )
     if "RepositoryNotFoundError" in kinds or statuses & {401, 403, 404}:
         return ModelError(
             f"Model {model!r} was not found: it is no folder here, and the Hub does not offer it. "
             "Check the spelling; for a private model, run `hf auth login`."
         )
-    if kinds & {"LocalEntryNotFoundError", "OfflineModeIsEnabled", "TransportError", "ConnectionError"}:
+    if kinds & {
+        "LocalEntryNotFoundError",
+        "OfflineModeIsEnabled",
+        "TransportError",
+        "ConnectionError",
+    }:
         return ModelError(
             f"{model} is not in the cache, and the Hub cannot be reached. "
             "Check the network, HF_ENDPOINT and HF_HUB_OFFLINE, or give a local folder."
         )
     if "trust_remote_code" in str(error):
-        return ModelError(f"{model} runs its own Python code. If you trust it, pass --trust-remote-code.")
+        return ModelError(
+            f"{model} runs its own Python code. If you trust it, pass --trust-remote-code."
+        )
     reason = str(error).strip().partition("\n")[0][:300]
-    return ModelError(f"Cannot load {model}: {reason} Check that it is a complete model in transformers' format.")
+    return ModelError(
+        f"Cannot load {model}: {reason} Check that it is a complete model in transformers' format."
+    )

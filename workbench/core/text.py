@@ -42,4 +42,8 @@ def differing_parts(left: Items, right: Items) -> tuple[int, Items, Items]:
     """The length of the common prefix, and what remains of each side without it and the common suffix."""
     head = common_prefix(left, right)
     tail = common_prefix(left[head:][::-1], right[head:][::-1])
-    return head, cast(Items, left[head : len(left) - tail]), cast(Items, right[head : len(right) - tail])
+    return (
+        head,
+        cast(Items, left[head : len(left) - tail]),
+        cast(Items, right[head : len(right) - tail]),
+    )

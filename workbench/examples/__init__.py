@@ -24,8 +24,24 @@ WEATHER: dict[str, Any] = {
     "max_tokens": 128,
 }
 KIMI_CHUNKS = [
-    *("<think>", "The tide table", " will say.", "</th", "ink>", "One moment.", "<|tool_calls_sec", "tion_begin|>"),
-    *("<|tool_call_begin|>", "functions.tide", ":0<|tool_call_argu", 'ment_begin|>{"port"', ': "Brest"', "}<|tool_ca"),
+    *(
+        "<think>",
+        "The tide table",
+        " will say.",
+        "</th",
+        "ink>",
+        "One moment.",
+        "<|tool_calls_sec",
+        "tion_begin|>",
+    ),
+    *(
+        "<|tool_call_begin|>",
+        "functions.tide",
+        ":0<|tool_call_argu",
+        'ment_begin|>{"port"',
+        ': "Brest"',
+        "}<|tool_ca",
+    ),
     *("ll_end|>", "<|tool_calls_section_end|>", " It is at six."),
 ]
 
@@ -44,7 +60,10 @@ def template(name: str) -> str:
 
 
 def _chat(*turns: Any, **more: Any) -> dict[str, Any]:
-    messages = [{"role": "assistant" if index % 2 else "user", "content": turn} for index, turn in enumerate(turns)]
+    messages = [
+        {"role": "assistant" if index % 2 else "user", "content": turn}
+        for index, turn in enumerate(turns)
+    ]
     return {"messages": messages, "max_tokens": 48, **more}
 
 
@@ -63,10 +82,15 @@ _PICTURE = [
     {"type": "text", "text": "What colour is the circle?"},
 ]
 EXAMPLES = {
-    "Weather in Tokyo and Paris": Example("Nothing is wrong here. The model answers with two tool calls.", WEATHER),
+    "Weather in Tokyo and Paris": Example(
+        "Nothing is wrong here. The model answers with two tool calls.", WEATHER
+    ),
     "Dropped tools": Example("The request has a tool. Look for it in the prompt.", WEATHER, _SMALL),
     "A double BOS": Example(
-        "Delete line 2 in the Template tab to mend it.", _chat("Name a harbour."), _SMALL, template("double_bos")
+        "Delete line 2 in the Template tab to mend it.",
+        _chat("Name a harbour."),
+        _SMALL,
+        template("double_bos"),
     ),
     "A wrong loss mask": Example(
         "Underlined text is trained, and the stop token is not.",
@@ -80,6 +104,10 @@ EXAMPLES = {
         _SMALL,
         template("broken_prefix"),
     ),
-    "A Kimi K2 stream cut inside its markers": Example("Step through it to see what is held back.", chunks=KIMI_CHUNKS),
-    "An image's token cost": Example("One small image is enlarged, and cut into tiles.", _chat(_PICTURE), _VISION),
+    "A Kimi K2 stream cut inside its markers": Example(
+        "Step through it to see what is held back.", chunks=KIMI_CHUNKS
+    ),
+    "An image's token cost": Example(
+        "One small image is enlarged, and cut into tiles.", _chat(_PICTURE), _VISION
+    ),
 }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from workbench.measuring.stopwatch import Stopwatch
-from workbench.parsing.recording import RecordingParser
+from workbench.parsing.recorder import RecordingParser
 from workbench.protocol.response import Delta
 from workbench.tokens.vocabulary import IncrementalDecoder, Vocabulary
 
@@ -23,7 +23,10 @@ class StopStrings:
             self.held, self.matched = "", True
             return text[: min(found)[1]]
         starts = range(max(len(text) - max(map(len, self._stops), default=0), 0), len(text))
-        end = next((at for at in starts if any(stop.startswith(text[at:]) for stop in self._stops)), len(text))
+        end = next(
+            (at for at in starts if any(stop.startswith(text[at:]) for stop in self._stops)),
+            len(text),
+        )
         self.held = text[end:]
         return text[:end]
 
@@ -61,7 +64,9 @@ class Choice:
         watch.switch("parsing")
         # A stop token is the parser's business only if the format gives it a meaning.
         spelled = self._vocabulary.token_text(token_id) if is_stop else ""
-        deltas = self.parser.feed(text + (spelled if spelled in self.parser.markers else ""), [token_id])
+        deltas = self.parser.feed(
+            text + (spelled if spelled in self.parser.markers else ""), [token_id]
+        )
         self.states.append(self.parser.state)
         return text, deltas + (self.parser.finish() if self.finish_reason else [])
 

@@ -8,7 +8,7 @@ from workbench.core.errors import RequestError
 from workbench.core.text import suggestion
 from workbench.generation.model import Model
 from workbench.protocol.messages import Json
-from workbench.protocol.reading import RequestLike, as_request
+from workbench.protocol.read import RequestLike, as_request
 from workbench.protocol.request import ChatRequest
 
 # transformers' and OpenVINO GenAI's names for what a chat request has too.
@@ -19,7 +19,13 @@ _SYNONYMS = {
     "stop_strings": "stop",
     "rng_seed": "seed",
 }
-_MANAGED = ("bos_token_id", "pad_token_id", "transformers_version", "max_length", "return_dict_in_generate")
+_MANAGED = (
+    "bos_token_id",
+    "pad_token_id",
+    "transformers_version",
+    "max_length",
+    "return_dict_in_generate",
+)
 
 
 def as_list(value: Any) -> list[Any]:
@@ -28,9 +34,15 @@ def as_list(value: Any) -> list[Any]:
 
 def settings_of(config: Any) -> Json:
     if not isinstance(config, Mapping) and not hasattr(config, "__dict__"):
-        raise RequestError(f"A generation config is an object or a dict, not {type(config).__name__}.")
+        raise RequestError(
+            f"A generation config is an object or a dict, not {type(config).__name__}."
+        )
     values = config if isinstance(config, Mapping) else vars(config)
-    return {name: copy.deepcopy(value) for name, value in values.items() if value is not None and name[0] != "_"}
+    return {
+        name: copy.deepcopy(value)
+        for name, value in values.items()
+        if value is not None and name[0] != "_"
+    }
 
 
 def apply_settings(base: RequestLike, settings: Json, model: Model) -> tuple[ChatRequest, Json]:

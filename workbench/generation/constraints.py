@@ -8,7 +8,7 @@ import torch
 
 from workbench.core.errors import RequestError
 from workbench.generation.grammars import Grammar
-from workbench.parsing.format import Format
+from workbench.parsing.formats.spec import Format
 from workbench.parsing.stream_parser import StreamParser
 from workbench.tokens.vocabulary import IncrementalDecoder, Vocabulary
 
@@ -17,8 +17,13 @@ from workbench.tokens.vocabulary import IncrementalDecoder, Vocabulary
 def _compiler(vocabulary: Vocabulary, size: int, stop_ids: frozenset[int]) -> Any:
     import xgrammar
 
-    pieces = [b"" if token_id in stop_ids else vocabulary.token_bytes(token_id) for token_id in range(size)]
-    tokens = xgrammar.TokenizerInfo(pieces, xgrammar.VocabType.RAW, vocab_size=size, stop_token_ids=sorted(stop_ids))
+    pieces = [
+        b"" if token_id in stop_ids else vocabulary.token_bytes(token_id)
+        for token_id in range(size)
+    ]
+    tokens = xgrammar.TokenizerInfo(
+        pieces, xgrammar.VocabType.RAW, vocab_size=size, stop_token_ids=sorted(stop_ids)
+    )
     return xgrammar.GrammarCompiler(tokens, cache_limit_bytes=256 * 2**20)
 
 
@@ -44,13 +49,17 @@ class Constraint:
             import xgrammar
         except ImportError as error:
             fix = "Install the 'constraints' extra, or run `pip install xgrammar`."
-            raise RequestError(f"{grammar.field} needs xgrammar. {fix}", path=grammar.field) from error
+            raise RequestError(
+                f"{grammar.field} needs xgrammar. {fix}", path=grammar.field
+            ) from error
         try:
             tag = {"type": "structural_tag", "format": grammar.format}
             self._compiled = _compiler(vocabulary, size, stop_ids).compile_structural_tag(tag)
         except Exception as error:
             reason = re.sub(r"\[[\d:]+\] \S+:\d+: ", "", str(error)).strip()[:300]
-            raise RequestError(f"{grammar.field} cannot be compiled: {reason}", path=grammar.field) from error
+            raise RequestError(
+                f"{grammar.field} cannot be compiled: {reason}", path=grammar.field
+            ) from error
         self._xgrammar, self._grammar, self._vocabulary = xgrammar, grammar, vocabulary
         self._spec, self._thinking = spec, thinking
         opening = spec.spellings[spec.thinking.open] if spec.thinking else ""
@@ -67,10 +76,14 @@ class Constraint:
         else:
             for row, token_id in zip(self._rows, ids[:, -1].tolist(), strict=True):
                 self._accept(row, token_id)
-        allowed = torch.stack([self._allowed(row, scores.shape[1]) for row in self._rows]).to(scores.device)
+        allowed = torch.stack([self._allowed(row, scores.shape[1]) for row in self._rows]).to(
+            scores.device
+        )
         if is_first and self._opener is not None:
             allowed[:, self._opener] = True
-        self.overruled.append((~allowed.gather(1, scores.argmax(1, keepdim=True))).flatten().tolist())
+        self.overruled.append(
+            (~allowed.gather(1, scores.argmax(1, keepdim=True))).flatten().tolist()
+        )
         masked = scores.masked_fill(~allowed, -torch.inf)
         if not masked.isfinite().any(1).all():
             message = f"{self._grammar.field} leaves no token that the other settings allow. Lower min_tokens."

@@ -17,7 +17,7 @@ from workbench.generation.model import Model
 from workbench.generation.observing import Observer, Stopped, timed, watching_prefill
 from workbench.generation.prefix_cache import cache_bytes
 from workbench.measuring.stopwatch import REMAINDER, Stopwatch
-from workbench.parsing.recording import RecordingParser
+from workbench.parsing.recorder import RecordingParser
 from workbench.protocol.request import SamplingParams
 
 _ALTERNATIVES = 5
@@ -27,25 +27,47 @@ def require_room(model: Model, length: int) -> None:
     if model.context_length is not None and length >= model.context_length:
         sizes = f"The prompt has {length:,} tokens, and the context length of {model.name} is {model.context_length:,}"
         raise ContextLengthError(
-            f"{sizes}, so there is no room for an answer. Shorten the messages or tools.", path="messages"
+            f"{sizes}, so there is no room for an answer. Shorten the messages or tools.",
+            path="messages",
         )
     if not length:
-        raise RequestError("The prompt is empty. Check the messages and the template.", path="messages")
+        raise RequestError(
+            "The prompt is empty. Check the messages and the template.", path="messages"
+        )
 
 
 class Decoding:
-    def __init__(self, model: Model, feed: Feed, params: SamplingParams, controls: Controls, watch: Stopwatch) -> None:
-        self.model, self.feed, self.params, self.watch, self._controls = model, feed, params, watch, controls
+    def __init__(
+        self, model: Model, feed: Feed, params: SamplingParams, controls: Controls, watch: Stopwatch
+    ) -> None:
+        self.model, self.feed, self.params, self.watch, self._controls = (
+            model,
+            feed,
+            params,
+            watch,
+            controls,
+        )
         defaults = model.weights.generation_config
-        self.stop_ids = frozenset([*(() if params.ignore_eos else model.eos_ids), *(params.stop_token_ids or ())])
-        wanted = params.max_completion_tokens or params.max_tokens or defaults.max_new_tokens or limits.NEW_TOKENS
+        self.stop_ids = frozenset(
+            [*(() if params.ignore_eos else model.eos_ids), *(params.stop_token_ids or ())]
+        )
+        wanted = (
+            params.max_completion_tokens
+            or params.max_tokens
+            or defaults.max_new_tokens
+            or limits.NEW_TOKENS
+        )
         self.max_tokens = min(wanted, (model.context_length or 2**62) - len(feed.ids))
         self._arguments = sampling.generate_arguments(params, defaults, controls.generate_arguments)
         self.is_beam_search = (self._arguments.get("num_beams") or defaults.num_beams or 1) > 1
         self.size = model.weights.get_output_embeddings().weight.shape[0]
         model.vocabulary.check_ids(params.stop_token_ids or ())
-        self.processors = list(sampling.processors(params, defaults, len(feed.ids), self.stop_ids, self.size))
-        for function in sampling.named_processors(params.logits_processors, controls.processor_pattern):
+        self.processors = list(
+            sampling.processors(params, defaults, len(feed.ids), self.stop_ids, self.size)
+        )
+        for function in sampling.named_processors(
+            params.logits_processors, controls.processor_pattern
+        ):
             self.processors.append(sampling.per_row(function, len(feed.ids)))
         self.constraint: Constraint | None = None
         top = max(_ALTERNATIVES, params.wanted_logprobs or 0)
@@ -58,22 +80,31 @@ class Decoding:
     def run(self, make_parser: Callable[[], RecordingParser], salt: str | None) -> None:
         """After an error, the choices hold what was generated up to it."""
         if self.is_beam_search and (self.constraint or self._controls.on_piece):
-            raise RequestError("Beam search can neither stream nor be constrained. Set num_beams=1.")
+            raise RequestError(
+                "Beam search can neither stream nor be constrained. Set num_beams=1."
+            )
         vocabulary, stops = self.model.vocabulary, self.params.stop_strings
         self.choices = [
-            Choice(vocabulary, self.stop_ids, stops, self.max_tokens, make_parser()) for _ in range(self.params.n or 1)
+            Choice(vocabulary, self.stop_ids, stops, self.max_tokens, make_parser())
+            for _ in range(self.params.n or 1)
         ]
         try:
             if not self._controls.cancel.is_set():
                 with self._seeded(), watching_prefill(self.model.weights, self.watch):
                     self._generate(salt)
         except (RuntimeError, MemoryError) as error:
-            if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "allocate memory" not in str(error):
+            if not isinstance(
+                error, torch.OutOfMemoryError | MemoryError
+            ) and "allocate memory" not in str(error):
                 raise ModelError(f"Generation failed in the model: {str(error)[:300]}") from error
             self.model.cache.clear()
-            raise OutOfMemory(self._memory_advice()) from None  # The traceback would keep the tensors alive.
+            raise OutOfMemory(
+                self._memory_advice()
+            ) from None  # The traceback would keep the tensors alive.
         except ValueError as error:
-            raise RequestError(f"transformers refused the generation settings: {str(error)[:300]}") from error
+            raise RequestError(
+                f"transformers refused the generation settings: {str(error)[:300]}"
+            ) from error
         finally:
             self.watch.switch(REMAINDER)
             for index, choice in enumerate(self.choices):
@@ -88,12 +119,16 @@ class Decoding:
         cache = self._cache(keys, salt)
         with self.watch.phase("preprocessing" if self.feed.slots else self.watch.current):
             inputs = media_inputs(model, self.feed, self.cached_tokens)
-        constraint = [timed(self.constraint.__call__, self.watch, "grammar")] if self.constraint else []
+        constraint = (
+            [timed(self.constraint.__call__, self.watch, "grammar")] if self.constraint else []
+        )
         arguments = {
             "max_new_tokens": self.max_tokens,
             "eos_token_id": sorted(self.stop_ids) or [self.size],  # An id that is never sampled.
             "pad_token_id": min(model.eos_ids, default=0),
-            "logits_processor": LogitsProcessorList([self.observer.first, *self.processors, *constraint]),
+            "logits_processor": LogitsProcessorList(
+                [self.observer.first, *self.processors, *constraint]
+            ),
             "stopping_criteria": StoppingCriteriaList([self.observer.sampled]),
             **({} if cache is None else {"cache": cache}),
             **self._arguments,
@@ -101,7 +136,9 @@ class Decoding:
         inputs |= {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         if self.is_beam_search:
             self._take_beams(
-                model.weights.generate(**inputs, **arguments, return_dict_in_generate=True, output_scores=True)
+                model.weights.generate(
+                    **inputs, **arguments, return_dict_in_generate=True, output_scores=True
+                )
             )
             return
         with suppress(Stopped):
@@ -116,7 +153,9 @@ class Decoding:
         from transformers import DynamicCache
 
         weights, arguments = self.model.weights, self._arguments
-        is_dynamic = not (arguments.get("cache_implementation") or weights.generation_config.cache_implementation)
+        is_dynamic = not (
+            arguments.get("cache_implementation") or weights.generation_config.cache_implementation
+        )
         if self.is_beam_search or not is_dynamic or arguments.get("use_cache") is False:
             return None
         if not weights._supports_default_dynamic_cache():
@@ -135,7 +174,11 @@ class Decoding:
                 self.watch.switch("streaming")
                 wanted = self.params.wanted_logprobs is not None and self._controls.on_piece
                 odds = self.observer.probabilities(len(choice.ids) - 1, index) if wanted else None
-                self._tell(Piece(index, token_id, text, deltas, choice.finish_reason, odds, choice.states[-1]))
+                self._tell(
+                    Piece(
+                        index, token_id, text, deltas, choice.finish_reason, odds, choice.states[-1]
+                    )
+                )
         if self._controls.cancel.is_set() or all(choice.finish_reason for choice in self.choices):
             raise Stopped
 
@@ -145,7 +188,9 @@ class Decoding:
 
     def _take_beams(self, output: Any) -> None:
         self.beam_scores = output.sequences_scores.tolist()
-        for choice, row in zip(self.choices, output.sequences[:, len(self.feed.ids) :].tolist(), strict=True):
+        for choice, row in zip(
+            self.choices, output.sequences[:, len(self.feed.ids) :].tolist(), strict=True
+        ):
             for token_id in row:
                 if choice.finish_reason is None:
                     choice.push(token_id, self.watch)
@@ -163,6 +208,10 @@ class Decoding:
 
     def _memory_advice(self) -> str:
         done = max((len(choice.ids) for choice in self.choices), default=0)
-        when = f"after {done} generated tokens" if done else f"on the prompt of {len(self.feed.ids):,} tokens"
+        when = (
+            f"after {done} generated tokens"
+            if done
+            else f"on the prompt of {len(self.feed.ids):,} tokens"
+        )
         first = "Lower max_tokens or n" if done else "Shorten the prompt, turn image tiling off"
         return f"{self.model.device.name} ran out of memory {when}. {first}, or load the model in a smaller dtype."

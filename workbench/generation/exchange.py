@@ -9,29 +9,25 @@ from workbench.generation import feeding, grammars
 from workbench.generation.constraints import Constraint
 from workbench.generation.controls import Controls
 from workbench.generation.decoding import Decoding, require_room
+from workbench.generation.generate import Generation
 from workbench.generation.model import Model
 from workbench.generation.previews import fed_items
-from workbench.generation.record import Generation
 from workbench.generation.sampling import bias
 from workbench.generation.summary import Summary
 from workbench.measuring.stopwatch import REMAINDER, Phase, Stopwatch
-from workbench.media.loading import Loaded, media_record
+from workbench.media.load import LoadedItem, Media, media_record
 from workbench.media.policy import MediaPolicy
-from workbench.media.record import Media
 from workbench.media.tracker import Tracker
-from workbench.parsing.detection import format_for, thinking_of
-from workbench.parsing.format import Format
-from workbench.parsing.format_files import FormatLike
-from workbench.parsing.record import Parse
-from workbench.parsing.recording import RecordingParser
+from workbench.parsing.formats.detect import format_for, thinking_of
+from workbench.parsing.formats.load import FormatLike
+from workbench.parsing.formats.spec import Format
+from workbench.parsing.recorder import Parse, RecordingParser
 from workbench.protocol.request import ChatRequest
-from workbench.templates.adaptation import MediaLayout
-from workbench.templates.prompt import Prompt
-from workbench.templates.rendering import Job
+from workbench.templates.adapt import MediaLayout
+from workbench.templates.render import Prompt, PromptBuilder
 from workbench.templates.template import TemplateLike
 from workbench.tokens import checks
-from workbench.tokens.record import Tokens
-from workbench.tokens.tokenizing import Tokenization
+from workbench.tokens.tokenize import Tokenization, Tokens
 from workbench.tokens.vocabulary import Vocabulary
 
 
@@ -50,7 +46,9 @@ class Exchange:
     ) -> None:
         self.model, self.request, self.controls = model, request, controls or Controls()
         self._policy, self._named_format = policy or MediaPolicy(), format
-        self._template = model.template(template)  # A model without one is unusable, not a failed stage.
+        self._template = model.template(
+            template
+        )  # A model without one is unusable, not a failed stage.
         self.watch = Stopwatch(model.device)
         self.stage: Stage = "media"
         self.findings: list[Finding] = []
@@ -60,7 +58,7 @@ class Exchange:
         self.cache_bytes = 0
         self.given_ids: list[int] | None = None  # Of a token-level request: fed as they are.
         self.prompt: Prompt | None = None
-        self._loaded: list[Loaded] | None = None
+        self._loaded: list[LoadedItem] | None = None
         self._feed: feeding.Feed | None = None
 
     def prepare(self) -> None:
@@ -70,7 +68,9 @@ class Exchange:
         with self.watch.phase("waiting"):  # Probing a template is paid once.
             self._format, notes = format_for(self.request, self._template, self._named_format)
         with self.watch.phase("template"):
-            self.prompt = Job(self.request, self._template, adapt=True, layout=layout).prompt()
+            self.prompt = PromptBuilder(
+                self.request, self._template, adapt=True, layout=layout
+            ).prompt()
         self.stage = "tokens"
         self._feed = self._tokenize(self.prompt)
         require_room(self.model, len(self._feed.ids))
@@ -88,8 +88,12 @@ class Exchange:
         with self.watch.phase("media loading"):
             self._loaded = self.model.loader.load(tracker, self._policy, self.request.cache_salt)
         spellings = self.model.placeholders
-        frames = {each.item.path: len(each.data) for each in self._loaded if each.item.modality == "video"}
-        return MediaLayout(tracker.placeholders({**spellings, "video": spellings.get("image", "")}), frames)
+        frames = {
+            each.item.path: len(each.data) for each in self._loaded if each.item.modality == "video"
+        }
+        return MediaLayout(
+            tracker.placeholders({**spellings, "video": spellings.get("image", "")}), frames
+        )
 
     def _tokenize(self, prompt: Prompt) -> feeding.Feed:
         model, vocabulary = self.model, self.model.vocabulary
@@ -98,9 +102,13 @@ class Exchange:
         if self._loaded:
             with self.watch.phase("preprocessing"):
                 slots = feeding.find_slots(model, prompt, self._loaded)
-                return feeding.process(model, prompt.text, slots, self.request.mm_processor_kwargs or {})
+                return feeding.process(
+                    model, prompt.text, slots, self.request.mm_processor_kwargs or {}
+                )
         with self.watch.phase("tokenization"):
-            return feeding.Feed(*vocabulary.encode(prompt.text, add_special_tokens=prompt.add_special_tokens))
+            return feeding.Feed(
+                *vocabulary.encode(prompt.text, add_special_tokens=prompt.add_special_tokens)
+            )
 
     @property
     def prompt_ids(self) -> list[int]:
@@ -113,14 +121,18 @@ class Exchange:
         media = media_record(self._loaded)
         if self.prompt is None or self._feed is None:
             return media
-        return replace(media, items=fed_items(self.model, self.prompt.text, self._feed, self._loaded))
+        return replace(
+            media, items=fed_items(self.model, self.prompt.text, self._feed, self._loaded)
+        )
 
     @property
     def tokens(self) -> Tokens | None:
         prompt, feed, vocabulary = self.prompt, self._feed, self.model.vocabulary
         if prompt is None or feed is None:
             return None
-        return Tokenization(prompt.text, feed.ids, feed.offsets, vocabulary, prompt, is_expanded=True).record()
+        return Tokenization(
+            prompt.text, feed.ids, feed.offsets, vocabulary, prompt, is_expanded=True
+        ).record()
 
     def generate(self) -> None:
         prompt, feed, request = self.prompt, self._feed, self.request
@@ -134,7 +146,11 @@ class Exchange:
             thinking = thinking_of(prompt, request, self._format)
             self._constrain(decoding, thinking)
             parser = partial(
-                RecordingParser, self._format, thinking=thinking, tools=request.tools, tokenizer=self.model.vocabulary
+                RecordingParser,
+                self._format,
+                thinking=thinking,
+                tools=request.tools,
+                tokenizer=self.model.vocabulary,
             )
             try:
                 decoding.run(parser, request.cache_salt)
@@ -153,8 +169,14 @@ class Exchange:
                     grammar, vocabulary, decoding.size, decoding.stop_ids, spec, thinking, may_think
                 )
         elif self.request.tool_choice == "none" and self.request.tools:
-            openers = [text for name, text in spec.markers.items() if spec.opens_call(name, spec.start)]
-            banned = {vocabulary.added_ids[text]: -float("inf") for text in openers if text in vocabulary.added_ids}
+            openers = [
+                text for name, text in spec.markers.items() if spec.opens_call(name, spec.start)
+            ]
+            banned = {
+                vocabulary.added_ids[text]: -float("inf")
+                for text in openers
+                if text in vocabulary.added_ids
+            }
             decoding.processors += [bias(banned)] if banned else []
 
     def _summarise(self, decoding: Decoding, prompt: Prompt) -> None:
@@ -164,11 +186,17 @@ class Exchange:
         for row, choice in enumerate(decoding.choices):
             self.parses.append(choice.parser.record())
             ends_whole = choice.ids and not self._loaded and not self.request.stop_strings
-            drift = _drift(self.model.vocabulary, prompt.text, decoding.feed.ids, choice.ids) if ends_whole else []
+            drift = (
+                _drift(self.model.vocabulary, prompt.text, decoding.feed.ids, choice.ids)
+                if ends_whole
+                else []
+            )
             self.generations.append(summary.generation(row, self.parses[-1], drift))
 
 
-def _drift(vocabulary: Vocabulary, prompt_text: str, prompt_ids: list[int], ids: list[int]) -> list[Finding]:
+def _drift(
+    vocabulary: Vocabulary, prompt_text: str, prompt_ids: list[int], ids: list[int]
+) -> list[Finding]:
     """The end of the prompt is encoded too: a token may merge across the boundary."""
     start = max((at for at, each in enumerate(prompt_ids) if each in vocabulary.added), default=0)
     tail = prompt_ids[start:]
@@ -176,4 +204,7 @@ def _drift(vocabulary: Vocabulary, prompt_text: str, prompt_ids: list[int], ids:
     if not prompt_text.endswith(vocabulary.decode(tail)) or "\ufffd" in vocabulary.text_of(sampled):
         return []
     again, _ = vocabulary.encode(vocabulary.decode(sampled))
-    return [replace(each, stage="generation") for each in checks.drift(sampled, again, vocabulary, skip=len(tail))]
+    return [
+        replace(each, stage="generation")
+        for each in checks.drift(sampled, again, vocabulary, skip=len(tail))
+    ]

@@ -12,8 +12,8 @@ from workbench.core.errors import MediaError, PlaceholderError
 from workbench.core.text import count
 from workbench.generation.model import Model
 from workbench.media.images import check_pixels
-from workbench.media.loading import Loaded
-from workbench.templates.prompt import Prompt
+from workbench.media.load import LoadedItem
+from workbench.templates.render import Prompt
 from workbench.tokens.vocabulary import Offsets
 
 _TEXT_INPUTS = ("input_ids", "attention_mask", "text_replacement_offsets")
@@ -27,7 +27,7 @@ class Slot(NamedTuple):
     start: int
     end: int
     modality: str
-    loaded: Loaded
+    loaded: LoadedItem
     data: Any
 
 
@@ -57,7 +57,9 @@ class Feed:
         """The longest prefix within `length` that can come from a cache. It never ends inside an item."""
         if self.slots and (self.is_embedded or not self.inputs.keys() <= _PLAIN_IMAGE_INPUTS):
             return 0
-        return next((tokens.start for tokens in self.ranges if tokens.start < length < tokens.stop), length)
+        return next(
+            (tokens.start for tokens in self.ranges if tokens.start < length < tokens.stop), length
+        )
 
 
 def require_modalities(model: Model, paths: dict[str, str]) -> None:
@@ -69,26 +71,34 @@ def require_modalities(model: Model, paths: dict[str, str]) -> None:
             raise MediaError(message, path=path)
 
 
-def find_slots(model: Model, prompt: Prompt, loaded: list[Loaded]) -> list[Slot]:
-    slots = [slot for modality, token in model.media_tokens.items() for slot in _slots(prompt, loaded, modality, token)]
+def find_slots(model: Model, prompt: Prompt, loaded: list[LoadedItem]) -> list[Slot]:
+    slots = [
+        slot
+        for modality, token in model.media_tokens.items()
+        for slot in _slots(prompt, loaded, modality, token)
+    ]
     return sorted(slots, key=lambda slot: slot.start)
 
 
-def _slots(prompt: Prompt, loaded: list[Loaded], modality: str, token: str) -> Iterator[Slot]:
+def _slots(prompt: Prompt, loaded: list[LoadedItem], modality: str, token: str) -> Iterator[Slot]:
     own = [each for each in loaded if each.item.modality.replace("video", "image") == modality]
-    waiting = [(each, data) for each in own for data in (each.data if isinstance(each.data, list) else [each.data])]
+    waiting = [
+        (each, data)
+        for each in own
+        for data in (each.data if isinstance(each.data, list) else [each.data])
+    ]
     found = list(re.finditer(re.escape(token), prompt.text))
     for match in found:
         if path := prompt.span_at(match.start()).path:
-            problem = (
-                f"{path} holds the placeholder {token} as text, which the model would take for one more {modality}"
-            )
+            problem = f"{path} holds the placeholder {token} as text, which the model would take for one more {modality}"
             raise PlaceholderError(f"{problem}. Remove it, or spell it differently.", path=path)
     if len(found) != len(waiting):
         written = {prompt.span_at(match.start()).item for match in found}
         path = next((each.item.path for each in own if each.item.path not in written), None)
         counts = f"The prompt has {count(len(found), f'{token} placeholder')} for {count(len(waiting), modality)}"
-        raise PlaceholderError(f"{counts}{f': {path} has none' if path else ''}. Check the template.", path=path)
+        raise PlaceholderError(
+            f"{counts}{f': {path} has none' if path else ''}. Check the template.", path=path
+        )
     for match in found:
         item = prompt.span_at(match.start()).item
         index = next((at for at, (each, _) in enumerate(waiting) if each.item.path == item), 0)
@@ -102,31 +112,51 @@ def process(model: Model, text: str, slots: list[Slot], options: dict[str, Any])
         return _with_audio_embeddings(model, text, slots)
     blanks = [_blank_for(model, slot, options) for slot in embedded]
     options = blanks[0][1] if blanks else options
-    pictures = [blank for blank, _ in blanks] or [slot.data for slot in slots if slot.modality == "image"]
-    output = _run(model, text, pictures, [slot.data for slot in slots if slot.modality == "audio"], options)
-    replacements = [each["replacement"] for each in (output.get("text_replacement_offsets") or [[]])[0]]
+    pictures = [blank for blank, _ in blanks] or [
+        slot.data for slot in slots if slot.modality == "image"
+    ]
+    output = _run(
+        model, text, pictures, [slot.data for slot in slots if slot.modality == "audio"], options
+    )
+    replacements = [
+        each["replacement"] for each in (output.get("text_replacement_offsets") or [[]])[0]
+    ]
     feed = _aligned(model, text, slots, replacements, output["input_ids"][0].tolist())
-    feed.inputs, feed.options = {key: value for key, value in output.items() if key not in _TEXT_INPUTS}, options
+    feed.inputs, feed.options = (
+        {key: value for key, value in output.items() if key not in _TEXT_INPUTS},
+        options,
+    )
     image_id = model.vocabulary.added_ids.get(model.media_tokens.get("image", ""))
     for slot, tokens in zip(slots, feed.ranges, strict=True):
-        if isinstance(slot.data, dict) and feed.ids[tokens.start : tokens.stop].count(image_id or -1) != _rows(slot):
+        if isinstance(slot.data, dict) and feed.ids[tokens.start : tokens.stop].count(
+            image_id or -1
+        ) != _rows(slot):
             raise _wrong_shape(slot, "the request's items need different processor settings")
     return feed
 
 
-def _run(model: Model, text: str, pictures: list[Any], sounds: list[Any], options: dict[str, Any]) -> Any:
+def _run(
+    model: Model, text: str, pictures: list[Any], sounds: list[Any], options: dict[str, Any]
+) -> Any:
     given = {"images": [pictures]} if pictures else {}
     given |= {"audio": sounds, "sampling_rate": model.sample_rate} if sounds else {}  # type: ignore[dict-item]
     bos = model.vocabulary.tokenizer.bos_token
     # The processor's own apply_chat_template leaves the BOS to the tokenizer unless the template wrote one.
-    fixed = {"add_special_tokens": not (bos and text.startswith(bos)), "return_text_replacement_offsets": True}
+    fixed = {
+        "add_special_tokens": not (bos and text.startswith(bos)),
+        "return_text_replacement_offsets": True,
+    }
     try:
         return model.processor(text=[text], **given, **{**options, **fixed, "return_tensors": "pt"})
     except Exception as error:
-        raise MediaError(f"The model's processor failed: {error}. Check the media and mm_processor_kwargs.") from error
+        raise MediaError(
+            f"The model's processor failed: {error}. Check the media and mm_processor_kwargs."
+        ) from error
 
 
-def _aligned(model: Model, text: str, slots: list[Slot], replacements: list[str], ids: list[int] | None) -> Feed:
+def _aligned(
+    model: Model, text: str, slots: list[Slot], replacements: list[str], ids: list[int] | None
+) -> Feed:
     """Offsets in the unexpanded prompt. All tokens of an expansion share their placeholder's."""
     if len(replacements) != len(slots):  # This processor leaves its placeholders as they are.
         replacements = [text[slot.start : slot.end] for slot in slots]
@@ -150,7 +180,9 @@ def _aligned(model: Model, text: str, slots: list[Slot], replacements: list[str]
         else:
             shift = slots[index].end - stop if index >= 0 else 0
             mapped.append((start + shift, end + shift))
-    return Feed(own_ids, mapped, slots=slots, ranges=[range(own[0], own[-1] + 1) for own in members])
+    return Feed(
+        own_ids, mapped, slots=slots, ranges=[range(own[0], own[-1] + 1) for own in members]
+    )
 
 
 def _rows(slot: Slot) -> int:
@@ -160,20 +192,29 @@ def _rows(slot: Slot) -> int:
 def _wrong_shape(slot: Slot, reason: str) -> PlaceholderError:
     path, shape = slot.loaded.item.path, list(slot.data[slot.loaded.item.type].shape)
     fix = "Make them with Pipeline.embed_image, or add an image_size tensor (width, height)."
-    return PlaceholderError(f"{path} has embeddings of shape {shape}, but {reason}. {fix}", path=path)
+    return PlaceholderError(
+        f"{path} has embeddings of shape {shape}, but {reason}. {fix}", path=path
+    )
 
 
-def _blank_for(model: Model, slot: Slot, options: dict[str, Any]) -> tuple[Image.Image, dict[str, Any]]:
+def _blank_for(
+    model: Model, slot: Slot, options: dict[str, Any]
+) -> tuple[Image.Image, dict[str, Any]]:
     width, height = 512, 512
     if "image_size" in slot.data and slot.data["image_size"].numel() == 2:
         width, height = (max(int(each), 1) for each in slot.data["image_size"].flatten())
     elif "image_grid_thw" in slot.data and slot.data["image_grid_thw"].numel() == 3:
         patch = model.processor.image_processor.patch_size
-        _, height, width = (max(int(each), 1) * patch for each in slot.data["image_grid_thw"].flatten())
+        _, height, width = (
+            max(int(each), 1) * patch for each in slot.data["image_grid_thw"].flatten()
+        )
     check_pixels(width, height)
     blank, token = Image.new("RGB", (width, height)), model.media_tokens["image"]
     can_split = hasattr(model.processor.image_processor, "do_image_splitting")
-    for trial in [options, *({**options, "do_image_splitting": each} for each in (False, True) if can_split)]:
+    for trial in [
+        options,
+        *({**options, "do_image_splitting": each} for each in (False, True) if can_split),
+    ]:
         ids = _run(model, token, [blank], [], trial)["input_ids"][0].tolist()
         if ids.count(model.vocabulary.added_ids[token]) == _rows(slot):
             return blank, trial
@@ -182,14 +223,20 @@ def _blank_for(model: Model, slot: Slot, options: dict[str, Any]) -> tuple[Image
 
 def _with_audio_embeddings(model: Model, text: str, slots: list[Slot]) -> Feed:
     if other := next((slot.loaded.item.path for slot in slots if slot.modality != "audio"), None):
-        raise MediaError(f"{other} cannot be sent beside audio embeddings. Send the audio itself.", path=other)
-    return _aligned(model, text, slots, [model.media_tokens["audio"] * _rows(slot) for slot in slots], None)
+        raise MediaError(
+            f"{other} cannot be sent beside audio embeddings. Send the audio itself.", path=other
+        )
+    return _aligned(
+        model, text, slots, [model.media_tokens["audio"] * _rows(slot) for slot in slots], None
+    )
 
 
 def media_inputs(model: Model, feed: Feed, cached: int) -> dict[str, Any]:
     """The keyword arguments for the items after the first `cached` tokens, on the device."""
     inputs = feed.inputs
-    fresh = [slot for slot, tokens in zip(feed.slots, feed.ranges, strict=True) if tokens.start >= cached]
+    fresh = [
+        slot for slot, tokens in zip(feed.slots, feed.ranges, strict=True) if tokens.start >= cached
+    ]
     if len(fresh) < len(feed.slots):
         text, pictures = model.media_tokens["image"] * len(fresh), [slot.data for slot in fresh]
         output = _run(model, text, pictures, [], feed.options) if fresh else {}
@@ -217,7 +264,9 @@ def _swap_in_embeddings(model: Model, feed: Feed, inputs: dict[str, Any]) -> dic
         rows.append(_placed(model, tensor.reshape(-1, tensor.shape[-1])))
     if embedded[0].modality == "image":
         kept = {key: value for key, value in inputs.items() if not key.startswith("pixel_")}
-        return kept | {"mm_encoder_outputs": {"image": BaseModelOutputWithPooling(pooler_output=rows)}}
+        return kept | {
+            "mm_encoder_outputs": {"image": BaseModelOutputWithPooling(pooler_output=rows)}
+        }
     ids = torch.tensor([feed.ids], device=model.device.handle)
     with torch.no_grad():
         vectors = table(ids)
@@ -227,4 +276,8 @@ def _swap_in_embeddings(model: Model, feed: Feed, inputs: dict[str, Any]) -> dic
 
 def image_slices(feed: Feed) -> int | None:
     pixels: Any = feed.inputs.get("pixel_values")
-    return int(pixels.shape[:-3].numel()) if getattr(pixels, "ndim", 0) >= 4 and not feed.is_embedded else None
+    return (
+        int(pixels.shape[:-3].numel())
+        if getattr(pixels, "ndim", 0) >= 4 and not feed.is_embedded
+        else None
+    )

@@ -20,10 +20,16 @@ class Stopped(Exception):
 class Observer:
     """`first` is the first logits processor, `sampled` a stopping criterion, and the object itself the streamer."""
 
-    def __init__(self, watch: Stopwatch, top: int | None, on_tokens: Callable[[list[int]], None]) -> None:
+    def __init__(
+        self, watch: Stopwatch, top: int | None, on_tokens: Callable[[list[int]], None]
+    ) -> None:
         self._watch, self._top, self._on_tokens = watch, top, on_tokens
-        self.sampled_at: list[int] = []  # For each step, the index of the phase that begins when it is sampled.
-        self.handled_at: list[int] = []  # And of the one that begins when its tokens have been dealt with.
+        self.sampled_at: list[
+            int
+        ] = []  # For each step, the index of the phase that begins when it is sampled.
+        self.handled_at: list[
+            int
+        ] = []  # And of the one that begins when its tokens have been dealt with.
         self.should_stop: Callable[[], bool] = lambda: False
         self._logits: Any = None
         self._queued: list[tuple[torch.Tensor, ...]] = []

@@ -25,7 +25,9 @@ class PrefixCache:
 
     def match(self, keys: Sequence[Hashable], salt: str | None) -> int:
         """How many tokens could be reused. The last is always computed, for its logits."""
-        lengths = [common_prefix(each.keys, keys[:-1]) for each in self._entries if each.salt == salt]
+        lengths = [
+            common_prefix(each.keys, keys[:-1]) for each in self._entries if each.salt == salt
+        ]
         return max(lengths, default=0)
 
     def take(self, keys: Sequence[Hashable], salt: str | None) -> Any:
@@ -36,18 +38,29 @@ class PrefixCache:
                 cache.layers = [copy.copy(layer) for layer in cache.layers]
                 try:
                     cache.crop(len(keys) - cache.get_seq_length())
-                except RuntimeError:  # A sliding window that has dropped the tokens we would go back to.
+                except (
+                    RuntimeError
+                ):  # A sliding window that has dropped the tokens we would go back to.
                     continue
                 return cache
         return None
 
     def keep(self, keys: list[Hashable], salt: str | None, cache: Any) -> None:
-        if not all(type(layer).__name__ in _SHAREABLE_LAYERS for layer in getattr(cache, "layers", [None])):
+        if not all(
+            type(layer).__name__ in _SHAREABLE_LAYERS for layer in getattr(cache, "layers", [None])
+        ):
             return
         keys = keys[: cache.get_seq_length()]
-        others = [each for each in self._entries if each.salt != salt or each.keys != keys[: len(each.keys)]]
+        others = [
+            each
+            for each in self._entries
+            if each.salt != salt or each.keys != keys[: len(each.keys)]
+        ]
         self._entries = [*others, _Entry(salt, keys, cache)][-limits.CACHED_PREFIXES :]
-        while self._entries[1:] and sum(len(each.keys) for each in self._entries) > limits.CACHED_TOKENS:
+        while (
+            self._entries[1:]
+            and sum(len(each.keys) for each in self._entries) > limits.CACHED_TOKENS
+        ):
             del self._entries[0]
 
     def clear(self) -> None:
@@ -55,5 +68,9 @@ class PrefixCache:
 
 
 def cache_bytes(cache: Any) -> int:
-    tensors = (getattr(layer, name, None) for layer in getattr(cache, "layers", ()) for name in ("keys", "values"))
+    tensors = (
+        getattr(layer, name, None)
+        for layer in getattr(cache, "layers", ())
+        for name in ("keys", "values")
+    )
     return sum(getattr(tensor, "nbytes", 0) for tensor in tensors)

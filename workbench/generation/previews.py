@@ -8,25 +8,31 @@ from PIL import Image
 from workbench.generation.feeding import Feed, image_slices
 from workbench.generation.model import Model
 from workbench.media.images import data_url
-from workbench.media.loading import Loaded
-from workbench.media.record import MediaItem
+from workbench.media.load import LoadedItem, MediaItem
 
 _MOST_PREVIEWS = 20
 
 
-def fed_items(model: Model, text: str, feed: Feed, loaded: list[Loaded]) -> list[MediaItem]:
+def fed_items(model: Model, text: str, feed: Feed, loaded: list[LoadedItem]) -> list[MediaItem]:
     """Each item with what the model got for it."""
     items = []
     for each in loaded:
         own = [index for index, slot in enumerate(feed.slots) if slot.loaded is each]
         first = feed.slots[own[0]]
         item = replace(
-            each.item, placeholder=text[first.start : first.end], tokens=sum(len(feed.ranges[at]) for at in own)
+            each.item,
+            placeholder=text[first.start : first.end],
+            tokens=sum(len(feed.ranges[at]) for at in own),
         )
         tiles = [tile for at in own for tile in _tiles(model, feed, at)]
         if tiles:
             previews = [_preview(model, tile) for tile in tiles[:_MOST_PREVIEWS]]
-            item = replace(item, fed_size=tuple(tiles[0].shape[:0:-1]), fed_tiles=len(tiles), fed_previews=previews)
+            item = replace(
+                item,
+                fed_size=tuple(tiles[0].shape[:0:-1]),
+                fed_tiles=len(tiles),
+                fed_previews=previews,
+            )
         items.append(item)
     return items
 
@@ -41,7 +47,8 @@ def _tiles(model: Model, feed: Feed, index: int) -> list[Any]:
     if uneven or not per_tile:
         return []
     first, last = (
-        feed.ids[:end].count(token) // per_tile for end in (feed.ranges[index].start, feed.ranges[index].stop)
+        feed.ids[:end].count(token) // per_tile
+        for end in (feed.ranges[index].start, feed.ranges[index].stop)
     )
     return list(feed.inputs["pixel_values"].flatten(0, -4)[first:last])
 

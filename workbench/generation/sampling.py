@@ -14,7 +14,9 @@ from workbench.protocol.request import SamplingParams
 Processor = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
-def generate_arguments(params: SamplingParams, defaults: Any, extra: dict[str, Any]) -> dict[str, Any]:
+def generate_arguments(
+    params: SamplingParams, defaults: Any, extra: dict[str, Any]
+) -> dict[str, Any]:
     """What the request leaves unset comes from the model's generation config."""
     asked = {name: getattr(params, name) for name in ("temperature", "top_p", "top_k", "min_p")}
     asked = {name: value for name, value in asked.items() if value is not None}
@@ -22,7 +24,12 @@ def generate_arguments(params: SamplingParams, defaults: Any, extra: dict[str, A
     implied = bool(asked) or (rows > 1 and beams == 1) or bool(defaults.do_sample)
     samples = extra.get("do_sample", implied) and asked.get("temperature", 1) >= 1e-5
     # Our own processors apply the penalty, after the raw probabilities have been read.
-    arguments = {**extra, "do_sample": samples, "num_return_sequences": rows, "repetition_penalty": 1.0}
+    arguments = {
+        **extra,
+        "do_sample": samples,
+        "num_return_sequences": rows,
+        "repetition_penalty": 1.0,
+    }
     if samples:  # Left alone, transformers would keep only the top 50.
         return arguments | asked | {"top_k": max(asked.get("top_k", defaults.top_k or 0), 0)}
     if rows > 1 and beams == 1:  # Greedy, which transformers does for one sequence only.
@@ -31,17 +38,26 @@ def generate_arguments(params: SamplingParams, defaults: Any, extra: dict[str, A
 
 
 def processors(
-    params: SamplingParams, defaults: Any, prompt_length: int, stop_ids: frozenset[int], vocabulary_size: int
+    params: SamplingParams,
+    defaults: Any,
+    prompt_length: int,
+    stop_ids: frozenset[int],
+    vocabulary_size: int,
 ) -> Iterator[Processor]:
     from transformers import RepetitionPenaltyLogitsProcessor
 
     if (penalty := params.repetition_penalty or defaults.repetition_penalty or 1.0) != 1.0:
         yield RepetitionPenaltyLogitsProcessor(float(penalty))
     if params.frequency_penalty or params.presence_penalty:
-        yield _openai_penalties(params.frequency_penalty or 0.0, params.presence_penalty or 0.0, prompt_length)
+        yield _openai_penalties(
+            params.frequency_penalty or 0.0, params.presence_penalty or 0.0, prompt_length
+        )
     if params.logit_bias:
         yield bias(
-            {_token_id(key, vocabulary_size): max(-100, min(100, value)) for key, value in params.logit_bias.items()}
+            {
+                _token_id(key, vocabulary_size): max(-100, min(100, value))
+                for key, value in params.logit_bias.items()
+            }
         )
     if params.min_tokens and stop_ids:
         ban, least = bias(dict.fromkeys(stop_ids, -torch.inf)), prompt_length + params.min_tokens
@@ -51,7 +67,8 @@ def processors(
 def _token_id(key: str, size: int) -> int:
     if not key.isdecimal() or int(key) >= size:
         raise RequestError(
-            f"logit_bias has the key {key!r}. Keys are token ids from 0 to {size - 1}.", path="logit_bias"
+            f"logit_bias has the key {key!r}. Keys are token ids from 0 to {size - 1}.",
+            path="logit_bias",
         )
     return int(key)
 
@@ -71,7 +88,9 @@ def bias(amounts: dict[int, float]) -> Processor:
 def _openai_penalties(frequency: float, presence: float, prompt_length: int) -> Processor:
     def apply(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         generated = ids[:, prompt_length:]
-        counts = torch.zeros_like(scores).scatter_add_(1, generated, torch.ones_like(generated, dtype=scores.dtype))
+        counts = torch.zeros_like(scores).scatter_add_(
+            1, generated, torch.ones_like(generated, dtype=scores.dtype)
+        )
         return scores - frequency * counts - presence * (counts > 0)
 
     return apply
@@ -82,10 +101,15 @@ def named_processors(entries: list[Any] | None, pattern: str | None) -> list[Cal
     specs = [{"qualname": entry} if isinstance(entry, str) else entry for entry in entries or ()]
     for spec in specs:
         if pattern is None or not re.match(pattern, str(spec.get("qualname"))):
-            reason = "no pattern was given" if pattern is None else "it does not match the allowed pattern"
+            reason = (
+                "no pattern was given"
+                if pattern is None
+                else "it does not match the allowed pattern"
+            )
             fix = "The operator can allow it with --logits-processor-pattern."
             raise RequestError(
-                f"logits_processors: {spec.get('qualname')!r} is refused: {reason}. {fix}", path="logits_processors"
+                f"logits_processors: {spec.get('qualname')!r} is refused: {reason}. {fix}",
+                path="logits_processors",
             )
     return [_resolve(spec) for spec in specs]
 
@@ -115,9 +139,15 @@ def per_row(function: Callable[..., Any], prompt_length: int) -> Processor:
         for row, logits in zip(ids.tolist(), scores, strict=True):
             history = [row[:prompt_length], row[prompt_length:]]
             try:
-                rows.append(function(*history[0 if wants_prompt else 1 :], logits.clone()).reshape(logits.shape))
+                rows.append(
+                    function(*history[0 if wants_prompt else 1 :], logits.clone()).reshape(
+                        logits.shape
+                    )
+                )
             except Exception as error:
-                raise RequestError(f"A logits processor failed: {error!r}", path="logits_processors") from error
+                raise RequestError(
+                    f"A logits processor failed: {error!r}", path="logits_processors"
+                ) from error
         return torch.stack(rows)
 
     return apply

@@ -6,10 +6,10 @@ from workbench.core.finding import Finding
 from workbench.generation.choice import Choice
 from workbench.generation.decoding import Decoding
 from workbench.generation.feeding import image_slices
-from workbench.generation.record import Alternative, GeneratedToken, Generation
+from workbench.generation.generate import Alternative, GeneratedToken, Generation
 from workbench.measuring.stats import Metrics, decode_rate
 from workbench.measuring.stopwatch import REMAINDER, Phase, totals
-from workbench.parsing.record import Parse
+from workbench.parsing.recorder import Parse
 
 _ENCODING = ("preprocessing", "vision encoder", "audio encoder")
 _TIMERS = {
@@ -40,7 +40,11 @@ class Summary:
             text=choice.text,
             token_ids=choice.ids,
             finish_reason=choice.finish_reason or "abort",
-            score=decoding.beam_scores[row] if decoding.beam_scores else sum(logprobs) if logprobs else None,
+            score=decoding.beam_scores[row]
+            if decoding.beam_scores
+            else sum(logprobs)
+            if logprobs
+            else None,
             tokens=tokens,
             prompt_tokens=len(decoding.feed.ids),
             cached_tokens=decoding.cached_tokens,
@@ -54,7 +58,11 @@ class Summary:
     def _token(self, choice: Choice, row: int, step: int) -> GeneratedToken:
         decoding, text_of = self._decoding, self._decoding.model.vocabulary.token_text
         bounds = decoding.observer.handled_at or [index + 1 for index in self._sampled_at]
-        own = self.phases[bounds[step - 1] if step else 0 : bounds[step]] if step < len(bounds) else []
+        own = (
+            self.phases[bounds[step - 1] if step else 0 : bounds[step]]
+            if step < len(bounds)
+            else []
+        )
         odds = decoding.observer.probabilities(step, row)
         return GeneratedToken(
             id=choice.ids[step],
@@ -63,7 +71,9 @@ class Summary:
             phases_ms=totals(own),
             logprob=odds.logprob if odds else None,
             entropy=odds.entropy if odds else None,
-            alternatives=[Alternative(each, text_of(each), value) for each, value in odds.top] if odds else [],
+            alternatives=[Alternative(each, text_of(each), value) for each, value in odds.top]
+            if odds
+            else [],
             state=choice.states[step],
             overruled=bool(decoding.constraint and decoding.constraint.overruled[step][row]),
         )
@@ -73,13 +83,23 @@ class Summary:
         for step, (before, after) in enumerate(pairwise(self._times), 1):
             given = sum(len(choice.ids) > step for choice in decoding.choices)
             gaps += [(after - before) / given] * given
-        samples = {"ttft_ms": self._times[:1], "tpot_ms": gaps, "throughput_tokens_per_s": decode_rate(gaps)}
+        samples = {
+            "ttft_ms": self._times[:1],
+            "tpot_ms": gaps,
+            "throughput_tokens_per_s": decode_rate(gaps),
+        }
         for name, parts in _TIMERS.items():
-            samples[name] = [sum(spent[part] for part in parts if part in spent)] if spent.keys() & parts else []
+            samples[name] = (
+                [sum(spent[part] for part in parts if part in spent)]
+                if spent.keys() & parts
+                else []
+            )
         encoding = [phase for phase in self.phases if phase.name in _ENCODING]
         slices, load = image_slices(decoding.feed), decoding.model.load_ms
         return samples | {
-            "prepare_embeddings_ms": [encoding[-1].end_ms - encoding[0].start_ms] if encoding else [],
+            "prepare_embeddings_ms": [encoding[-1].end_ms - encoding[0].start_ms]
+            if encoding
+            else [],
             "generate_ms": [self.phases[-1].end_ms],
             "load_ms": [] if load is None else [load],
             "input_tokens": [len(decoding.feed.ids)],
@@ -101,8 +121,12 @@ class Summary:
                 holds.append(time - since)
             since = (time if since is None else since) if step.held else None
         return {
-            "first_reasoning_ms": [time for time, step in steps if any(each.reasoning for each in step.deltas)][:1],
-            "first_content_ms": [time for time, step in steps if any(each.content for each in step.deltas)][:1],
+            "first_reasoning_ms": [
+                time for time, step in steps if any(each.reasoning for each in step.deltas)
+            ][:1],
+            "first_content_ms": [
+                time for time, step in steps if any(each.content for each in step.deltas)
+            ][:1],
             "first_call_ms": ends[: len(ends) - is_cut][:1],
             "held_back_ms": holds,
         }

@@ -19,7 +19,9 @@ class Device:
     def name(self) -> str:
         with suppress(OSError, StopIteration):
             lines = Path("/proc/cpuinfo").read_text().splitlines()
-            return next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+            return next(
+                line.partition(":")[2].strip() for line in lines if line.startswith("model name")
+            )
         return platform.processor() or platform.machine()
 
     def synchronize(self) -> None:
@@ -83,7 +85,9 @@ class Cuda(Device):
 
             pynvml.nvmlInit()
             # By UUID, since NVML's indexes ignore CUDA_VISIBLE_DEVICES.
-            self._card = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{self._cuda.get_device_properties(handle).uuid}")
+            self._card = pynvml.nvmlDeviceGetHandleByUUID(
+                f"GPU-{self._cuda.get_device_properties(handle).uuid}"
+            )
             self._nvml = pynvml
 
     @property
@@ -114,7 +118,9 @@ class Cuda(Device):
     def sensors(self) -> dict[str, float]:
         readings = {}
         with suppress(Exception):  # Not every card has every sensor.
-            readings["utilisation_percent"] = float(self._nvml.nvmlDeviceGetUtilizationRates(self._card).gpu)
+            readings["utilisation_percent"] = float(
+                self._nvml.nvmlDeviceGetUtilizationRates(self._card).gpu
+            )
         with suppress(Exception):
             readings["power_watts"] = self._nvml.nvmlDeviceGetPowerUsage(self._card) / 1000
         return readings
@@ -130,10 +136,20 @@ def choose_device(name: Any) -> Device:
     import torch
 
     wanted = str(name).lower()
-    best = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    best = (
+        "cuda"
+        if torch.cuda.is_available()
+        else "mps"
+        if torch.backends.mps.is_available()
+        else "cpu"
+    )
     wanted = best if wanted == "auto" or (wanted == "gpu" and best != "cpu") else wanted
     kind, _, index = wanted.partition(":")
-    counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    counts = {
+        "cpu": 1,
+        "cuda": torch.cuda.device_count(),
+        "mps": int(torch.backends.mps.is_available()),
+    }
     if not (index or "0").isdigit() or int(index or 0) >= counts.get(kind, 0):
         present = ", ".join(each for each, count in counts.items() if count)
         raise ModelError(f"The device {name!r} is not available. Use auto, or one of: {present}.")

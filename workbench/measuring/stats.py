@@ -27,7 +27,14 @@ class Stat:
         if len(samples) == 1:
             return cls(samples[0], 0.0, samples[0], samples[0], samples[0], samples)
         cuts = statistics.quantiles(samples, n=100, method="inclusive")
-        return cls(statistics.fmean(samples), statistics.stdev(samples), cuts[49], cuts[89], cuts[98], samples)
+        return cls(
+            statistics.fmean(samples),
+            statistics.stdev(samples),
+            cuts[49],
+            cuts[89],
+            cuts[98],
+            samples,
+        )
 
 
 class Metrics(dict[str, Stat]):
@@ -45,10 +52,19 @@ class Metrics(dict[str, Stat]):
     @classmethod
     def pooled(cls, runs: Sequence[Mapping[str, Stat]]) -> "Metrics":
         names = dict.fromkeys(name for run in runs for name in run)
-        metrics = cls.of({name: [each for run in runs if name in run for each in run[name].samples] for name in names})
-        if "throughput_tokens_per_s" in metrics:  # By definition, and not the mean of the runs' rates.
+        metrics = cls.of(
+            {
+                name: [each for run in runs if name in run for each in run[name].samples]
+                for name in names
+            }
+        )
+        if (
+            "throughput_tokens_per_s" in metrics
+        ):  # By definition, and not the mean of the runs' rates.
             rate = 1000 / metrics["tpot_ms"].mean
-            metrics["throughput_tokens_per_s"] = replace(metrics["throughput_tokens_per_s"], mean=rate)
+            metrics["throughput_tokens_per_s"] = replace(
+                metrics["throughput_tokens_per_s"], mean=rate
+            )
         return metrics
 
 
@@ -74,4 +90,10 @@ def differs(before: Sequence[float], after: Sequence[float]) -> str:
     if first is None or second is None:
         return "too few runs"
     change = statistics.fmean(after) - statistics.fmean(before)
-    return "within noise" if abs(change) <= (first**2 + second**2) ** 0.5 else "higher" if change > 0 else "lower"
+    return (
+        "within noise"
+        if abs(change) <= (first**2 + second**2) ** 0.5
+        else "higher"
+        if change > 0
+        else "lower"
+    )

@@ -18,20 +18,28 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
 
 def check_pixels(width: int, height: int) -> None:
     if width * height > limits.IMAGE_PIXELS:
-        raise MediaError(f"{width}×{height} is over the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down")
+        raise MediaError(
+            f"{width}×{height} is over the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down"
+        )
 
 
 def decode_image(data: bytes) -> Image.Image:
     Image.init()
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
+            image = Image.open(
+                io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN]
+            )
         check_pixels(*image.size)
         image.load()
     except Image.DecompressionBombError as error:
-        raise MediaError(f"it is over the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down") from error
+        raise MediaError(
+            f"it is over the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down"
+        ) from error
     except UnidentifiedImageError as error:
-        raise MediaError(f"it is not an image (it begins {data[:12]!r}). Send {', '.join(_FORMATS)}") from error
+        raise MediaError(
+            f"it is not an image (it begins {data[:12]!r}). Send {', '.join(_FORMATS)}"
+        ) from error
     except (OSError, SyntaxError, ValueError) as error:
         raise MediaError(f"the image is damaged: {error}. Send it again") from error
     return image
@@ -46,7 +54,13 @@ def as_seen(image: Image.Image) -> tuple[Image.Image, list[str]]:
         notes.append("turned upright by its EXIF orientation")
     if image.mode.startswith("I") or image.mode == "F":
         values = np.asarray(image, dtype=np.float32)
-        top = 65535 if image.mode.startswith("I;16") or values.max() > 255 else 255 if values.max() > 1 else 1
+        top = (
+            65535
+            if image.mode.startswith("I;16") or values.max() > 255
+            else 255
+            if values.max() > 1
+            else 1
+        )
         image = Image.fromarray((values * (255 / top)).clip(0, 255).round().astype(np.uint8))
         notes.append("scaled to 8 bits")
     if image.has_transparency_data:
@@ -57,7 +71,9 @@ def as_seen(image: Image.Image) -> tuple[Image.Image, list[str]]:
     elif profile := image.info.get("icc_profile"):
         with suppress(ImageCms.PyCMSError, OSError):
             image = (
-                ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
+                ImageCms.profileToProfile(
+                    image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
+                )
                 or image
             )
     return image.convert("RGB"), notes
@@ -82,4 +98,6 @@ def as_image(source: Any) -> Image.Image:
         pixels = np.asarray(source)
         return Image.fromarray(pixels[0] if pixels.ndim == 4 and len(pixels) == 1 else pixels)
     except (TypeError, ValueError, IndexError) as error:
-        raise MediaError(f"a {type(source).__name__} is no image. Give a URL, a path, or a PIL image") from error
+        raise MediaError(
+            f"a {type(source).__name__} is no image. Give a URL, a path, or a PIL image"
+        ) from error

@@ -8,9 +8,9 @@ from pydantic_core import to_jsonable_python
 
 from workbench.core.errors import WorkbenchError
 from workbench.media import embeddings, images
+from workbench.media.audio_video import SAMPLE_RATE, as_wav
 from workbench.media.images import as_image
 from workbench.media.parts import MODALITIES, part_type
-from workbench.media.streams import SAMPLE_RATE, as_wav
 from workbench.protocol.request import ChatRequest
 
 
@@ -32,7 +32,9 @@ def portable(part: Any, sample_rate: int = SAMPLE_RATE) -> Any:
             return f"data:;base64,{base64.b64encode(data).decode()}"
         if MODALITIES[kind] == "video":
             return [
-                images.data_url(images.as_seen(as_image(frame))[0]) if not isinstance(frame, str) else frame
+                images.data_url(images.as_seen(as_image(frame))[0])
+                if not isinstance(frame, str)
+                else frame
                 for frame in value
             ]
         return images.data_url(images.as_seen(as_image(value))[0])
@@ -46,7 +48,12 @@ def as_json(request: ChatRequest, sample_rate: int = SAMPLE_RATE) -> ChatRequest
     def plain(part: Any) -> Any:
         try:
             return portable(part, sample_rate)
-        except (WorkbenchError, TypeError, ValueError, RuntimeError):  # The media stage has reported it.
+        except (
+            WorkbenchError,
+            TypeError,
+            ValueError,
+            RuntimeError,
+        ):  # The media stage has reported it.
             return part
 
     messages = [
@@ -57,5 +64,7 @@ def as_json(request: ChatRequest, sample_rate: int = SAMPLE_RATE) -> ChatRequest
     ]
     data = request.model_copy(update={"messages": messages}).model_dump()
     return ChatRequest.model_validate(
-        to_jsonable_python(data, inf_nan_mode="null", fallback=lambda value: f"<{type(value).__name__}>")
+        to_jsonable_python(
+            data, inf_nan_mode="null", fallback=lambda value: f"<{type(value).__name__}>"
+        )
     )

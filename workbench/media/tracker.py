@@ -41,7 +41,10 @@ class Tracker:
         return groups
 
     def uuids(self) -> dict[str, list[str | None]]:
-        return {modality: [each.uuid for each in group] for modality, group in self.by_modality().items()}
+        return {
+            modality: [each.uuid for each in group]
+            for modality, group in self.by_modality().items()
+        }
 
     def placeholders(self, spellings: Mapping[str, str]) -> dict[str, str]:
         """The model's placeholder for each part, by path. `{n}` in a spelling counts the items from 1."""
@@ -58,17 +61,28 @@ def _references(messages: list[dict[str, Any]]) -> Iterator[Reference]:
         content = message.get("content")
         for position, part in enumerate(content if isinstance(content, list) else ()):
             path, kind = f"messages[{index}].content[{position}]", part_type(part)
-            if kind is None or kind in _TEXT_TYPES or (message["role"] == "tool" and kind not in MODALITIES):
+            if (
+                kind is None
+                or kind in _TEXT_TYPES
+                or (message["role"] == "tool" and kind not in MODALITIES)
+            ):
                 continue
             if kind in _UNSUPPORTED or kind not in MODALITIES:
-                known = listing([name for name in ("text", *MODALITIES) if name not in _UNSUPPORTED], 20)
-                raise MediaError(f"{path}: parts of type {kind!r} are not supported. Use {known}.", path=path)
+                known = listing(
+                    [name for name in ("text", *MODALITIES) if name not in _UNSUPPORTED], 20
+                )
+                raise MediaError(
+                    f"{path}: parts of type {kind!r} are not supported. Use {known}.", path=path
+                )
             uuid, source = part.get("uuid"), _source(part, kind)
             if source is None and uuid is None:
                 raise MediaError(
-                    f"{path}: the {kind} part has no data. Give its url, or a uuid seen before.", path=path
+                    f"{path}: the {kind} part has no data. Give its url, or a uuid seen before.",
+                    path=path,
                 )
-            yield Reference(path, kind, MODALITIES[kind], source, None if uuid is None else str(uuid))
+            yield Reference(
+                path, kind, MODALITIES[kind], source, None if uuid is None else str(uuid)
+            )
 
 
 def _source(part: dict[str, Any], kind: str) -> Any:
@@ -78,7 +92,11 @@ def _source(part: dict[str, Any], kind: str) -> Any:
     if not isinstance(value, dict) or kind.endswith("_embeds"):
         return value
     if kind == "input_audio":
-        return f"data:audio/{value.get('format', '')};base64,{value['data']}" if value.get("data") else None
+        return (
+            f"data:audio/{value.get('format', '')};base64,{value['data']}"
+            if value.get("data")
+            else None
+        )
     return value.get("url") or None
 
 
@@ -90,8 +108,14 @@ def _check(modality: str, references: list[Reference], policy: MediaPolicy) -> N
         raise MediaError(f"{message} Send all {modality} parts in one form.", path=embedded[0])
     if embedded and not policy.embeddings:
         message = f"{embedded[0]}: embeddings are refused unless enabled."
-        raise MediaError(f"{message} Use MediaPolicy(embeddings=True) or --enable-embeddings.", path=embedded[0])
+        raise MediaError(
+            f"{message} Use MediaPolicy(embeddings=True) or --enable-embeddings.", path=embedded[0]
+        )
     if len(references) > (allowed := policy.limit(modality)):
         paths = listing([each.path for each in references], 6)
-        message = f"{len(references)} {modality} parts found, {allowed} allowed in one request: {paths}."
-        raise MediaError(f"{message} Remove some, or raise the limit.", path=references[allowed].path)
+        message = (
+            f"{len(references)} {modality} parts found, {allowed} allowed in one request: {paths}."
+        )
+        raise MediaError(
+            f"{message} Remove some, or raise the limit.", path=references[allowed].path
+        )

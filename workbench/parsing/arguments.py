@@ -22,7 +22,10 @@ def json_problem(arguments: str) -> str | None:
 
 
 def check_call(
-    function: Function, schemas: Mapping[str, Any] | None, offset: int | None, stage: Stage = "parser"
+    function: Function,
+    schemas: Mapping[str, Any] | None,
+    offset: int | None,
+    stage: Stage = "parser",
 ) -> Finding | None:
     """`schemas` is None when the tools aren't known."""
     if schemas is not None and function.name not in schemas:
@@ -30,7 +33,9 @@ def check_call(
         text = f"The model called {function.name[:80]!r}, which is not among the tools. {hint}"
         return Finding("unknown-tool", "error", text, stage, offset=offset)
     schema = (schemas or {}).get(function.name)
-    problem = json_problem(function.arguments) or schema_problem(json.loads(function.arguments), schema)
+    problem = json_problem(function.arguments) or schema_problem(
+        json.loads(function.arguments), schema
+    )
     if problem is None:
         return None
     text = f"The arguments of {function.name[:80]} {problem}. Constrain the output with tool_choice, or retry."
@@ -45,7 +50,9 @@ def schema_problem(arguments: Any, schema: Any) -> str | None:
 
     try:
         # An empty registry, so that a `$ref` to a URL is never fetched.
-        validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+        validator = validators.validator_for(schema, Draft202012Validator)(
+            schema, registry=Registry()
+        )
         error = exceptions.best_match(validator.iter_errors(arguments))
     except Exception:  # The schema itself is faulty, which says nothing about the model's call.
         return None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from workbench.parsing.format import OUTSIDE_CALLS, WHOLE_CALLS, Format, Move, State
+from workbench.parsing.formats.spec import OUTSIDE_CALLS, WHOLE_CALLS, Format, Move, State
 from workbench.parsing.lexer import IdGate, Lexer
 from workbench.parsing.readers.base import Handback, Reader, Schemas
 from workbench.parsing.readers.json_calls import JsonCalls
@@ -30,7 +30,11 @@ def _lexers(spec: Format, disabled: frozenset[str]) -> dict[str, Lexer]:
     """By state. Only a marker that would move the state is worth holding text back for."""
     return {
         name: Lexer(
-            {each: spec.spellings[each] for each, move in state.on.items() if each not in disabled and not move.only_id}
+            {
+                each: spec.spellings[each]
+                for each, move in state.on.items()
+                if each not in disabled and not move.only_id
+            }
         )
         for name, state in spec.states.items()
     }
@@ -38,19 +42,30 @@ def _lexers(spec: Format, disabled: frozenset[str]) -> dict[str, Lexer]:
 
 class Engine:
     def __init__(
-        self, spec: Format, thinking: bool | None, schemas: Schemas, tokens: TokenTable | None, *, recording: bool
+        self,
+        spec: Format,
+        thinking: bool | None,
+        schemas: Schemas,
+        tokens: TokenTable | None,
+        *,
+        recording: bool,
     ) -> None:
         self.format, self._schemas, self._tokens = spec, schemas, tokens
         self.sink = Sink(recording=recording)
         self.transitions: list[Transition] = []
         self.gate: IdGate | None = None
-        self.by_id: dict[str, str] = {}  # The names of the markers that are matched by id, by their text.
+        self.by_id: dict[
+            str, str
+        ] = {}  # The names of the markers that are matched by id, by their text.
         self.disabled = frozenset(spec.think_markers if thinking is False else ())
         self._lexers = _lexers(spec, self.disabled)
         self._reader: Reader | None = None
         self._header: list[str] = []
         self._has_markers = False
-        self._held, self._offset = "", 0  # What the lexer holds back, and where the next text begins.
+        self._held, self._offset = (
+            "",
+            0,
+        )  # What the lexer holds back, and where the next text begins.
         self.name = spec.thinking.state if thinking and spec.thinking else spec.start
         self._state, self._lexer = spec.states[self.name], self._lexers[self.name]
         self._enter(0, None)
@@ -87,7 +102,9 @@ class Engine:
         own = {name: text for name, text in self.format.markers.items() if text in tokens.added_ids}
         self.by_id = {text: name for name, text in own.items() if name not in self.disabled}
         if self.by_id:
-            self.gate = IdGate({tokens.added_ids[text]: text for text in self.by_id}, tokens.token_bytes)
+            self.gate = IdGate(
+                {tokens.added_ids[text]: text for text in self.by_id}, tokens.token_bytes
+            )
             self._lexers = _lexers(self.format, self.disabled.union(own))
             self._lexer = self._lexers[self.name]
 
@@ -164,7 +181,11 @@ class Engine:
     def _take(self, marker: str, at: int, length: int) -> None:
         move = self._state.on[marker]
         self._has_markers = True
-        if self._state.text == "header" and self.format.states[move.to].text == "header" and not move.choose:
+        if (
+            self._state.text == "header"
+            and self.format.states[move.to].text == "header"
+            and not move.choose
+        ):
             self._header.append(" " * length)
         target, call = self._choose(move, at) if self._state.text == "header" else (move.to, None)
         if move.next_call:
@@ -177,17 +198,28 @@ class Engine:
             return move.to, None
         header, self._header = "".join(self._header), []
         start, call = at - len(header), None
-        found, target = next(((m, way.to) for way in move.choose if (m := way.pattern.search(header))), (None, move.to))
-        if found and found.groupdict().get("name") and self.format.states[target].text not in OUTSIDE_CALLS:
+        found, target = next(
+            ((m, way.to) for way in move.choose if (m := way.pattern.search(header))),
+            (None, move.to),
+        )
+        if (
+            found
+            and found.groupdict().get("name")
+            and self.format.states[target].text not in OUTSIDE_CALLS
+        ):
             call = Call(start)
             self.sink.announce(call, found["name"], None)
             self.sink.mark(NAME, start + found.start("name"), start + found.end("name"))
         self.sink.mark(MARKER if move.choose else DISCARDED, start, at)
         return target, call
 
-    def _go(self, name: str, at: int, marker: str | None, length: int, call: Call | None = None) -> None:
+    def _go(
+        self, name: str, at: int, marker: str | None, length: int, call: Call | None = None
+    ) -> None:
         old, new = self._state, self.format.states[name]
-        is_same_call = new.text not in OUTSIDE_CALLS and (new is old or WHOLE_CALLS.isdisjoint((old.text, new.text)))
+        is_same_call = new.text not in OUTSIDE_CALLS and (
+            new is old or WHOLE_CALLS.isdisjoint((old.text, new.text))
+        )
         if self._reader is not None and is_same_call:
             self._reader.move(old, new, at)
         elif old.peek and new.text in WHOLE_CALLS:
@@ -209,7 +241,10 @@ class Engine:
         if self._reader is not None or state.text in OUTSIDE_CALLS:
             return
         if state.text == "json_calls":
-            tentative = state.otherwise is not None and self.format.states[state.otherwise].text == "content"
+            tentative = (
+                state.otherwise is not None
+                and self.format.states[state.otherwise].text == "content"
+            )
             self._reader = JsonCalls(self.sink, Call(at), tentative=tentative)
         elif state.text == "python_calls":
             self._reader = PythonCalls(self.sink, Call(at))
@@ -219,7 +254,9 @@ class Engine:
     def _close_call(self, at: int, *, cut: bool, handed_back: bool = False) -> None:
         reader, self._reader = self._reader, None
         state = self._state
-        if reader is None or (handed_back and isinstance(reader, JsonCalls) and reader.call.index is None):
+        if reader is None or (
+            handed_back and isinstance(reader, JsonCalls) and reader.call.index is None
+        ):
             return
         rest = reader.close(state, at, cut=cut)
         if rest and rest[0] and state.otherwise and not handed_back:

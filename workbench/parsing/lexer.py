@@ -81,7 +81,9 @@ class IdGate:
             self._notes.setdefault(found[0].decode(), deque()).append(False)
             end = found.end()
         starts = range(max(end, len(data) - self._longest), len(data))
-        self._id_tail = next((data[start:] for start in starts if data[start:] in self._byte_prefixes), b"")
+        self._id_tail = next(
+            (data[start:] for start in starts if data[start:] in self._byte_prefixes), b""
+        )
 
     def split(self, text: str, *, final: bool = False) -> list[tuple[str, bool]]:
         """Pieces of text, each with whether it is a real marker."""
@@ -106,7 +108,10 @@ class IdGate:
     def _undecided_from(self, buffer: str, earliest: int) -> int:
         expected = [marker for marker, notes in self._notes.items() if notes[0]]
         starts = range(max(earliest, len(buffer) - self._longest), len(buffer)) if expected else ()
-        return next((at for at in starts if any(each.startswith(buffer[at:]) for each in expected)), len(buffer))
+        return next(
+            (at for at in starts if any(each.startswith(buffer[at:]) for each in expected)),
+            len(buffer),
+        )
 
     @property
     def missing(self) -> list[str]:

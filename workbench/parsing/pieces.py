@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from workbench.parsing.format import Format
+from workbench.parsing.formats.spec import Format
 from workbench.tokens.vocabulary import IncrementalDecoder, TokenTable
 
 
@@ -21,7 +21,9 @@ class StandInTokens:
         self.texts: list[str] = whole
         self.added_ids = {text: index for index, text in enumerate(whole)}
         self._ids = dict(self.added_ids)
-        self._markers = re.compile(f"({'|'.join(map(re.escape, whole))})" if whole else r"([^\s\S])")
+        self._markers = re.compile(
+            f"({'|'.join(map(re.escape, whole))})" if whole else r"([^\s\S])"
+        )
 
     def token_bytes(self, token_id: int) -> bytes:
         return self.texts[token_id].encode()
@@ -34,7 +36,11 @@ class StandInTokens:
 
     def split(self, text: str) -> list[str]:
         parts = self._markers.split(text)
-        return [piece for index, part in enumerate(parts) for piece in ([part] if index % 2 else words(part))]
+        return [
+            piece
+            for index, part in enumerate(parts)
+            for piece in ([part] if index % 2 else words(part))
+        ]
 
     def encode(self, text: str) -> list[int]:
         return [self.id_of(piece) for piece in self.split(text)]

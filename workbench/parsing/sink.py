@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
@@ -26,7 +26,12 @@ Model = TypeVar("Model", bound=BaseModel)
 _new = object.__new__
 _set_values, _set_given, _set_extra, _set_private = (
     vars(BaseModel)[slot].__set__
-    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+    for slot in (
+        "__dict__",
+        "__pydantic_fields_set__",
+        "__pydantic_extra__",
+        "__pydantic_private__",
+    )
 )
 _BYTE = {fate: bytes([fate]) for fate in Fate}
 
@@ -134,7 +139,9 @@ class Sink:
         self._drop_content_space()
         call.index, call.name = self.named, name
         self.named += 1
-        self.pending.append((ARGUMENTS, call.index, [], (call_id or f"call_{os.urandom(12).hex()}", name)))
+        self.pending.append(
+            (ARGUMENTS, call.index, [], (call_id or f"call_{os.urandom(12).hex()}", name))
+        )
         self.event("call starts")
 
     def arguments(self, call: Call, text: str) -> None:
@@ -172,14 +179,26 @@ class Sink:
 
 def text_delta(fate: Fate, index: int, text: str) -> Delta:
     if fate is CONTENT:
-        return _build(Delta, {"role": None, "content": text, "reasoning": None, "tool_calls": []}, {"content"})
+        return _build(
+            Delta, {"role": None, "content": text, "reasoning": None, "tool_calls": []}, {"content"}
+        )
     if fate is REASONING:
-        return _build(Delta, {"role": None, "content": None, "reasoning": text, "tool_calls": []}, {"reasoning"})
+        return _build(
+            Delta,
+            {"role": None, "content": None, "reasoning": text, "tool_calls": []},
+            {"reasoning"},
+        )
     function = _build(FunctionDelta, {"name": None, "arguments": text}, {"arguments"})
     call = _build(
-        ToolCallDelta, {"index": index, "id": None, "type": None, "function": function}, {"index", "function"}
+        ToolCallDelta,
+        {"index": index, "id": None, "type": None, "function": function},
+        {"index", "function"},
     )
-    return _build(Delta, {"role": None, "content": None, "reasoning": None, "tool_calls": [call]}, {"tool_calls"})
+    return _build(
+        Delta,
+        {"role": None, "content": None, "reasoning": None, "tool_calls": [call]},
+        {"tool_calls"},
+    )
 
 
 def _build(kind: type[Model], values: dict[str, Any], given: set[str]) -> Model:
@@ -190,3 +209,13 @@ def _build(kind: type[Model], values: dict[str, Any], given: set[str]) -> Model:
     _set_extra(model, None)
     _set_private(model, None)
     return model
+
+
+Kind = Literal["reasoning", "content", "name", "arguments", "marker", "discarded"]
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    start: int
+    end: int
+    kind: Kind

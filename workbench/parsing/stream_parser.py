@@ -5,11 +5,11 @@ from typing import Any
 
 from workbench.core.errors import RequestError
 from workbench.parsing.engine import Engine
-from workbench.parsing.format_files import FormatLike, load_format
+from workbench.parsing.formats.load import FormatLike, load_format
 from workbench.protocol.messages import Json, check_tools
 from workbench.protocol.request import tool_schemas
 from workbench.protocol.response import Delta
-from workbench.tokens.loading import as_vocabulary
+from workbench.tokens.load import as_vocabulary
 from workbench.tokens.vocabulary import TokenTable
 
 
@@ -33,7 +33,9 @@ class StreamParser:
         self._format, self._thinking = load_format(format), thinking
         self._schemas = schemas_of(tools)
         self._tokens = as_token_table(tokenizer)
-        self._engine = Engine(self._format, thinking, self._schemas, self._tokens, recording=self._recording)
+        self._engine = Engine(
+            self._format, thinking, self._schemas, self._tokens, recording=self._recording
+        )
         self._is_finished = False
 
     @property
@@ -50,7 +52,9 @@ class StreamParser:
         if self._is_finished:
             raise RequestError("This parser has finished. Make a new one for the next output.")
         if not isinstance(text, str):
-            raise RequestError(f"feed takes a chunk of text, not {type(text).__name__}. Ids go second, beside it.")
+            raise RequestError(
+                f"feed takes a chunk of text, not {type(text).__name__}. Ids go second, beside it."
+            )
         if token_ids is not None and self._tokens is None and len(token_ids):
             raise RequestError("token_ids mean nothing without their tokenizer. Pass tokenizer=.")
         return self._engine.feed(text, token_ids)
@@ -63,7 +67,9 @@ class StreamParser:
     def is_reasoning_end(self, token_ids: Sequence[int]) -> bool:
         """Whether the latest marker that opens or ends reasoning ends it."""
         opening, closing, calls = self._reasoning_ids()
-        latest = next((each for each in reversed(token_ids) if each in (opening, closing, *calls)), None)
+        latest = next(
+            (each for each in reversed(token_ids) if each in (opening, closing, *calls)), None
+        )
         return self._thinking is False or (latest is not None and latest != opening)
 
     def content_ids(self, token_ids: Sequence[int]) -> list[int]:
@@ -80,23 +86,38 @@ class StreamParser:
         opening, closing, calls = self._reasoning_ids()
         if self._thinking is False or (self._thinking is None and list(token_ids[:1]) != [opening]):
             return 0
-        end = next((index for index, each in enumerate(token_ids) if each in (closing, *calls)), len(token_ids))
+        end = next(
+            (index for index, each in enumerate(token_ids) if each in (closing, *calls)),
+            len(token_ids),
+        )
         return sum(each != opening for each in token_ids[:end])
 
     def _reasoning_ids(self) -> tuple[int | None, int | None, list[int]]:
         spec, thinking = self._format, self._format.thinking
         if self._tokens is None or thinking is None:
-            raise RequestError("Questions about token ids need tokenizer=, and a format with think markers.")
+            raise RequestError(
+                "Questions about token ids need tokenizer=, and a format with think markers."
+            )
         ids = {name: self._tokens.added_ids.get(text) for name, text in spec.spellings.items()}
-        calls = [each for name, each in ids.items() if each is not None and spec.opens_call(name, thinking.state)]
+        calls = [
+            each
+            for name, each in ids.items()
+            if each is not None and spec.opens_call(name, thinking.state)
+        ]
         return ids[thinking.open], ids[thinking.close], calls
 
 
 def schemas_of(tools: list[Json] | None) -> dict[str, Json]:
-    if tools is not None and not (isinstance(tools, list | tuple) and all(isinstance(each, dict) for each in tools)):
+    if tools is not None and not (
+        isinstance(tools, list | tuple) and all(isinstance(each, dict) for each in tools)
+    ):
         raise RequestError("tools should be a list of OpenAI tool definitions.")
     return tool_schemas(tools and check_tools(tools))
 
 
 def as_token_table(tokenizer: Any) -> TokenTable | None:
-    return tokenizer if tokenizer is None or hasattr(tokenizer, "token_bytes") else as_vocabulary(tokenizer)
+    return (
+        tokenizer
+        if tokenizer is None or hasattr(tokenizer, "token_bytes")
+        else as_vocabulary(tokenizer)
+    )

@@ -35,15 +35,25 @@ class Resources:
             thread.join()
         self._readings.append(device.sensors())
         self._memory = device.memory()
-        tokens, joules_after = sum(len(each.token_ids) for each in exchange.generations), device.energy_joules()
-        if tokens and joules_before is not None and joules_after is not None and joules_after > joules_before:
+        tokens, joules_after = (
+            sum(len(each.token_ids) for each in exchange.generations),
+            device.energy_joules(),
+        )
+        if (
+            tokens
+            and joules_before is not None
+            and joules_after is not None
+            and joules_after > joules_before
+        ):
             self._joules_per_token.append((joules_after - joules_before) / tokens)
 
     def figures(self, cache_bytes: int) -> dict[str, float]:
         figures: dict[str, float] = dict(self._memory)
         for name in dict.fromkeys(name for reading in self._readings for name in reading):
             values = [reading[name] for reading in self._readings if name in reading]
-            figures.setdefault(name, max(values) if name.startswith("peak") else statistics.fmean(values))
+            figures.setdefault(
+                name, max(values) if name.startswith("peak") else statistics.fmean(values)
+            )
         if self._joules_per_token:
             figures["energy_joules_per_token"] = statistics.fmean(self._joules_per_token)
         if cache_bytes:

@@ -43,10 +43,16 @@ def _check_content(content: Any, role: str, path: str) -> None:
         raise _refuse(path, "a string, a list of parts or null", content)
     for index, part in enumerate(content):
         if not isinstance(part, dict | str):
-            raise _refuse(f"{path}[{index}]", 'a part such as {"type": "text", "text": "..."}', part)
+            raise _refuse(
+                f"{path}[{index}]", 'a part such as {"type": "text", "text": "..."}', part
+            )
         if isinstance(part, dict) and not isinstance(part.get("type", ""), str):
             raise _refuse(f"{path}[{index}].type", "a string such as 'text'", part["type"])
-        if isinstance(part, dict) and part.get("type") == "text" and not isinstance(part.get("text"), str):
+        if (
+            isinstance(part, dict)
+            and part.get("type") == "text"
+            and not isinstance(part.get("text"), str)
+        ):
             raise _refuse(f"{path}[{index}].text", "a string", part.get("text"))
 
 
@@ -56,7 +62,9 @@ def _check_calls(calls: Any, path: str) -> None:
     for index, call in enumerate(calls):
         function = call.get("function", call) if isinstance(call, dict) else call
         if not isinstance(function, dict):
-            raise _refuse(f"{path}[{index}].function", "an object with name and arguments", function)
+            raise _refuse(
+                f"{path}[{index}].function", "an object with name and arguments", function
+            )
         if not isinstance(function.get("name"), str):
             raise _refuse(f"{path}[{index}].function.name", "a string", function.get("name"))
 
@@ -73,4 +81,8 @@ def check_tools(tools: list[Json]) -> list[Json]:
 
 def message_index(path: str | None) -> int | None:
     """2 for 'messages[2].content'."""
-    return int(path[9 : path.index("]")]) if path is not None and path.startswith("messages[") else None
+    return (
+        int(path[9 : path.index("]")])
+        if path is not None and path.startswith("messages[")
+        else None
+    )

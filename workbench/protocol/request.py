@@ -35,10 +35,18 @@ class ResponseFormat(Lenient):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if self.type == "json_schema" and not isinstance((self.json_schema or {}).get("schema"), dict):
+        if self.type == "json_schema" and not isinstance(
+            (self.json_schema or {}).get("schema"), dict
+        ):
             raise ValueError("type 'json_schema' needs a JSON Schema in json_schema.schema")
-        if self.type == "structural_tag" and self.format is None and None in (self.structures, self.triggers):
-            raise ValueError("type 'structural_tag' needs either 'format', or 'structures' and 'triggers'")
+        if (
+            self.type == "structural_tag"
+            and self.format is None
+            and None in (self.structures, self.triggers)
+        ):
+            raise ValueError(
+                "type 'structural_tag' needs either 'format', or 'structures' and 'triggers'"
+            )
         return self
 
 
@@ -122,7 +130,9 @@ class ChatRequest(SamplingParams):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.add_generation_prompt and self.continue_final_message:
-            raise ValueError("add_generation_prompt and continue_final_message exclude each other: set only one")
+            raise ValueError(
+                "add_generation_prompt and continue_final_message exclude each other: set only one"
+            )
         if self.tool_choice == "required" and not self.tools:
             raise ValueError("tool_choice 'required' needs tools")
         if isinstance(self.tool_choice, dict) and self.named_tool not in self.tool_schemas:
@@ -134,7 +144,11 @@ class ChatRequest(SamplingParams):
     @property
     def wants_generation_prompt(self) -> bool:
         """True unless the request says otherwise, as on vLLM's server."""
-        return not self.continue_final_message if self.add_generation_prompt is None else self.add_generation_prompt
+        return (
+            not self.continue_final_message
+            if self.add_generation_prompt is None
+            else self.add_generation_prompt
+        )
 
     @property
     def wanted_logprobs(self) -> int | None:
@@ -167,7 +181,9 @@ def tool_schemas(tools: list[Json] | None) -> dict[str, Json]:
     """Each tool's parameter schema, by the tool's name."""
     functions = [tool.get("function", tool) for tool in tools or []]
     return {
-        function["name"]: function["parameters"] if isinstance(function.get("parameters"), dict) else {}
+        function["name"]: function["parameters"]
+        if isinstance(function.get("parameters"), dict)
+        else {}
         for function in functions
         if isinstance(function.get("name"), str)
     }

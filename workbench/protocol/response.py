@@ -17,7 +17,11 @@ class Sparse(Frozen):
 
     @model_serializer(mode="wrap")
     def _without_gaps(self, serialise: Any) -> dict[str, Any]:
-        return {key: value for key, value in serialise(self).items() if value is not None and value != []}
+        return {
+            key: value
+            for key, value in serialise(self).items()
+            if value is not None and value != []
+        }
 
 
 class Function(Frozen):
@@ -83,7 +87,10 @@ def assemble(deltas: Iterable[Delta]) -> Message:
         content="".join(content) or None,
         reasoning="".join(reasoning) or None,
         tool_calls=[
-            ToolCall(id="".join(ids), function=Function(name="".join(names), arguments="".join(arguments)))
+            ToolCall(
+                id="".join(ids),
+                function=Function(name="".join(names), arguments="".join(arguments)),
+            )
             for _, (ids, names, arguments) in sorted(calls.items())
         ],
     )

@@ -24,7 +24,9 @@ def guarded_app(settings: Settings) -> FastAPI:
     def on_error(request: Request, error: Exception) -> Response:
         return HttpError.of(error).response()
 
-    handlers: dict[Any, Any] = dict.fromkeys((HttpError, WorkbenchError, ClientDisconnect), on_error)
+    handlers: dict[Any, Any] = dict.fromkeys(
+        (HttpError, WorkbenchError, ClientDisconnect), on_error
+    )
     app = FastAPI(openapi_url=None, exception_handlers=handlers)
     app.add_middleware(Guard, settings=settings)
     return app
@@ -47,7 +49,9 @@ def listen(host: str, port: int | None) -> socket.socket:
         except (OSError, OverflowError) as error:
             problem = error
         else:
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or small chunks would wait for each other.
+            listener.setsockopt(
+                socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
+            )  # Or small chunks would wait for each other.
             return listener
     raise WorkbenchError(
         f"Cannot listen on {host}:{port or 7860}: {getattr(problem, 'strerror', problem)}. Try another --port."
@@ -57,7 +61,11 @@ def listen(host: str, port: int | None) -> socket.socket:
 class Server(uvicorn.Server):
     def __init__(self, app: Any, on_ready: Callable[[], Any] = lambda: None) -> None:
         # No headers of our own, so that proxied responses stay as they were.
-        options: dict[str, Any] = {"server_header": False, "date_header": False, "timeout_graceful_shutdown": 1}
+        options: dict[str, Any] = {
+            "server_header": False,
+            "date_header": False,
+            "timeout_graceful_shutdown": 1,
+        }
         super().__init__(uvicorn.Config(app, log_level="warning", **options))
         self._on_ready = on_ready
 

@@ -25,7 +25,10 @@ class Guard:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
-        limit, received = limits.FILE_BYTES if scope["path"] == "/gradio_api/upload" else limits.BODY_BYTES, 0
+        limit, received = (
+            limits.FILE_BYTES if scope["path"] == "/gradio_api/upload" else limits.BODY_BYTES,
+            0,
+        )
 
         async def counted() -> Message:
             nonlocal received
@@ -43,14 +46,23 @@ class Guard:
         host, origin = headers.get("host", ""), headers.get("origin")
         # A page can point its own domain at 127.0.0.1, but can't change the Host that the browser then sends.
         if not self._settings.key and not is_loopback(_host_name(host)):
-            return HttpError(403, f"The host {host!r} is not this machine. Use 127.0.0.1, or set {KEY_VARIABLE}.")
+            return HttpError(
+                403, f"The host {host!r} is not this machine. Use 127.0.0.1, or set {KEY_VARIABLE}."
+            )
         is_foreign = (
-            headers.get("sec-fetch-site") in ("cross-site", "same-site") and headers.get("sec-fetch-mode") != "navigate"
+            headers.get("sec-fetch-site") in ("cross-site", "same-site")
+            and headers.get("sec-fetch-mode") != "navigate"
         )
         if is_foreign or (origin is not None and origin.partition("://")[2] != host):
-            return HttpError(403, "Requests from other web pages are refused. Call the API from a program.")
-        if self._settings.key and not hmac.compare_digest(_key_in(headers), self._settings.key.encode()):
-            return HttpError(401, "The key is missing or wrong. Send it as a bearer token, or as the password.")
+            return HttpError(
+                403, "Requests from other web pages are refused. Call the API from a program."
+            )
+        if self._settings.key and not hmac.compare_digest(
+            _key_in(headers), self._settings.key.encode()
+        ):
+            return HttpError(
+                401, "The key is missing or wrong. Send it as a bearer token, or as the password."
+            )
         length = headers.get("content-length", "")
         return _too_large(limit) if length.isdecimal() and int(length[:18]) > limit else None
 
@@ -64,5 +76,9 @@ def _host_name(host: str) -> str:
 def _key_in(headers: Headers) -> bytes:
     scheme, _, value = headers.get("authorization", "").partition(" ")
     with suppress(ValueError):
-        return base64.b64decode(value).partition(b":")[2] if scheme.lower() == "basic" else value.encode("latin-1")
+        return (
+            base64.b64decode(value).partition(b":")[2]
+            if scheme.lower() == "basic"
+            else value.encode("latin-1")
+        )
     return b""

@@ -16,11 +16,20 @@ from workbench.core import limits
 from workbench.core.urls import UPSTREAM_KEY_VARIABLE, api_base, without_secrets
 from workbench.server.connections import unless_disconnected
 from workbench.server.errors import HttpError
-from workbench.server.recording import Recording
 from workbench.server.services import Services
-from workbench.server.upstream import Analyst
+from workbench.tracing.capture import Recording
+from workbench.tracing.served import Analyst
 
-_HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"host", b"expect"}
+_HOP_BY_HOP = {
+    b"connection",
+    b"keep-alive",
+    b"te",
+    b"trailer",
+    b"transfer-encoding",
+    b"upgrade",
+    b"host",
+    b"expect",
+}
 _MOST_UNSTUDIED = 64
 
 
@@ -33,24 +42,35 @@ class Proxy:
         self._studies, self._backlog = ThreadPoolExecutor(1), threading.Semaphore(_MOST_UNSTUDIED)
         methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]
         self.routes = [
-            Route(f"{prefix}/{{rest:path}}", self._forward, methods=methods) for prefix in ("/v1", "/inference/v1")
+            Route(f"{prefix}/{{rest:path}}", self._forward, methods=methods)
+            for prefix in ("/v1", "/inference/v1")
         ]
 
     def _outgoing(self, request: Request, body: bytes) -> httpx.Request:
         if ".." in request.url.path.split("/"):
             raise HttpError(400, "The path must not climb out of the API.")
         headers = [
-            (name, value) for name, value in request.headers.raw if name not in _HOP_BY_HOP | {b"content-length"}
+            (name, value)
+            for name, value in request.headers.raw
+            if name not in _HOP_BY_HOP | {b"content-length"}
         ]
         if self._services.settings.key:  # The client's key is ours, and must not travel on.
             key = os.environ.get(UPSTREAM_KEY_VARIABLE)
             headers = [pair for pair in headers if pair[0] != b"authorization"]
             headers += [(b"authorization", f"Bearer {key}".encode())] if key else []
         path, query = request.scope["raw_path"].decode("latin-1"), request.url.query
-        url = self._base + path.removeprefix("/v1") if path.startswith("/v1") else self._base.removesuffix("/v1") + path
+        url = (
+            self._base + path.removeprefix("/v1")
+            if path.startswith("/v1")
+            else self._base.removesuffix("/v1") + path
+        )
         extensions = {"timeout": self._client.timeout.as_dict()}
         return httpx.Request(
-            request.method, url + (query and f"?{query}"), headers=headers, content=body, extensions=extensions
+            request.method,
+            url + (query and f"?{query}"),
+            headers=headers,
+            content=body,
+            extensions=extensions,
         )
 
     async def _forward(self, request: Request) -> Response:
@@ -59,24 +79,31 @@ class Proxy:
         recording = Recording(body, secret) if request.url.path == "/v1/chat/completions" else None
         start = time.perf_counter()
         try:
-            response = await unless_disconnected(request, self._client.send(self._outgoing(request, body), stream=True))
-        except httpx.HTTPError as error:
-            message = (
-                f"Cannot reach the upstream at {without_secrets(self._base)}: {error!r}. Check that it is running."
+            response = await unless_disconnected(
+                request, self._client.send(self._outgoing(request, body), stream=True)
             )
+        except httpx.HTTPError as error:
+            message = f"Cannot reach the upstream at {without_secrets(self._base)}: {error!r}. Check that it is running."
             self._study(recording, message)
             raise HttpError(502, message) from error
         if response is None:
             raise HttpError(499, "The client has gone.")
         if recording is not None:
-            recording.status, recording.encoding = response.status_code, response.headers.get("content-encoding")
+            recording.status, recording.encoding = (
+                response.status_code,
+                response.headers.get("content-encoding"),
+            )
         relayed = StreamingResponse(self._relay(response, recording, start), response.status_code)
         relayed.raw_headers = [
-            (name.lower(), value) for name, value in response.headers.raw if name.lower() not in _HOP_BY_HOP
+            (name.lower(), value)
+            for name, value in response.headers.raw
+            if name.lower() not in _HOP_BY_HOP
         ]
         return relayed
 
-    async def _relay(self, response: httpx.Response, recording: Recording | None, start: float) -> AsyncIterator[bytes]:
+    async def _relay(
+        self, response: httpx.Response, recording: Recording | None, start: float
+    ) -> AsyncIterator[bytes]:
         problem = None
         try:
             async for chunk in response.aiter_raw():
@@ -98,7 +125,9 @@ class Proxy:
         if self._backlog.acquire(blocking=False):
             self._studies.submit(self._record, recording, problem)
         else:
-            logging.getLogger(__name__).warning("A request was not recorded: %d others are waiting", _MOST_UNSTUDIED)
+            logging.getLogger(__name__).warning(
+                "A request was not recorded: %d others are waiting", _MOST_UNSTUDIED
+            )
 
     def _record(self, recording: Recording, problem: str | None) -> None:
         try:

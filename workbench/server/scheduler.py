@@ -20,7 +20,10 @@ class Scheduler:
         """`work` must not raise."""
         with self._changed:
             if len(self._waiting) >= limits.WAITING_REQUESTS:
-                raise HttpError(429, f"{limits.WAITING_REQUESTS} requests are waiting already. Try again shortly.")
+                raise HttpError(
+                    429,
+                    f"{limits.WAITING_REQUESTS} requests are waiting already. Try again shortly.",
+                )
             self._waiting[work] = (priority, next(self._order))
             self._changed.notify()
 

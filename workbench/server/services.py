@@ -10,7 +10,7 @@ from workbench.server.scheduler import Scheduler
 from workbench.server.settings import Settings
 
 if TYPE_CHECKING:
-    from workbench.generation.pipeline import Pipeline
+    from workbench.tracing.pipeline import Pipeline
 
 _LOADED_MODELS = 2
 
@@ -27,7 +27,7 @@ class Pipelines:
         name = (name or "").strip() or settings.models[0]
         settings.require_allowed(name)
         with self._lock:
-            from workbench.generation.pipeline import Pipeline
+            from workbench.tracing.pipeline import Pipeline
 
             if name not in self._loaded:
                 self._loaded[name] = Pipeline(

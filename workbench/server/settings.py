@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from workbench.core.errors import ModelError, WorkbenchError
 from workbench.core.text import listing
 from workbench.media.policy import MediaPolicy
-from workbench.tracing.running import DEFAULT_MODEL
+from workbench.tracing.run import DEFAULT_MODEL
 
 KEY_VARIABLE = "WORKBENCH_API_KEY"
 
@@ -36,7 +36,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         if not is_loopback(self.host) and not self.key:
-            raise WorkbenchError(f"Other machines can reach {self.host}, so it needs a key. Set {KEY_VARIABLE}.")
+            raise WorkbenchError(
+                f"Other machines can reach {self.host}, so it needs a key. Set {KEY_VARIABLE}."
+            )
 
     @property
     def is_shared(self) -> bool:
@@ -64,8 +66,13 @@ class Settings:
 
     def require_allowed(self, name: str) -> None:
         if self.is_shared and name not in self.models:
-            raise ModelError(f"The model {name[:100]!r} is not offered here. Use {listing(self.models)}.", path="model")
+            raise ModelError(
+                f"The model {name[:100]!r} is not offered here. Use {listing(self.models)}.",
+                path="model",
+            )
 
     def require_local(self, what: str) -> None:
         if self.is_shared:
-            raise WorkbenchError(f"{what} is turned off on a shared server. Run the workbench on your own machine.")
+            raise WorkbenchError(
+                f"{what} is turned off on a shared server. Run the workbench on your own machine."
+            )

@@ -6,7 +6,7 @@ from typing import Literal
 
 from workbench.core.record import Record
 from workbench.templates.engine.program import Program
-from workbench.templates.probing import SHORT_ID, TOOL, Form, Prober, shows
+from workbench.templates.prober import SHORT_ID, TOOL, Form, Prober, shows
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,21 @@ def probe(program: Program) -> Capabilities:
         tool_results=bool(prober.forms("tool")),
         arguments=prober.arguments,
         call_ids=prober.call_ids(),
-        content={role: prober.forms(role) for role in ("system", "developer", "user", "assistant", "tool")},
+        content={
+            role: prober.forms(role)
+            for role in ("system", "developer", "user", "assistant", "tool")
+        },
         needs_content=prober.needs_content(),
         needs_tool_list=prober.needs_tool_list(),
         needs_tool_details=prober.needs_tool_details(),
         needs_result_name=prober.needs_result_name(),
         reasoning=prober.reasoning(),
         reasoning_switches=prober.switches(),
-        media={modality: kind for modality in ("image", "audio", "video") if (kind := prober.part_type(modality))},
+        media={
+            modality: kind
+            for modality in ("image", "audio", "video")
+            if (kind := prober.part_type(modality))
+        },
         extra_variables=prober.extra_variables,
         generation_tags=program.has_generation_tags,
     )

@@ -5,7 +5,15 @@ from typing import Any
 
 from workbench.core.errors import RenderError, RequestError
 from workbench.protocol.messages import Json
-from workbench.templates.engine.inputs import Fields, Items, fields, items, trace_list, trace_message, trace_value
+from workbench.templates.engine.inputs import (
+    Fields,
+    Items,
+    fields,
+    items,
+    trace_list,
+    trace_message,
+    trace_value,
+)
 from workbench.templates.engine.program import Program, Rendering
 from workbench.templates.engine.traced import from_field
 
@@ -38,18 +46,28 @@ class Chat:
         generation_prompt: bool = False,
         continued: bool | str = False,
     ) -> "Chat":
-        copies = items([trace_message(message, index) for index, message in enumerate(messages)], "messages", None)
+        copies = items(
+            [trace_message(message, index) for index, message in enumerate(messages)],
+            "messages",
+            None,
+        )
         for index, message in enumerate(copies):
             if "reasoning_content" in message or "reasoning" in message or "thinking" in message:
                 copies[index] = _alias_reasoning(message)
-        return cls(copies, trace_list(tools, "tools"), variables or {}, generation_prompt, continued)
+        return cls(
+            copies, trace_list(tools, "tools"), variables or {}, generation_prompt, continued
+        )
 
     def until(self, end: int, *, generation_prompt: bool) -> "Chat":
         earlier = items(self.messages[:end], "messages", None)
         return replace(self, messages=earlier, generation_prompt=generation_prompt, continued=False)
 
     def render(self, program: Program) -> Rendering:
-        given = {"messages": self.messages, "tools": self.tools, "add_generation_prompt": self.generation_prompt}
+        given = {
+            "messages": self.messages,
+            "tools": self.tools,
+            "add_generation_prompt": self.generation_prompt,
+        }
         variables = {"documents": None, **self.variables, **given}
         if not self.continued:
             return program.render(variables)
@@ -85,7 +103,11 @@ def _alias_reasoning(message: Fields) -> Fields:
 def _tagged(message: Fields, field: str) -> Fields:
     value = message.get(field)
     if isinstance(value, str):
-        names = [name for name in REASONING_FIELDS if message.get(name) == value] if field != "content" else []
+        names = (
+            [name for name in REASONING_FIELDS if message.get(name) == value]
+            if field != "content"
+            else []
+        )
         return copy_of(message, **dict.fromkeys([field, *names], value + _CONTINUE_TAG))
     parts = value if isinstance(value, Items) else []
     for index in reversed(range(len(parts))):
@@ -93,7 +115,8 @@ def _tagged(message: Fields, field: str) -> Fields:
             tagged = copy_of(parts[index], text=parts[index]["text"] + _CONTINUE_TAG)
             return copy_of(message, **{field: [*parts[:index], tagged, *parts[index + 1 :]]})
     raise RequestError(
-        f"continue_final_message is set, but {message._path} has no text in {field!r} to continue.", path=message._path
+        f"continue_final_message is set, but {message._path} has no text in {field!r} to continue.",
+        path=message._path,
     )
 
 
@@ -101,9 +124,12 @@ def _cut_at_tag(rendering: Rendering, path: str) -> Rendering:
     end = rendering.text.rfind(_CONTINUE_TAG.strip())
     if end < 0:
         raise RenderError(
-            f"continue_final_message is set, but the template does not write the end of {path}.", path=path
+            f"continue_final_message is set, but the template does not write the end of {path}.",
+            path=path,
         )
-    if not rendering.text.startswith(_CONTINUE_TAG, end):  # The template trims, and would have trimmed this.
+    if not rendering.text.startswith(
+        _CONTINUE_TAG, end
+    ):  # The template trims, and would have trimmed this.
         end = len(rendering.text[:end].rstrip())
     spans = [span._replace(end=min(span.end, end)) for span in rendering.spans if span.start < end]
     generated = [(start, min(stop, end)) for start, stop in rendering.generated if start < end]

@@ -8,9 +8,26 @@ from typing import Any
 from workbench.core.errors import WorkbenchError
 
 MAGIC = b"GGUF"
-_SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_SCALARS = {
+    0: "B",
+    1: "b",
+    2: "H",
+    3: "h",
+    4: "I",
+    5: "i",
+    6: "f",
+    7: "?",
+    10: "Q",
+    11: "q",
+    12: "d",
+}
 _STRING, _ARRAY = 8, 9
-_TOKEN_KEYS = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
+_TOKEN_KEYS = {
+    "bos_token": "bos",
+    "eos_token": "eos",
+    "unk_token": "unknown",
+    "pad_token": "padding",
+}
 _TEMPLATE = "tokenizer.chat_template"
 
 
@@ -55,12 +72,18 @@ def read_gguf(path: Path) -> tuple[dict[str, str], dict[str, str], list[str]]:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             metadata = _Header(data).metadata()
     except (struct.error, ValueError, LookupError, OverflowError, RecursionError) as error:
-        raise WorkbenchError(f"{path} has a damaged or cut GGUF header ({error}). Download it again.") from error
+        raise WorkbenchError(
+            f"{path} has a damaged or cut GGUF header ({error}). Download it again."
+        ) from error
     vocabulary = metadata.get("tokenizer.ggml.tokens") or []
 
     def token(name: str) -> str | None:
         index = metadata.get(f"tokenizer.ggml.{name}_token_id")
-        return str(vocabulary[index]) if isinstance(index, int) and 0 <= index < len(vocabulary) else None
+        return (
+            str(vocabulary[index])
+            if isinstance(index, int) and 0 <= index < len(vocabulary)
+            else None
+        )
 
     templates = {
         key.removeprefix(_TEMPLATE).lstrip(".") or "default": value

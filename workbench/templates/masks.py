@@ -8,10 +8,12 @@ from typing import NamedTuple
 from workbench.core.text import common_prefix
 from workbench.protocol.messages import Json
 from workbench.templates.engine.program import Program, Rendering, Span
-from workbench.templates.probing import SHORT_ID, Prober, stand_in_tokens
+from workbench.templates.prober import SHORT_ID, Prober, stand_in_tokens
 
 # The model writes its reasoning block, even where the generation prompt opens it for the model.
-_OPENS_REASONING = re.compile(r"\s*(<[^<>/]*(think|thought|channel)[^<>]*>|\[THINK\])", re.IGNORECASE)
+_OPENS_REASONING = re.compile(
+    r"\s*(<[^<>/]*(think|thought|channel)[^<>]*>|\[THINK\])", re.IGNORECASE
+)
 MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 _END = Span(0, 0, 0, 0, None, -1, None)
 
@@ -40,7 +42,9 @@ def frame_of(program: Program) -> Frame:
     prober = Prober(program)
     user = prober.say("user")
     tool_turn = [user, prober.calling(prober.argument_form, SHORT_ID), prober.result()]
-    return _frame_after(prober, [user])._replace(header_after_tool=_frame_after(prober, tool_turn).header)
+    return _frame_after(prober, [user])._replace(
+        header_after_tool=_frame_after(prober, tool_turn).header
+    )
 
 
 def _frame_after(prober: Prober, history: list[Json]) -> Frame:
@@ -53,17 +57,27 @@ def _frame_after(prober: Prober, history: list[Json]) -> Frame:
     words = [span for span in asking.spans if span.message == len(history) - 1 and span.path]
     tail = asking.text[words[-1].end :] if words else ""
     opened = _OPENS_REASONING.search(lead)
-    header = lead[: opened.start() + _newlines_before(opened[0], tail, lead[: opened.start()])] if opened else lead
+    header = (
+        lead[: opened.start() + _newlines_before(opened[0], tail, lead[: opened.start()])]
+        if opened
+        else lead
+    )
     prompted = _prompted_part(header, tail)
     if prompted and header[len(prompted) :].strip(" "):
         header = prompted
     ending = MARKER.search(chat.text, turn.last_word, turn.end)
     # A template may end a turn from the next one. Then it also does so after the last, unlike a role's marker.
     if ending is None and (final := prober.render([*history, prober.say("assistant")])):
-        ending = MARKER.search(final.text, max((span.end for span in final.spans if span.path), default=0))
-    terminator = ending[0] if ending and ending[0] not in stand_in_tokens(prober.program).values() else ""
+        ending = MARKER.search(
+            final.text, max((span.end for span in final.spans if span.path), default=0)
+        )
+    terminator = (
+        ending[0] if ending and ending[0] not in stand_in_tokens(prober.program).values() else ""
+    )
     generation_prompt = tail[tail.rfind(prompted) :] if prompted else ""
-    return Frame(header, generation_prompt, terminator, chat.text[turn.last_word : turn.end].strip())
+    return Frame(
+        header, generation_prompt, terminator, chat.text[turn.last_word : turn.end].strip()
+    )
 
 
 def _newlines_before(opening: str, tail: str, header: str) -> int:
@@ -91,7 +105,14 @@ def turns(spans: Sequence[Span], wanted: set[int]) -> Iterator[Turn]:
             if message is None and path is None and item is None:
                 continue
             if current is not None and current in wanted:
-                yield Turn(current, previous_end, start, end if words < 0 else words, max(last_word, start), end)
+                yield Turn(
+                    current,
+                    previous_end,
+                    start,
+                    end if words < 0 else words,
+                    max(last_word, start),
+                    end,
+                )
             current, previous_end, start, words, last_word = message, end, span_start, -1, -1
         elif message is None and path is None:
             continue
@@ -101,13 +122,19 @@ def turns(spans: Sequence[Span], wanted: set[int]) -> Iterator[Turn]:
 
 
 def infer(
-    rendering: Rendering, program: Program, assistants: set[int], stop_tokens: Sequence[str], prompted: bool
+    rendering: Rendering,
+    program: Program,
+    assistants: set[int],
+    stop_tokens: Sequence[str],
+    prompted: bool,
 ) -> list[tuple[int, int]]:
     if not assistants:
         return []
     frame, text = frame_of(program), rendering.text
     # Some templates write the generation prompt from inside their last turn.
-    limit = text.rfind(frame.generation_prompt.rstrip()) if prompted and frame.generation_prompt else -1
+    limit = (
+        text.rfind(frame.generation_prompt.rstrip()) if prompted and frame.generation_prompt else -1
+    )
     endings = [ending for ending in (*stop_tokens, frame.terminator) if ending]
     ranges = []
     for turn in turns(rendering.spans, assistants):
@@ -144,4 +171,6 @@ def _after_header(text: str, turn: Turn, header: str) -> int:
 def _through_stop_token(text: str, end: int, endings: Sequence[str]) -> int:
     following = text[end : end + 200]
     gap = len(following) - len(following.lstrip())
-    return next((end + gap + len(ending) for ending in endings if following.startswith(ending, gap)), end)
+    return next(
+        (end + gap + len(ending) for ending in endings if following.startswith(ending, gap)), end
+    )

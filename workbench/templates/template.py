@@ -8,7 +8,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, display_name
 from workbench.core.hub import ModelFiles
 from workbench.core.text import listing
-from workbench.templates import loading
+from workbench.templates import load
 from workbench.templates.capabilities import Capabilities, probe
 from workbench.templates.engine.program import Program, compiled
 
@@ -37,12 +37,21 @@ class Template:
         """From a Hub id, a folder, or a .jinja, .json or .gguf file. `name` picks one of several named templates."""
         if not isinstance(location, str | os.PathLike):
             hint = "For a tokenizer, use Template.from_tokenizer."
-            raise WorkbenchError(f"Template.load takes a path or a Hub id, not {type(location).__name__}. {hint}")
-        sources, special_tokens, stop_tokens = loading.load(location)
+            raise WorkbenchError(
+                f"Template.load takes a path or a Hub id, not {type(location).__name__}. {hint}"
+            )
+        sources, special_tokens, stop_tokens = load.load(location)
         if name is not None and name not in sources:
-            raise WorkbenchError(f"{location} has no template named {name!r}. It has {listing(list(sources))}.")
+            raise WorkbenchError(
+                f"{location} has no template named {name!r}. It has {listing(list(sources))}."
+            )
         chosen = sources if name is None else sources[name]
-        return cls(chosen, name=display_name(location), special_tokens=special_tokens, stop_tokens=stop_tokens)
+        return cls(
+            chosen,
+            name=display_name(location),
+            special_tokens=special_tokens,
+            stop_tokens=stop_tokens,
+        )
 
     @classmethod
     def from_tokenizer(cls, tokenizer: Any) -> Self:
@@ -51,11 +60,13 @@ class Template:
         name = getattr(inner, "name_or_path", None) or "The tokenizer"
         value = getattr(tokenizer, "chat_template", None) or getattr(inner, "chat_template", None)
         if not value:
-            raise loading.no_template(name)
-        tokens = loading.special_tokens(inner.special_tokens_map)
-        return cls(loading.named_sources(value, name), name=name, special_tokens=tokens)
+            raise load.no_template(name)
+        tokens = load.special_tokens(inner.special_tokens_map)
+        return cls(load.named_sources(value, name), name=name, special_tokens=tokens)
 
-    def with_tokens(self, special_tokens: Mapping[str, str], stop_tokens: Iterable[str] = ()) -> "Template":
+    def with_tokens(
+        self, special_tokens: Mapping[str, str], stop_tokens: Iterable[str] = ()
+    ) -> "Template":
         """This template on a model, which supplies the tokens that the template's own file did not."""
         return Template(
             self.sources,
@@ -66,7 +77,7 @@ class Template:
 
     def on_model(self, model: PathLike) -> "Template":
         """With the special and stop tokens in a model's config files. Its tokenizer is not loaded."""
-        _, special_tokens, stop_tokens = loading.from_model(ModelFiles(model))
+        _, special_tokens, stop_tokens = load.from_model(ModelFiles(model))
         return self.with_tokens(special_tokens, stop_tokens)
 
     @property
@@ -98,7 +109,7 @@ def as_template(template: Any) -> Template:
     """A `Template`, Jinja text, a location, or a tokenizer."""
     if isinstance(template, Template):
         return template
-    if loading.is_jinja(template):
+    if load.is_jinja(template):
         return Template(template)
     if isinstance(template, str | os.PathLike):
         return Template.load(template)

@@ -12,7 +12,16 @@ class _Detached(Vocabulary):
         super().__init__(type(backend).from_str(backend.to_str()))
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
-        for name in ("name", "added", "special", "size", "bos_id", "eos_ids", "context_length", "adds_bos"):
+        for name in (
+            "name",
+            "added",
+            "special",
+            "size",
+            "bos_id",
+            "eos_ids",
+            "context_length",
+            "adds_bos",
+        ):
             setattr(self, name, getattr(original, name))
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> tuple[list[int], Offsets]:
@@ -29,4 +38,6 @@ class _Detached(Vocabulary):
 
 
 def detached(vocabulary: Vocabulary) -> Vocabulary:
-    return _Detached(vocabulary) if hasattr(vocabulary.tokenizer, "backend_tokenizer") else vocabulary
+    return (
+        _Detached(vocabulary) if hasattr(vocabulary.tokenizer, "backend_tokenizer") else vocabulary
+    )

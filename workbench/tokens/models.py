@@ -4,13 +4,15 @@ import os
 from typing import Any
 
 from workbench.core.errors import ModelError
-from workbench.templates.loading import special_tokens
+from workbench.templates.load import special_tokens
 from workbench.templates.template import Template, TemplateLike, as_template
-from workbench.tokens.loading import as_vocabulary
+from workbench.tokens.load import as_vocabulary
 from workbench.tokens.vocabulary import Vocabulary
 
 
-def template_for(model: Any, vocabulary: Vocabulary, override: TemplateLike | None = None) -> Template:
+def template_for(
+    model: Any, vocabulary: Vocabulary, override: TemplateLike | None = None
+) -> Template:
     """The model's template, or another in its place, with the model's special and stop tokens."""
     if override is not None:
         template = as_template(override)

@@ -41,7 +41,9 @@ class Vocabulary:
     @cached_property
     def added(self) -> dict[int, str]:
         """The tokens that are matched whole, before any other splitting."""
-        return {index: token.content for index, token in self.tokenizer.added_tokens_decoder.items()}
+        return {
+            index: token.content for index, token in self.tokenizer.added_tokens_decoder.items()
+        }
 
     @cached_property
     def added_ids(self) -> dict[str, int]:
@@ -49,7 +51,9 @@ class Vocabulary:
 
     @cached_property
     def special(self) -> frozenset[int]:
-        flagged = [index for index, token in self.tokenizer.added_tokens_decoder.items() if token.special]
+        flagged = [
+            index for index, token in self.tokenizer.added_tokens_decoder.items() if token.special
+        ]
         return frozenset([*flagged, *self.tokenizer.all_special_ids])
 
     @cached_property
@@ -63,13 +67,18 @@ class Vocabulary:
     @cached_property
     def eos_ids(self) -> frozenset[int]:
         listed = self._config("generation_config.json").get("eos_token_id")
-        ids = [*(listed if isinstance(listed, list) else [listed]), getattr(self.tokenizer, "eos_token_id", None)]
+        ids = [
+            *(listed if isinstance(listed, list) else [listed]),
+            getattr(self.tokenizer, "eos_token_id", None),
+        ]
         return frozenset(index for index in ids if isinstance(index, int))
 
     @cached_property
     def context_length(self) -> int | None:
         declared = getattr(self.tokenizer, "model_max_length", None)
-        return context_length_of(self._config("config.json")) or (declared if declared and declared < 10**9 else None)
+        return context_length_of(self._config("config.json")) or (
+            declared if declared and declared < 10**9 else None
+        )
 
     def _config(self, filename: str) -> dict[str, Any]:
         """From the folder or the cache that the tokenizer came from. No network is used."""
@@ -77,21 +86,36 @@ class Vocabulary:
 
         origin = getattr(self.tokenizer, "name_or_path", "")
         with suppress(WorkbenchError, ValueError):
-            path = Path(origin, filename) if Path(origin).is_dir() else try_to_load_from_cache(origin, filename)
-            if origin and isinstance(path, str | Path) and isinstance(config := read_json(path), dict):
+            path = (
+                Path(origin, filename)
+                if Path(origin).is_dir()
+                else try_to_load_from_cache(origin, filename)
+            )
+            if (
+                origin
+                and isinstance(path, str | Path)
+                and isinstance(config := read_json(path), dict)
+            ):
                 return config
         return {}
 
     @cached_property
     def adds_bos(self) -> bool:
-        return self.encode("a", add_special_tokens=True)[0][:1] == [self.bos_id] != self.encode("a")[0][:1]
+        return (
+            self.encode("a", add_special_tokens=True)[0][:1]
+            == [self.bos_id]
+            != self.encode("a")[0][:1]
+        )
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> tuple[list[int], Offsets]:
         if not text.isascii():
             require_whole_characters(text, "The text")
         if getattr(self.tokenizer, "is_fast", False):
             encoding = self.tokenizer(
-                text, add_special_tokens=add_special_tokens, return_attention_mask=False, verbose=False
+                text,
+                add_special_tokens=add_special_tokens,
+                return_attention_mask=False,
+                verbose=False,
             )
             return encoding["input_ids"], encoding.encodings[0].offsets
         ids = list(self.tokenizer.encode(text, add_special_tokens=add_special_tokens))
@@ -106,13 +130,23 @@ class Vocabulary:
     def _encode_plain(self, text: str) -> list[int]:
         backend = getattr(self.tokenizer, "backend_tokenizer", None)
         if backend is None:
-            return list(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
+            return list(
+                self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+            )
         text = backend.normalizer.normalize_str(text) if backend.normalizer else text
-        words = [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)] if backend.pre_tokenizer else [text]
+        words = (
+            [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
+            if backend.pre_tokenizer
+            else [text]
+        )
         return [token.id for word in words for token in backend.model.tokenize(word)]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False))
+        return str(
+            self.tokenizer.decode(
+                list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False
+            )
+        )
 
     def token_bytes(self, token_id: int) -> bytes:
         """What a token stands for. Ids that pad the model's vocabulary stand for nothing."""
@@ -127,7 +161,9 @@ class Vocabulary:
         if isinstance(token, bytes):
             return token
         if self._is_byte_level:
-            return b"".join(bytes([_BYTE_OF[char]]) if char in _BYTE_OF else char.encode() for char in token)
+            return b"".join(
+                bytes([_BYTE_OF[char]]) if char in _BYTE_OF else char.encode() for char in token
+            )
         if byte := _BYTE_TOKEN.fullmatch(token):
             return bytes.fromhex(byte[1])
         # Decoded after another token, it keeps the space that it would lose at the start.
@@ -174,7 +210,9 @@ class TiktokenVocabulary(Vocabulary):
     def __init__(self, encoding: Any) -> None:
         super().__init__(encoding)
         self.name, self.size = encoding.name, encoding.n_vocab
-        self.added = {encoding.encode_single_token(text): text for text in encoding.special_tokens_set}
+        self.added = {
+            encoding.encode_single_token(text): text for text in encoding.special_tokens_set
+        }
         self.special = frozenset(self.added)
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> tuple[list[int], Offsets]:
@@ -207,5 +245,11 @@ class IncrementalDecoder:
 
 
 def context_length_of(config: dict[str, Any]) -> int | None:
-    sources, keys = (config.get("text_config") or {}, config), ("max_position_embeddings", "n_positions", "seq_length")
-    return next((source[key] for source in sources for key in keys if isinstance(source.get(key), int)), None)
+    sources, keys = (
+        (config.get("text_config") or {}, config),
+        ("max_position_embeddings", "n_positions", "seq_length"),
+    )
+    return next(
+        (source[key] for source in sources for key in keys if isinstance(source.get(key), int)),
+        None,
+    )

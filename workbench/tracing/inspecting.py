@@ -3,19 +3,21 @@
 from workbench.core.errors import RenderError, WorkbenchError
 from workbench.core.finding import Finding
 from workbench.media.portable import as_json
-from workbench.protocol.reading import RequestLike, read_request, validate
+from workbench.protocol.read import RequestLike, read_request, validate
 from workbench.protocol.request import ChatRequest
-from workbench.templates.rendering import render
+from workbench.templates.render import render
 from workbench.templates.template import Template
-from workbench.tokens.tokenizing import tokenize
+from workbench.tokens.tokenize import tokenize
 from workbench.tokens.vocabulary import Vocabulary
 from workbench.tracing.findings import merged
-from workbench.tracing.record import Trace
+from workbench.tracing.trace import Trace
 
 _KEPT_BYTES = 100_000
 
 
-def inspect(request: RequestLike, template: Template, vocabulary: Vocabulary | None, *, adapt: bool = True) -> Trace:
+def inspect(
+    request: RequestLike, template: Template, vocabulary: Vocabulary | None, *, adapt: bool = True
+) -> Trace:
     chat, conversion = read_request(request)
     prompt = tokens = failure = None
     try:

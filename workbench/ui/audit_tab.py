@@ -7,15 +7,15 @@ from typing import Any
 
 import gradio as gr
 
-from workbench.auditing.record import Audit
-from workbench.auditing.running import audit
+from workbench.auditing.audit import audit
+from workbench.auditing.report import Audit
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_integers
 from workbench.examples import SAMPLE_DATASET
 from workbench.ui.controls import button, closable, download_button, python_box, stops, toolbar
 from workbench.ui.events import Updates, in_background, notice, on
-from workbench.ui.mounting import view
-from workbench.ui.results import WITHOUT_REQUEST, Result
+from workbench.ui.mount import view
+from workbench.ui.results import WITHOUT_REQUEST, ResultPane
 from workbench.ui.shared import Shared
 from workbench.views.payloads import payload
 
@@ -29,12 +29,16 @@ class AuditTab:
         with gr.Row(equal_height=True):
             self._file = gr.File(label="Dataset: JSONL, JSON, gzip or Parquet", height=160, scale=2)
             with gr.Column(scale=2):
-                self._path = gr.Textbox("", label="Or its path", visible=not shared.settings.is_shared)
+                self._path = gr.Textbox(
+                    "", label="Or its path", visible=not shared.settings.is_shared
+                )
                 self._length = gr.Textbox("", label="Max length, in tokens", placeholder="no limit")
         with toolbar() as buttons:
             run, stop = button("Audit", primary=True), button("Stop")
         self.status = view("audit-status")
-        self.result = Result(shared, "audit-view", notice(_EMPTY), settings=[self._file, self._path, self._length])
+        self.result = ResultPane(
+            shared, "audit-view", notice(_EMPTY), settings=[self._file, self._path, self._length]
+        )
         with buttons:
             download_button("Rows as CSV", _rows, self._folder, self.status, "Press Audit.")
         self._row, self._code = view("audit-row"), python_box()
@@ -54,7 +58,9 @@ class AuditTab:
 
     def _run(self, values: Updates) -> Iterator[Updates]:
         shared, draft, dataset = self._shared, self._shared.draft(values), self._dataset(values)
-        lengths = parse_integers(values[self._length].replace(",", ""), "Max length")  # 4,096 is one number.
+        lengths = parse_integers(
+            values[self._length].replace(",", ""), "Max length"
+        )  # 4,096 is one number.
         if lengths[1:]:
             raise WorkbenchError("Max length should be one whole number, such as 4096.")
         length = lengths[0] if lengths else None
@@ -66,22 +72,38 @@ class AuditTab:
             done = rows
 
         def work() -> Audit:
-            hooks: dict[str, Any] = {"output": Path(folder.name, _ROWS), "progress": count, "cancel": task.cancel}
+            hooks: dict[str, Any] = {
+                "output": Path(folder.name, _ROWS),
+                "progress": count,
+                "cancel": task.cancel,
+            }
             return audit(dataset, vocabulary, template=template, max_length=length, **hooks)
 
-        result = yield from in_background(work, task, self.status, lambda: notice(f"{done:,} rows checked"))
+        result = yield from in_background(
+            work, task, self.status, lambda: notice(f"{done:,} rows checked")
+        )
         name = dataset.name if values[self._file] else str(dataset)
         call = f"wb.audit({name!r}, model, template=template, max_length={length})"
         yield {
             self._audit: result,
             self._folder: folder,
-            **self.result.show(payload(result, notice=draft.template_notice), draft, "Audit", WITHOUT_REQUEST, values),
+            **self.result.show(
+                payload(result, notice=draft.template_notice),
+                draft,
+                "Audit",
+                WITHOUT_REQUEST,
+                values,
+            ),
             self._row: "",
             self._code: shared.python(draft, call, request=False),
         }
 
     def _open(self, values: Updates, event: gr.EventData) -> Updates:
-        return {self._row: payload(values[self._audit].trace(int(event.value)), title=f"Row {event.value}")}
+        return {
+            self._row: payload(
+                values[self._audit].trace(int(event.value)), title=f"Row {event.value}"
+            )
+        }
 
 
 def _rows(folder: tempfile.TemporaryDirectory[str]) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 import gradio as gr
 
 from workbench.core.errors import WorkbenchError
-from workbench.tracing.record import Trace
+from workbench.tracing.trace import Trace
 from workbench.ui.events import QUIET, Updates, on
 
 
@@ -32,11 +32,18 @@ def closable(report: Any, status: Any) -> None:
 def python_box(code: str = "") -> Any:
     with gr.Accordion("The same in Python", open=False):
         hint = "In a notebook, the last line shows the view."
-        options = {"max_lines": 30, "buttons": ["copy"], "elem_classes": "code", "interactive": False}
+        options = {
+            "max_lines": 30,
+            "buttons": ["copy"],
+            "elem_classes": "code",
+            "interactive": False,
+        }
         return gr.Textbox(code, label="Python", info=hint, **options)
 
 
-def download_button(label: str, make: Callable[[Any], tuple[str, str]], state: Any, status: Any, first: str) -> None:
+def download_button(
+    label: str, make: Callable[[Any], tuple[str, str]], state: Any, status: Any, first: str
+) -> None:
     """`make` turns the state's record into a file name and text. `first` says what gives a record."""
     trigger, carrier = button(label).click, gr.Textbox(visible="hidden")
 

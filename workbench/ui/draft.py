@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from workbench.core.errors import WorkbenchError
-from workbench.protocol.reading import parse_requests
+from workbench.protocol.read import parse_requests
 from workbench.templates.template import Template
-from workbench.tracing.record import Trace
+from workbench.tracing.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,20 @@ class Draft:
 
     @property
     def template(self) -> Template | None:
-        return None if self.template_source is None else Template(self.template_source, name="your template")
+        return (
+            None
+            if self.template_source is None
+            else Template(self.template_source, name="your template")
+        )
 
     @property
     def template_notice(self) -> str | None:
         """A result must not pass for the model's own when it isn't."""
-        return None if self.template_source is None else "Made with an edited template, not the model's own."
+        return (
+            None
+            if self.template_source is None
+            else "Made with an edited template, not the model's own."
+        )
 
     def changes_since(self, earlier: "Draft") -> list[str]:
         texts = (self.request_text, earlier.request_text)
@@ -52,7 +60,9 @@ class Draft:
 def read_editor(text: str) -> Any:
     first, *others = parse_requests(text, "The request")
     if others:
-        raise WorkbenchError(f"The editor holds {len(others) + 1} requests. Keep one, or use the Audit tab.")
+        raise WorkbenchError(
+            f"The editor holds {len(others) + 1} requests. Keep one, or use the Audit tab."
+        )
     return first
 
 

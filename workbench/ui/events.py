@@ -49,11 +49,15 @@ def notice(text: str) -> str:
 def _problem(error: WorkbenchError) -> str:
     """An uploaded file is called by its own name, not by the path of Gradio's copy."""
     finding, separator = Finding.from_error(error, "request"), re.escape(os.sep)
-    message = re.sub(rf"{re.escape(get_upload_folder())}{separator}\w+{separator}", "", finding.message)
+    message = re.sub(
+        rf"{re.escape(get_upload_folder())}{separator}\w+{separator}", "", finding.message
+    )
     return payload(Report([replace(finding, message=message)]))
 
 
-def _reporting(status: Any, handler: Callable[..., Any], on_error: Updates) -> Callable[..., Iterator[Updates]]:
+def _reporting(
+    status: Any, handler: Callable[..., Any], on_error: Updates
+) -> Callable[..., Iterator[Updates]]:
     @wraps(handler)
     def run(*args: Any) -> Iterator[Updates]:
         try:
@@ -68,7 +72,9 @@ def _reporting(status: Any, handler: Callable[..., Any], on_error: Updates) -> C
             yield {status: _problem(error), **on_error}
         except Exception as error:
             logging.getLogger(__name__).exception("An action failed")
-            failure = WorkbenchError(f"The workbench failed with {type(error).__name__}. See its log.")
+            failure = WorkbenchError(
+                f"The workbench failed with {type(error).__name__}. See its log."
+            )
             yield {status: _problem(failure), **on_error}
 
     return run
@@ -108,8 +114,14 @@ def in_background(
     try:
         while not wait([future], _POLL_SECONDS).done and not task.is_replaced:
             if task.cancel.is_set() and is_deaf():
-                raise Stopped("Stopped. A download that has begun goes on, and will be ready the next time.")
-            latest = notice("Stopping, once the step under way is done…") if task.cancel.is_set() else progress()
+                raise Stopped(
+                    "Stopped. A download that has begun goes on, and will be ready the next time."
+                )
+            latest = (
+                notice("Stopping, once the step under way is done…")
+                if task.cancel.is_set()
+                else progress()
+            )
             # Each update takes CPU time from the work that it reports on, but only an update finds a closed page.
             if latest != shown or time.monotonic() - shown_at > _REPEAT_SECONDS:
                 shown, shown_at = latest, time.monotonic()

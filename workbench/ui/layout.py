@@ -11,12 +11,12 @@ from workbench import examples
 from workbench.core.errors import WorkbenchError
 from workbench.server.services import Services
 from workbench.server.settings import Settings
-from workbench.tracing.record import Trace
+from workbench.tracing.trace import Trace
 from workbench.ui.audit_tab import AuditTab
 from workbench.ui.controls import button, stops
 from workbench.ui.draft import Draft, as_editor_text, normalise
 from workbench.ui.events import QUIET, Updates, notice, on
-from workbench.ui.mounting import request_editor
+from workbench.ui.mount import request_editor
 from workbench.ui.parser_tab import ParserTab
 from workbench.ui.profile_tab import ProfileTab
 from workbench.ui.requests_tab import RequestsTab
@@ -25,14 +25,18 @@ from workbench.ui.shared import Shared
 from workbench.ui.template_tab import TemplateTab
 from workbench.ui.tokens_tab import TokensTab
 from workbench.ui.trace_tab import TraceTab
-from workbench.ui.undoing import Undoing
+from workbench.ui.undo import Undoing
 
-_RECORDED = "A recorded trace, made with an example template. Press Run for a live one on the model's own."
+_RECORDED = (
+    "A recorded trace, made with an example template. Press Run for a live one on the model's own."
+)
 _TABS = ("Trace", "Template", "Tokens", "Parser", "Profile", "Requests", "Audit")
 
 
 def _blocks(title: str) -> Any:
-    return gr.Blocks(title=title, analytics_enabled=False, fill_width=True, delete_cache=(3600, 86400))
+    return gr.Blocks(
+        title=title, analytics_enabled=False, fill_width=True, delete_cache=(3600, 86400)
+    )
 
 
 def parser_page(settings: Settings) -> Any:
@@ -52,7 +56,9 @@ class _Page:
     def __init__(self, services: Services, opened: Trace | None, page: Any) -> None:
         first = opened or Trace.load(examples.RECORDED_TRACE)
         model = first.model or services.settings.models[0]
-        draft = Draft.of(opened, model) if opened else Draft(model, as_editor_text(examples.WEATHER))
+        draft = (
+            Draft.of(opened, model) if opened else Draft(model, as_editor_text(examples.WEATHER))
+        )
         with gr.Row():
             with gr.Column(scale=0, min_width=350, elem_id="side"):
                 self._side(services, replace(draft, model=services.settings.model or draft.model))
@@ -84,31 +90,56 @@ class _Page:
 
     def _side(self, services: Services, draft: Draft) -> None:
         settings = services.settings
-        offered = list(dict.fromkeys([*settings.models, *(() if settings.is_shared else examples.MODELS)]))
+        offered = list(
+            dict.fromkeys([*settings.models, *(() if settings.is_shared else examples.MODELS)])
+        )
         gr.Markdown("## chat-workbench")
-        self._example = gr.Dropdown(list(examples.EXAMPLES), value=None, label="Load an example", filterable=False)
+        self._example = gr.Dropdown(
+            list(examples.EXAMPLES), value=None, label="Load an example", filterable=False
+        )
         model = gr.Dropdown(offered, value=draft.model, label="Model", allow_custom_value=True)
         session = gr.State(Session(draft.template_source))
         with gr.Row(elem_id="actions"):
             self._run = gr.Button("Run", variant="primary", min_width=80, scale=2)
             stop = gr.Button("Stop", min_width=50)
             undoing = Undoing(session)
-        self._shared = Shared(services, model, request_editor(draft.request_text, normalise), session, undoing)
+        self._shared = Shared(
+            services, model, request_editor(draft.request_text, normalise), session, undoing
+        )
         stops(stop, session)
 
     def _wire(self) -> None:
         shared, trace, parser = self._shared, self._trace, self._parser
         traced = [*trace.outputs, self._tabs]
-        on([self._run.click], self._run_trace, shared.inputs, traced, trace.status, trigger_mode="multiple")
+        on(
+            [self._run.click],
+            self._run_trace,
+            shared.inputs,
+            traced,
+            trace.status,
+            trigger_mode="multiple",
+        )
         shared.undoing.wire([shared.model, shared.editor, *parser.fields])
-        inputs, outputs = {trace.trace, shared.session, *parser.fields}, [*parser.fields, *shared.undoing.outputs]
+        inputs, outputs = (
+            {trace.trace, shared.session, *parser.fields},
+            [*parser.fields, *shared.undoing.outputs],
+        )
         on([self._take.click], self._take_output, inputs, outputs, parser.status)
         # Not `input`, which Gradio also sends when the box loses focus.
         outputs = [self._example, *traced, *shared.outputs, *parser.fields, parser.status]
         inputs = {self._example, *shared.inputs, *parser.fields}
-        on([self._example.change], self._load_example, inputs, outputs, trace.status, trigger_mode="multiple")
+        on(
+            [self._example.change],
+            self._load_example,
+            inputs,
+            outputs,
+            trace.status,
+            trigger_mode="multiple",
+        )
 
-    def _follow(self, tabs: dict[str, Any], live: dict[str, TemplateTab | TokensTab], requests: RequestsTab) -> None:
+    def _follow(
+        self, tabs: dict[str, Any], live: dict[str, TemplateTab | TokensTab], requests: RequestsTab
+    ) -> None:
         """Only the open tab follows the draft, or the history."""
         current = gr.State("Trace")
 
@@ -122,9 +153,16 @@ class _Page:
             tab.select(partial(opened, name), None, [current, requests.timer], **QUIET)
         requests.watch(tabs["Requests"].select)
         for name, each in live.items():
-            follow = partial(on, outputs=each.outputs, status=each.status, on_error=each.live.failed)
+            follow = partial(
+                on, outputs=each.outputs, status=each.status, on_error=each.live.failed
+            )
             follow([tabs[name].select], each.show, each.inputs)
-            follow(self._shared.changes, partial(if_open, name), {current, *each.inputs}, trigger_mode="always_last")
+            follow(
+                self._shared.changes,
+                partial(if_open, name),
+                {current, *each.inputs},
+                trigger_mode="always_last",
+            )
 
     def _run_trace(self, values: Updates) -> Iterator[Updates]:
         yield {self._tabs: gr.Tabs(selected="Trace")}
@@ -142,8 +180,16 @@ class _Page:
             filled[self._parser.status] = notice(example.hint)
             yield {**filled, self._example: None, self._tabs: gr.Tabs(selected="Parser")}
             return
-        draft = Draft(example.model or shared.settings.models[0], as_editor_text(example.request), example.template)
-        yield {**shared.replace(values, draft), self._example: None, self._tabs: gr.Tabs(selected="Trace")}
+        draft = Draft(
+            example.model or shared.settings.models[0],
+            as_editor_text(example.request),
+            example.template,
+        )
+        yield {
+            **shared.replace(values, draft),
+            self._example: None,
+            self._tabs: gr.Tabs(selected="Trace"),
+        }
         yield from self._trace.run(values, draft, generate=False, label=f"{name}. {example.hint}")
 
     def _take_output(self, values: Updates) -> Updates:
@@ -151,5 +197,7 @@ class _Page:
         if trace.parse is None:
             raise WorkbenchError("The trace has no output yet. Press Run first.")
         chunks = [step.text for step in trace.parse.steps if step.text]
-        filled = self._parser.filled(chunks, trace.parse.format, trace.parse.thinking, trace.request.tools)
+        filled = self._parser.filled(
+            chunks, trace.parse.format, trace.parse.thinking, trace.request.tools
+        )
         return self._shared.undoing.replace(values, filled)

@@ -9,16 +9,15 @@ import gradio as gr
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_json_values
 from workbench.examples import KIMI_CHUNKS
-from workbench.parsing.comparing import compare_parser
-from workbench.parsing.format import Format
-from workbench.parsing.format_files import as_argument, parse_format, shipped
-from workbench.parsing.parsing import in_pieces, parse, read_output
-from workbench.parsing.replay_record import ReplayCheck
-from workbench.parsing.replaying import check_parser
+from workbench.parsing.formats.load import as_argument, parse_format, shipped
+from workbench.parsing.formats.spec import Format
+from workbench.parsing.parse import in_pieces, parse, read_output
+from workbench.parsing.replay.check import ReplayCheck, check_parser
+from workbench.parsing.replay.compare import compare_parser
 from workbench.server.settings import Settings
 from workbench.ui.controls import button, closable, download_button, python_box, stops, toolbar
 from workbench.ui.events import QUIET, Stopped, Updates, in_background, notice, on
-from workbench.ui.mounting import view
+from workbench.ui.mount import view
 from workbench.ui.results import LiveResult
 from workbench.ui.session import Session
 from workbench.ui.shared import Shared, script
@@ -45,41 +44,86 @@ class ParserTab:
         self._session = shared.session if shared else gr.State(Session())
         self._form()
         with toolbar() as self.buttons:
-            run, check, stop = button("Parse", primary=True), button("Check every chunking"), button("Stop")
-        self.status, self._report = view("parser-status"), view("parser-report", leads="parser-view")
+            run, check, stop = (
+                button("Parse", primary=True),
+                button("Check every chunking"),
+                button("Stop"),
+            )
+        self.status, self._report = (
+            view("parser-status"),
+            view("parser-report", leads="parser-view"),
+        )
         first = _Case(KIMI_CHUNKS, None, {})
         self._live = LiveResult("parser-view", payload(parse(first.output)))
         with self.buttons:
-            download_button("Export as pytest", _as_test, self._check, self.status, "Check every chunking first.")
+            download_button(
+                "Export as pytest",
+                _as_test,
+                self._check,
+                self.status,
+                "Check every chunking first.",
+            )
         self._code = python_box(first.python("parse"))
         self.fields = [self._output, self._format, self._thinking, self._tools]
-        inputs = {*self.fields, self._toml, self._peer, self._python, self._session, *(shared.inputs if shared else ())}
+        inputs = {
+            *self.fields,
+            self._toml,
+            self._peer,
+            self._python,
+            self._session,
+            *(shared.inputs if shared else ()),
+        }
         outputs = [*self._live.outputs, self._report, self._code, self._check]
         changes = [each.change for each in (*self.fields, self._toml)]
-        on(changes, self._show, inputs, outputs, self.status, self._live.failed, trigger_mode="always_last")
+        on(
+            changes,
+            self._show,
+            inputs,
+            outputs,
+            self.status,
+            self._live.failed,
+            trigger_mode="always_last",
+        )
         if shared:
-            on([shared.model.change], self._show_ids, inputs, outputs, self.status, self._live.failed)
+            on(
+                [shared.model.change],
+                self._show_ids,
+                inputs,
+                outputs,
+                self.status,
+                self._live.failed,
+            )
         on([run.click], self._show_both, inputs, outputs, self.status)
         on([check.click], self._replay, inputs, outputs, self.status)
         closable(self._report, self.status)
         stops(stop, self._session, "parser")
-        self._toml.change(lambda text: _OWN if text.strip() else _DETECT, self._toml, self._format, **QUIET)
+        self._toml.change(
+            lambda text: _OWN if text.strip() else _DETECT, self._toml, self._format, **QUIET
+        )
 
     def _form(self) -> None:
         label = "Model output: text, a JSON list of chunks or ids, or a captured stream (curl -N)"
-        self._output = gr.Textbox(_compact(KIMI_CHUNKS), label=label, lines=3, max_lines=8, elem_classes="code")
+        self._output = gr.Textbox(
+            _compact(KIMI_CHUNKS), label=label, lines=3, max_lines=8, elem_classes="code"
+        )
         with gr.Row():
             self._format = gr.Dropdown([_DETECT, _OWN, *shipped()], value=_DETECT, label="Format")
             self._thinking = gr.Radio(list(_THINKING), value="unknown", label="Thinking")
         with gr.Accordion("Tools, your own format, another parser", open=False):
             self._tools = gr.Textbox("", label="Tools (JSON)", max_lines=6, elem_classes="code")
-            self._toml = gr.Textbox("", label="Your format (TOML)", lines=3, max_lines=14, elem_classes="code")
+            self._toml = gr.Textbox(
+                "", label="Your format (TOML)", lines=3, max_lines=14, elem_classes="code"
+            )
             with gr.Row(visible=not self._settings.is_shared):
                 hint = "vllm, sglang, transformers:MODEL or file.py:Class; press Parse"
                 self._peer = gr.Textbox("", label="Another parser", placeholder=hint)
-                self._python = gr.Textbox("", label="Its Python, if another", placeholder="/path/to/venv/bin/python")
+                self._python = gr.Textbox(
+                    "", label="Its Python, if another", placeholder="/path/to/venv/bin/python"
+                )
 
-    def filled(self, chunks: list[str], format: str = "", thinking: bool | None = None, tools: Any = None) -> Updates:
+    def filled(
+        self, chunks: list[str], format: str = "", thinking: bool | None = None, tools: Any = None
+    ) -> Updates:
         """The form with another output in it. The view follows by itself."""
         return {
             self._output: _compact(chunks),
@@ -89,39 +133,62 @@ class ParserTab:
         }
 
     def _case(self, values: Updates) -> _Case:
-        name, output, tools = values[self._format], read_output(values[self._output]), values[self._tools].strip()
+        name, output, tools = (
+            values[self._format],
+            read_output(values[self._output]),
+            values[self._tools].strip(),
+        )
         if name == _OWN and not values[self._toml].strip():
-            raise WorkbenchError('Write the format in "Your format (TOML)", in the section above these buttons.')
+            raise WorkbenchError(
+                'Write the format in "Your format (TOML)", in the section above these buttons.'
+            )
         options: dict[str, Any] = {
             "thinking": _THINKING[values[self._thinking]],
             "tools": parse_json_values(tools, "The tools")[0] if tools else None,
         }
         if isinstance(output, list) and isinstance(output[0], int):
             if self._shared is None:
-                raise WorkbenchError("Ids need a tokenizer, which this app does not load. Paste the text.")
+                raise WorkbenchError(
+                    "Ids need a tokenizer, which this app does not load. Paste the text."
+                )
             options["tokenizer"] = self._shared.draft(values).model
             self._settings.require_allowed(options["tokenizer"])
-        spec = parse_format(values[self._toml], "Your format") if name == _OWN else shipped().get(name)
-        return _Case(output, spec, {key: value for key, value in options.items() if value is not None})
+        spec = (
+            parse_format(values[self._toml], "Your format") if name == _OWN else shipped().get(name)
+        )
+        return _Case(
+            output, spec, {key: value for key, value in options.items() if value is not None}
+        )
 
     def _peer_options(self, values: Updates) -> dict[str, Any]:
         if not values[self._peer].strip():
             return {}
         self._settings.require_local("Running another parser")
-        return {"parser": values[self._peer].strip(), "python": values[self._python].strip() or None}
+        return {
+            "parser": values[self._peer].strip(),
+            "python": values[self._python].strip() or None,
+        }
 
     def _show(self, values: Updates) -> Updates:
         values[self._session].begin("parser")  # A check under way is of another case.
         case = self._case(values)
-        case = case._replace(output=in_pieces(case.output, case.format, case.options.get("thinking")))
+        case = case._replace(
+            output=in_pieces(case.output, case.format, case.options.get("thinking"))
+        )
         result = parse(case.output, case.format, **case.options)
-        note = f"Ids read with {case.options['tokenizer']}." if "tokenizer" in case.options else None
+        note = (
+            f"Ids read with {case.options['tokenizer']}." if "tokenizer" in case.options else None
+        )
         shown = self._live.show(payload(result, notice=note))
         return {**shown, self._report: "", self._check: None, self._code: case.python("parse")}
 
     def _show_ids(self, values: Updates) -> Updates:
         """Only ids read differently with another model."""
-        return self._show(values) if "tokenizer" in self._case(values).options else {self.status: gr.skip()}
+        return (
+            self._show(values)
+            if "tokenizer" in self._case(values).options
+            else {self.status: gr.skip()}
+        )
 
     def _show_both(self, values: Updates) -> Iterator[Updates]:
         yield self._show(values)
@@ -147,7 +214,9 @@ class ParserTab:
                 raise Stopped("The check was stopped.")
 
         result = yield from in_background(
-            lambda: check_parser(case.output, case.format, progress=progress, **case.options, **peer),
+            lambda: check_parser(
+                case.output, case.format, progress=progress, **case.options, **peer
+            ),
             task,
             self.status,
             lambda: notice(f"Replaying: {done:,} runs so far"),

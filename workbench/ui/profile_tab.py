@@ -8,14 +8,14 @@ from typing import Any
 import gradio as gr
 
 from workbench.core.errors import WorkbenchError
-from workbench.profiling.record import Profile
-from workbench.profiling.running import profile
-from workbench.profiling.sweeps import parse_axes, sweep
+from workbench.profiling.profile import profile
+from workbench.profiling.report import Profile
+from workbench.profiling.sweep import parse_axes, sweep
 from workbench.ui.controls import button, closable, download_button, python_box, stops, toolbar
 from workbench.ui.events import Updates, in_background, notice, on
-from workbench.ui.loading import loading_progress
-from workbench.ui.mounting import view
-from workbench.ui.results import EVERYTHING, Result
+from workbench.ui.mount import view
+from workbench.ui.progress import loading_progress
+from workbench.ui.results import EVERYTHING, ResultPane
 from workbench.ui.shared import Shared, script
 from workbench.views.payloads import payload
 
@@ -29,9 +29,11 @@ class ProfileTab:
         controls = self._form()
         with toolbar() as buttons:
             run, stop = button("Profile", primary=True), button("Stop")
-            self._saved = gr.UploadButton("Compare with a saved one", file_types=[".json"], size="sm")
+            self._saved = gr.UploadButton(
+                "Compare with a saved one", file_types=[".json"], size="sm"
+            )
         self.status, self._report = view("profile-status"), view("profile-report")
-        self.result = Result(shared, "profile-view", notice(_EMPTY), settings=controls)
+        self.result = ResultPane(shared, "profile-view", notice(_EMPTY), settings=controls)
         with buttons:
             for label, make in _EXPORTS.items():
                 download_button(label, make, self._record, self.status, "Press Profile.")
@@ -51,22 +53,32 @@ class ProfileTab:
             self._operators = gr.Checkbox(label="Time by layer", min_width=140)
         is_local = not self._shared.settings.is_shared
         with gr.Accordion("A server in place of the model", open=False, visible=is_local), gr.Row():
-            self._url = gr.Textbox("", label="Base URL", placeholder="http://127.0.0.1:8000/v1", scale=3)
+            self._url = gr.Textbox(
+                "", label="Base URL", placeholder="http://127.0.0.1:8000/v1", scale=3
+            )
             self._concurrency = gr.Number(1, label="Concurrency", precision=0)
         return [self._runs, self._warmup, self._axes, self._operators, self._url, self._concurrency]
 
     def _call(self, values: Updates) -> tuple[Callable[..., Any], dict[str, Any]]:
         url, axes = values[self._url].strip(), parse_axes(values[self._axes].split())
         if url or axes.keys() & _OPERATOR_AXES:
-            self._shared.settings.require_local("Profiling a server, or sweeping how the model is loaded,")
+            self._shared.settings.require_local(
+                "Profiling a server, or sweeping how the model is loaded,"
+            )
         if url and axes:
             raise WorkbenchError("A sweep varies a local model. Clear the URL or the sweep.")
         if values[self._operators] and (url or axes):
-            raise WorkbenchError("Time by layer is for one setting on a local model. Untick it, or clear the rest.")
+            raise WorkbenchError(
+                "Time by layer is for one setting on a local model. Untick it, or clear the rest."
+            )
         counts = {"runs": values[self._runs] or 0, "warmup": values[self._warmup] or 0}
         if url:
             return profile, {**counts, "url": url, "concurrency": values[self._concurrency] or 1}
-        return (sweep, counts | axes) if axes else (profile, {**counts, "operators": values[self._operators]})
+        return (
+            (sweep, counts | axes)
+            if axes
+            else (profile, {**counts, "operators": values[self._operators]})
+        )
 
     def _run(self, values: Updates) -> Iterator[Updates]:
         shared, draft = self._shared, self._shared.draft(values)
@@ -78,13 +90,23 @@ class ProfileTab:
             model = None if is_remote else shared.services.pipelines.get(draft.model)
             hooks = {"progress": lambda *count: counts.append(count), "cancel": task.cancel}
             media = shared.settings.media_for_ui
-            return function(request, model, template=draft.template, media=media, **options, **hooks)
+            return function(
+                request, model, template=draft.template, media=media, **options, **hooks
+            )
 
         def progress() -> str:
-            return notice("{} of {} runs done".format(*counts[-1]) if counts else f"First run{loading_progress()}")
+            return notice(
+                "{} of {} runs done".format(*counts[-1])
+                if counts
+                else f"First run{loading_progress()}"
+            )
 
         record = yield from in_background(work, task, self.status, progress)
-        stopped = "Stopped early: this covers only the runs made so far." if task.cancel.is_set() else None
+        stopped = (
+            "Stopped early: this covers only the runs made so far."
+            if task.cancel.is_set()
+            else None
+        )
         notes = " ".join(filter(None, [stopped, None if is_remote else draft.template_notice]))
         depends_on = ("request",) if is_remote else EVERYTHING
         arguments = [] if is_remote else ["model", "template=template"]
@@ -93,14 +115,18 @@ class ProfileTab:
             self._record: record,
             **self.result.show(payload(record, notice=notes), draft, "Profile", depends_on, values),
             self._report: "",
-            self._code: shared.python(draft, f"wb.{function.__name__}(request, {', '.join(arguments)})"),
+            self._code: shared.python(
+                draft, f"wb.{function.__name__}(request, {', '.join(arguments)})"
+            ),
         }
 
     def _compare(self, values: Updates) -> Updates:
         saved, current = Profile.load(values[self._saved]), values[self._record]
         name = Path(values[self._saved]).name
         if isinstance(current, Profile):
-            return {self._report: payload(saved.compare(current), title=f"{name} against the one below")}
+            return {
+                self._report: payload(saved.compare(current), title=f"{name} against the one below")
+            }
         content = payload(saved, notice=f"Opened from {name}. Open another to compare the two.")
         code = script(f"wb.Profile.load({name!r})")
         return {self._record: saved, **self.result.show_unrelated(content), self._code: code}

@@ -8,7 +8,7 @@ import gradio as gr
 from workbench.core.text import listing
 from workbench.ui.draft import Draft
 from workbench.ui.events import QUIET, Updates
-from workbench.ui.mounting import view
+from workbench.ui.mount import view
 from workbench.ui.shared import Shared
 from workbench.views.payloads import custom_payload
 
@@ -22,7 +22,9 @@ class LiveResult:
     def __init__(self, name: str, value: str = "") -> None:
         self._banner, self.view = view(f"{name}-stale"), view(name, value)
         self.outputs = [self._banner, self.view]
-        self.failed = {self._banner: custom_payload("Stale", "Out of date: this is from before the error.")}
+        self.failed = {
+            self._banner: custom_payload("Stale", "Out of date: this is from before the error.")
+        }
 
     def show(self, payload: str) -> Updates:
         return {self._banner: "", self.view: payload}
@@ -35,7 +37,7 @@ class _Basis(NamedTuple):
     settings: list[Any] | None = None
 
 
-class Result:
+class ResultPane:
     """Is made on demand, from the draft and from the tab's own `settings`."""
 
     def __init__(
@@ -56,7 +58,11 @@ class Result:
 
     def watch(self, *triggers: object) -> None:
         """Look for changes after each of these events, too."""
-        events = [*self._shared.changes, *(each.change for each in (self.view, *self._settings)), *triggers]
+        events = [
+            *self._shared.changes,
+            *(each.change for each in (self.view, *self._settings)),
+            *triggers,
+        ]
         gr.on(events, self._check, self.inputs, [self._banner], trigger_mode="always_last", **QUIET)
 
     def watch_after(self, handler: Any) -> None:
@@ -71,7 +77,9 @@ class Result:
         settings: Updates | None = None,
     ) -> Updates:
         """`button` is the one that makes it again. `settings` has the values of the tab's, if they were used."""
-        basis = _Basis(draft, depends_on, button, None if settings is None else self._chosen(settings))
+        basis = _Basis(
+            draft, depends_on, button, None if settings is None else self._chosen(settings)
+        )
         return {self._banner: "", self.view: payload, self._basis: basis}
 
     def show_unrelated(self, payload: str = "") -> Updates:
@@ -80,8 +88,14 @@ class Result:
     def changes(self, values: Updates) -> list[str]:
         if (basis := values[self._basis]) is None:
             return []
-        changed = [name for name in self._shared.draft(values).changes_since(basis.draft) if name in basis.depends_on]
-        return changed if basis.settings in (None, self._chosen(values)) else [*changed, "input above"]
+        changed = [
+            name
+            for name in self._shared.draft(values).changes_since(basis.draft)
+            if name in basis.depends_on
+        ]
+        return (
+            changed if basis.settings in (None, self._chosen(values)) else [*changed, "input above"]
+        )
 
     def _chosen(self, values: Updates) -> list[Any]:
         return [values[each] for each in self._settings]

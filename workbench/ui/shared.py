@@ -13,15 +13,17 @@ from workbench.tokens.models import load_text_parts
 from workbench.tokens.vocabulary import Vocabulary
 from workbench.ui.draft import Draft
 from workbench.ui.events import QUIET, Updates
-from workbench.ui.loading import while_loading
+from workbench.ui.progress import while_loading
 from workbench.ui.session import Session
-from workbench.ui.undoing import TEMPLATE, Undoing
+from workbench.ui.undo import TEMPLATE, Undoing
 
 TextParts = tuple[Template, Vocabulary]
 
 
 class Shared:
-    def __init__(self, services: Services, model: Any, editor: Any, session: Any, undoing: Undoing) -> None:
+    def __init__(
+        self, services: Services, model: Any, editor: Any, session: Any, undoing: Undoing
+    ) -> None:
         self.services, self.settings = services, services.settings
         self.model, self.editor, self.session, self.undoing = model, editor, session, undoing
         self.inputs = {model, editor, session}
@@ -36,7 +38,11 @@ class Shared:
 
     def replace(self, values: Updates, draft: Draft) -> Updates:
         """What was there can be brought back with Undo."""
-        step = {self.model: draft.model, self.editor: draft.request_text, TEMPLATE: draft.template_source}
+        step = {
+            self.model: draft.model,
+            self.editor: draft.request_text,
+            TEMPLATE: draft.template_source,
+        }
         return self.undoing.replace(values, step)
 
     def _remember(self, session: Session, event: gr.EventData) -> Updates:
@@ -45,13 +51,19 @@ class Shared:
 
     def text_parts(self, draft: Draft) -> TextParts:
         self.settings.require_allowed(draft.model)
-        return self._own_parts(draft.model) if draft.template is None else self._load(draft.model, draft.template)
+        return (
+            self._own_parts(draft.model)
+            if draft.template is None
+            else self._load(draft.model, draft.template)
+        )
 
     def _load(self, name: str, template: Template | None = None) -> TextParts:
         chosen = template or self.settings.template_of(name)
         return load_text_parts(name, chosen, trust_remote_code=self.settings.trusts(name))
 
-    def loading(self, values: Updates, task_name: str, status: Any) -> Generator[Updates, None, TextParts]:
+    def loading(
+        self, values: Updates, task_name: str, status: Any
+    ) -> Generator[Updates, None, TextParts]:
         """`text_parts`, with progress while a model's tokenizer is first loaded."""
         draft, task = self.draft(values), values[self.session].begin(task_name)
         return while_loading(lambda: self.text_parts(draft), task, status, draft.model)
@@ -63,7 +75,9 @@ class Shared:
             template = f"wb.Template({draft.template_source!r}).on_model(model)"
         elif path := self.settings.template_of(draft.model):
             template = f"wb.Template.load({path!r}).on_model(model)"
-        names = [f"request = {pformat(draft.request, sort_dicts=False, width=100)}"] if request else []
+        names = (
+            [f"request = {pformat(draft.request, sort_dicts=False, width=100)}"] if request else []
+        )
         return script(*names, f"model = {draft.model!r}", f"template = {template}", "", *lines)
 
 

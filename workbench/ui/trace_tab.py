@@ -8,17 +8,17 @@ import gradio as gr
 
 from workbench.core.errors import WorkbenchError
 from workbench.generation.controls import Controls, Piece
-from workbench.protocol.continuing import with_reply
-from workbench.protocol.reading import read_request
+from workbench.protocol.next_turn import with_reply
+from workbench.protocol.read import read_request
 from workbench.protocol.response import Delta, assemble
-from workbench.tracing.record import Trace
-from workbench.tracing.running import Tracer
+from workbench.tracing.run import Tracer
+from workbench.tracing.trace import Trace
 from workbench.ui.controls import button, python_box, toolbar, trace_downloads
 from workbench.ui.draft import Draft, as_editor_text
 from workbench.ui.events import Updates, in_background, notice, on
-from workbench.ui.loading import loading_progress, while_loading
-from workbench.ui.mounting import view
-from workbench.ui.results import Result
+from workbench.ui.mount import view
+from workbench.ui.progress import loading_progress, while_loading
+from workbench.ui.results import ResultPane
 from workbench.ui.shared import Shared, script
 from workbench.views.payloads import custom_payload, payload
 
@@ -46,22 +46,30 @@ class TraceTab:
             append = button("Append the reply")
             self._upload = gr.UploadButton("Open a trace", file_types=[".json"], size="sm")
         self.status = view("trace-status")
-        self.result = Result(shared, "trace-view", payload(first, notice=label), made_from)
+        self.result = ResultPane(shared, "trace-view", payload(first, notice=label), made_from)
         with buttons:
             trace_downloads(self.trace, self.status, "Press Run.")
         self._code = python_box(shared.python(made_from, _call(generate=True), "trace"))
         self.outputs = [self.trace, *self.result.outputs, self._code]
-        on([append.click], self._append, {self.trace, *self.result.inputs}, shared.outputs, self.status)
+        on(
+            [append.click],
+            self._append,
+            {self.trace, *self.result.inputs},
+            shared.outputs,
+            self.status,
+        )
         inputs, outputs = {self._upload, *shared.inputs}, [*self.outputs, *shared.outputs]
         on([self._upload.upload], self._open, inputs, outputs, self.status)
 
-    def run(self, values: Updates, draft: Draft, *, generate: bool = True, label: str = "") -> Iterator[Updates]:
+    def run(
+        self, values: Updates, draft: Draft, *, generate: bool = True, label: str = ""
+    ) -> Iterator[Updates]:
         shared, settings, stream = self._shared, self._shared.settings, _Stream()
         request, conversion = read_request(draft.request)
         task = values[shared.session].begin("trace")
 
         def prepare() -> Tracer:
-            from workbench.generation.pipeline import exchange_on
+            from workbench.tracing.pipeline import exchange_on
 
             exchange = exchange_on(
                 shared.services.pipelines.get(draft.model),
@@ -78,11 +86,16 @@ class TraceTab:
         def progress() -> str:
             if stream.state is not None:
                 return stream.payload()
-            doing = "Reading the prompt" if model.is_loaded else f"Loading the weights of {draft.model}"
+            doing = (
+                "Reading the prompt" if model.is_loaded else f"Loading the weights of {draft.model}"
+            )
             return notice(f"{doing}{loading_progress()}")
 
         def shown(*more: str) -> Updates:
-            trace, notes = tracer.record(), [label, draft.template_notice, _other_model(request.model, draft), *more]
+            trace, notes = (
+                tracer.record(),
+                [label, draft.template_notice, _other_model(request.model, draft), *more],
+            )
             content = payload(trace, notice=" ".join(filter(None, notes)))
             code = shared.python(draft, _call(generate=generate), "trace")
             return {self.trace: trace, **self.result.show(content, draft, "Run"), self._code: code}
@@ -91,7 +104,9 @@ class TraceTab:
         model = tracer.exchange.model
         if generate and tracer.error is None:
             yield shown()
-            yield from in_background(tracer.generate, task, self.status, progress, is_deaf=lambda: not model.is_loaded)
+            yield from in_background(
+                tracer.generate, task, self.status, progress, is_deaf=lambda: not model.is_loaded
+            )
         yield shown("" if generate else "Traced up to the tokens; press Run to generate.")
 
     def _append(self, values: Updates) -> Updates:
@@ -99,7 +114,9 @@ class TraceTab:
         if trace.response is None or not trace.response.choices:
             raise WorkbenchError("This trace has no reply to append. Press Run first.")
         if "request" in self.result.changes(values):
-            raise WorkbenchError("This reply answers an earlier version of the request. Press Run first.")
+            raise WorkbenchError(
+                "This reply answers an earlier version of the request. Press Run first."
+            )
         sent = trace.conversion.converted if trace.conversion else draft.request
         sent = {"messages": sent} if isinstance(sent, list) else sent
         request = with_reply(sent, trace.response.choices[0].message)
@@ -112,7 +129,9 @@ class TraceTab:
         values[shared.session].begin("trace")  # A run under way must not replace it.
         return {
             self.trace: trace,
-            **self.result.show(payload(trace, notice=f"Opened from {Path(path).name}."), draft, "Run"),
+            **self.result.show(
+                payload(trace, notice=f"Opened from {Path(path).name}."), draft, "Run"
+            ),
             self._code: script(f"wb.Trace.load({Path(path).name!r})"),
             **shared.replace(values, draft),
         }
@@ -123,4 +142,8 @@ def _call(*, generate: bool) -> str:
 
 
 def _other_model(named: str | None, draft: Draft) -> str | None:
-    return f"The request names {named}, but the Model box decides." if named and named != draft.model else None
+    return (
+        f"The request names {named}, but the Model box decides."
+        if named and named != draft.model
+        else None
+    )

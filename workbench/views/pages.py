@@ -5,7 +5,7 @@ import json
 
 from workbench.core.files import PathLike
 from workbench.core.record import Record
-from workbench.core.writing import write_atomically
+from workbench.core.write import write_atomically
 from workbench.views.assets import script, stylesheet
 from workbench.views.payloads import payload
 from workbench.views.terminal import as_text
@@ -47,5 +47,7 @@ def export(record: Record, path: PathLike | None = None) -> str:
 def embed(record: Record) -> str:
     """The frame needs no kernel, so it survives an export. Viewers that strip frames still show the text."""
     style = "width:100%;height:600px;border:0"
-    frame = f'<iframe title="chat-workbench" srcdoc="{html.escape(export(record))}" style="{style}">'
+    frame = (
+        f'<iframe title="chat-workbench" srcdoc="{html.escape(export(record))}" style="{style}">'
+    )
     return f"<div>{frame}</iframe><details><summary>As text</summary><pre>{_static_text(record)}</pre></details></div>"

@@ -7,13 +7,15 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from workbench.core.record import Record
-from workbench.parsing.record import Parse
-from workbench.templates.prompt import Prompt
-from workbench.tokens.record import Tokens, texts_by_id
-from workbench.tracing.record import Trace
+from workbench.parsing.recorder import Parse
+from workbench.templates.render import Prompt
+from workbench.tokens.tokenize import Tokens, texts_by_id
+from workbench.tracing.trace import Trace
 
 # In the order in which parser.js unpacks them.
-_STEP = attrgetter("start", "state_before", "state_after", "held", "token_ids", "deltas", "transitions", "events")
+_STEP = attrgetter(
+    "start", "state_before", "state_after", "held", "token_ids", "deltas", "transitions", "events"
+)
 
 
 def payload(record: Record, *, notice: str | None = None, title: str | None = None) -> str:
@@ -37,7 +39,15 @@ def view_data(record: Record | None) -> Any:
     if isinstance(record, Trace):
         return _trace(record)
     if isinstance(record, Prompt):
-        names = ("text", "spans", "assistant_spans", "mask_method", "findings", "roles", "template_name")
+        names = (
+            "text",
+            "spans",
+            "assistant_spans",
+            "mask_method",
+            "findings",
+            "roles",
+            "template_name",
+        )
         data = {name: getattr(record, name) for name in (*names, "template_source", "lines_run")}
         return data | {"branches": [branch._asdict() for branch in record.branches]}
     if isinstance(record, Tokens):
@@ -53,14 +63,26 @@ def _trace(trace: Trace) -> dict[str, Any]:
         **{name: view_data(getattr(trace, name)) for name in ("media", "prompt", "tokens")},
         "request": json_text(trace.request),
         "conversion": trace.conversion and json_text(trace.conversion.to_dict()),
-        "choices": [{"generation": each.generation.to_dict(), "parse": _parse(each.parse)} for each in trace.choices],
+        "choices": [
+            {"generation": each.generation.to_dict(), "parse": _parse(each.parse)}
+            for each in trace.choices
+        ],
     }
 
 
 def _tokens(tokens: Tokens) -> dict[str, Any]:
     origins: dict[tuple[Any, ...], int] = {}
     rows = zip(tokens.lines, tokens.paths, tokens.messages, tokens.roles, strict=True)
-    names = ("ids", "tokenizer", "context_length", "mask_method", "spellings", "special_ids", "straddling", "partial")
+    names = (
+        "ids",
+        "tokenizer",
+        "context_length",
+        "mask_method",
+        "spellings",
+        "special_ids",
+        "straddling",
+        "partial",
+    )
     return {
         **{name: getattr(tokens, name) for name in (*names, "counts", "findings")},
         "starts": [start for start, _ in tokens.offsets],
@@ -73,5 +95,11 @@ def _tokens(tokens: Tokens) -> dict[str, Any]:
 
 def _parse(parse: Parse) -> dict[str, Any]:
     steps = list(map(_STEP, parse.steps))
-    data = {name: getattr(parse, name) for name in ("format", "thinking", "text", "message", "findings", "diagram")}
-    return data | {"steps": steps, "segments": [[each.start, each.end, each.kind] for each in parse.segments]}
+    data = {
+        name: getattr(parse, name)
+        for name in ("format", "thinking", "text", "message", "findings", "diagram")
+    }
+    return data | {
+        "steps": steps,
+        "segments": [[each.start, each.end, each.kind] for each in parse.segments],
+    }

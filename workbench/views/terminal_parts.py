@@ -22,11 +22,16 @@ def plain(value: Any, style: str = "") -> Text:
     """Users' text is never read as markup, and can't send escape codes to the terminal."""
     if isinstance(value, float):
         value = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    return Text(_CONTROL.sub(lambda char: f"\\x{ord(char[0]):02x}", "" if value is None else str(value)), style)
+    return Text(
+        _CONTROL.sub(lambda char: f"\\x{ord(char[0]):02x}", "" if value is None else str(value)),
+        style,
+    )
 
 
 def heading(title: str, note: Any = None) -> Text:
-    return Text.assemble("\n", plain(title, "bold underline"), plain(f"  {note}" if note else "", "dim"))
+    return Text.assemble(
+        "\n", plain(title, "bold underline"), plain(f"  {note}" if note else "", "dim")
+    )
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
@@ -35,7 +40,9 @@ def table(head: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
         result.add_column(plain(name), overflow="fold")
     for row in rows[:MOST_ROWS]:
         result.add_row(*map(plain, row))
-    result.caption = f"{len(rows) - MOST_ROWS:,} more rows; --json has them all" if rows[MOST_ROWS:] else None
+    result.caption = (
+        f"{len(rows) - MOST_ROWS:,} more rows; --json has them all" if rows[MOST_ROWS:] else None
+    )
     return result
 
 
@@ -43,7 +50,9 @@ def findings(found: Sequence[Finding]) -> Lines:
     yield heading("Findings", None if found else "none")
     for each in found:
         yield Text.assemble(
-            (f"{each.severity} {each.code}", SEVERITY_STYLES[each.severity]), " ", plain(each.location, "dim")
+            (f"{each.severity} {each.code}", SEVERITY_STYLES[each.severity]),
+            " ",
+            plain(each.location, "dim"),
         )
         yield plain(f"  {each.message}")
         if each.request:

@@ -10,11 +10,11 @@ import traitlets
 from workbench.core.errors import WorkbenchError
 from workbench.core.record import Record
 from workbench.core.text import suggestion
-from workbench.parsing.record import Parse
-from workbench.profiling.record import Profile
-from workbench.templates.prompt import Prompt
-from workbench.tokens.record import Tokens
-from workbench.tracing.record import Trace
+from workbench.parsing.recorder import Parse
+from workbench.profiling.report import Profile
+from workbench.templates.render import Prompt
+from workbench.tokens.tokenize import Tokens
+from workbench.tracing.trace import Trace
 from workbench.views.assets import script, stylesheet
 from workbench.views.payloads import custom_payload, payload, view_data
 
@@ -46,21 +46,29 @@ class RecordWidget(anywidget.AnyWidget):  # type: ignore[misc]
         if isinstance(record, Trace) and self._stage:
             self._tokens = record.tokens
             if (record := getattr(record, self._stage)) is None:
-                raise WorkbenchError(f"This trace stopped before its {self._stage}, so there is nothing to show.")
+                raise WorkbenchError(
+                    f"This trace stopped before its {self._stage}, so there is nothing to show."
+                )
         if not isinstance(record, self._shows):
-            raise WorkbenchError(f"{type(self).__name__} shows a {self._shows.__name__}, not {type(record).__name__}.")
+            raise WorkbenchError(
+                f"{type(self).__name__} shows a {self._shows.__name__}, not {type(record).__name__}."
+            )
         return record
 
     @traitlets.observe("selection")
     def _check_keys(self, change: Any) -> None:
         for key in change.new.keys() - set(_KEYS):
-            warnings.warn(f"No view reads {key!r} in a selection. {suggestion(str(key), _KEYS)}", stacklevel=1)
+            warnings.warn(
+                f"No view reads {key!r} in a selection. {suggestion(str(key), _KEYS)}", stacklevel=1
+            )
 
     @traitlets.observe("record")
     def _show(self, change: Any = None) -> None:
         record, tokens = self.record, self._tokens
         if isinstance(record, Prompt) and tokens is not None and tokens.text == record.text:
-            self.payload = custom_payload("Prompt", view_data(record), starts=[start for start, _ in tokens.offsets])
+            self.payload = custom_payload(
+                "Prompt", view_data(record), starts=[start for start, _ in tokens.offsets]
+            )
         else:
             self.payload = payload(record)
 
@@ -97,9 +105,13 @@ def link(first: RecordWidget | Sequence[RecordWidget], *others: RecordWidget) ->
     """Make widgets share their selection. Each link that is returned has `unlink()`."""
     widgets = [*(first if isinstance(first, Sequence) else [first]), *others]
     records = [getattr(widget, "record", None) for widget in widgets]
-    tokens = [each for record in records if isinstance(each := getattr(record, "tokens", record), Tokens)]
+    tokens = [
+        each for record in records if isinstance(each := getattr(record, "tokens", record), Tokens)
+    ]
     for widget in widgets:
         if tokens and isinstance(widget, TemplateWidget):
             widget._tokens = tokens[0]
             widget._show()
-    return [traitlets.link((widgets[0], "selection"), (other, "selection")) for other in widgets[1:]]
+    return [
+        traitlets.link((widgets[0], "selection"), (other, "selection")) for other in widgets[1:]
+    ]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from workbench.parsing.format import State
+from workbench.parsing.formats.spec import State
 from workbench.parsing.sink import ARGUMENTS, Call, Fate, Sink
 
 # Text that a reader gives back because it is not part of a call, and where it began.

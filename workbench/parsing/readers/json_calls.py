@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from workbench.core.json_scanner import Scanner
-from workbench.parsing.format import State
+from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader
 from workbench.parsing.sink import ARGUMENTS, DISCARDED, MARKER, NAME, Call, Sink
 
@@ -59,7 +59,9 @@ class JsonCalls(Reader):
         self.mark(MARKER, at + position, at + index)
         return text[index : index + 1], index
 
-    def _punctuation(self, text: str, position: int, at: int, steps: dict[str, Callable[..., int]]) -> int:
+    def _punctuation(
+        self, text: str, position: int, at: int, steps: dict[str, Callable[..., int]]
+    ) -> int:
         char, index = self._expect(text, position, at)
         if index > position:
             return index
@@ -108,7 +110,12 @@ class JsonCalls(Reader):
         char, index = self._expect(text, position, at)
         if index > position:
             return index
-        self._value, self._value_at, self._value_kind, self._step = [], at + index, char, self._in_value
+        self._value, self._value_at, self._value_kind, self._step = (
+            [],
+            at + index,
+            char,
+            self._in_value,
+        )
         if self._key in self._fields:
             self._key = ""  # The first stands: it may have been sent.
         if self._key == "arguments" and char == "{":
@@ -136,8 +143,16 @@ class JsonCalls(Reader):
         raw = "".join(self._value)
         if self._key == "arguments":
             decoded = "" if raw == "null" else _decode(raw)
-            if not self._tentative or (decoded or raw).lstrip().startswith("{") or self.call.index is not None:
-                self._fields["arguments"] = (raw if decoded is None else decoded.strip(), self._value_at, end)
+            if (
+                not self._tentative
+                or (decoded or raw).lstrip().startswith("{")
+                or self.call.index is not None
+            ):
+                self._fields["arguments"] = (
+                    raw if decoded is None else decoded.strip(),
+                    self._value_at,
+                    end,
+                )
             if self.call.index is not None:
                 self.write(self._fields["arguments"][0], self._value_at, end)
         elif self._key in ("name", "id") and (value := _decode(raw)):
@@ -150,7 +165,11 @@ class JsonCalls(Reader):
 
     def _announce(self, now: int) -> None:
         fields = self._fields
-        if self.call.index is not None or "name" not in fields or (self._tentative and "arguments" not in fields):
+        if (
+            self.call.index is not None
+            or "name" not in fields
+            or (self._tentative and "arguments" not in fields)
+        ):
             return
         self.sink.announce(self.call, fields["name"][0], fields.get("id", (None,))[0])
         self.sink.mark(NAME, *fields["name"][1:])

@@ -1,7 +1,7 @@
 """Arguments that are JSON already, and pass through as they come."""
 
 from workbench.core.json_scanner import Scanner
-from workbench.parsing.format import State
+from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader
 
 
@@ -43,4 +43,8 @@ class JsonArguments(Reader):
 
     @property
     def is_complete(self) -> bool:
-        return self._closed and self._scanner is not None and not (self._scanner.depth or self.in_string)
+        return (
+            self._closed
+            and self._scanner is not None
+            and not (self._scanner.depth or self.in_string)
+        )

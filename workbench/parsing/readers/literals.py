@@ -5,13 +5,23 @@ import math
 import re
 from json.encoder import encode_basestring
 
-from workbench.parsing.format import State
+from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader
 from workbench.parsing.sink import Call, Sink
 
-_WORDS = {"True": "true", "False": "false", "None": "null", "true": "true", "false": "false", "null": "null"}
+_WORDS = {
+    "True": "true",
+    "False": "false",
+    "None": "null",
+    "true": "true",
+    "false": "false",
+    "null": "null",
+}
 _NUMBER = re.compile(r"[-+]?(\d[\d_]{0,400}\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|[0-7]{1,3}|.)", re.DOTALL)
+_ESCAPE = re.compile(
+    r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|[0-7]{1,3}|.)",
+    re.DOTALL,
+)
 _UNFINISHED_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]?|u[0-9a-fA-F]{0,3}|U[0-9a-fA-F]{0,7}|[0-7]{0,2})")
 _SIMPLE = dict(zip("\\'\"abfnrtv\n", [*"\\'\"\a\b\f\n\r\t\v", ""], strict=True))
 _SPECIAL = re.compile(r"""[,:=(){}\[\]"']""")
@@ -41,7 +51,9 @@ class Transcoder:
         """Returns what follows the literal's end."""
         text, self._rest, position = self._rest + text, "", 0
         while position < len(text) and not self.is_done:
-            position = self._in_string(text, position) if self.quote else self._outside(text, position)
+            position = (
+                self._in_string(text, position) if self.quote else self._outside(text, position)
+            )
         return text[position:]
 
     def _wait(self, text: str, position: int) -> int:
@@ -56,8 +68,14 @@ class Transcoder:
         if found is None:
             return stop
         char = found[0]
-        if char in "\"'" and (not self._word or (self._is_python and "".join(self._word[:3]) in ("r", "R"))):
-            if self._is_python and len(text) - stop < 3 and text[stop:] == char * (len(text) - stop):
+        if char in "\"'" and (
+            not self._word or (self._is_python and "".join(self._word[:3]) in ("r", "R"))
+        ):
+            if (
+                self._is_python
+                and len(text) - stop < 3
+                and text[stop:] == char * (len(text) - stop)
+            ):
                 return self._wait(text, stop)
             self.quote = char * 3 if self._is_python and text.startswith(char * 3, stop) else char
             self._is_raw, self._word = bool(self._word), []
@@ -113,7 +131,9 @@ class Transcoder:
             escape = _ESCAPE.match(text, stop)
             if escape is None or _UNFINISHED_ESCAPE.fullmatch(text, stop):
                 return self._wait(text, stop)
-            self.out.append(encode_basestring(escape[0])[1:-1] if self._is_raw else _unescape(escape[1]))
+            self.out.append(
+                encode_basestring(escape[0])[1:-1] if self._is_raw else _unescape(escape[1])
+            )
             return escape.end()
         if text.startswith(self.quote, stop):
             self.out.append('"')
@@ -166,7 +186,9 @@ class LiteralArguments(Reader):
             rest = transcoder.feed(text)
         self.in_string = bool(transcoder.quote)
         self._send(at + len(text) - len(rest))
-        return (rest, at + len(text) - len(rest)) if transcoder.is_done and state.otherwise else None
+        return (
+            (rest, at + len(text) - len(rest)) if transcoder.is_done and state.otherwise else None
+        )
 
     def _send(self, end: int) -> None:
         if json_text := self._transcoder.take():

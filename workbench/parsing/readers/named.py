@@ -2,7 +2,7 @@
 
 import re
 
-from workbench.parsing.format import State
+from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader, Schemas
 from workbench.parsing.readers.json_text import JsonArguments
 from workbench.parsing.readers.literals import LiteralArguments
@@ -59,7 +59,9 @@ class NamedCall(Reader):
 
     def close(self, state: State, at: int, *, cut: bool) -> Handback:
         self._announce(at, cut=cut)
-        return self.body.close(state, at, cut=cut) if self.body else super().close(state, at, cut=cut)
+        return (
+            self.body.close(state, at, cut=cut) if self.body else super().close(state, at, cut=cut)
+        )
 
 
 _ONE_WORD = re.compile(r"(?P<name>\S+)$")

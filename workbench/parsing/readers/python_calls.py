@@ -2,7 +2,7 @@
 
 import re
 
-from workbench.parsing.format import State
+from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader
 from workbench.parsing.readers.literals import LiteralArguments
 from workbench.parsing.sink import MARKER, NAME, Call, Sink
@@ -62,5 +62,7 @@ class PythonCalls(Reader):
         if cut:
             self.sink.calls[-1].cut = True
         else:
-            self.sink.calls[-1].problem = "the list goes on with something that is not a call with keyword arguments"
+            self.sink.calls[
+                -1
+            ].problem = "the list goes on with something that is not a call with keyword arguments"
         return None

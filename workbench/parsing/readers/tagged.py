@@ -2,7 +2,7 @@
 
 from json.encoder import encode_basestring
 
-from workbench.parsing.format import State
+from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader, Schemas
 from workbench.parsing.readers.schema_types import must_be_string, parameter_types, typed_json
 from workbench.parsing.sink import MARKER, Call, Sink
@@ -49,7 +49,9 @@ class TaggedArguments(Reader):
     def _hold(self, text: str, at: int) -> None:
         self._held_at = self._held_at if self._held else at
         self._held.append(text)
-        if self._held_chars < _DECISIVE_CHARS and must_be_string("".join(self._held)[:_DECISIVE_CHARS], self._types):
+        if self._held_chars < _DECISIVE_CHARS and must_be_string(
+            "".join(self._held)[:_DECISIVE_CHARS], self._types
+        ):
             self.write(encode_basestring("".join(self._held))[:-1], self._held_at, at + len(text))
             self._is_streaming = True
         self._held_chars += len(text)
@@ -61,7 +63,9 @@ class TaggedArguments(Reader):
                 self.call.problem = "a value has no key"
             name, self._name = self._name or "", None
             lead = ", " if self.call.has_arguments else "{"
-            self.write(f"{lead}{encode_basestring(name)}: ", self._key_at, self._key_at + self._key_chars)
+            self.write(
+                f"{lead}{encode_basestring(name)}: ", self._key_at, self._key_at + self._key_chars
+            )
             self._types, self._held, self._held_chars = parameter_types(self._schema, name), [], 0
             self._is_streaming, self._is_fresh, self._has_newline = False, True, False
 
@@ -75,7 +79,11 @@ class TaggedArguments(Reader):
             if self._is_streaming:
                 self.sink.arguments(self.call, '"')
             else:
-                self.write(typed_json("".join(self._held), self._types), self._held_at if self._held else end, end)
+                self.write(
+                    typed_json("".join(self._held), self._types),
+                    self._held_at if self._held else end,
+                    end,
+                )
             self.mark(MARKER, end, at)
 
     def close(self, state: State, at: int, *, cut: bool) -> Handback:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from workbench.core.finding import Finding
-from workbench.templates.checks import distortions, drops, stability, training
+from workbench.templates.checks import distortions, drops, loss_mask, stability
 from workbench.templates.checks.subject import Subject
 
 Check = Callable[[Subject], Iterable[Finding]]
@@ -19,12 +19,12 @@ ROW_CHECKS: tuple[Check, ...] = (
     distortions.bad_arguments,
     distortions.escapes,
     distortions.typed_placeholders,
-    training.generation_tags,
+    loss_mask.generation_tags,
 )
 ALL_CHECKS: tuple[Check, ...] = (
     *ROW_CHECKS,
-    training.extra_turn,
-    training.missing_tags,
+    loss_mask.extra_turn,
+    loss_mask.missing_tags,
     drops.misplaced_fields,
     drops.unread_variables,
     stability.missing_tokens,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from workbench.core.finding import Finding, Severity
 from workbench.core.text import listing, quote
 from workbench.media.parts import modality_of
-from workbench.templates.adaptation import decode_arguments
+from workbench.templates.adapt import decode_arguments
 from workbench.templates.checks.subject import Subject
 from workbench.templates.engine.program import Span
 from workbench.templates.masks import MARKER
@@ -43,13 +43,22 @@ def unknown_roles(subject: Subject) -> Iterator[Finding]:
 
 def python_reprs(subject: Subject) -> Iterator[Finding]:
     printed = subject.noted("repr")
-    contents = [span for span in printed if re.fullmatch(r"messages\[\d+\](\.content(\[\d+\])?)?", span.path or "")]
+    contents = [
+        span
+        for span in printed
+        if re.fullmatch(r"messages\[\d+\](\.content(\[\d+\])?)?", span.path or "")
+    ]
     if contents:
         text = f"{_paths(contents)} is printed as a Python value: {_excerpt(subject, contents[0])}."
         yield _at(contents[0], "python-repr", "error", f"{text} Give content as a string.")
     if calls := [span for span in printed if ".tool_calls" in (span.path or "")]:
         text = f"{_paths(calls)} is printed as a Python value, not as JSON: {_excerpt(subject, calls[0])}."
-        yield _at(calls[0], "python-repr", "warning", f"{text} Unless the model was trained so, use `tojson` there.")
+        yield _at(
+            calls[0],
+            "python-repr",
+            "warning",
+            f"{text} Unless the model was trained so, use `tojson` there.",
+        )
     if dumped := [span for span in subject.noted("json") if _is_text_parts(subject, span)]:
         text = f"The parts of {_paths(dumped)} are printed as JSON, not as their text: {_excerpt(subject, dumped[0])}."
         yield _at(dumped[0], "dumped-content", "warning", f"{text} Give content as a string.")
@@ -84,16 +93,33 @@ def bad_arguments(subject: Subject) -> Iterator[Finding]:
                 (twice if _is_quoted_object(arguments) else invalid).append(path)
     for code, paths, problem in (
         ("invalid-arguments", invalid, "is not a JSON object. Repair the call, or leave it out"),
-        ("double-encoded-arguments", twice, "is JSON text inside a JSON string. Encode the arguments once"),
+        (
+            "double-encoded-arguments",
+            twice,
+            "is JSON text inside a JSON string. Encode the arguments once",
+        ),
     ):
         if paths:
             span = subject.first_spans.get(paths[0])
             text = f"{listing(paths, 3)} {problem}."
-            yield Finding(code, "error", text, line=span and span.line, path=paths[0], offset=span and span.start)
-    quoted = [span for span in _quoted_arguments(subject) if span.path not in invalid and span.path not in twice]
+            yield Finding(
+                code,
+                "error",
+                text,
+                line=span and span.line,
+                path=paths[0],
+                offset=span and span.start,
+            )
+    quoted = [
+        span
+        for span in _quoted_arguments(subject)
+        if span.path not in invalid and span.path not in twice
+    ]
     if quoted:
         text = f"{_paths(quoted)} is JSON text already, and `tojson` encodes it again: {_excerpt(subject, quoted[0])}."
-        yield _at(quoted[0], "double-encoded-arguments", "error", f"{text} Decode it before rendering.")
+        yield _at(
+            quoted[0], "double-encoded-arguments", "error", f"{text} Decode it before rendering."
+        )
 
 
 def _is_quoted_object(arguments: str) -> bool:
@@ -106,9 +132,14 @@ def _is_quoted_object(arguments: str) -> bool:
 
 def _quoted_arguments(subject: Subject) -> Iterator[Span]:
     """`arguments` that stand in the prompt as a JSON string, alone or within a dump of their call."""
-    text, dumps = subject.rendering.text, {path for kind, path in subject.rendering.run.notes if "json" in kind}
+    text, dumps = (
+        subject.rendering.text,
+        {path for kind, path in subject.rendering.run.notes if "json" in kind},
+    )
     for path, span in subject.first_spans.items() if dumps else ():
-        is_quoted = path and path.endswith(".arguments") and text[span.start - 1 : span.start + 1] == '"{'
+        is_quoted = (
+            path and path.endswith(".arguments") and text[span.start - 1 : span.start + 1] == '"{'
+        )
         if is_quoted and str(path).startswith(tuple(dumps)):
             yield span
 
@@ -128,10 +159,14 @@ def escapes(subject: Subject) -> Iterator[Finding]:
 def typed_placeholders(subject: Subject) -> Iterator[Finding]:
     text = subject.rendering.text
     media = [path for _, path, part in subject.parts() if modality_of(part)]
-    written = (text[span.start : span.end] for path in media for span in subject.placeholders.get(path, ()))
+    written = (
+        text[span.start : span.end] for path in media for span in subject.placeholders.get(path, ())
+    )
     markers = {marker for each in written for marker in MARKER.findall(each)}
     for span in subject.rendering.spans if markers else ():
-        typed = [marker for marker in markers if span.path and marker in text[span.start : span.end]]
+        typed = [
+            marker for marker in markers if span.path and marker in text[span.start : span.end]
+        ]
         if typed:
             yield _at(
                 span._replace(start=text.index(typed[0], span.start)),

@@ -7,13 +7,14 @@ from workbench.core.finding import Finding
 from workbench.core.text import common_prefix, listing, quote
 from workbench.templates.chat import NO_TOKEN
 from workbench.templates.checks.subject import Subject
-from workbench.templates.engine.program import compiled
-from workbench.templates.prompt import span_at
+from workbench.templates.engine.program import compiled, span_at
 
 
 def missing_tokens(subject: Subject) -> Iterator[Finding]:
     names = [name for name in ("bos_token", "eos_token") if name in subject.program.variables]
-    if missing := [name for name in names if subject.chat.variables.get(name, NO_TOKEN) is NO_TOKEN]:
+    if missing := [
+        name for name in names if subject.chat.variables.get(name, NO_TOKEN) is NO_TOKEN
+    ]:
         yield Finding(
             "undefined-variable",
             "info",
@@ -27,7 +28,9 @@ def date(subject: Subject) -> Iterator[Finding]:
     text = subject.rendering.text
     for kind, today in sorted(subject.rendering.run.notes):
         written = (
-            span for span in subject.rendering.spans if span.path is None and text[span.start : span.end] == today
+            span
+            for span in subject.rendering.spans
+            if span.path is None and text[span.start : span.end] == today
         )
         if kind == "date" and (span := next(written, None)):
             yield Finding(
@@ -44,7 +47,11 @@ def date(subject: Subject) -> Iterator[Finding]:
 def prefix(subject: Subject) -> Iterator[Finding]:
     """Whether the last answered turn is still there as the server cached it: its prompt, then its completion."""
     chat, now = subject.chat, subject.rendering
-    answered = [index for index, message in enumerate(chat.messages[:-1]) if index and message["role"] == "assistant"]
+    answered = [
+        index
+        for index, message in enumerate(chat.messages[:-1])
+        if index and message["role"] == "assistant"
+    ]
     if not answered:
         return
     try:
@@ -55,7 +62,9 @@ def prefix(subject: Subject) -> Iterator[Finding]:
     completed = max((end for _, end in subject.mask_of(replied, False)), default=0)
     earlier = [(asked, asked.text), (replied, replied.text[:completed].rstrip())]
     breaks = [
-        (common_prefix(text, now.text), before, text) for before, text in earlier if not now.text.startswith(text)
+        (common_prefix(text, now.text), before, text)
+        for before, text in earlier
+        if not now.text.startswith(text)
     ]
     if breaks and now.spans:
         offset, before, text = min(breaks, key=lambda each: each[0])
@@ -80,7 +89,11 @@ def whitespace(subject: Subject) -> Iterator[Finding]:
     if not rendering.spans:
         return
     last = rendering.spans[-1]
-    if source.endswith("\n") and last.line == source.count("\n") and not source.rstrip("\n").endswith("}"):
+    if (
+        source.endswith("\n")
+        and last.line == source.count("\n")
+        and not source.rstrip("\n").endswith("}")
+    ):
         text = "Jinja drops the template's last newline, so the prompt ends without it. To keep it, write {{ '\\n' }}."
         yield Finding("renderer-dependent", "info", text, line=last.line, offset=last.end - 1)
         return
@@ -88,7 +101,9 @@ def whitespace(subject: Subject) -> Iterator[Finding]:
         plain = subject.chat.render(compiled(source, trim=False))
     except WorkbenchError:
         return
-    if plain.text != rendering.text and "".join(plain.text.split()) == "".join(rendering.text.split()):
+    if plain.text != rendering.text and "".join(plain.text.split()) == "".join(
+        rendering.text.split()
+    ):
         offset = common_prefix(plain.text, rendering.text)
         yield Finding(
             "renderer-dependent",

@@ -76,13 +76,24 @@ class Subject:
 
     @cached_property
     def _code(self) -> str:
-        return re.sub(r"\{#.*?#\}", lambda comment: "\n" * comment[0].count("\n"), self.program.source, flags=re.DOTALL)
+        return re.sub(
+            r"\{#.*?#\}",
+            lambda comment: "\n" * comment[0].count("\n"),
+            self.program.source,
+            flags=re.DOTALL,
+        )
 
     def line_of_message(self, index: int) -> int:
         """Where the template wrote a message, or else where it passed over it."""
         own = [span.line for span in self.rendering.spans if span.message == index]
         if own:
             return own[0]
-        written = [span.line for span in self.rendering.spans if span.message is not None and span.path]
-        loops = [at for at, line in enumerate(self._code.split("\n"), 1) if re.search(_MESSAGE_LOOP, line)]
+        written = [
+            span.line for span in self.rendering.spans if span.message is not None and span.path
+        ]
+        loops = [
+            at
+            for at, line in enumerate(self._code.split("\n"), 1)
+            if re.search(_MESSAGE_LOOP, line)
+        ]
         return max((at for at in loops if at <= max(written, default=0)), default=self.line_with())

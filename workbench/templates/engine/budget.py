@@ -23,7 +23,9 @@ class Budget:
         """The cheap wall clock ran out. Only CPU time counts, so that a busy machine refuses nothing."""
         left = self._seconds - (time.thread_time() - self._cpu_start)
         if left <= 0:
-            raise RenderLimitError(f"it ran past the limit of {self._seconds:.0f} s. Look for an endless loop")
+            raise RenderLimitError(
+                f"it ran past the limit of {self._seconds:.0f} s. Look for an endless loop"
+            )
         self.deadline = time.monotonic() + left
 
     def tick(self) -> None:
@@ -33,9 +35,13 @@ class Budget:
     def limit(self, chars: int, items: int = 0) -> None:
         """Refuse a value of this size."""
         if chars > limits.RENDER_CHARS:
-            raise RenderLimitError(f"it builds text past the limit of {limits.RENDER_CHARS:,} characters")
+            raise RenderLimitError(
+                f"it builds text past the limit of {limits.RENDER_CHARS:,} characters"
+            )
         if items > limits.RENDER_ITEMS:
-            raise RenderLimitError(f"it builds a value past the limit of {limits.RENDER_ITEMS:,} items")
+            raise RenderLimitError(
+                f"it builds a value past the limit of {limits.RENDER_ITEMS:,} items"
+            )
         self.tick()
 
     def allot(self, chars: int, items: int = 0) -> None:
@@ -54,11 +60,15 @@ class Budget:
         rss = psutil.Process().memory_info().rss
         self._first_rss = self._first_rss or rss
         if rss - self._first_rss > limits.RENDER_MEMORY_BYTES:
-            raise RenderLimitError(f"it holds more than the limit of {limits.RENDER_MEMORY_BYTES // limits.MB} MB")
+            raise RenderLimitError(
+                f"it holds more than the limit of {limits.RENDER_MEMORY_BYTES // limits.MB} MB"
+            )
 
     def allot_number(self, bits: int) -> None:
         if bits > limits.RENDER_NUMBER_BITS:
-            raise RenderLimitError(f"it builds a number past the limit of {limits.RENDER_NUMBER_BITS:,} bits")
+            raise RenderLimitError(
+                f"it builds a number past the limit of {limits.RENDER_NUMBER_BITS:,} bits"
+            )
 
     def allot_widths(self, format_spec: str) -> None:
         self.allot(sum(int(digits[:12]) for digits in _DIGITS.findall(format_spec)))
@@ -72,6 +82,8 @@ class Budget:
                 chars += len(item)
             elif isinstance(item, list | tuple | dict):
                 count += len(item)
-                if not hasattr(item, "_path"):  # The request's own values are no fault of the template's.
+                if not hasattr(
+                    item, "_path"
+                ):  # The request's own values are no fault of the template's.
                     pending += item.values() if isinstance(item, dict) else item
         self.allot(chars * times, count * times)

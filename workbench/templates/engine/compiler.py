@@ -27,7 +27,9 @@ class TracingGenerator(CodeGenerator):
         self.constants: list[Traced] = []
         self.resolved: set[str] = set()
         self.probes: list[Probe] = []
-        self._branches: dict[int, tuple[str, nodes.Node]] = {}  # By the id of a branch's first statement.
+        self._branches: dict[
+            int, tuple[str, nodes.Node]
+        ] = {}  # By the id of a branch's first statement.
         self._watched: dict[int, Probe] = {}  # By the id of an expression that runs only sometimes.
         self._untraced: set[int] = set()
         self._prologues: dict[int, str] = {}
@@ -36,11 +38,15 @@ class TracingGenerator(CodeGenerator):
     def enter_frame(self, frame: Frame) -> None:
         # `jinja2.meta` finds these too, but it evaluates constant expressions, with no limit.
         super().enter_frame(frame)
-        self.resolved.update(name for action, name in frame.symbols.loads.values() if action == "resolve" and name)
+        self.resolved.update(
+            name for action, name in frame.symbols.loads.values() if action == "resolve" and name
+        )
 
     def write_commons(self) -> None:
         super().write_commons()
-        self.writeline("R = environment.current(); K = R.constants; ran = R.ran.add; text = R.text; concat = R.join")
+        self.writeline(
+            "R = environment.current(); K = R.constants; ran = R.ran.add; text = R.text; concat = R.join"
+        )
 
     # Coverage
 
@@ -53,7 +59,9 @@ class TracingGenerator(CodeGenerator):
         for statement in body:
             branch, owner = self._branches.get(id(statement), (None, statement))
             line, column, _ = site_of(owner)
-            self.writeline(self._probe(Probe(line, column, _own_lines(statement), branch)), statement)
+            self.writeline(
+                self._probe(Probe(line, column, _own_lines(statement), branch)), statement
+            )
             super().blockvisit([statement], frame)
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
@@ -140,11 +148,20 @@ class TracingGenerator(CodeGenerator):
             elif len(terms) > 1:
                 self._call("R.terms((", terms, f",), {tuple(map(site_of, terms))})", frame)
             else:
-                convert = "(R.escape if context.eval_ctx.autoescape else text)" if escapes else "text"
+                convert = (
+                    "(R.escape if context.eval_ctx.autoescape else text)" if escapes else "text"
+                )
                 self._call(f"({convert}(", terms, f"), {site_of(child)}, R.scope)", frame)
             self.write(")")
 
-    def _call(self, opening: str, arguments: list[nodes.Expr], closing: str, frame: Frame, own: bool = False) -> None:
+    def _call(
+        self,
+        opening: str,
+        arguments: list[nodes.Expr],
+        closing: str,
+        frame: Frame,
+        own: bool = False,
+    ) -> None:
         self.write(opening)
         for index, argument in enumerate(arguments):
             is_text = own and isinstance(argument, nodes.Const) and isinstance(argument.value, str)

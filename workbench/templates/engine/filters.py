@@ -12,18 +12,33 @@ from jinja2.utils import Namespace
 
 from workbench.core.errors import TemplateRefusal
 from workbench.templates.engine.budget import Budget
-from workbench.templates.engine.printing import Printer, json_style
 from workbench.templates.engine.run import CURRENT
+from workbench.templates.engine.stringify import Printer, json_style
 from workbench.templates.engine.traced import Traced, as_markup, carry, from_field, pieces_of
 
 # Each begins with `str(value)`, and we do that for them, so that a printed list is traced too.
-_STRINGIFYING = ["capitalize", "center", "e", "escape", "forceescape", "lower", "striptags", "title", "upper", "urlize"]
+_STRINGIFYING = [
+    "capitalize",
+    "center",
+    "e",
+    "escape",
+    "forceescape",
+    "lower",
+    "striptags",
+    "title",
+    "upper",
+    "urlize",
+]
 _REWRITING = ["indent", "pprint", "reverse", "truncate", "urlencode", "wordwrap", "xmlattr"]
 _SIZING = ["batch", "round", "slice", "sum"]
 
 
 def tojson(
-    value: Any, ensure_ascii: Any = False, indent: Any = None, separators: Any = None, sort_keys: Any = False
+    value: Any,
+    ensure_ascii: Any = False,
+    indent: Any = None,
+    separators: Any = None,
+    sort_keys: Any = False,
 ) -> str:
     run = CURRENT.get()
     run.allot(indent if isinstance(indent, int) else 0)
@@ -47,7 +62,11 @@ def _trim(value: Any, chars: str | None = None) -> str:
     if type(value) is Traced:
         return value.strip(chars)
     text = _string(value)
-    return as_markup(CURRENT.get().text(text).strip(chars)) if hasattr(text, "__html__") else text.strip(chars)
+    return (
+        as_markup(CURRENT.get().text(text).strip(chars))
+        if hasattr(text, "__html__")
+        else text.strip(chars)
+    )
 
 
 @pass_eval_context
@@ -63,7 +82,11 @@ def _replace(context: EvalContext, s: Any, old: Any, new: Any, count: int | None
 @pass_eval_context
 def _join(context: EvalContext, value: Any, d: Any = "", attribute: Any = None) -> str:
     run = CURRENT.get()
-    values = list(value if attribute is None else map(filters.make_attrgetter(context.environment, attribute), value))
+    values = list(
+        value
+        if attribute is None
+        else map(filters.make_attrgetter(context.environment, attribute), value)
+    )
     separator, texts = run.text(d), [run.text(item) for item in values]
     guard_method(run, separator, "join", (texts,))
     joined = separator.join(texts)
@@ -92,16 +115,22 @@ def guard_method(budget: Budget, text: Any, name: str, args: tuple[Any, ...]) ->
         budget.allot(0, sum(len(pieces_of(part)) for part in parts if isinstance(part, str)))
     elif name == "translate" and isinstance(first, dict | list):
         values = first.values() if isinstance(first, dict) else first
-        budget.allot(len(text) * max((len(value) for value in values if isinstance(value, str)), default=1))
+        budget.allot(
+            len(text) * max((len(value) for value in values if isinstance(value, str)), default=1)
+        )
     elif name in ("split", "rsplit", "splitlines"):
-        budget.allot(len(text), text.count(first) if isinstance(first, str | bytes) else len(text) // 8)
+        budget.allot(
+            len(text), text.count(first) if isinstance(first, str | bytes) else len(text) // 8
+        )
     elif isinstance(text, str | bytes):
         budget.allot(len(text))
 
 
 def _guard_filter(budget: Budget, name: str, value: Any, options: list[Any]) -> None:
     numbers = [abs(option) for option in options if isinstance(option, int)]
-    widest = max([*numbers, *(len(option) for option in options if isinstance(option, str))], default=0)
+    widest = max(
+        [*numbers, *(len(option) for option in options if isinstance(option, str))], default=0
+    )
     if name in ("batch", "slice"):
         budget.allot(0, widest)
     elif name == "round":
@@ -111,7 +140,10 @@ def _guard_filter(budget: Budget, name: str, value: Any, options: list[Any]) -> 
     elif name == "indent" and isinstance(value, str):
         budget.allot(len(value) + widest * (value.count("\n") + 1))
     elif name == "wordwrap" and isinstance(value, str):
-        budget.allot(len(value) * max((len(option) for option in options if isinstance(option, str)), default=1))
+        budget.allot(
+            len(value)
+            * max((len(option) for option in options if isinstance(option, str)), default=1)
+        )
     elif name == "sum" and any(isinstance(option, list | tuple) for option in options):
         budget.weigh(value)
 
@@ -131,7 +163,11 @@ def _wrapped(name: str) -> Callable[..., Any]:
         run.allot(len(result))
         if name in ("e", "escape"):
             return as_markup(run.escape(value))
-        source = value if isinstance(value, str) else Printer(json_style(False, None, None, False), run).print(value)
+        source = (
+            value
+            if isinstance(value, str)
+            else Printer(json_style(False, None, None, False), run).print(value)
+        )
         return carry(result, source)
 
     return wrapper
@@ -143,7 +179,9 @@ def _listing(name: str) -> Callable[..., Any]:
 
     @wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        CURRENT.get().allot(0, max((len(value) for value in args[:2] if isinstance(value, str | bytes)), default=0))
+        CURRENT.get().allot(
+            0, max((len(value) for value in args[:2] if isinstance(value, str | bytes)), default=0)
+        )
         return original(*args, **kwargs)
 
     return wrapper
@@ -151,7 +189,10 @@ def _listing(name: str) -> Callable[..., Any]:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     **{name: _wrapped(name) for name in _STRINGIFYING + _REWRITING + _SIZING},
-    **{name: _listing(name) for name in ("list", "sort", "map", "select", "reject", "unique", "min", "max")},
+    **{
+        name: _listing(name)
+        for name in ("list", "sort", "map", "select", "reject", "unique", "min", "max")
+    },
     "tojson": tojson,
     "string": _string,
     "safe": lambda value: as_markup(CURRENT.get().text(value)),
@@ -197,7 +238,9 @@ class SafeNamespace(Namespace):
         Namespace.__init__(self, values)
 
     def __repr__(self) -> str:
-        text = Namespace.__repr__(self)  # Namespaces that share each other double it at every level.
+        text = Namespace.__repr__(
+            self
+        )  # Namespaces that share each other double it at every level.
         CURRENT.get().limit(len(text))
         return text
 

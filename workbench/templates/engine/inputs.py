@@ -72,12 +72,20 @@ def trace_value(value: Any, path: str, scope: Scope | None, depth: int = 0) -> A
         text._pieces = ((len(value), None, path, scope),) if value else ()
         return text
     if depth > limits.JSON_DEPTH:
-        raise RequestError(f"{path[:80]}… is nested past the limit of {limits.JSON_DEPTH} levels. Flatten it.")
+        raise RequestError(
+            f"{path[:80]}… is nested past the limit of {limits.JSON_DEPTH} levels. Flatten it."
+        )
     if kind is dict:
-        pairs = [(key, trace_value(item, f"{path}.{key}", scope, depth + 1)) for key, item in value.items()]
+        pairs = [
+            (key, trace_value(item, f"{path}.{key}", scope, depth + 1))
+            for key, item in value.items()
+        ]
         return fields(pairs, path, scope)
     if kind is list:
-        values = [trace_value(item, f"{path}[{index}]", scope, depth + 1) for index, item in enumerate(value)]
+        values = [
+            trace_value(item, f"{path}[{index}]", scope, depth + 1)
+            for index, item in enumerate(value)
+        ]
         return items(values, path, scope)
     if value is None or kind is bool:
         return value
@@ -122,11 +130,16 @@ def trace_message(message: Json, index: int) -> Fields:
             continue  # As apply_chat_template does.
         elif key == "content" and type(value) is list:
             paths = [f"{path}.content[{position}]" for position in range(len(value))]
-            parts = [trace_value(part, at, Scope(index, at)) for part, at in zip(value, paths, strict=True)]
+            parts = [
+                trace_value(part, at, Scope(index, at))
+                for part, at in zip(value, paths, strict=True)
+            ]
             result[key] = items(parts, f"{path}.content", scope)
         else:
             # Templates repeat a call's name in the tool's turn, so the output decides whose it is.
-            result[key] = trace_value(value, f"{path}.{key}", None if key == "tool_calls" else scope)
+            result[key] = trace_value(
+                value, f"{path}.{key}", None if key == "tool_calls" else scope
+            )
     return result
 
 
@@ -135,5 +148,8 @@ def trace_list(values: list[Json] | None, name: str) -> Items | None:
     if values is None:
         return None
     paths = [f"{name}[{index}]" for index in range(len(values))]
-    traced = [trace_value(value, path, Scope(None, path)) for value, path in zip(values, paths, strict=True)]
+    traced = [
+        trace_value(value, path, Scope(None, path))
+        for value, path in zip(values, paths, strict=True)
+    ]
     return items(traced, name, Scope(None, name))

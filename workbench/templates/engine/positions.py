@@ -23,7 +23,9 @@ def normalise_newlines(source: str) -> str:
 
 
 def positioned_tokens(environment: Environment, source: str) -> TokenStream:
-    return TokenStream(_merge_strings(environment.lexer.wrap(_raw_tokens(environment, source))), None, None)
+    return TokenStream(
+        _merge_strings(environment.lexer.wrap(_raw_tokens(environment, source))), None, None
+    )
 
 
 def _raw_tokens(environment: Environment, source: str) -> Iterator[tuple[int, str, str]]:
@@ -47,7 +49,10 @@ def _raw_tokens(environment: Environment, source: str) -> Iterator[tuple[int, st
 
 def _text_pieces(text: str, line: int, column: int) -> tuple[Piece, ...]:
     rows = re.findall(r".*\n|.+", text)
-    return tuple((len(row), (line + index, 1 if index else column, True), None, None) for index, row in enumerate(rows))
+    return tuple(
+        (len(row), (line + index, 1 if index else column, True), None, None)
+        for index, row in enumerate(rows)
+    )
 
 
 def _string_pieces(raw: str, line: int, column: int) -> tuple[Piece, ...]:
@@ -81,5 +86,9 @@ def _merge_strings(tokens: Iterator[Token]) -> Iterator[Token]:
 def site_of(node: nodes.Node) -> Site:
     """Where an expression or a statement begins."""
     inside = node.find_all(nodes.Node) if isinstance(node, nodes.Expr) else ()
-    places = [(int(each.lineno), each.lineno.column) for each in (node, *inside) if isinstance(each.lineno, Where)]
+    places = [
+        (int(each.lineno), each.lineno.column)
+        for each in (node, *inside)
+        if isinstance(each.lineno, Where)
+    ]
     return (*min(places, default=(int(node.lineno or 1), 1)), False)

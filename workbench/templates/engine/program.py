@@ -1,6 +1,7 @@
 """One compiled template, and what running it gives."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -54,7 +55,9 @@ class Rendering:
 class Program:
     def __init__(self, source: str, trim: bool) -> None:
         if len(source) > limits.TEMPLATE_CHARS:
-            raise RenderLimitError(f"The template is over the limit of {limits.TEMPLATE_CHARS:,} characters.")
+            raise RenderLimitError(
+                f"The template is over the limit of {limits.TEMPLATE_CHARS:,} characters."
+            )
         self.source = normalise_newlines(source)
         self.lines = self.source.split("\n")
         environment = Sandbox(trim=trim)
@@ -64,10 +67,16 @@ class Program:
             generator.visit(self.tree)
             code = compile(generator.stream.getvalue(), _FILENAME, "exec")  # type: ignore[attr-defined]
         except TemplateSyntaxError as error:
-            raise self._error(RenderError, "is not valid Jinja", str(error.message), int(error.lineno)) from error
+            raise self._error(
+                RenderError, "is not valid Jinja", str(error.message), int(error.lineno)
+            ) from error
         except (RecursionError, SyntaxError, MemoryError, ValueError) as error:
-            raise RenderError(f"The template cannot be compiled: {error}. Simplify its nesting.") from error
-        self._template = environment.template_class.from_code(environment, code, environment.make_globals(None))
+            raise RenderError(
+                f"The template cannot be compiled: {error}. Simplify its nesting."
+            ) from error
+        self._template = environment.template_class.from_code(
+            environment, code, environment.make_globals(None)
+        )
         self._globals = dict(environment.globals)
         self._constants, self._probes = generator.constants, generator.probes
         self._resolved = generator.resolved - self._globals.keys()
@@ -102,7 +111,11 @@ class Program:
 
     def branches(self, run: Run) -> list[Branch]:
         probes = enumerate(self._probes)
-        return sorted(Branch(each.line, each.column, each.branch, at in run.ran) for at, each in probes if each.branch)
+        return sorted(
+            Branch(each.line, each.column, each.branch, at in run.ran)
+            for at, each in probes
+            if each.branch
+        )
 
     def _explain(self, error: Exception, run: Run) -> WorkbenchError:
         line, traceback = None, error.__traceback__
@@ -114,18 +127,35 @@ class Program:
         if isinstance(error, TemplateRefusal):
             return self._error(TemplateRefusal, "refuses this request", f'"{error}"', line, item)
         if isinstance(error, RecursionError):
-            return self._error(RenderLimitError, "was stopped", "it recurses past Python's depth limit", line, item)
+            return self._error(
+                RenderLimitError, "was stopped", "it recurses past Python's depth limit", line, item
+            )
         if isinstance(error, RenderLimitError | MemoryError | OverflowError):
-            return self._error(RenderLimitError, "was stopped", str(error) or "it ran out of memory", line, item)
-        return self._error(RenderError, "failed", f"{type(error).__name__}: {str(error)[:300]}", line, item)
+            return self._error(
+                RenderLimitError, "was stopped", str(error) or "it ran out of memory", line, item
+            )
+        return self._error(
+            RenderError, "failed", f"{type(error).__name__}: {str(error)[:300]}", line, item
+        )
 
     def _error(
-        self, kind: type[RenderError], verb: str, reason: str, line: int | None, item: str | None = None
+        self,
+        kind: type[RenderError],
+        verb: str,
+        reason: str,
+        line: int | None,
+        item: str | None = None,
     ) -> RenderError:
         place = (f" at line {line}" if line else "") + (f", while rendering {item}" if item else "")
         source = self.lines[line - 1].strip() if line and line <= len(self.lines) else ""
-        shown = f" The line is: {source}" if 0 < len(source) <= 200 and kind is not TemplateRefusal else ""
-        return kind(f"The template {verb}{place}: {reason.rstrip('.')}.{shown}", path=item, line=line)
+        shown = (
+            f" The line is: {source}"
+            if 0 < len(source) <= 200 and kind is not TemplateRefusal
+            else ""
+        )
+        return kind(
+            f"The template {verb}{place}: {reason.rstrip('.')}.{shown}", path=item, line=line
+        )
 
 
 def _names_in_order(node: nodes.Node) -> Iterator[nodes.Name]:
@@ -142,7 +172,9 @@ def _collect(outputs: Iterable[Any], run: Run) -> Rendering:
     generated: list[tuple[int, int]] = []
     new_span, start = tuple.__new__, 0
     for output in outputs:
-        if type(output) is not tuple:  # Call blocks, filter blocks and recursive loops yield their text bare.
+        if (
+            type(output) is not tuple
+        ):  # Call blocks, filter blocks and recursive loops yield their text bare.
             output = (
                 run.text(output),
                 (spans[-1].line, spans[-1].column, False) if spans else (1, 1, False),
@@ -152,7 +184,9 @@ def _collect(outputs: Iterable[Any], run: Run) -> Rendering:
         texts.append(text)
         for length, own_site, path, own_scope in text._pieces:
             line, column, _ = own_site or site
-            message, item, is_generated = own_scope or scope or (path and message_index(path), None, False)
+            message, item, is_generated = (
+                own_scope or scope or (path and message_index(path), None, False)
+            )
             end = start + length
             spans.append(new_span(Span, (start, end, line, column, path, message, item)))
             if is_generated:
@@ -168,3 +202,7 @@ def _collect(outputs: Iterable[Any], run: Run) -> Rendering:
 def compiled(source: str, trim: bool = True) -> Program:
     """`trim=False` gives Jinja's default whitespace rules, in place of transformers'."""
     return Program(source, trim)
+
+
+def span_at(spans: Sequence[Span], offset: int) -> Span:
+    return spans[max(bisect_right(spans, offset, key=lambda span: span.start) - 1, 0)]

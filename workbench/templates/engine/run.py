@@ -10,7 +10,7 @@ from jinja2 import Undefined
 
 from workbench.templates.engine.budget import Budget
 from workbench.templates.engine.inputs import Fields, Integer, Items, Real
-from workbench.templates.engine.printing import Printer, Style, percent_format
+from workbench.templates.engine.stringify import Printer, Style, percent_format
 from workbench.templates.engine.traced import (
     Piece,
     Scope,
@@ -58,7 +58,9 @@ class Run(Budget):
         scope = self.scope
         if scope is None:
             return literal
-        return make(literal, tuple([(length, site, None, scope) for length, site, _, _ in literal._pieces]))
+        return make(
+            literal, tuple([(length, site, None, scope) for length, site, _, _ in literal._pieces])
+        )
 
     def text(self, value: Any) -> Traced:
         """`str(value)`."""
@@ -133,7 +135,10 @@ class Run(Budget):
         pieces = sequence._pieces
         if len(pieces) == 1:
             _, site, path, scope = pieces[0]
-            return make(left * right, ((len(sequence) * times, site and (site[0], site[1], False), path, scope),))
+            return make(
+                left * right,
+                ((len(sequence) * times, site and (site[0], site[1], False), path, scope),),
+            )
         self.allot(0, len(pieces) * times)
         return make(left * right, pieces * times)
 
@@ -162,7 +167,9 @@ class Run(Budget):
         chars = 0
         for output in outputs:
             # Call blocks, filter blocks and recursive loops yield their text bare.
-            text, site, scope = output if type(output) is tuple else (self.text(output), None, self.scope)
+            text, site, scope = (
+                output if type(output) is tuple else (self.text(output), None, self.scope)
+            )
             texts.append(text)
             for length, own_site, path, own_scope in text._pieces:
                 pieces.append((length, own_site or site, path, own_scope or scope))
@@ -175,7 +182,12 @@ class Run(Budget):
     def generated(self, text: str) -> Traced:
         """The body of `{% generation %}`. The mark travels with the characters, so it is right inside macros too."""
         marked = [
-            (length, site, path, Scope(scope.message, scope.item, True) if scope else Scope(None, None, True))
+            (
+                length,
+                site,
+                path,
+                Scope(scope.message, scope.item, True) if scope else Scope(None, None, True),
+            )
             for length, site, path, scope in pieces_of(text)
         ]
         return make(text, tuple(marked))

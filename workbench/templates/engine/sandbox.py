@@ -14,8 +14,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from workbench.templates.engine.filters import FILTERS, GLOBALS, SafeNamespace, guard_method
 from workbench.templates.engine.inputs import Fields, Integer, Items, Real
 from workbench.templates.engine.positions import positioned_tokens
-from workbench.templates.engine.printing import TracingFormatter
 from workbench.templates.engine.run import CURRENT
+from workbench.templates.engine.stringify import TracingFormatter
 from workbench.templates.engine.traced import Traced, TracedMarkup, carry, traced
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
@@ -23,7 +23,9 @@ _LOOP_ATTRIBUTES = frozenset(["index", "index0", "first", "last", "length", "pre
 _TEXT_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
 _QUESTIONS = frozenset(["startswith", "endswith", "find", "count"])  # These build nothing.
 _OUR_TYPES = (Traced, TracedMarkup, Fields, Items, Integer, Real)
-_OUR_ATTRIBUTES = frozenset(["_pieces", "_path", "_scope", "_keyed", "__slots__", "__module__", "__dict__", "__radd__"])
+_OUR_ATTRIBUTES = frozenset(
+    ["_pieces", "_path", "_scope", "_keyed", "__slots__", "__module__", "__dict__", "__radd__"]
+)
 
 
 class GenerationTag(Extension):
@@ -41,11 +43,16 @@ class GenerationTag(Extension):
 
 class Sandbox(ImmutableSandboxedEnvironment):
     current = CURRENT.get
-    intercepted_binops = frozenset(["+", "*", "**", "%"])  # So that Jinja never works them out while compiling.
+    intercepted_binops = frozenset(
+        ["+", "*", "**", "%"]
+    )  # So that Jinja never works them out while compiling.
 
     def __init__(self, *, trim: bool) -> None:
         super().__init__(
-            trim_blocks=trim, lstrip_blocks=trim, extensions=[GenerationTag, loopcontrols], optimized=False
+            trim_blocks=trim,
+            lstrip_blocks=trim,
+            extensions=[GenerationTag, loopcontrols],
+            optimized=False,
         )
         self.filters.update(FILTERS)
         self.globals.update(GLOBALS)
@@ -100,7 +107,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
             run, form = CURRENT.get(), value.__self__
             by_name = value.__name__ == "format_map" and len(args) == 1
             formatter = TracingFormatter(self, run.text, run)
-            text = formatter.traced_format(traced(form), () if by_name else args, args[0] if by_name else kwargs)
+            text = formatter.traced_format(
+                traced(form), () if by_name else args, args[0] if by_name else kwargs
+            )
             return carry(checked(*args, **kwargs), text) if hasattr(form, "__html__") else text
 
         return format_traced
@@ -124,4 +133,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
             args = (list(args[0]),)
         guard_method(CURRENT.get(), owner, function.__name__, (*args, *kwargs.values()))
         result = function(*args, **kwargs)
-        return carry(result, owner) if type(owner) is TracedMarkup and isinstance(result, str) else result
+        return (
+            carry(result, owner)
+            if type(owner) is TracedMarkup and isinstance(result, str)
+            else result
+        )

@@ -63,7 +63,10 @@ class Traced(str):
         start = 0
         for length, site, path, scope in self._pieces:
             for offset in range(length):
-                yield make(str.__getitem__(self, start + offset), ((1, _shifted(site, offset), path, scope),))
+                yield make(
+                    str.__getitem__(self, start + offset),
+                    ((1, _shifted(site, offset), path, scope),),
+                )
             start += length
 
     def strip(self, chars: str | None = None, /) -> str:
@@ -119,7 +122,9 @@ class Traced(str):
 
     upper, lower, casefold, swapcase = map(_same_origin, ("upper", "lower", "casefold", "swapcase"))
     title, capitalize, translate = map(_same_origin, ("title", "capitalize", "translate"))
-    center, ljust, rjust, zfill, expandtabs = map(_same_origin, ("center", "ljust", "rjust", "zfill", "expandtabs"))
+    center, ljust, rjust, zfill, expandtabs = map(
+        _same_origin, ("center", "ljust", "rjust", "zfill", "expandtabs")
+    )
 
 
 class TracedMarkup(Markup):
@@ -237,7 +242,10 @@ def carry(result: str, source: str) -> str:
             found = result.find(line, cursor, cursor + len(line) + 12 * changed[0] + 1000)
             if found < 0:
                 keep_first = changed[2] is not None and path is None
-                changed = (changed[0] + len(line), *(changed[1:] if keep_first else (site, path, scope)))
+                changed = (
+                    changed[0] + len(line),
+                    *(changed[1:] if keep_first else (site, path, scope)),
+                )
                 continue
             pieces += [(found - cursor, *changed[1:]), (len(line), site, path, scope)]
             cursor, changed = found + len(line), (0, None, None, None)

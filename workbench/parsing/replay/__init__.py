@@ -1,0 +1,1 @@
+"""Checks of a parser: under many chunkings, and against other parsers."""

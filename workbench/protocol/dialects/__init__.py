@@ -1,0 +1,1 @@
+"""The protocols in which a request may be written."""
