@@ -46,6 +46,8 @@ class Audit(Record):
     `tokens` and `lengths` count whole rows. `kept_tokens` and the trained figures count what `max_length` leaves.
     """
 
+    view = "Audit"
+
     source: str
     model: str
     rows: int

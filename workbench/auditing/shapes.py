@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from workbench.auditing.sources import JsonText, Unreadable
 from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import require_whole_characters
-from workbench.protocol.messages import Json
+from workbench.core.values import Json
 
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "observation": "tool"}
 _OUTPUT_KEYS = ("output", "raw_output", "generated_text", "completion", "response", "text")

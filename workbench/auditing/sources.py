@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import os
 import re
 import sys
@@ -102,10 +103,10 @@ def _parquet_rows(file: Any, name: str) -> Iterator[tuple[int, Any]]:
 
 
 def _text_rows(raw: Any) -> Iterator[tuple[int, Any]]:
-    encoding = files.encoding_of(raw.peek(200)[:200])
+    encoding = json.detect_encoding(raw.peek(4)[:4])
     # A bad byte spoils its own row, not the file.
     text = io.TextIOWrapper(
-        raw, encoding, errors="surrogateescape" if encoding == "utf-8-sig" else "surrogatepass"
+        raw, encoding, errors="surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
     )
     head = text.read(4096)
     blocks = chain([head], iter(lambda: text.read(_BLOCK), ""))

@@ -7,27 +7,35 @@ _STRING_END = re.compile(r'["\\]')
 
 
 class Scanner:
-    """Finds where a JSON string, object or array ends, without parsing it."""
+    """A scanner that finds where a JSON string, object or array ends, without parsing it."""
 
     def __init__(self) -> None:
         self.depth = 0
         self.in_string = False
-        self._escaped = False
+        self._ended_in_backslash = False
 
     def scan(self, text: str, position: int) -> int:
-        """The index after the value's last character, or -1 if it goes on."""
-        if self._escaped and position < len(text):
-            self._escaped, position = False, position + 1
-        while found := (_STRING_END if self.in_string else _STRUCTURE).search(text, position):
-            char, position = found[0], found.end()
+        """The index after the value's last character, or -1 if it goes on in the next text."""
+        if self._ended_in_backslash and position < len(text):
+            self._ended_in_backslash = False
+            position += 1
+        while True:
+            pattern = _STRING_END if self.in_string else _STRUCTURE
+            found = pattern.search(text, position)
+            if found is None:
+                return -1
+            char = found[0]
+            position = found.end()
             if char == "\\":
-                self._escaped, position = position == len(text), position + 1
+                self._ended_in_backslash = position == len(text)
+                position += 1
                 continue
             if char == '"':
                 self.in_string = not self.in_string
+            elif char in "{[":
+                self.depth += 1
             else:
-                self.depth += 1 if char in "{[" else -1
+                self.depth -= 1
             if self.depth <= 0 and not self.in_string:
                 self.depth = 0
                 return position
-        return -1

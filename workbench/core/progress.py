@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+# The total is a number, or None where it is not known. Callers' functions take one or the other.
+ProgressReport = Callable[[int, Any], object]
+
 
 @contextmanager
 def progress_bar(
-    title: str, own: Callable[[int, Any], Any] | None = None, unit: str = "run"
-) -> Iterator[Callable[[int, Any], Any]]:
-    """Yields `report(done, total)`. The total may be None."""
+    title: str, own: ProgressReport | None = None, unit: str = "run"
+) -> Iterator[ProgressReport]:
+    """A function `report(done, total)`: the caller's `own`, or else one that draws a bar."""
     if own is not None:
         yield own
         return

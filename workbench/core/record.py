@@ -1,63 +1,75 @@
-"""The base of every stage's result."""
+"""The base of every stage's result, and of the results that are saved to files."""
 
 import json
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import ConfigDict, PlainSerializer, TypeAdapter, ValidationError
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, display_name, read_json
 from workbench.core.validation import first_problem
+from workbench.core.values import Json
 from workbench.core.write import write_atomically
 
-AS_OBJECT = PlainSerializer(
-    lambda row: row._asdict()
-)  # For a NamedTuple, which would be written as a list.
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+# Annotates a NamedTuple field, which would otherwise be written as a list.
+AS_OBJECT = PlainSerializer(lambda row: row._asdict())
+
+Migration = Callable[[Json], Json]
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Record:
-    """A frozen dataclass that serialises to JSON and displays itself in a notebook."""
+    """A frozen dataclass that serialises to JSON and displays itself in a notebook.
+
+    A record is a value: changing what it was made from does not change it.
+    """
+
+    view: ClassVar[str]
+    """Its key among the views of `views/static/main.js`. A key that has none shows as JSON."""
 
     __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(ser_json_inf_nan="null")
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     @classmethod
-    def deferred(cls, known: dict[str, Any], later: Callable[[str], Any]) -> Self:
-        """Make a record whose other fields are computed by `later(name)` when they are first read."""
+    def deferred(cls, known: Mapping[str, object], later: Callable[[str], object]) -> Self:
+        """A record whose other fields are computed by `later(name)` when they are first read."""
         record = object.__new__(cls)
         record.__dict__.update(known, _later=later)
         return record
 
-    def _compute(self, name: str) -> Any:
-        if name not in self.__dataclass_fields__ or "_later" not in self.__dict__:
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
-        value = self.__dict__[name] = self.__dict__["_later"](name)
-        return value
+    if not TYPE_CHECKING:  # Type checkers would take any misspelt field for a deferred one.
 
-    # Not spelled as a method, so that type checkers still catch misspelt fields.
-    locals()["__getattr__"] = _compute
+        def __getattr__(self, name: str) -> object:
+            if name not in self.__dataclass_fields__ or "_later" not in self.__dict__:
+                raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+            value = self.__dict__["_later"](name)
+            self.__dict__[name] = value
+            return value
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
+        """The fields, with the deferred ones computed, for pickling and copying."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def to_dict(self) -> dict[str, Any]:
-        data: dict[str, Any] = _adapter(type(self)).dump_python(self, mode="json", by_alias=True)
+    def to_dict(self) -> Json:
+        """The record as plain JSON values."""
+        data: Json = _adapter(type(self)).dump_python(self, mode="json", by_alias=True)
         return data
 
     def to_json(self, *, indent: int | None = None) -> str:
+        """The record as JSON text."""
         return json.dumps(self.to_dict(), ensure_ascii=False, indent=indent)
 
     @classmethod
-    def from_dict(cls, data: Any) -> Self:
+    def from_dict(cls, data: object) -> Self:
+        """The record that gave this `to_dict()`."""
         record: Self = _adapter(cls).validate_python(data)
         return record
 
-    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+    def to_html(self, path: PathLike | None = None) -> str:
         """The interactive view as one self-contained page, also written to `path` if given."""
         from workbench.views.pages import export
 
@@ -69,40 +81,59 @@ class Record:
         return embed(self)
 
 
-SCHEMA_VERSION = 1
-
-
 class Stored(Record):
-    kind: ClassVar[str]
+    """A record that is saved to files, which must keep opening in every later release.
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"schema_version": SCHEMA_VERSION, "kind": self.kind, **super().to_dict()}
+    A new field with a default needs no new version. For any other change, raise `version`, add
+    the migration from the old one, and keep a sample of the old one in `tests/cases`.
+    """
+
+    kind: ClassVar[str]
+    version: ClassVar[int]
+    migrations: ClassVar[Mapping[int, Migration]] = {}
+    """For each older version, the function that turns its data into the next version's."""
+
+    def to_dict(self) -> Json:
+        return {"schema_version": self.version, "kind": self.kind, **super().to_dict()}
 
     def save(self, path: PathLike) -> None:
-        """Atomically: a crash leaves the old file or the new one."""
+        """Write the record as JSON. A crash leaves the old file or the new one."""
         write_atomically(path, self.to_json() + "\n")
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """Open a file that `save` wrote, in this release or an earlier one."""
         return cls.from_saved(read_json(path), display_name(path))
 
     @classmethod
-    def from_saved(cls, data: Any, name: str) -> Self:
-        if (
-            not isinstance(data, dict)
-            or data.get("kind") != cls.kind
-            or "schema_version" not in data
-        ):
+    def saved_version(cls, data: Json) -> object:
+        """The version that a file's data claims, or None if it is not of this kind."""
+        if data.get("kind") != cls.kind:
+            return None
+        return data.get("schema_version")
+
+    @classmethod
+    def from_saved(cls, data: object, name: str) -> Self:
+        """The record in a file's decoded JSON. `name` is what errors call the file."""
+        if not isinstance(data, dict) or cls.saved_version(data) is None:
             raise WorkbenchError(
                 f"{name} is not a saved {cls.kind}. Give a file that `--save` or `.save()` wrote."
             )
-        if data["schema_version"] != SCHEMA_VERSION:
-            versions = f"schema_version {data['schema_version']!r}, and this release reads {SCHEMA_VERSION}"
-            raise WorkbenchError(f"{name} has {versions}. Upgrade chat-workbench.")
         try:
-            return cls.from_dict(data)
+            return cls.from_dict(cls._migrated(data, name))
         except ValidationError as error:
             place, reason = first_problem(error)
+            message = f"{name} is damaged at {place}: {reason}. Save it again."
+            raise WorkbenchError(message) from error
+
+    @classmethod
+    def _migrated(cls, data: Json, name: str) -> Json:
+        saved = cls.saved_version(data)
+        if not isinstance(saved, int) or saved not in (*cls.migrations, cls.version):
             raise WorkbenchError(
-                f"{name} is damaged at {place}: {reason}. Save it again."
-            ) from error
+                f"{name} has schema_version {saved!r}, and this release reads {cls.version}. "
+                "Upgrade chat-workbench."
+            )
+        for version in range(saved, cls.version):
+            data = cls.migrations[version](data)
+        return data

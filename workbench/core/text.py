@@ -2,33 +2,49 @@
 
 from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
-Items = TypeVar("Items", bound=Sequence[Any])
+Items = TypeVar("Items", bound=Sequence[object])
 
 
 def quote(text: str, most: int = 60) -> str:
-    return repr(str.__str__(text) if len(text) <= most else str.__str__(text)[: most - 1] + "…")
+    """The text in quotes, cut to `most` characters."""
+    plain = str.__str__(text)  # A traced string would carry its origins into the message.
+    if len(plain) > most:
+        plain = plain[: most - 1] + "…"
+    return repr(plain)
 
 
 def listing(items: Sequence[str], most: int = 4) -> str:
-    """'a, b and c', cut short after `most`."""
-    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else list(items)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    """The items as 'a, b and c', with those after `most` only counted."""
+    shown = list(items[:most])
+    if len(items) > most:
+        shown.append(f"{len(items) - most:,} more")
+    if len(shown) < 2:
+        return "".join(shown)
+    return f"{', '.join(shown[:-1])} and {shown[-1]}"
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+    """A number with its noun: '1 token', '1,200 tokens'."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}s"
 
 
 def suggestion(name: str, known: Sequence[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
     close = get_close_matches(name, known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(known, 20)}."
+    if close:
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from {listing(known, 20)}."
 
 
-def common_prefix(left: Sequence[Any], right: Sequence[Any]) -> int:
+def common_prefix(left: Sequence[object], right: Sequence[object]) -> int:
     """The length of the common prefix of two strings or two lists."""
-    low, high = 0, min(len(left), len(right))
+    # Bisection compares slices, which runs in C.
+    low = 0
+    high = min(len(left), len(right))
     while low < high:
         middle = (low + high + 1) // 2
         if left[low:middle] == right[low:middle]:
@@ -39,11 +55,9 @@ def common_prefix(left: Sequence[Any], right: Sequence[Any]) -> int:
 
 
 def differing_parts(left: Items, right: Items) -> tuple[int, Items, Items]:
-    """The length of the common prefix, and what remains of each side without it and the common suffix."""
+    """The length of the common prefix, and each side without it and the common suffix."""
     head = common_prefix(left, right)
     tail = common_prefix(left[head:][::-1], right[head:][::-1])
-    return (
-        head,
-        cast(Items, left[head : len(left) - tail]),
-        cast(Items, right[head : len(right) - tail]),
-    )
+    left_middle = cast(Items, left[head : len(left) - tail])
+    right_middle = cast(Items, right[head : len(right) - tail])
+    return head, left_middle, right_middle

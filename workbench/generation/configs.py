@@ -6,8 +6,8 @@ from typing import Any
 
 from workbench.core.errors import RequestError
 from workbench.core.text import suggestion
+from workbench.core.values import Json
 from workbench.generation.model import Model
-from workbench.protocol.messages import Json
 from workbench.protocol.read import RequestLike, as_request
 from workbench.protocol.request import ChatRequest
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
+from workbench.core.values import Json
 from workbench.generation import feeding
 from workbench.generation.model import Model
 from workbench.media.embeddings import encode_tensor
 from workbench.media.policy import MediaPolicy
 from workbench.media.tracker import Tracker
-from workbench.protocol.messages import Json
 
 
 def image_embeds_part(

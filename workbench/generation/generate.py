@@ -44,6 +44,8 @@ class Generation(Record):
     `waterfall_ms` splits the time to the first token into parts that don't overlap.
     """
 
+    view = "Generation"
+
     text: str
     token_ids: list[int]
     finish_reason: str
@@ -75,6 +77,8 @@ class Generation(Record):
 @dataclass(frozen=True, repr=False)
 class Result(Record):
     """A score is the sum of a sequence's log-probabilities, or the length-normalised score of a beam."""
+
+    view = "Result"
 
     texts: list[str]
     scores: list[float]

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from workbench.core.errors import RequestError
+from workbench.core.values import Json
 from workbench.parsing.formats.spec import Format, Writing
-from workbench.protocol.messages import Json
 from workbench.protocol.request import ChatRequest, StructuredOutputs
 
 # Unbounded, a small model can go on with whitespace for ever.

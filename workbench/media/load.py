@@ -27,6 +27,8 @@ from workbench.media.tracker import Reference, Tracker
 class MediaItem(Record):
     """One part as it was sent and, in the `fed_` fields, as the model got it. Previews are data URLs."""
 
+    view = "MediaItem"
+
     path: str
     modality: str
     type: str
@@ -45,6 +47,8 @@ class MediaItem(Record):
 @dataclass(frozen=True)
 class Media(Record):
     """The items in the request's order."""
+
+    view = "Media"
 
     items: list[MediaItem]
     findings: list[Finding]

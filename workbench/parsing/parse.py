@@ -9,6 +9,7 @@ from typing import Any
 from workbench.core.errors import RequestError
 from workbench.core.files import require_whole_characters
 from workbench.core.finding import Finding, worst_first
+from workbench.core.values import Json
 from workbench.parsing.formats.detect import call_openers, detect_from_output, parse_text
 from workbench.parsing.formats.load import FormatLike, load_format
 from workbench.parsing.formats.spec import Format
@@ -16,7 +17,6 @@ from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, token_chu
 from workbench.parsing.recorder import Parse, RecordingParser
 from workbench.parsing.server_stream import reassemble
 from workbench.parsing.stream_parser import as_token_table, schemas_of
-from workbench.protocol.messages import Json
 from workbench.protocol.sse import looks_like_sse
 from workbench.tokens.vocabulary import TokenTable, Vocabulary
 

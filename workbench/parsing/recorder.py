@@ -48,6 +48,8 @@ class Diagram:
 class Parse(Record):
     """`segments` cover `text` exactly, and say where each character went."""
 
+    view = "Parse"
+
     format: str
     thinking: bool | None
     text: str

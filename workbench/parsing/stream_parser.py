@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.core.errors import RequestError
+from workbench.core.values import Json
 from workbench.parsing.engine import Engine
 from workbench.parsing.formats.load import FormatLike, load_format
-from workbench.protocol.messages import Json, check_tools
+from workbench.protocol.messages import check_tools
 from workbench.protocol.request import tool_schemas
 from workbench.protocol.response import Delta
 from workbench.tokens.load import as_vocabulary

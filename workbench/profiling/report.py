@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from workbench.core.files import PathLike
 from workbench.core.finding import Finding
@@ -49,6 +49,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class ProfileComparison(Record):
+    view = "ProfileComparison"
+
     before: str
     after: str
     differences: list[Difference]
@@ -61,7 +63,9 @@ class Profile(Stored):
     `tokens` and `phases` are those of the last run.
     """
 
-    kind: ClassVar[str] = "profile"
+    view = "Profile"
+    kind = "profile"
+    version = 1
 
     model: str
     device: str

@@ -12,12 +12,12 @@ from workbench.core.finding import Finding
 from workbench.core.progress import progress_bar
 from workbench.core.record import Record
 from workbench.core.text import suggestion
+from workbench.core.values import Json
 from workbench.core.write import write_csv
 from workbench.measuring.stats import differs, margin
 from workbench.media.policy import MediaPolicy
 from workbench.profiling.profile import Progress, check_counts
 from workbench.profiling.report import Profile
-from workbench.protocol.messages import Json
 from workbench.protocol.read import RequestLike, as_request, validate
 from workbench.protocol.request import ChatRequest
 from workbench.templates.template import TemplateLike
@@ -33,6 +33,8 @@ METRICS = ("ttft_ms", "tpot_ms")
 @dataclass(frozen=True)
 class Sweep(Record):
     """`rows` has, for each combination, its means, their 95% margins, and how they stand to the first row's."""
+
+    view = "Sweep"
 
     model: str
     axes: list[str]

@@ -3,8 +3,7 @@
 from typing import Any
 
 from workbench.core.errors import RequestError
-
-Json = dict[str, Any]
+from workbench.core.values import Json
 
 # Python's names for JSON Schema's types, which tool definitions often use.
 SCHEMA_TYPES = {

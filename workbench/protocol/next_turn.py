@@ -1,6 +1,6 @@
 """The request for a chat's next turn."""
 
-from workbench.protocol.messages import Json
+from workbench.core.values import Json
 from workbench.protocol.response import Message
 
 

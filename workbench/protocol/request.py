@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_serializer, model_validator
 
-from workbench.protocol.messages import Json, check_messages, check_tools
+from workbench.core.values import Json
+from workbench.protocol.messages import check_messages, check_tools
 
 
 class Lenient(BaseModel):

@@ -13,8 +13,8 @@ from starlette.routing import Route
 from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import decode, parse_json_values
 from workbench.core.hub import ModelFiles
+from workbench.core.values import Json
 from workbench.generation.controls import Piece
-from workbench.protocol.messages import Json
 from workbench.protocol.read import read_request, validate
 from workbench.protocol.request import ChatRequest, GenerateRequest
 from workbench.server import events

@@ -4,8 +4,8 @@ import json
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
+from workbench.core.values import Json
 from workbench.generation.controls import Piece
-from workbench.protocol.messages import Json
 from workbench.protocol.request import StreamOptions
 from workbench.protocol.response import ChatCompletionChunk, ChunkChoice, Delta, Logprobs, Usage
 from workbench.server.errors import HttpError

@@ -17,6 +17,8 @@ class Capabilities(Record):
     function's name. `media` maps a modality to the part type that gets a placeholder.
     """
 
+    view = "Capabilities"
+
     system_role: bool
     developer_role: bool
     tools: bool

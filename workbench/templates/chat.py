@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.core.errors import RenderError, RequestError
-from workbench.protocol.messages import Json
+from workbench.core.values import Json
 from workbench.templates.engine.inputs import (
     Fields,
     Items,

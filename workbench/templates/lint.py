@@ -7,7 +7,7 @@ from typing import Any
 from workbench.core.errors import RenderError, RenderLimitError, TemplateRefusal, WorkbenchError
 from workbench.core.finding import Finding, worst_first
 from workbench.core.record import Record
-from workbench.protocol.messages import Json
+from workbench.core.values import Json
 from workbench.protocol.read import as_request
 from workbench.templates.capabilities import Capabilities, probe
 from workbench.templates.engine.program import Program, compiled
@@ -21,6 +21,8 @@ _PLAIN: Json = {"messages": [{"role": "user", "content": "Hello."}]}
 @dataclass(frozen=True)
 class Lint(Record):
     """`capabilities` is None for a template that can't render a plain chat."""
+
+    view = "Lint"
 
     template: str
     findings: list[Finding]

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from workbench.core.text import common_prefix
-from workbench.protocol.messages import Json
+from workbench.core.values import Json
 from workbench.templates.engine.program import Program, Rendering, Span
 from workbench.templates.prober import SHORT_ID, Prober, stand_in_tokens
 

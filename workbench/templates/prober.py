@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from workbench.core.errors import RenderLimitError, WorkbenchError
-from workbench.protocol.messages import Json
+from workbench.core.values import Json
 from workbench.templates.chat import Chat
 from workbench.templates.engine.program import Program, Rendering
 

@@ -24,6 +24,8 @@ from workbench.templates.template import Template, TemplateLike, as_template
 class Prompt(Record):
     """A rendered prompt. `spans` cover `text` exactly. `roles` holds the role of each message of the request."""
 
+    view = "Prompt"
+
     text: str
     spans: list[Annotated[Span, AS_OBJECT]]
     assistant_spans: list[tuple[int, int]]

@@ -26,6 +26,8 @@ _MOST_PAIRS = 4_000_000  # Alignment is quadratic. A larger changed block is sho
 class Side(Record):
     """Without a tokenizer, `pieces` are words, markers and single characters, and `ids` is None."""
 
+    view = "Side"
+
     name: str
     tokenizer: str | None
     text: str
@@ -39,12 +41,16 @@ class Side(Record):
 class Change(Record):
     """The pieces `left[0]:left[1]` stand where the other side has `right[0]:right[1]`."""
 
+    view = "Change"
+
     left: tuple[int, int]
     right: tuple[int, int]
 
 
 @dataclass(frozen=True, repr=False)
 class Diff(Record):
+    view = "Diff"
+
     left: Side
     right: Side
     changes: list[Change]

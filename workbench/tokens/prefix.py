@@ -25,6 +25,8 @@ class PrefixComparison(Record):
     `context` that of those ahead of it. `line` is the template line that wrote the difference.
     """
 
+    view = "PrefixComparison"
+
     cached_tokens: int
     prompt_tokens: int
     shared_tokens: int

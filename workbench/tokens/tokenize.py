@@ -29,6 +29,8 @@ class Tokens(Record):
     says. `straddling` lists the tokens that mix two origins, and `partial` those that hold part of a character.
     """
 
+    view = "Tokens"
+
     text: str
     tokenizer: str
     ids: list[int]

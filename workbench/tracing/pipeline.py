@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from workbench.core.errors import RequestError
+from workbench.core.values import Json
 from workbench.generation.configs import apply_settings, as_list, settings_of
 from workbench.generation.controls import Controls
 from workbench.generation.embedding import image_embeds_part
@@ -17,7 +18,6 @@ from workbench.generation.model import Model
 from workbench.generation.streamers import listener_for
 from workbench.media.policy import MediaPolicy
 from workbench.parsing.formats.load import FormatLike
-from workbench.protocol.messages import Json
 from workbench.protocol.read import RequestLike
 from workbench.protocol.request import ChatRequest
 from workbench.templates.template import Template, TemplateLike

@@ -1,7 +1,7 @@
 """One request, with the record of every stage that it reached."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 from workbench.core.finding import Finding
 from workbench.core.record import Stored
@@ -34,7 +34,9 @@ class Trace(Stored):
     With an `upstream`, the request went to that server: `chunks` is what it sent, and the prompt is our rendering.
     """
 
-    kind: ClassVar[str] = "trace"
+    view = "Trace"
+    kind = "trace"
+    version = 1
 
     model: str
     request: ChatRequest

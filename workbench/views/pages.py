@@ -33,7 +33,7 @@ def _static_text(record: Record) -> str:
 
 def export(record: Record, path: PathLike | None = None) -> str:
     page = _PAGE.format(
-        title=f"chat-workbench: {type(record).__name__}",
+        title=f"chat-workbench: {record.view}",
         style=stylesheet(),
         text=_static_text(record),
         script=script(),

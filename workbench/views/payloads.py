@@ -20,7 +20,7 @@ _STEP = attrgetter(
 
 def payload(record: Record, *, notice: str | None = None, title: str | None = None) -> str:
     """With a `title`, the view is framed, and has a button that asks the host to close it."""
-    return custom_payload(type(record).__name__, view_data(record), notice=notice, title=title)
+    return custom_payload(record.view, view_data(record), notice=notice, title=title)
 
 
 def custom_payload(kind: str, data: Any, **more: Any) -> str:

@@ -12,6 +12,7 @@ from workbench.core import limits
 from workbench.core.finding import Finding
 from workbench.core.record import Record
 from workbench.core.text import quote
+from workbench.core.values import Json
 from workbench.parsing.formats.load import FormatLike, as_argument
 from workbench.parsing.parse import Ids, Output
 from workbench.parsing.pieces import Chunk, StandInTokens, token_chunks
@@ -25,7 +26,6 @@ from workbench.parsing.replay.compare import (
     prepare,
 )
 from workbench.parsing.replay.peers.interface import Outcome, Runner, Setting, open_parser, ours
-from workbench.protocol.messages import Json
 from workbench.protocol.response import Message
 from workbench.tokens.vocabulary import Vocabulary
 
@@ -68,6 +68,8 @@ class ReplayCheck(Record):
 
     `spelled_out` is the message if the markers were spelled in ordinary tokens. That one should differ from `message`.
     """
+
+    view = "ReplayCheck"
 
     parser: str
     format: str

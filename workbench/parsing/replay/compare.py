@@ -9,13 +9,13 @@ from workbench.core.errors import RequestError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
 from workbench.core.text import common_prefix, differing_parts, quote
+from workbench.core.values import Json
 from workbench.parsing.formats.load import FormatLike
 from workbench.parsing.parse import Ids, Output, as_chunks, choose_format
 from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, token_chunks
 from workbench.parsing.replay.peers.interface import Outcome, Setting, open_parser, ours
 from workbench.parsing.server_stream import reassemble
 from workbench.parsing.stream_parser import schemas_of
-from workbench.protocol.messages import Json
 from workbench.protocol.response import Delta, Message, assemble
 from workbench.protocol.sse import looks_like_sse
 from workbench.tokens.load import as_vocabulary
@@ -34,6 +34,8 @@ class ParserComparison(Record):
 
     Sending the same text earlier or later is no divergence, nor are call ids, outer whitespace or JSON spacing.
     """
+
+    view = "ParserComparison"
 
     parser: str
     format: str

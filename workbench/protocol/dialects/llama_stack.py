@@ -11,7 +11,8 @@ from typing import Any
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
-from workbench.protocol.messages import SCHEMA_TYPES, Json
+from workbench.core.values import Json
+from workbench.protocol.messages import SCHEMA_TYPES
 
 _BUILT_IN = ("brave_search", "wolfram_alpha", "photogen", "code_interpreter")
 _CONVERTED = {
@@ -29,6 +30,8 @@ _CONVERTED |= {"sampling_params", "response_format", "logprobs", "stream"}
 @dataclass(frozen=True)
 class Conversion(Record):
     """`findings` say where Llama Stack's own converter would have done otherwise."""
+
+    view = "Conversion"
 
     original: Json
     converted: Json

@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.core import limits
 from workbench.core.errors import RequestError
-from workbench.protocol.messages import Json
+from workbench.core.values import Json
 from workbench.templates.engine.traced import Scope, Traced, disguise, from_field
 
 _new_tuple = tuple.__new__

@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
+from workbench.core.values import Json
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.pieces import Chunk, token_chunks
 from workbench.parsing.replay.peers.response_template import response_template_parser
 from workbench.parsing.stream_parser import StreamParser
-from workbench.protocol.messages import Json
 from workbench.protocol.response import Delta
 from workbench.tokens.vocabulary import TokenTable
 

@@ -7,7 +7,7 @@ from typing import Any
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import read_json
 from workbench.core.hub import ModelFiles
-from workbench.protocol.messages import Json
+from workbench.core.values import Json
 
 _FIELDS = {
     "content": "content",

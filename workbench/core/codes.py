@@ -1,0 +1,204 @@
+"""The table of finding codes. A test checks docs/findings.md and the source against it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Blame = Literal["client", "data", "template", "tokenizer", "model", "server", "trainer"]
+
+
+@dataclass(frozen=True)
+class Code:
+    """What a finding's code stands for."""
+
+    meaning: str
+    fix: str
+    blame: Blame | None = None
+    """Who is at fault every time. Where that depends on the evidence, the check says it."""
+    once: bool = False
+    """Whether the cause is the same wherever it shows, so that its place does not matter."""
+    explains: tuple[str, ...] = ()
+    """Codes that are only this one's symptoms when they are at the same request path."""
+
+
+_REQUEST = {
+    "invalid-request": Code(
+        "The request is malformed, or asks for something impossible",
+        "Correct the field that is named",
+        blame="client",
+    ),
+    "unusable-input": Code("A file or an argument can't be used", "Follow the message"),
+    "unreadable-row": Code(
+        "A dataset's row can't be read", "Repair or remove the row", blame="data"
+    ),
+    "ignored-field": Code("A field changes nothing", "Check its spelling, or remove it"),
+    "read-as-output": Code(
+        "An audit read a row as raw output, but it may be a training example",
+        "Give it as `messages`",
+    ),
+    "converted-request": Code(
+        "The request was in another protocol, and was converted",
+        "None. If the guess is wrong, name the protocol",
+    ),
+    "llama-stack-difference": Code(
+        "Llama Stack's own converter would lose this", "Expect another result there"
+    ),
+    "media-error": Code(
+        "A media item was refused, or the model can't take it", "Follow the message"
+    ),
+    "media-converted": Code(
+        "An item was rotated, composited, scaled or resampled", "Do the same in your loader"
+    ),
+    "placeholder-mismatch": Code(
+        "Placeholders and media items differ in number",
+        "Remove typed placeholders, or check the template",
+        once=True,
+        explains=("control-token-in-input",),
+    ),
+}
+
+_TEMPLATE = {
+    "render-error": Code(
+        "The template fails, or passes a limit", "Mend the line, or change the request"
+    ),
+    "template-limit": Code(
+        "The template refuses the request on purpose", "Send what the model supports"
+    ),
+    "adapted-request": Code(
+        "The request was fitted to the template", "None. Your own code may need the same"
+    ),
+    "dropped-message": Code(
+        "A message never reaches the prompt", "Change its role or form, or the template"
+    ),
+    "dropped-field": Code(
+        "A field never reaches the prompt", "Change its name or form, or the template"
+    ),
+    "dropped-tools": Code(
+        "The model is never told about a tool",
+        "Use a template that writes tools",
+        blame="template",
+    ),
+    "extra-turn": Code(
+        "A generation prompt follows a final answer",
+        "For training, set `add_generation_prompt` to false",
+    ),
+    "unknown-role": Code("The template prints a role that it does not know", "Rename the role"),
+    "python-repr": Code("A list, dict or null is printed as Python", "Give a string"),
+    "dumped-content": Code("A list of parts is printed as JSON", "Give a string"),
+    "double-encoded-arguments": Code("JSON text is encoded a second time", "Decode it first"),
+    "escaped-json": Code("Text is ASCII- or HTML-escaped", "Remove the escaping"),
+    "reordered-content": Code(
+        "Text and images change places", "Write the parts in one loop", blame="template"
+    ),
+    "undefined-variable": Code("A special token was not supplied", "Give a model"),
+    "date-dependent": Code("The prompt holds today's date", "Fix the date", blame="template"),
+    "renderer-dependent": Code(
+        "Whitespace depends on Jinja's settings",
+        "Control it in the template",
+        blame="template",
+        once=True,
+    ),
+    "prefix-break": Code(
+        "History differs from what was cached",
+        "Keep it as generated, or accept the cost",
+        once=True,
+    ),
+}
+
+_TOKENS = {
+    "double-bos": Code(
+        "BOS is there twice, or would be by default",
+        "Set `add_special_tokens` to false, or write it once",
+    ),
+    "control-token-in-input": Code(
+        "Typed text became a control token", "Remove it, or sanitize control tokens"
+    ),
+    "unknown-special-token": Code(
+        "A marker is split into ordinary tokens", "Use the model's own template"
+    ),
+    "retokenization-drift": Code("The same text gives other ids", "Keep the sampled ids"),
+    "empty-mask": Code("Nothing is trained", "Add an answer, or generation tags", once=True),
+    "empty-answer": Code(
+        "An answer in a dataset says nothing", "Fill it, or drop the row", blame="data"
+    ),
+    "stop-token-untrained": Code(
+        "The model never learns to stop", "Put an EOS token inside the mask", once=True
+    ),
+    "mask-mismatch": Code("A mask holds the wrong tokens", "Mend the tags or the collator"),
+    "truncated-answer": Code("Truncation cuts trained tokens", "Raise the length, or drop the row"),
+    "uncounted-media": Code(
+        "A media item is counted as its placeholder alone",
+        "Trace the request, which runs the processor",
+    ),
+    "context-length": Code("The prompt is too long", "Shorten it", once=True),
+}
+
+_PARSER = {
+    "marker-leak": Code(
+        "A marker reached the client as text", "Check the format, or the server's parser flags"
+    ),
+    "marker-missing": Code(
+        "A marker's id came, and its text did not", "Decode with `skip_special_tokens=False`"
+    ),
+    "unopened-reasoning": Code(
+        "Reasoning is closed, but was never opened", "Parse with `thinking=True`"
+    ),
+    "call-in-reasoning": Code(
+        "A call begins before reasoning ends", "Check how your server treats it"
+    ),
+    "discarded-text": Code("Text, or a call with no name, belongs to no field", "Check the format"),
+    "truncated-call": Code("The output ends inside a call", "Raise `max_tokens`"),
+    "malformed-call": Code("A call's syntax is broken", "Constrain it with `tool_choice`"),
+    "invalid-arguments": Code(
+        "A call's arguments don't fit its tool", "Constrain it with `tool_choice`"
+    ),
+    "unknown-tool": Code("A call names none of the tools", "Constrain it with `tool_choice`"),
+    "detected-format": Code("The format is a guess", "Name one to be sure"),
+    "no-format": Code("No shipped format reads this template's calls", "Write your own"),
+    "invalid-format": Code("A format file is faulty", "Follow the message"),
+    "other-format": Code("Only another format finds a call", "Check the format"),
+    "chunking-dependent": Code(
+        "A parser's result depends on how the output is cut", "Report the minimal case"
+    ),
+    "parser-crash": Code("A parser raises an exception", "Report the minimal case"),
+    "parser-mismatch": Code("Two parsers read the output differently", "Compare their results"),
+}
+
+_SERVER = {
+    "model-error": Code("The model can't load or run", "Follow the message"),
+    "out-of-memory": Code("The device ran out of memory", "Follow the message"),
+    "connection-failed": Code("The server can't be reached", "Check its address"),
+    "server-error": Code("The server answered with an error", "Check its log"),
+    "broken-stream": Code("The stream was cut off or garbled", "Check the server's log", once=True),
+    "empty-stream": Code("The stream held no token", "Check the server's log"),
+    "client-left": Code(
+        "The client disconnected before the end",
+        "Check its timeout",
+        blame="client",
+        explains=("broken-stream", "invalid-arguments"),
+    ),
+    "invalid-delta": Code(
+        "Clients will misread a delta", "Report it to the server's makers", blame="server"
+    ),
+    "wrong-finish-reason": Code(
+        "The finish reason does not fit the message", "Report it to the server's makers"
+    ),
+    "token-count-mismatch": Code("The server built another prompt", "Diff the templates"),
+    "missing-usage": Code("The server sent no token counts", "Turn its usage reports on"),
+    "cached-prefill": Code("The server's cache flatters the timing", "Turn its prefix cache off"),
+}
+
+GROUPS = {
+    "Request and media": _REQUEST,
+    "Template": _TEMPLATE,
+    "Tokens and masks": _TOKENS,
+    "Parser": _PARSER,
+    "Generation and servers": _SERVER,
+}
+CODES = {name: code for group in GROUPS.values() for name, code in group.items()}
+
+_UNKNOWN = Code("", "")
+
+
+def look_up(name: str) -> Code:
+    """A code's entry. Users' own codes, and those of later releases, get an empty one."""
+    return CODES.get(name, _UNKNOWN)
