@@ -2,13 +2,38 @@
 
 import os
 import re
+import stat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.core.errors import ModelError
 from workbench.core.files import PathLike, read_json
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+class FileStamp(NamedTuple):
+    """What tells one state of a file from the next, without reading it."""
+
+    name: str
+    size: int
+    inode: int
+    modified_ns: int
+    changed_ns: int
+
+
+def _stamps(folder: Path) -> list[FileStamp]:
+    """The stamps of the files directly in a folder. A link stands for its target."""
+    stamps = []
+    for path in folder.glob("*"):
+        try:
+            status = path.stat()
+        except OSError:  # A broken link, or a file that was just removed.
+            continue
+        if stat.S_ISREG(status.st_mode):
+            times_ns = (status.st_mtime_ns, status.st_ctime_ns)
+            stamps.append(FileStamp(path.name, status.st_size, status.st_ino, *times_ns))
+    return sorted(stamps)
 
 
 class ModelFiles:
@@ -25,6 +50,13 @@ class ModelFiles:
     def location(self) -> str:
         """What to hand to `from_pretrained`."""
         return str(self.folder or self.name)
+
+    @property
+    def stamp(self) -> tuple[FileStamp, ...]:
+        """A value that changes when a folder's files do. For a Hub id it is constant."""
+        if self.folder is None:
+            return ()
+        return (*_stamps(self.folder), *_stamps(self.folder / "additional_chat_templates"))
 
     def find(self, filename: str) -> Path | None:
         if self.folder is not None:

@@ -31,7 +31,8 @@ def as_vocabulary(tokenizer: Any, *, trust_remote_code: bool = False) -> Vocabul
     if isinstance(tokenizer, Vocabulary):
         return tokenizer
     if isinstance(tokenizer, str | os.PathLike):
-        return _load(ModelFiles(tokenizer).location, trust_remote_code)
+        files = ModelFiles(tokenizer)
+        return _load(files.location, files.stamp, trust_remote_code)
     if hasattr(tokenizer, "decode_single_token_bytes"):
         return _wrap(tokenizer, None)
     if hasattr(tokenizer, "get_added_tokens_decoder"):
@@ -57,7 +58,7 @@ def _wrap(tokenizer: Any, state: Any) -> Vocabulary:
 
 
 @lru_cache(maxsize=8)
-def _load(location: str, trust_remote_code: bool) -> Vocabulary:
+def _load(location: str, stamp: object, trust_remote_code: bool) -> Vocabulary:
     check_model(location)
     with _FIRST_IMPORT:
         from transformers import AutoTokenizer

@@ -20,7 +20,7 @@ def template_for(
         template = Template.load(model)
     else:
         template = as_template(getattr(model, "template", None) or model)
-    tokens = special_tokens(getattr(vocabulary.tokenizer, "special_tokens_map", {}))
+    tokens = special_tokens(vocabulary.special_tokens)
     return template.with_tokens(tokens, map(vocabulary.token_text, sorted(vocabulary.eos_ids)))
 
 

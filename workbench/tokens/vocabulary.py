@@ -56,6 +56,12 @@ class Vocabulary:
         ]
         return frozenset([*flagged, *self.tokenizer.all_special_ids])
 
+    @property
+    def special_tokens(self) -> dict[str, str]:
+        """The text of each named token, such as `bos_token`."""
+        named = getattr(self.tokenizer, "special_tokens_map", {})
+        return {name: text for name, text in named.items() if isinstance(text, str)}
+
     @cached_property
     def size(self) -> int:
         return max(len(self.tokenizer), max(self.added, default=0) + 1)
