@@ -150,6 +150,9 @@ def _parse(commands: Any) -> None:
     command.add_argument(
         "output", metavar="OUTPUT", help="text, a JSON list of chunks or ids, or a captured stream"
     )
+    command.add_argument(
+        "--text", action="store_true", help="read OUTPUT as plain text, whatever it looks like"
+    )
     command.add_argument("--format", help=f"{_FORMAT}; by default detected from the output")
     command.add_argument(
         "--thinking",

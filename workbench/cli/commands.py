@@ -16,7 +16,7 @@ from workbench.core.finding import Finding, worst_first
 from workbench.core.progress import progress_bar
 from workbench.core.write import write_atomically
 from workbench.parsing.formats.load import load_format
-from workbench.parsing.parse import in_pieces, read_output
+from workbench.parsing.output import in_pieces, read_output
 from workbench.profiling.sweep import parse_axes
 from workbench.protocol.read import as_request
 from workbench.templates.lint import report
@@ -153,10 +153,10 @@ def diff(arguments: Namespace) -> int:
 
 def parse(arguments: Namespace) -> int:
     require_writable(arguments, "html", "export_test")
-    output, spec = (
-        read_output(read_text(arguments.output)),
-        arguments.format and load_format(arguments.format),
-    )
+    spec = arguments.format and load_format(arguments.format)
+    output, how_read = read_output(read_text(arguments.output), as_text=arguments.text)
+    if how_read:
+        note(f"{how_read} To read it as plain text, add --text.")
     tokenizer = arguments.tokenizer and as_vocabulary(
         arguments.tokenizer, trust_remote_code=arguments.trust_remote_code
     )

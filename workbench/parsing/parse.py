@@ -1,8 +1,6 @@
 """The parser stage: from an output in any of its forms to a `Parse`."""
 
-import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +11,13 @@ from workbench.core.values import Json
 from workbench.parsing.formats.detect import call_openers, detect_from_output, parse_text
 from workbench.parsing.formats.load import FormatLike, load_format
 from workbench.parsing.formats.spec import Format
-from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, token_chunks
+from workbench.parsing.output import Output, is_stream
+from workbench.parsing.pieces import Chunk, attach_ids, token_chunks
 from workbench.parsing.recorder import Parse, RecordingParser
 from workbench.parsing.server_stream import reassemble
 from workbench.parsing.stream_parser import as_token_table, schemas_of
-from workbench.protocol.sse import looks_like_sse
 from workbench.tokens.vocabulary import TokenTable, Vocabulary
 
-Output = str | Sequence[str] | Sequence[int] | None
 Ids = Sequence[int] | Sequence[Sequence[int]] | None
 
 
@@ -38,7 +35,7 @@ def parse(
     `output` is text, a list of chunks, a list of ids, or a captured event stream (`curl -N`). `token_ids` is one list,
     or one for each chunk. Without `format`, it is detected from the output.
     """
-    if isinstance(output, str) and looks_like_sse(output):
+    if isinstance(output, str) and is_stream(output):
         stream = reassemble(output)
         first = min(stream.choices, default=0)
         if not (stream.choices and stream.choices[first].texts):
@@ -80,22 +77,6 @@ def _other_format(result: Parse, spec: Format) -> Iterator[Finding]:
         ):
             text = f"{spec.name} finds no call here, but {other.name} does. Check the format."
             yield Finding("other-format", "info", text, "parser")
-
-
-def read_output(text: str) -> Any:
-    """What a file or a text box holds: a JSON list of chunks or ids, or else the output itself."""
-    with suppress(ValueError, RecursionError):
-        items = json.loads(text) if text.lstrip().startswith("[") else None
-        if items and {type(item) for item in items} in ({str}, {int}):
-            return items
-    return text
-
-
-def in_pieces(output: Any, spec: Format | None, thinking: bool | None) -> Any:
-    """Whole text cut about as a model would stream it, so that there are steps to look at."""
-    if not isinstance(output, str) or looks_like_sse(output):
-        return output
-    return StandInTokens(spec or detect_from_output(output, thinking)).split(output)
 
 
 def choose_format(

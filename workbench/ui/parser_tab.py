@@ -11,7 +11,8 @@ from workbench.core.files import parse_json_values
 from workbench.examples import KIMI_CHUNKS
 from workbench.parsing.formats.load import as_argument, parse_format, shipped
 from workbench.parsing.formats.spec import Format
-from workbench.parsing.parse import in_pieces, parse, read_output
+from workbench.parsing.output import PlainText, in_pieces, read_output
+from workbench.parsing.parse import parse
 from workbench.parsing.replay.check import ReplayCheck, check_parser
 from workbench.parsing.replay.compare import compare_parser
 from workbench.server.settings import Settings
@@ -24,6 +25,7 @@ from workbench.ui.shared import Shared, script
 from workbench.views.payloads import payload
 
 _DETECT, _OWN = "detect", "your own (TOML)"
+_AS_TEXT = "Plain text"
 _THINKING = {"unknown": None, "on": True, "off": False}
 
 
@@ -31,11 +33,26 @@ class _Case(NamedTuple):
     output: Any
     format: Format | None
     options: dict[str, Any]
+    how_read: str | None = None
+
+    @property
+    def note(self) -> str | None:
+        """How the input was read, unless as plain text."""
+        if self.how_read is None:
+            return None
+        sentences = [self.how_read]
+        if "tokenizer" in self.options:
+            sentences.append(f"Ids read with {self.options['tokenizer']}.")
+        sentences.append(f'If that is wrong, tick "{_AS_TEXT}".')
+        return " ".join(sentences)
 
     def python(self, function: str, **more: Any) -> str:
         written = self.format and as_argument(self.format)
         options = "".join(f", {name}={value!r}" for name, value in {**self.options, **more}.items())
-        return script(f"wb.{function}({self.output!r}, {written!r}{options})")
+        output: object = self.output
+        if isinstance(output, PlainText):  # As one string, the script would pass a stream.
+            output = in_pieces(output, self.format, self.options.get("thinking"))
+        return script(f"wb.{function}({output!r}, {written!r}{options})")
 
 
 class ParserTab:
@@ -53,8 +70,8 @@ class ParserTab:
             view("parser-status"),
             view("parser-report", leads="parser-view"),
         )
-        first = _Case(KIMI_CHUNKS, None, {})
-        self._live = LiveResult("parser-view", payload(parse(first.output)))
+        first = _Case(KIMI_CHUNKS, None, {}, read_output(_compact(KIMI_CHUNKS)).note)
+        self._live = LiveResult("parser-view", payload(parse(first.output), notice=first.note))
         with self.buttons:
             download_button(
                 "Export as pytest",
@@ -64,7 +81,7 @@ class ParserTab:
                 "Check every chunking first.",
             )
         self._code = python_box(first.python("parse"))
-        self.fields = [self._output, self._format, self._thinking, self._tools]
+        self.fields = [self._output, self._format, self._thinking, self._tools, self._as_text]
         inputs = {
             *self.fields,
             self._toml,
@@ -109,6 +126,7 @@ class ParserTab:
         with gr.Row():
             self._format = gr.Dropdown([_DETECT, _OWN, *shipped()], value=_DETECT, label="Format")
             self._thinking = gr.Radio(list(_THINKING), value="unknown", label="Thinking")
+            self._as_text = gr.Checkbox(label=_AS_TEXT, info="Never chunks, ids or a stream")
         with gr.Accordion("Tools, your own format, another parser", open=False):
             self._tools = gr.Textbox("", label="Tools (JSON)", max_lines=6, elem_classes="code")
             self._toml = gr.Textbox(
@@ -127,17 +145,16 @@ class ParserTab:
         """The form with another output in it. The view follows by itself."""
         return {
             self._output: _compact(chunks),
+            self._as_text: False,
             self._format: format if format in shipped() else _DETECT,
             self._thinking: next(name for name, value in _THINKING.items() if value is thinking),
             self._tools: _compact(tools) if tools else "",
         }
 
     def _case(self, values: Updates) -> _Case:
-        name, output, tools = (
-            values[self._format],
-            read_output(values[self._output]),
-            values[self._tools].strip(),
-        )
+        name = values[self._format]
+        tools = values[self._tools].strip()
+        output, how_read = read_output(values[self._output], as_text=values[self._as_text])
         if name == _OWN and not values[self._toml].strip():
             raise WorkbenchError(
                 'Write the format in "Your format (TOML)", in the section above these buttons.'
@@ -149,16 +166,16 @@ class ParserTab:
         if isinstance(output, list) and isinstance(output[0], int):
             if self._shared is None:
                 raise WorkbenchError(
-                    "Ids need a tokenizer, which this app does not load. Paste the text."
+                    "Ids need a tokenizer, which this app does not load. Paste the text. "
+                    f'If this is the text, tick "{_AS_TEXT}".'
                 )
             options["tokenizer"] = self._shared.draft(values).model
             self._settings.require_allowed(options["tokenizer"])
         spec = (
             parse_format(values[self._toml], "Your format") if name == _OWN else shipped().get(name)
         )
-        return _Case(
-            output, spec, {key: value for key, value in options.items() if value is not None}
-        )
+        given = {key: value for key, value in options.items() if value is not None}
+        return _Case(output, spec, given, how_read)
 
     def _peer_options(self, values: Updates) -> dict[str, Any]:
         if not values[self._peer].strip():
@@ -176,10 +193,7 @@ class ParserTab:
             output=in_pieces(case.output, case.format, case.options.get("thinking"))
         )
         result = parse(case.output, case.format, **case.options)
-        note = (
-            f"Ids read with {case.options['tokenizer']}." if "tokenizer" in case.options else None
-        )
-        shown = self._live.show(payload(result, notice=note))
+        shown = self._live.show(payload(result, notice=case.note))
         return {**shown, self._report: "", self._check: None, self._code: case.python("parse")}
 
     def _show_ids(self, values: Updates) -> Updates:

@@ -14,7 +14,8 @@ from workbench.core.record import Record
 from workbench.core.text import quote
 from workbench.core.values import Json
 from workbench.parsing.formats.load import FormatLike, as_argument
-from workbench.parsing.parse import Ids, Output
+from workbench.parsing.output import Output
+from workbench.parsing.parse import Ids
 from workbench.parsing.pieces import Chunk, StandInTokens, token_chunks
 from workbench.parsing.recorder import RecordingParser
 from workbench.parsing.replay.chunkings import Cutting, Unit, cuttings, shrink

@@ -11,13 +11,13 @@ from workbench.core.record import Record
 from workbench.core.text import common_prefix, differing_parts, quote
 from workbench.core.values import Json
 from workbench.parsing.formats.load import FormatLike
-from workbench.parsing.parse import Ids, Output, as_chunks, choose_format
+from workbench.parsing.output import Output, is_stream
+from workbench.parsing.parse import Ids, as_chunks, choose_format
 from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, token_chunks
 from workbench.parsing.replay.peers.interface import Outcome, Setting, open_parser, ours
 from workbench.parsing.server_stream import reassemble
 from workbench.parsing.stream_parser import schemas_of
 from workbench.protocol.response import Delta, Message, assemble
-from workbench.protocol.sse import looks_like_sse
 from workbench.tokens.load import as_vocabulary
 
 
@@ -107,7 +107,7 @@ def prepare(
 ) -> tuple[Setting, list[Chunk]]:
     """Servers' parsers want ids, so an output without them is tokenized here."""
     schemas_of(tools)
-    if isinstance(output, str) and looks_like_sse(output):
+    if isinstance(output, str) and is_stream(output):
         output = next((choice.texts for choice in reassemble(output).choices.values()), None)
         if not output:
             raise RequestError(
