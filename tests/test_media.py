@@ -14,6 +14,7 @@ from tests.pictures import circle, data_url, encoded, film, part, tone
 from tests.servers import QuietHandler, http_server
 from tests.support import user
 from workbench.core import limits
+from workbench.generation.local.tensors import decode_tensors
 from workbench.media.load import Loader
 from workbench.media.tracker import Tracker
 
@@ -22,7 +23,7 @@ PNG = encoded(circle("red"))
 
 def load(*parts, loader=None, **policy):
     policy = wb.MediaPolicy(**policy)
-    return (loader or Loader()).load(Tracker([user([each]) for each in parts], policy), policy)
+    return (loader or Loader(decode_tensors)).load(Tracker([user([each]) for each in parts], policy), policy)
 
 
 def refusal(*parts, **policy):
@@ -83,8 +84,8 @@ def test_both_paths_fetch_concurrently(site):
         wb.MediaPolicy(),
     )
     with ThreadPoolExecutor(1) as pool:
-        assert len(pool.submit(asyncio.run, Loader().load_async(tracker, policy)).result()) == 3
-    assert len(Loader().load(tracker, policy)) == 3
+        assert len(pool.submit(asyncio.run, Loader(decode_tensors).load_async(tracker, policy)).result()) == 3
+    assert len(Loader(decode_tensors).load(tracker, policy)) == 3
 
 
 def test_files_only_under_the_allowed_folder(tmp_path):
@@ -115,7 +116,7 @@ def test_refusals_of_the_request_itself():
 
 
 def test_a_uuid_stands_for_an_item_seen_before():
-    loader, known = Loader(), {"type": "image_url", "image_url": None, "uuid": "a"}
+    loader, known = Loader(decode_tensors), {"type": "image_url", "image_url": None, "uuid": "a"}
     first, second = load(part(PNG, uuid="a"), known, loader=loader)
     assert first.digest == second.digest == load(known, loader=loader)[0].digest
     assert "has been seen" in refusal(known)

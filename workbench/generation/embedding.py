@@ -6,8 +6,8 @@ import torch
 
 from workbench.core.values import Json
 from workbench.generation import feeding
+from workbench.generation.local.tensors import encode_tensor
 from workbench.generation.model import Model
-from workbench.media.embeddings import encode_tensor
 from workbench.media.policy import MediaPolicy
 from workbench.media.tracker import Tracker
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from workbench.core.errors import ModelError
 from workbench.core.hub import ModelFiles, explain_failure
+from workbench.generation.local.tensors import decode_tensors
 from workbench.generation.prefix_cache import PrefixCache
 from workbench.measuring.devices import Device, choose_device
 from workbench.media.audio_video import SAMPLE_RATE
@@ -114,7 +115,7 @@ class Model:
 
     @cached_property
     def loader(self) -> Loader:
-        return Loader(self.sample_rate)
+        return Loader(decode_tensors, self.sample_rate)
 
     @property
     def context_length(self) -> int | None:

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import os
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,7 +15,7 @@ from PIL import Image
 from workbench.core.errors import MediaError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
-from workbench.media import audio_video, embeddings, images
+from workbench.media import audio_video, images
 from workbench.media.audio_video import SAMPLE_RATE, as_wav
 from workbench.media.fetch import fetch
 from workbench.media.images import as_image
@@ -63,6 +63,9 @@ class Media(Record):
         return self.items[index]
 
 
+# From an embeddings part's value and its type, to its tensors by name. It needs torch.
+TensorDecoder = Callable[[object, str], Mapping[str, Any]]
+
 _REMEMBERED = 32
 _PREVIEW_PIXELS = 320
 _WAVEFORM_POINTS = 200
@@ -81,7 +84,8 @@ class LoadedItem:
 class Loader:
     """Loads requests' media, and remembers the latest items that came with a uuid."""
 
-    def __init__(self, sample_rate: int = SAMPLE_RATE) -> None:
+    def __init__(self, decode_tensors: TensorDecoder, sample_rate: int = SAMPLE_RATE) -> None:
+        self._decode_tensors = decode_tensors
         self._rate = sample_rate
         self._seen: OrderedDict[tuple[str | None, str, str], LoadedItem] = OrderedDict()
 
@@ -128,7 +132,7 @@ class Loader:
         item = MediaItem(reference.path, reference.modality, reference.type, reference.uuid, "")
         try:
             if reference.is_embedding:
-                return _embedded(item, embeddings.decode_tensors(source, reference.type))
+                return _embedded(item, self._decode_tensors(source, reference.type))
             source = (
                 fetch(os.fspath(source), policy)
                 if isinstance(source, str | os.PathLike)
@@ -202,7 +206,7 @@ def _audio(item: MediaItem, source: Any, rate: int) -> LoadedItem:
     return LoadedItem(shown, samples, _digest(samples.tobytes()), notes)
 
 
-def _embedded(item: MediaItem, tensors: dict[str, Any]) -> LoadedItem:
+def _embedded(item: MediaItem, tensors: Mapping[str, Any]) -> LoadedItem:
     digest = _digest(
         *(
             f"{key}{each.shape}".encode() + each.double().numpy().tobytes()

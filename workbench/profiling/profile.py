@@ -7,10 +7,10 @@ from typing import Any
 from workbench.core.errors import RequestError
 from workbench.core.validation import require_count
 from workbench.media.policy import MediaPolicy
-from workbench.media.portable import as_json
 from workbench.profiling.report import Profile
 from workbench.protocol.read import RequestLike, as_request
 from workbench.templates.template import TemplateLike
+from workbench.tracing.portable import as_json
 
 Progress = Callable[[int, int], Any]
 

@@ -2,7 +2,6 @@
 
 from workbench.core.errors import RenderError, WorkbenchError
 from workbench.core.finding import Finding
-from workbench.media.portable import as_json
 from workbench.protocol.read import RequestLike, read_request, validate
 from workbench.protocol.request import ChatRequest
 from workbench.templates.render import render
@@ -10,6 +9,7 @@ from workbench.templates.template import Template
 from workbench.tokens.tokenize import tokenize
 from workbench.tokens.vocabulary import Vocabulary
 from workbench.tracing.findings import merged
+from workbench.tracing.portable import as_json
 from workbench.tracing.trace import Trace
 
 _KEPT_BYTES = 100_000

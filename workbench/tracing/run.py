@@ -9,13 +9,13 @@ from workbench.core.finding import Finding
 from workbench.generation.controls import Controls, Piece
 from workbench.media.audio_video import SAMPLE_RATE
 from workbench.media.policy import MediaPolicy
-from workbench.media.portable import as_json
 from workbench.parsing.formats.load import FormatLike, load_format
 from workbench.protocol.dialects.llama_stack import Conversion
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.response import ChatCompletion, Delta
 from workbench.templates.template import TemplateLike
 from workbench.tracing import findings
+from workbench.tracing.portable import as_json
 from workbench.tracing.response import empty_response, respond
 from workbench.tracing.trace import Trace, TracedChoice
 

@@ -11,7 +11,6 @@ from workbench.core.finding import Finding
 from workbench.core.text import common_prefix, quote
 from workbench.generation.generate import GeneratedToken, Generation
 from workbench.media.parts import modality_of
-from workbench.media.portable import as_json
 from workbench.parsing.recorder import Parse
 from workbench.parsing.server_stream import Reassembly
 from workbench.protocol.read import read_request
@@ -25,6 +24,7 @@ from workbench.tokens.vocabulary import Vocabulary
 from workbench.tracing.capture import Recording
 from workbench.tracing.findings import merged
 from workbench.tracing.inspecting import inspect, unreadable
+from workbench.tracing.portable import as_json
 from workbench.tracing.stream_times import Timing
 from workbench.tracing.trace import Trace, TracedChoice
 
