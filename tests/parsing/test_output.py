@@ -77,7 +77,7 @@ def test_the_app_says_how_it_read_a_list_and_can_read_it_as_text(page):
     with workbench_process(command=[sys.executable, ROOT / "apps/parser_app.py"]) as url:
         page.goto(url)
         view = page.locator("#parser-view")
-        page.get_by_label("Model output").fill(CITIES)
+        page.get_by_label("Model output: text").fill(CITIES)
         expect(view).to_contain_text("Read as a list of 2 chunks.")
         page.get_by_label("Plain text").check()
         expect(view.locator(".wb-message")).to_contain_text(CITIES)
