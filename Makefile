@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test test-fast test-peers lab lint bench peers
+.PHONY: run test test-fast test-peers lab lint bench browser peers
 
 run: $(READY)
 	$(BIN)/workbench ui $(ARGS)
 
-test: $(READY)
+test: $(READY) browser
 	$(BIN)/pytest $(ARGS)
 
 test-fast: $(READY)
@@ -25,8 +25,12 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY) peers
+bench: $(READY) browser peers
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Finds a browser for the tests, or installs one.
+browser: $(READY)
+	$(BIN)/python -m tests.browser_setup
 
 peers: .venv-peers/.ready
 

@@ -1,20 +1,20 @@
-"""The system's Chromium, driven by Playwright. WORKBENCH_CHROMIUM names another."""
+"""The browser for the tests, driven by Playwright, and the steps that they take in the app."""
 
-import os
-import shutil
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
+
+from tests.browser_setup import BrowserMissing, find_browser
 
 expect.set_options(timeout=120_000)
 
 
 @contextmanager
 def chromium():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    path = os.environ.get("WORKBENCH_CHROMIUM") or next(
-        filter(None, map(shutil.which, names)), None
-    )
+    """A running, headless Chromium. Raises `BrowserMissing` if none is installed."""
+    path = find_browser()
+    if path is None:
+        raise BrowserMissing("No Chromium, Chrome or Edge is installed. Run `make browser`.")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=path, args=["--disable-background-networking"]
@@ -28,14 +28,17 @@ def open_tab(page, name):
 
 
 def press(page, name):
+    """Click the first visible button with this name."""
     page.get_by_role("button", name=name, exact=True).locator("visible=true").first.click()
 
 
 def choose(page, label, option):
+    """Pick an option in the dropdown with this label."""
     page.get_by_label(label, exact=True).click()
     page.get_by_role("option", name=option).click()
 
 
 def set_request(page, text):
+    """Replace the request's JSON."""
     press(page, "JSON")
     page.get_by_label("Request JSON").fill(text)
