@@ -1,46 +1,59 @@
 // How Gradio's HTML components mount the views.
+//
+// This is a plain script in the page's head, not a module. A `component` is what Gradio gives to
+// an HTML component's `js_on_load`.
 
-function viewHost({ mount }, { element, props, trigger, watch }, leads) {
-  const update = mount(element.firstElementChild, props.value, {
+/** Mount a view. The view with the element id `followerId`, if any, follows its selection. */
+function hostView(views, component, followerId) {
+  const { element, props, trigger, watch } = component;
+  const update = views.mount(element.firstElementChild, props.value, {
     send: (message) => trigger("input", message),
-    leads: leads && (() => document.querySelector(`#${leads} .wb-root`)),
+    findFollower: followerId && (() => document.querySelector(`#${followerId} .wb-root`)),
   });
   watch("value", () => update(props.value));
 }
 
-function editorHost({ mountRequestEditor }, { element, props, trigger, watch, server }) {
-  function send(text) {
-    props.value = text;
-    trigger("input");
-  }
-  const update = mountRequestEditor(element.firstElementChild, {
-    send,
-    remember: (value) => trigger("clear", { value }),
+/** Mount the request editor. */
+function hostRequestEditor(views, component) {
+  const { element, props, trigger, watch, server } = component;
+  const update = views.mountRequestEditor(element.firstElementChild, {
+    send(text) {
+      props.value = text;
+      trigger("input");
+    },
+    remember: (text) => trigger("clear", { value: text }),
     normalise: (text) => server.normalise(text),
   });
   update(props.value);
   watch("value", () => update(props.value));
 }
 
-function download(file) {
-  if (!file) return;
-  const { name, text } = JSON.parse(file);
-  Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(new Blob([text])) }).click();
+/** Make the browser save a file, given as the JSON text of `{ name, text }`. */
+function download(fileJson) {
+  if (!fileJson) return;
+  const { name, text } = JSON.parse(fileJson);
+  const link = document.createElement("a");
+  link.download = name;
+  link.href = URL.createObjectURL(new Blob([text]));
+  link.click();
 }
 
-// A reload would lose what was typed, so the browser asks first.
+/** After the first edit, make the browser ask before a reload, which would lose what was typed. */
 function guardEdits(event) {
   if (!event.target.closest?.(".wb-request, .wb-editor, .code")) return;
   removeEventListener("input", guardEdits);
-  addEventListener("beforeunload", (leaving) => leaving.preventDefault());
+  addEventListener("beforeunload", (unload) => unload.preventDefault());
 }
 
+/** Load the views from their source, and offer them to the components as `window.workbench`. */
+// biome-ignore lint/correctness/noUnusedVariables: Python appends the call to this script.
 function startWorkbench(viewsSource) {
-  const views = import(URL.createObjectURL(new Blob([viewsSource], { type: "text/javascript" })));
+  const viewsFile = new Blob([viewsSource], { type: "text/javascript" });
+  const views = import(URL.createObjectURL(viewsFile));
   addEventListener("input", guardEdits);
   window.workbench = {
-    view: async (...options) => viewHost(await views, ...options),
-    editor: async (...options) => editorHost(await views, ...options),
+    view: async (component, followerId) => hostView(await views, component, followerId),
+    editor: async (component) => hostRequestEditor(await views, component),
     download,
   };
   dispatchEvent(new Event("workbench"));

@@ -1,51 +1,82 @@
 // The fields of a form that is redrawn as a whole.
 
-import { button, fill, h } from "./dom.js";
+import { button } from "./components.js";
+import { fill, h } from "./dom.js";
 import { readJson, writeJson } from "./json.js";
 
-export function textArea(label, value, oninput, more = {}) {
-  const area = h("textarea", { "aria-label": label, spellcheck: "false", oninput: () => oninput(area.value), ...more });
-  area.value = value;
+/** A textarea that calls `onchange(text)` at every keystroke. */
+export function textArea(label, text, onchange, attributes = {}) {
+  const area = h("textarea", {
+    "aria-label": label,
+    spellcheck: "false",
+    oninput: () => onchange(area.value),
+    ...attributes,
+  });
+  area.value = text;
   return area;
 }
 
-export function jsonArea(label, value, apply) {
-  let valid = writeJson(value, 1);
-  const [area, problem] = [textArea(label, valid, take, { class: "code" }), h(".problem.broken", { hidden: true })];
+/** A textarea of JSON, and its error line. It calls `onchange(value)` only for valid JSON. */
+export function jsonArea(label, initialValue, onchange) {
+  let validText = writeJson(initialValue, 1);
+  const area = textArea(label, validText, onTyped, { class: "code" });
+  const problem = h(".problem.broken", { hidden: true });
 
-  function take(typed) {
-    let parsed;
+  function discard() {
+    area.value = validText;
+    onTyped(validText);
+    area.focus();
+  }
+
+  function showProblem(error) {
+    area.setCustomValidity("Mend this JSON or discard it first.");
+    const message = `Broken JSON, so the request keeps the last valid version. ${error.message} `;
+    fill(problem, message, button("Discard", discard));
+    problem.hidden = false;
+  }
+
+  function onTyped(text) {
+    let value;
     try {
-      parsed = readJson(typed);
+      value = readJson(text);
     } catch (error) {
-      area.setCustomValidity("Mend this JSON or discard it first.");
-      const discard = button("Discard", () => (take((area.value = valid)), area.focus()));
-      fill(problem, `Broken JSON, so the request keeps the last valid version. ${error.message} `, discard);
-      problem.hidden = false;
+      showProblem(error);
       return;
     }
     area.setCustomValidity("");
-    [valid, problem.hidden] = [typed, true];
-    apply(parsed);
+    problem.hidden = true;
+    validText = text;
+    onchange(value);
   }
+
   return [area, problem];
 }
 
-// Broken JSON is only in its field, so a redraw would lose it. Shows the user the first such field, if there is one.
-export function pointAtBrokenJson(root) {
-  const area = root.querySelector("textarea:invalid");
-  area?.closest("details")?.setAttribute("open", "");
-  area?.reportValidity();
-  return area;
+/**
+ * Show the user the first field with broken JSON, and return whether there is one.
+ *
+ * Broken JSON is kept only in its field, so a redraw would lose it.
+ */
+export function revealBrokenJson(form) {
+  const area = form.querySelector("textarea:invalid");
+  if (!area) return false;
+  area.closest("details")?.setAttribute("open", "");
+  area.reportValidity();
+  return true;
 }
 
-// A redraw replaces every control, so the focus is put back on the same one, or on the nearest that is left.
-export function keepingFocus(root, redraw) {
-  const controls = () => [...root.querySelectorAll("button")];
-  const nameOf = (node) => node.getAttribute("aria-label") ?? node.textContent;
-  const [active, position] = [document.activeElement, controls().indexOf(document.activeElement)];
-  redraw();
+function buttonName(element) {
+  return element.getAttribute("aria-label") ?? element.textContent;
+}
+
+/** Replace a form's content. A focused button's namesake, or else its neighbour, gets the focus. */
+export function fillKeepingFocus(form, ...children) {
+  const focused = document.activeElement;
+  const position = [...form.querySelectorAll("button")].indexOf(focused);
+  fill(form, children);
   if (position < 0) return;
-  const now = controls();
-  (now.find((node) => nameOf(node) === nameOf(active)) ?? now[Math.min(position, now.length - 1)]).focus();
+  const buttons = [...form.querySelectorAll("button")];
+  const namesake = buttons.find((element) => buttonName(element) === buttonName(focused));
+  const neighbour = buttons[Math.min(position, buttons.length - 1)];
+  (namesake ?? neighbour).focus();
 }

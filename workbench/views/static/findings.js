@@ -1,66 +1,88 @@
-import { button, fill, h, plural } from "./dom.js";
+// The list of findings. A click on one selects its place.
 
-const MARKS = { error: "✕", warning: "!", info: "i" };
-const FIRST_SHOWN = 30;
+import { button } from "./components.js";
+import { fill, h, isPresent } from "./dom.js";
+import { joinWithDots, plural } from "./text.js";
 
-function place(finding) {
-  const parts = [
-    ["line ", finding.line],
-    ["", finding.path],
-    ["token ", finding.token],
-  ];
-  return parts
-    .filter(([, value]) => value !== null && value !== undefined)
-    .map((part) => part.join(""))
-    .join(" · ");
+const SEVERITY_MARKS = { error: "✕", warning: "!", info: "i" };
+const FIRST_SHOWN_FINDINGS = 30;
+// The other stages' findings are all shown in the panel "prompt".
+const PANELS_BY_STAGE = {
+  media: "media",
+  generation: "generation",
+  parser: "parser",
+  response: "parser",
+};
+
+/** A label in the colour of a severity, with the severity's mark. */
+export function badge(severity, text) {
+  const attributes = { class: severity, title: severity };
+  return h("span.badge", attributes, `${SEVERITY_MARKS[severity]} ${text}`);
 }
 
-export const badge = (severity, text) =>
-  h("span.badge", { class: severity, title: severity }, `${MARKS[severity]} ${text}`);
+/** The line that says that a check was clean. */
+export function noFindings() {
+  return h(".clean", "✓ No findings");
+}
 
-function goTo(finding, selection, from) {
+function describeFindingPlace({ line, path, token }) {
+  return joinWithDots(
+    isPresent(line) && `line ${line}`,
+    path,
+    isPresent(token) && `token ${token}`,
+  );
+}
+
+/** The most exact key that a finding about the prompt has. */
+function mostExactKey({ token, offset, path }) {
+  if (isPresent(token)) return "token";
+  if (isPresent(offset)) return "offset";
+  return path ? "path" : "line";
+}
+
+function selectFinding(finding, selection) {
   const { line, path, offset, token, stage } = finding;
-  const isOutput = stage === "parser" || stage === "response";
-  // Lint's other places are in a request of its own.
-  if (finding.request) selection.choose("line", { line });
-  else if (isOutput) selection.choose("output_offset", { output_offset: offset ?? 0 });
-  else if (stage === "generation") selection.choose("generated", { generated: token ?? 0 });
-  else
-    selection.choose(token !== null ? "token" : offset !== null ? "offset" : path ? "path" : "line", {
-      line,
-      path,
-      offset,
-      token,
-    });
-  const panel = isOutput ? "parser" : stage === "generation" || stage === "media" ? stage : "prompt";
-  from
-    .closest(".wb-root")
-    .querySelector(`[data-panel=${panel}]`)
-    ?.scrollIntoView({ block: "nearest", behavior: "smooth" });
+  if (finding.request) {
+    // Lint's other places are in a request of its own, which is not the one on screen.
+    selection.choose("line", { line });
+  } else if (PANELS_BY_STAGE[stage] === "parser") {
+    selection.choose("output_offset", { output_offset: offset ?? 0 });
+  } else if (stage === "generation") {
+    selection.choose("generated", { generated: token ?? 0 });
+  } else {
+    selection.choose(mostExactKey(finding), { line, path, offset, token });
+  }
 }
 
+function findingRow(finding, selection) {
+  function goToPlace(event) {
+    selectFinding(finding, selection);
+    const panelName = PANELS_BY_STAGE[finding.stage] ?? "prompt";
+    const target = event.target.closest(".wb-root").querySelector(`[data-panel=${panelName}]`);
+    target?.scrollIntoView({ block: "nearest", behavior: "smooth" });
+  }
+
+  const summary = h(
+    "button.finding",
+    { type: "button", onclick: goToPlace },
+    badge(finding.severity, finding.code),
+    h("span", finding.message, " ", h("span.note", describeFindingPlace(finding))),
+  );
+  if (!finding.request) return h("li", summary);
+  const request = h("pre", JSON.stringify(finding.request, null, 2));
+  return h("li", summary, h("details", h("summary", "A request that shows it"), request));
+}
+
+/** The list of findings. If there are none, it says so, or is null when `quiet`. */
 export function findingsView(findings, selection, { quiet = false } = {}) {
-  if (!findings.length) return quiet ? null : h(".clean", "✓ No findings");
-  const row = (finding) =>
-    h(
-      "li",
-      h(
-        "button.finding",
-        { type: "button", onclick: (event) => goTo(finding, selection, event.target) },
-        badge(finding.severity, finding.code),
-        h("span", finding.message, " ", h("span.note", place(finding))),
-      ),
-      finding.request &&
-        h("details", h("summary", "A request that shows it"), h("pre", JSON.stringify(finding.request, null, 2))),
-    );
-  const list = h("ul.findings", { "aria-label": "Findings" }, findings.slice(0, FIRST_SHOWN).map(row));
-  const rest = findings.length - FIRST_SHOWN;
-  if (rest > 0)
-    list.append(
-      h(
-        "li",
-        button(`Show ${plural(rest, "more finding")}`, () => fill(list, findings.map(row))),
-      ),
-    );
+  if (!findings.length) return quiet ? null : noFindings();
+  const rowOf = (finding) => findingRow(finding, selection);
+  const firstRows = findings.slice(0, FIRST_SHOWN_FINDINGS).map(rowOf);
+  const list = h("ul.findings", { "aria-label": "Findings" }, firstRows);
+  const hiddenCount = findings.length - FIRST_SHOWN_FINDINGS;
+  if (hiddenCount > 0) {
+    const showAll = () => fill(list, findings.map(rowOf));
+    list.append(h("li", button(`Show ${plural(hiddenCount, "more finding")}`, showAll)));
+  }
   return list;
 }

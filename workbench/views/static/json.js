@@ -1,38 +1,62 @@
-// JSON that is written back as it was read. JavaScript alone would turn 1.0 into 1, round a long integer and move keys
-// such as "2" to the front, and each of these changes the prompt. They pass through it as marked strings.
+// JSON that is written back as it was read.
+//
+// JavaScript alone would turn 1.0 into 1, round a long integer and move keys such as "2" to the
+// front, and each of these changes the prompt. So they pass through it as strings with a prefix.
 
-const KEPT = `kept-${Math.random().toString(36).slice(2)}-`;
+const KEPT_PREFIX = `kept-${Math.random().toString(36).slice(2)}-`;
+// The groups are a string with its quotes and, if that string is a key, the colon after it.
 const STRING_OR_NUMBER = /("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|-?\d[\d.eE+-]*/g;
-const KEPT_STRING = new RegExp(`"${KEPT}([^"]*)"(:?)`, "g");
+const KEPT_STRING = new RegExp(`"${KEPT_PREFIX}([^"]*)"(:?)`, "g");
 
-class WrittenNumber {
-  constructor(text) {
-    this.text = text;
+/** A number that keeps the spelling it was read with. */
+class SpelledNumber {
+  constructor(spelling) {
+    this.spelling = spelling;
   }
+
   toString() {
-    return this.text;
+    return this.spelling;
   }
+
   toJSON() {
-    return KEPT + this.text;
+    return KEPT_PREFIX + this.spelling;
   }
 }
 
-function marked(token, string, colon) {
-  if (string) return colon && /^"\d+"$/.test(string) ? `"${KEPT}${token.slice(1)}` : token;
-  return String(Number(token)) === token ? token : `"${KEPT}${token}"`;
+/** A JSON token, with the prefix added if JavaScript would change or move it. */
+function addPrefix(token, string, colon) {
+  if (string) {
+    const isIntegerKey = colon && /^"\d+"$/.test(string);
+    return isIntegerKey ? `"${KEPT_PREFIX}${token.slice(1)}` : token;
+  }
+  const keepsSpelling = String(Number(token)) === token;
+  return keepsSpelling ? token : `"${KEPT_PREFIX}${token}"`;
 }
 
+function removePrefix(_match, spelling, colon) {
+  return colon ? `"${spelling}":` : spelling;
+}
+
+function reviveNumber(_key, value) {
+  if (typeof value === "string" && value.startsWith(KEPT_PREFIX)) {
+    return new SpelledNumber(value.slice(KEPT_PREFIX.length));
+  }
+  return value;
+}
+
+/** The value of a JSON text, from which `writeJson` gives the same numbers and order of keys. */
 export function readJson(text) {
-  JSON.parse(text); // So that an error is about the user's text.
-  return JSON.parse(text.replace(STRING_OR_NUMBER, marked), (_, value) =>
-    typeof value === "string" && value.startsWith(KEPT) ? new WrittenNumber(value.slice(KEPT.length)) : value,
-  );
+  JSON.parse(text); // So that a syntax error is about the user's text, without the prefixes.
+  return JSON.parse(text.replace(STRING_OR_NUMBER, addPrefix), reviveNumber);
 }
 
-export const entriesOf = (value) =>
-  value === null || typeof value !== "object" || value instanceof WrittenNumber
-    ? []
-    : Object.entries(value).map(([key, item]) => [key.replace(KEPT, ""), item]);
+/** The JSON text of a value that `readJson` gave, or of any other. */
+export function writeJson(value, indent) {
+  return JSON.stringify(value, null, indent).replace(KEPT_STRING, removePrefix);
+}
 
-export const writeJson = (value, indent) =>
-  JSON.stringify(value, null, indent).replace(KEPT_STRING, (_, text, colon) => (colon ? `"${text}":` : text));
+/** The `[key, item]` pairs of an object or list that `readJson` gave. Other values have none. */
+export function jsonEntries(value) {
+  if (value === null || typeof value !== "object" || value instanceof SpelledNumber) return [];
+  return Object.entries(value).map(([key, item]) => [key.replace(KEPT_PREFIX, ""), item]);
+}

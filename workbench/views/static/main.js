@@ -1,157 +1,118 @@
-// Mounts a view. The host is anywidget's model, or anything with its get, set, on, save_changes and send.
+// The entry points, by which a host mounts a view or the request editor.
+//
+// assets.py joins this module and all that it imports into one script. So a top-level name must be
+// unique among the modules, and each import must be of the form `{ name } from "./file.js"`.
 
-import { button, card, fill, h } from "./dom.js";
-import { templateEditor } from "./editor.js";
-import { findingsView } from "./findings.js";
-import { readJson } from "./json.js";
-import { checkView, comparisonView, messageView, parserView } from "./parser.js";
-import { jsonPane, promptView, sourceMap, templateView } from "./prompt.js";
-import { auditView, capabilitiesView, historyView, mediaView } from "./reports.js";
-import { requestEditor } from "./request.js";
+import { fill, h } from "./dom.js";
+import { requestEditor } from "./request-editor.js";
 import { selectionStore } from "./selection.js";
-import { profileComparisonView, profileView, sweepView, timelineView, waterfallView } from "./timings.js";
-import { countsView, diffView, prefixView, tokensView } from "./tokens.js";
-import { panel, traceView } from "./trace.js";
+import { templateEditor } from "./template-editor.js";
+import { followTheme } from "./theme.js";
+import { drawPayload, payloadSourceMap } from "./views.js";
 
-const VIEWS = {
-  Trace: traceView,
-  Prompt: (prompt, selection, _, map) =>
-    panel("prompt", h(".grid", templateView(prompt, selection, map), promptView(prompt, selection, map))),
-  Tokens: (tokens, selection) => [
-    panel("prompt", tokensView(tokens, selection, sourceMap(null, tokens), 22)),
-    countsView(tokens),
-  ],
-  Editing({ prompt, tokens, request }, selection, _, map) {
-    return [
-      prompt && panel("prompt", promptView(prompt, selection, map)),
-      tokens && tokensView(tokens, selection, map, 8),
-      card("Request", null, jsonPane("Request", readJson(request), selection, map)),
-    ];
-  },
-  Parse: (parse, selection) => panel("parser", parserView(parse, selection)),
-  Generation: (data, selection) => [
-    timelineView(data.tokens, selection, data.device),
-    waterfallView(data.waterfall_ms),
-  ],
-  Live: ({ state, message }) => card("Streaming", `parser state: ${state}`, messageView(message)),
-  Lint: ({ capabilities }) => capabilities && capabilitiesView(capabilities),
-  Report: () => null,
-  Stale: (text) => h(".notice.stale", { role: "status" }, text),
-  Capabilities: capabilitiesView,
-  Media: mediaView,
-  Diff: diffView,
-  PrefixComparison: prefixView,
-  ReplayCheck: checkView,
-  ParserComparison: comparisonView,
-  Profile: profileView,
-  Sweep: sweepView,
-  ProfileComparison: profileComparisonView,
-  Audit: (audit, _, act) => auditView(audit, act),
-  History: (history, _, act) => historyView(history, act),
-};
-const OWN_FINDINGS = new Set(["Trace", "Audit"]);
-const SAYS_WHEN_CLEAN = new Set(["Lint", "Report", "Parse", "Editing"]);
-
-// Follows Gradio's, JupyterLab's and VS Code's themes, also from inside a notebook's frame, and else the system's.
-function followTheme(root) {
-  let page = document;
-  try {
-    page = window.frameElement?.ownerDocument ?? document;
-  } catch {}
-  const system = matchMedia("(prefers-color-scheme: dark)");
-  function apply() {
-    const { classList, dataset } = page.body;
-    const isHosted = dataset.jpThemeLight || dataset.vscodeThemeKind || page.querySelector(".gradio-container");
-    const isDark = isHosted
-      ? classList.contains("dark") || classList.contains("vscode-dark") || dataset.jpThemeLight === "false"
-      : system.matches;
-    root.classList.toggle("wb-dark", isDark);
-  }
-  new MutationObserver(apply).observe(page.body, { attributes: true });
-  system.addEventListener("change", apply);
-  apply();
-  return root;
-}
-
-function framed(title, content, act) {
-  const close = button("Close", () => act("close"), { "aria-label": `Close ${title}` });
-  return h("section.framed.stack", h("header.controls", h("h3", title), h("span.grow"), close), content);
-}
-
+/**
+ * Mount a view in `el`. This is anywidget's entry point.
+ *
+ * The model holds a `payload`, as JSON text, and a `selection`. It is anywidget's own, or anything
+ * with its `get`, `set`, `on`, `save_changes` and, optionally, `send`.
+ */
 function render({ model, el }) {
-  const [aside, main] = [h("div", { hidden: true }), h(".stack")];
-  const root = followTheme(h(".root", aside, main));
+  const editorColumn = h("div", { hidden: true });
+  const viewColumn = h(".stack");
+  const root = h(".root", editorColumn, viewColumn);
   const act = model.send && ((action, value) => model.send({ action, value }));
-  const selection = selectionStore(model.get("selection"), (value) => {
-    model.set("selection", value);
-    model.save_changes();
-  });
+  const selection = selectionStore(model.get("selection"), publishSelection);
+  // It outlives each payload, so that typing keeps its caret.
   let editor = null;
 
-  function draw() {
-    const { kind, data, notice, title, starts, source, revision } = JSON.parse(model.get("payload") || "{}");
-    selection.clear();
-    const isEditing = kind === "Editing";
-    const map = isEditing
-      ? sourceMap(data.prompt, data.tokens)
-      : kind === "Prompt"
-        ? sourceMap(data, starts && { starts })
-        : null;
-    if (isEditing) {
-      editor ??= templateEditor(act);
-      if (!aside.firstChild) fill(aside, editor.node);
-      editor.update(source, revision, data.prompt, selection, map);
+  function publishSelection(selected) {
+    model.set("selection", selected);
+    model.save_changes();
+  }
+
+  function updateEditor({ source, revision, data }, map) {
+    if (!editor) {
+      editor = templateEditor(act);
+      fill(editorColumn, editor.node);
     }
-    aside.hidden = !isEditing;
+    editor.update({ source, revision, prompt: data.prompt, selection, map });
+  }
+
+  function scrollToHeader() {
+    viewColumn.querySelector("header")?.scrollIntoView({ block: "nearest" });
+  }
+
+  function draw() {
+    const payload = JSON.parse(model.get("payload") || "{}");
+    const map = payloadSourceMap(payload);
+    const isEditing = payload.kind === "Editing";
+    selection.forgetListeners();
+    if (isEditing) updateEditor(payload, map);
+    editorColumn.hidden = !isEditing;
     root.classList.toggle("wb-grid", isEditing);
-    const hasFindings = data?.findings && !OWN_FINDINGS.has(kind);
-    const content = [
-      notice ? h(".notice", notice) : null,
-      hasFindings ? findingsView(data.findings, selection, { quiet: !SAYS_WHEN_CLEAN.has(kind) }) : null,
-      kind ? (VIEWS[kind] ?? ((value) => jsonPane(kind, value)))(data, selection, act, map) : null,
-    ];
-    fill(main, title ? framed(title, content, act) : content);
-    if (title) requestAnimationFrame(() => main.querySelector("header")?.scrollIntoView({ block: "nearest" }));
+    fill(viewColumn, drawPayload(payload, { selection, map, act }));
+    if (payload.title) requestAnimationFrame(scrollToHeader);
+  }
+
+  function takeModelSelection() {
+    const selected = model.get("selection");
+    // The model also reports the selections that this view has published.
+    const isEcho = JSON.stringify(selected) === JSON.stringify(selection.value);
+    if (!isEcho) selection.receive(selected);
+  }
+
+  function takeLeaderSelection(event) {
+    selection.receive(event.detail);
+    const target = root.querySelector(".wb-editor, [data-panel]") ?? root;
+    target.scrollIntoView({ block: "nearest", behavior: "smooth" });
   }
 
   model.on("change:payload", draw);
-  model.on(
-    "change:selection",
-    () =>
-      JSON.stringify(model.get("selection")) !== JSON.stringify(selection.value) &&
-      selection.receive(model.get("selection")),
-  );
-  root.addEventListener("wb-select", (event) => {
-    selection.receive(event.detail);
-    (root.querySelector(".wb-editor, [data-panel]") ?? root).scrollIntoView({ block: "nearest", behavior: "smooth" });
-  });
+  model.on("change:selection", takeModelSelection);
+  root.addEventListener("wb-select", takeLeaderSelection);
+  followTheme(root);
   fill(el, root);
   draw();
 }
 
-// For hosts that have only a payload to offer. `leads` finds the root of a view that follows this one's findings.
-function mount(el, payload, { send, leads } = {}) {
+/**
+ * Mount a view for a host that has no model, and return a function that gives it a new payload.
+ *
+ * `send({ action, value })` gets what the view asks of the host. `findFollower()` gives the root of
+ * another view, which then selects whatever is selected in this one.
+ */
+function mount(element, payload, { send, findFollower } = {}) {
   const values = { payload, selection: {} };
   const listeners = {};
   const model = {
     get: (name) => values[name],
-    set: (_, detail) => leads && leads()?.dispatchEvent(new CustomEvent("wb-select", { detail })),
+    set(_name, selected) {
+      findFollower?.()?.dispatchEvent(new CustomEvent("wb-select", { detail: selected }));
+    },
     save_changes() {},
-    on: (event, listener) => (listeners[event] = listener),
+    on(event, listener) {
+      listeners[event] = listener;
+    },
     send,
   };
-  render({ el, model });
-  return (next) => {
-    if (next === values.payload) return;
-    Object.assign(values, { payload: next, selection: {} });
+
+  function update(newPayload) {
+    if (newPayload === values.payload) return;
+    values.payload = newPayload;
+    values.selection = {};
     listeners["change:selection"]();
     listeners["change:payload"]();
-  };
+  }
+
+  render({ el: element, model });
+  return update;
 }
 
-function mountRequestEditor(el, host) {
-  const root = followTheme(h(".root.stack.request"));
-  fill(el, root);
+/** Mount the request editor. `requestEditor` describes the host and the result. */
+function mountRequestEditor(element, host) {
+  const root = h(".root.stack.request");
+  followTheme(root);
+  fill(element, root);
   return requestEditor(root, host);
 }
 

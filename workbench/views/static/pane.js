@@ -1,107 +1,164 @@
-// A scrolling flow of characters or tokens. Only the rows on screen are in the DOM.
+// A scrolling flow of characters or tokens. Only the rows near the screen are in the DOM.
 
-import { fill, floorIndex, h } from "./dom.js";
+import { fill, h, isPresent } from "./dom.js";
+import { floorIndex } from "./lists.js";
+import { charColumns } from "./text.js";
 
+// These follow the stylesheet's `.wb-pane`, `.wb-row` and `.wb-token`.
 const ROW_PIXELS = 20;
-const CHAR_PIXELS = 7.3;
-const LONGEST_WORD = 20;
+const COLUMN_PIXELS = 7.3;
+const VERTICAL_PADDING_PIXELS = 10;
+const PADDING_AND_SCROLLBAR_PIXELS = 28;
+const TOKEN_MARGIN_COLUMNS = 0.6;
 
-export const columnsOf = (char) => (char < "\u1100" ? 1 : char.length > 1 ? 3 : 2);
+const FEWEST_COLUMNS = 10;
+const LONGEST_WORD_COLUMNS = 20;
+const SPARE_ROWS = 4;
+const ARROW_STEPS = { ArrowLeft: -1, ArrowRight: 1 };
 
-// `paint(start, end, row)` gives the nodes of one row. `onmove(delta)` gets the arrow keys.
-export function pane({
-  label,
-  count,
-  width,
-  breaksAfter,
-  isSpace = () => false,
-  paint,
-  gutter = 0,
-  rows = 14,
-  onmove,
-  onpick,
-}) {
-  const content = h(".flow");
-  const node = h(
-    ".pane",
-    { tabindex: 0, role: "group", "aria-label": label, style: `max-height:${rows * ROW_PIXELS + 10}px` },
-    content,
-  );
-  let [starts, columns, wanted] = [[0], 0, null];
-
-  function layout() {
-    const fitting = Math.max(Math.floor((node.offsetWidth - 28) / CHAR_PIXELS) - gutter, 10);
-    if (!node.offsetWidth || fitting === columns) return draw();
-    [starts, columns] = [[0], fitting];
-    // A row ends before the word that would not fit, unless that word is very long.
-    let [used, wordStart, wordWidth] = [0, 0, 0];
-    for (let index = 0; index < count; index++) {
-      const own = width(index);
-      if (used && used + own > columns) {
-        const keepsWord = wordWidth < Math.min(used, LONGEST_WORD) && wordStart > starts.at(-1);
-        starts.push(keepsWord ? wordStart : index);
-        used = keepsWord ? wordWidth : 0;
-      }
-      [used, wordWidth] = [used + own, wordWidth + own];
-      if (isSpace(index)) [wordStart, wordWidth] = [index + 1, 0];
-      if (breaksAfter(index) && index + 1 < count) {
-        starts.push(index + 1);
-        used = 0;
+/** The index of each row's first item. A short word that doesn't fit moves whole to the next. */
+function wrapRows({ count, columnsOf, breaksAfter, isSpace }, rowColumns) {
+  const rowStarts = [0];
+  let usedColumns = 0;
+  let wordStart = 0;
+  let wordColumns = 0;
+  for (let index = 0; index < count; index++) {
+    const columns = columnsOf(index);
+    if (usedColumns && usedColumns + columns > rowColumns) {
+      const isShortWord = wordColumns < Math.min(usedColumns, LONGEST_WORD_COLUMNS);
+      if (isShortWord && wordStart > rowStarts.at(-1)) {
+        rowStarts.push(wordStart);
+        usedColumns = wordColumns;
+      } else {
+        rowStarts.push(index);
+        usedColumns = 0;
       }
     }
-    content.style.height = `${starts.length * ROW_PIXELS}px`;
-    show(wanted);
+    usedColumns += columns;
+    wordColumns += columns;
+    if (isSpace(index)) {
+      wordStart = index + 1;
+      wordColumns = 0;
+    }
+    if (breaksAfter(index) && index + 1 < count) {
+      rowStarts.push(index + 1);
+      usedColumns = 0;
+    }
+  }
+  return rowStarts;
+}
+
+function listenForPicks(node, { onpick, onmove }) {
+  node.addEventListener("click", (event) => {
+    const target = event.target.closest("[data-pick]");
+    // A drag that selects text ends in a click too.
+    if (target && getSelection().isCollapsed) onpick?.(Number(target.dataset.pick));
+  });
+  node.addEventListener("keydown", (event) => {
+    const step = ARROW_STEPS[event.key];
+    if (!step || !onmove) return;
+    event.preventDefault();
+    event.stopPropagation();
+    onmove(step);
+  });
+}
+
+/** A pane of `items`, as `wrapRows` takes them. `textPane` describes the options and the result. */
+function scrollingPane(items, { label, drawRow, gutterColumns = 0, rows = 14, onpick, onmove }) {
+  const flow = h(".flow");
+  const style = `max-height:${rows * ROW_PIXELS + VERTICAL_PADDING_PIXELS}px`;
+  const node = h(".pane", { tabindex: 0, role: "group", "aria-label": label, style }, flow);
+  let rowStarts = [0];
+  let rowColumns = 0; // Until the pane is on screen, its width is unknown.
+  let shownIndex = null;
+
+  function layOut() {
+    const textPixels = node.offsetWidth - PADDING_AND_SCROLLBAR_PIXELS;
+    const textWidth = Math.floor(textPixels / COLUMN_PIXELS) - gutterColumns;
+    const fittingColumns = Math.max(textWidth, FEWEST_COLUMNS);
+    if (!node.offsetWidth || fittingColumns === rowColumns) {
+      draw();
+      return;
+    }
+    rowColumns = fittingColumns;
+    rowStarts = wrapRows(items, rowColumns);
+    flow.style.height = `${rowStarts.length * ROW_PIXELS}px`;
+    show(shownIndex);
   }
 
   function draw() {
-    if (!columns) return;
-    const first = Math.max(Math.floor(node.scrollTop / ROW_PIXELS) - 4, 0);
-    fill(
-      content,
-      starts.slice(first, first + rows + 9).map((start, at) => {
-        const row = first + at;
-        return h(".row", { style: `top:${row * ROW_PIXELS}px` }, paint(start, starts[row + 1] ?? count, row));
-      }),
-    );
+    if (!rowColumns) return;
+    const topRow = Math.floor(node.scrollTop / ROW_PIXELS);
+    const firstRow = Math.max(topRow - SPARE_ROWS, 0);
+    const lastRow = Math.min(firstRow + rows + 2 * SPARE_ROWS, rowStarts.length - 1);
+    const rowElements = [];
+    for (let row = firstRow; row <= lastRow; row++) {
+      const content = drawRow(rowStarts[row], rowStarts[row + 1] ?? items.count);
+      rowElements.push(h(".row", { style: `top:${row * ROW_PIXELS}px` }, content));
+    }
+    fill(flow, rowElements);
+  }
+
+  function scrollToItem(index) {
+    const top = floorIndex(rowStarts.length, (row) => rowStarts[row], index) * ROW_PIXELS;
+    const lowestVisibleTop = node.scrollTop + node.clientHeight - 1.5 * ROW_PIXELS;
+    if (top < node.scrollTop || top > lowestVisibleTop) {
+      node.scrollTop = top - node.clientHeight / 3;
+    }
   }
 
   function show(index) {
-    wanted = index ?? null;
-    const top = wanted === null ? node.scrollTop : floorIndex(starts.length, (row) => starts[row], wanted) * ROW_PIXELS;
-    if (top < node.scrollTop || top > node.scrollTop + node.clientHeight - 1.5 * ROW_PIXELS)
-      node.scrollTop = top - node.clientHeight / 3;
+    shownIndex = index;
+    if (isPresent(index)) scrollToItem(index);
     draw();
   }
 
   node.addEventListener("scroll", draw);
-  node.addEventListener("click", (event) => {
-    const target = event.target.closest("[data-at]");
-    if (target && getSelection().isCollapsed) onpick?.(Number(target.dataset.at));
-  });
-  node.addEventListener("keydown", (event) => {
-    const delta = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    if (!delta || !onmove) return;
-    event.preventDefault();
-    event.stopPropagation();
-    onmove(delta);
-  });
-  new ResizeObserver(() => requestAnimationFrame(layout)).observe(node);
+  listenForPicks(node, { onpick, onmove });
+  new ResizeObserver(() => requestAnimationFrame(layOut)).observe(node);
   return { node, show };
 }
 
+/**
+ * A pane of the characters that `codePoints` gives, as `{ node, show }`.
+ *
+ * `show(index)` draws it again, and scrolls to that character if one is given. The options are:
+ *   label                 its name, for screen readers
+ *   drawRow(start, end)   gives the content of the row that has these characters
+ *   rows                  its greatest height
+ *   gutterColumns         the width that `drawRow` adds to each row
+ *   onpick(value)         gets the `data-pick` attribute of an element that is clicked
+ *   onmove(step)          gets -1 for the left arrow key and 1 for the right one
+ */
 export function textPane(chars, options) {
-  return pane({
+  const items = {
     count: chars.length,
-    width: (at) => columnsOf(chars.at(at)),
-    breaksAfter: (at) => chars.at(at) === "\n",
-    isSpace: (at) => chars.at(at) === " ",
-    ...options,
-  });
+    columnsOf: (index) => charColumns(chars.at(index)),
+    breaksAfter: (index) => chars.at(index) === "\n",
+    isSpace: (index) => chars.at(index) === " ",
+  };
+  return scrollingPane(items, options);
 }
 
-// The parts of sorted, touching ranges that lie in one row: [index of the range, start, end].
-export function* rangesIn(count, startOf, endOf, start, end) {
-  for (let index = floorIndex(count, startOf, start); index < count && startOf(index) < end; index++) {
-    yield [index, Math.max(startOf(index), start), Math.min(endOf(index), end)];
+/**
+ * A pane of `count` tokens, like `textPane`.
+ *
+ * Given a token's index, `drawToken` gives its element, `columnsOf` the width of its text, and
+ * `breaksAfter` whether it ends a line.
+ */
+export function tokenPane({ count, columnsOf, breaksAfter, drawToken, ...options }) {
+  const items = {
+    count,
+    columnsOf: (index) => columnsOf(index) + TOKEN_MARGIN_COLUMNS,
+    breaksAfter,
+    isSpace: () => false,
+  };
+
+  function drawRow(start, end) {
+    const tokens = [];
+    for (let index = start; index < end; index++) tokens.push(drawToken(index));
+    return tokens;
   }
+
+  return scrollingPane(items, { drawRow, ...options });
 }

@@ -1,247 +1,233 @@
-// The parser debugger, and the views of the replay check and of a comparison with another parser.
+// The parser debugger, which steps through a model's output one chunk at a time.
 
+import { button, card, definitions, swatch } from "./components.js";
 import { diagramView } from "./diagram.js";
-import { button, card, codePoints, fill, floorIndex, h, number, plural, swatch, table, visible } from "./dom.js";
-import { rangesIn, textPane } from "./pane.js";
+import { fill, h, isPresent } from "./dom.js";
+import { clipRanges, floorIndex } from "./lists.js";
+import { assembleMessage, describeDeltas, messageView } from "./message.js";
+import { textPane } from "./pane.js";
+import { codePoints, formatNumber, joinWithDots, showInvisibles, showWhitespace } from "./text.js";
 
-const KINDS = ["reasoning", "content", "name", "arguments", "marker", "discarded"];
-const [TAIL_CHARS, PLAY_MS, MOST_ROWS] = [3000, 140, 400];
+const SEGMENT_KINDS = ["reasoning", "content", "name", "arguments", "marker", "discarded"];
+const PLAY_STEP_MS = 140;
+const LONGEST_CHUNK_CHARS = 400;
+const LONGEST_IDS_CHARS = 200;
+const MOST_ITEMS_PER_STEP = 8;
 
-function assembled(deltas) {
-  const message = { reasoning: "", content: "", tool_calls: [] };
-  for (const delta of deltas) {
-    message.reasoning += delta.reasoning ?? "";
-    message.content += delta.content ?? "";
-    for (const { index, id, function: piece } of delta.tool_calls ?? []) {
-      const call = (message.tool_calls[index] ??= { id: "", function: { name: "", arguments: "" } });
-      call.id += id ?? "";
-      call.function.name += piece?.name ?? "";
-      call.function.arguments += piece?.arguments ?? "";
-    }
-  }
-  return message;
+/** The steps, from the payload's compact rows. The last step is the end of the output. */
+function readSteps(rows, textLength) {
+  return rows.map((row, index) => {
+    const [start, before, after, held, ids, deltas, transitions = [], events = []] = row;
+    const end = rows[index + 1]?.[0] ?? textLength;
+    return { start, end, before, after, held, ids, deltas, transitions, events };
+  });
 }
 
-export function messageView(message) {
-  const tail = (text) => (text.length > TAIL_CHARS ? `…${text.slice(-TAIL_CHARS)}` : text);
-  const field = (kind, label, text) => h(".field", swatch(kind, label), h("pre", tail(text)));
-  const parts = [
-    message.reasoning ? field("reasoning", "reasoning", message.reasoning) : null,
-    message.content ? field("content", "content", message.content) : null,
-    ...(message.tool_calls ?? [])
-      .filter(Boolean)
-      .slice(-50)
-      .map((call) => field("name", call.function.name, call.function.arguments)),
-  ];
-  return h(".message", parts.some(Boolean) ? parts : h("span.note", "Nothing yet."));
+/** The index of the step that read the character at `offset`. */
+function stepAt(steps, offset) {
+  return floorIndex(steps.length - 1, (index) => steps[index].start, offset);
 }
 
-function deltaText(delta) {
-  const calls = (delta.tool_calls ?? []).map(
-    ({ index, function: piece }) =>
-      `call ${index}${piece?.name ? ` ${piece.name}` : ""} ${JSON.stringify(piece?.arguments ?? "")}`,
-  );
-  const texts = ["reasoning", "content"]
-    .filter((name) => delta[name])
-    .map((name) => `${name} ${JSON.stringify(delta[name])}`);
-  return [...texts, ...calls].join(", ").slice(0, 400);
+function describeChunk(step, chars) {
+  const end = Math.min(step.end, step.start + LONGEST_CHUNK_CHARS);
+  return showWhitespace(chars.slice(step.start, end)) || "(no text yet)";
 }
 
-export function parserView(parse, selection) {
-  const [chars, { segments }, diagram] = [codePoints(parse.text), parse, diagramView(parse.diagram)];
-  const steps = parse.steps.map(([start, before, after, held, ids, deltas, transitions = [], events = []]) => ({
-    start,
-    before,
-    after,
-    held,
-    ids,
-    deltas,
-    transitions,
-    events,
-  }));
-  const [last, endOf] = [steps.length - 1, (index) => steps[index + 1]?.start ?? chars.length];
-  const stepAt = (offset) => floorIndex(last, (index) => steps[index].start, offset);
-  const withFindings = new Set(
-    parse.findings.filter((each) => each.offset !== null).map((each) => stepAt(each.offset)),
-  );
-  let [current, timer] = [last, null];
+function describeTransition({ marker, source, target }, markerTexts) {
+  const cause = marker ? showWhitespace(markerTexts[marker] ?? marker) : "text";
+  if (!target) return `${cause}: no transition from ${source}`;
+  return `${cause}: ${source} → ${target}`;
+}
 
-  const go = (index) => selection.choose("step", { step: Math.min(Math.max(index, 0), last) });
-  function seek(test) {
-    const next = steps.findIndex((step, index) => index > current && test(step, index));
-    go(next >= 0 ? next : steps.findIndex(test));
-  }
-  function play() {
-    timer = timer
-      ? clearInterval(timer)
-      : setInterval(() => (current >= last || !root.isConnected ? play() : go(current + 1)), PLAY_MS);
-    if (timer && current >= last) go(0);
-    fill(playing, timer ? "Pause" : "Play");
+/** What a step read and did, as the content of a `dl`. */
+function stepDetails(step, chunkText, markerTexts) {
+  const transitions = step.transitions
+    .slice(0, MOST_ITEMS_PER_STEP)
+    .map((transition) => describeTransition(transition, markerTexts));
+  const details = {
+    Chunk: chunkText,
+    Ids: step.ids?.join(" ").slice(0, LONGEST_IDS_CHARS),
+    State: step.before === step.after ? step.after : `${step.before} → ${step.after}`,
+    Matched: transitions.join("\n"),
+    "Held back": showWhitespace(step.held),
+    Events: step.events.slice(0, MOST_ITEMS_PER_STEP).join(", "),
+    Sent: describeDeltas(step.deltas.slice(0, MOST_ITEMS_PER_STEP)),
+  };
+  return definitions(Object.entries(details).map(([name, text]) => [name, text || "–"]));
+}
+
+/** The output, coloured by what each part became, as `{ node, show(stepIndex) }`. */
+function outputPane(parse, chars, steps, goToStep) {
+  const segments = parse.segments.map(([start, end, kind]) => ({ start, end, kind }));
+  let currentStep = null;
+
+  function drawChunkPart({ index, start, end }, kind) {
+    const title = `${kind} · step ${index}`;
+    const classes = [kind, index === currentStep && "chosen", index > currentStep && "future"];
+    const text = showInvisibles(chars.slice(start, end));
+    return h("span.piece", { "data-pick": start, title, class: classes }, text);
   }
 
-  const output = textPane(chars, {
+  // Segments and chunks cut the text at different places, and a piece lies within one of each.
+  function drawSegmentPart({ index, start, end }) {
+    const chunkParts = clipRanges(steps, start, end).filter((part) => part.start < part.end);
+    return chunkParts.map((part) => drawChunkPart(part, segments[index].kind));
+  }
+
+  const pane = textPane(chars, {
     label: "Model output",
     rows: 10,
-    onpick: (offset) => go(stepAt(offset)),
-    paint: (start, end) =>
-      [
-        ...rangesIn(
-          segments.length,
-          (at) => segments[at][0],
-          (at) => segments[at][1],
-          start,
-          end,
-        ),
-      ].map(([segment, a, b]) =>
-        [...rangesIn(steps.length, (at) => steps[at].start, endOf, a, b)]
-          .filter(([, from, to]) => from < to)
-          .map(([step, from, to]) =>
-            h(
-              "span.piece",
-              {
-                "data-at": from,
-                title: `${segments[segment][2]} · step ${step}`,
-                class: [segments[segment][2], step === current && "chosen", step > current && "future"],
-              },
-              visible(chars.slice(from, to), false),
-            ),
-          ),
-      ),
-  });
-  const [detail, client, position, playing] = [h("dl.step"), h("div"), h("span.note"), button("Play", play)];
-  const scrubber = h("input", {
-    type: "range",
-    min: 0,
-    max: last,
-    "aria-label": "Step",
-    oninput: (event) => go(Number(event.target.value)),
+    drawRow: (start, end) => clipRanges(segments, start, end).map(drawSegmentPart),
+    onpick: (offset) => goToStep(stepAt(steps, offset)),
   });
 
-  function show() {
-    const step = steps[current];
-    const move = ({ marker, source, target }) =>
-      `${marker ? visible(parse.diagram.markers[marker] ?? marker) : "text"}: ${target ? `${source} → ${target}` : `no transition from ${source}`}`;
-    const rows = {
-      Chunk:
-        current === last
-          ? "(end of output)"
-          : visible(chars.slice(step.start, Math.min(endOf(current), step.start + 400))) || "(no text yet)",
-      Ids: step.ids?.join(" ").slice(0, 200),
-      State: step.before === step.after ? step.after : `${step.before} → ${step.after}`,
-      Matched: step.transitions.slice(0, 8).map(move).join("\n"),
-      "Held back": visible(step.held),
-      Events: step.events.slice(0, 8).join(", "),
-      Sent: step.deltas.slice(0, 8).map(deltaText).join("\n"),
-    };
-    fill(
-      detail,
-      Object.entries(rows).map(([name, value]) => [h("dt", name), h("dd", value || "–")]),
-    );
-    fill(client, messageView(assembled(steps.slice(0, current + 1).flatMap((each) => each.deltas))));
-    fill(position, `Step ${number(current)} of ${number(last)}`);
-    scrubber.value = current;
-    diagram.show(step.after, step.transitions);
-    output.show(Math.min(step.start, chars.length - 1));
+  function show(stepIndex) {
+    currentStep = stepIndex;
+    pane.show(Math.min(steps[stepIndex].start, chars.length - 1));
   }
 
-  const controls = h(
+  return { node: pane.node, show };
+}
+
+/** The buttons and the slider that move among the steps, as `{ node, show(stepIndex) }`. */
+function stepControls(steps, findings, goToStep) {
+  const lastStep = steps.length - 1;
+  const placedFindings = findings.filter((finding) => isPresent(finding.offset));
+  const stepsWithFindings = new Set(placedFindings.map((finding) => stepAt(steps, finding.offset)));
+  let currentStep = lastStep;
+  let playTimer = null;
+
+  /** A button that goes to the next step for which `isTarget(step, index)`, wrapping around. */
+  function seekButton(label, isTarget) {
+    function seek() {
+      const next = steps.findIndex((step, index) => index > currentStep && isTarget(step, index));
+      goToStep(next >= 0 ? next : steps.findIndex(isTarget));
+    }
+    return button(label, seek, { disabled: !steps.some(isTarget) });
+  }
+
+  function play() {
+    playTimer = setInterval(advance, PLAY_STEP_MS);
+    if (currentStep >= lastStep) goToStep(0);
+    fill(playButton, "Pause");
+  }
+
+  function pause() {
+    clearInterval(playTimer);
+    playTimer = null;
+    fill(playButton, "Play");
+  }
+
+  function advance() {
+    if (currentStep < lastStep && playButton.isConnected) {
+      goToStep(currentStep + 1);
+    } else {
+      pause();
+    }
+  }
+
+  const playButton = button("Play", () => (playTimer ? pause() : play()));
+  const position = h("span.note");
+  const slider = h("input", {
+    type: "range",
+    min: 0,
+    max: lastStep,
+    "aria-label": "Step",
+    oninput: (event) => goToStep(Number(event.target.value)),
+  });
+  const node = h(
     ".controls",
-    button("Start", () => go(0)),
-    button("‹", () => go(current - 1), { "aria-label": "Previous step" }),
-    playing,
-    button("›", () => go(current + 1), { "aria-label": "Next step" }),
-    button("Next transition", () => seek((step) => step.transitions.length > 0), {
-      disabled: !steps.some((step) => step.transitions.length),
-    }),
-    button("Next finding", () => seek((_, index) => withFindings.has(index)), { disabled: !withFindings.size }),
-    scrubber,
+    button("Start", () => goToStep(0)),
+    button("‹", () => goToStep(currentStep - 1), { "aria-label": "Previous step" }),
+    playButton,
+    button("›", () => goToStep(currentStep + 1), { "aria-label": "Next step" }),
+    seekButton("Next transition", (step) => step.transitions.length > 0),
+    seekButton("Next finding", (_step, index) => stepsWithFindings.has(index)),
+    slider,
     position,
   );
-  const root = card(
-    "Parser",
-    `format ${parse.format}${parse.thinking === null ? "" : ` · thinking ${parse.thinking ? "on" : "off"}`} · ← → to step`,
-    controls,
-    diagram.node,
-    output.node,
-    h(
-      ".legend",
-      KINDS.map((kind) => swatch(kind, kind)),
-    ),
-    h(".grid", h("div", h("h4", "This step"), detail), h("div", h("h4", "The client's message so far"), client)),
-  );
-  root.addEventListener("keydown", (event) => {
-    const target = { ArrowLeft: current - 1, ArrowRight: current + 1, Home: 0, End: last }[event.key];
-    if (target === undefined) return;
+
+  function show(stepIndex) {
+    currentStep = stepIndex;
+    slider.value = stepIndex;
+    fill(position, `Step ${formatNumber(stepIndex)} of ${formatNumber(lastStep)}`);
+  }
+
+  return { node, show };
+}
+
+function describeParse({ format, thinking }) {
+  const mode = thinking ? "thinking on" : "thinking off";
+  return joinWithDots(`format ${format}`, isPresent(thinking) && mode, "← → to step");
+}
+
+/** The debugger's card. It opens at the last step. */
+export function parserView(parse, selection) {
+  const chars = codePoints(parse.text);
+  const steps = readSteps(parse.steps, chars.length);
+  const lastStep = steps.length - 1;
+  let currentStep = lastStep;
+
+  function clampStep(index) {
+    return Math.min(Math.max(index, 0), lastStep);
+  }
+
+  function goToStep(index) {
+    selection.choose("step", { step: clampStep(index) });
+  }
+
+  function selectedStep({ step, generated, output_offset: offset }) {
+    if (isPresent(step)) return step;
+    if (isPresent(generated)) return generated;
+    if (isPresent(offset)) return stepAt(steps, offset);
+    return currentStep;
+  }
+
+  function onKeyDown(event) {
+    const targets = {
+      ArrowLeft: currentStep - 1,
+      ArrowRight: currentStep + 1,
+      Home: 0,
+      End: lastStep,
+    };
+    if (targets[event.key] === undefined) return;
     event.preventDefault();
     event.stopPropagation();
-    go(target);
-  });
-  selection.watch((now) => {
-    const wanted = now.step ?? now.generated ?? (now.output_offset === undefined ? current : stepAt(now.output_offset));
-    current = Math.min(Math.max(wanted, 0), last);
-    show();
-  });
-  return root;
-}
+    goToStep(targets[event.key]);
+  }
 
-export function checkView(check) {
-  const counterexample = (each, index) =>
-    card(
-      `Minimal case ${index + 1}`,
-      `found by: ${each.chunking}`,
-      h("p", each.description),
-      h(
-        ".wrap",
-        each.chunks.map((text, at) =>
-          h("span.token", { class: each.culprits.includes(at) ? "removed" : "own" }, visible(text) || "∅"),
-        ),
-      ),
-      h(
-        ".grid",
-        h("div", h("h4", "At one token a chunk"), messageView(each.expected)),
-        h("div", h("h4", "Cut like this"), each.raised ? h("pre", each.raised) : messageView(each.found)),
-      ),
-    );
-  const total = Object.values(check.runs).reduce((sum, count) => sum + count, 0);
-  return [
-    card(
-      "Replay check",
-      `${check.parser} · format ${check.format}`,
-      check.findings.length ? null : h(".clean", `✓ The same message under all ${plural(total, "chunking")}`),
-      table(
-        ["Chunking", "Runs", "Differed"],
-        Object.entries(check.runs).map(([kind, runs]) => [kind, runs, check.failures[kind] ?? 0]),
-      ),
-    ),
-    check.counterexamples.map(counterexample),
-    check.spelled_out &&
-      card(
-        "If the markers were spelled in ordinary tokens",
-        "not part of the check: this should differ",
-        messageView(check.spelled_out),
-      ),
-  ];
-}
+  const controls = stepControls(steps, parse.findings, goToStep);
+  const diagram = diagramView(parse.diagram);
+  const output = outputPane(parse, chars, steps, goToStep);
+  const details = h("dl.step");
+  const clientMessage = h("div");
 
-export function comparisonView(data) {
-  const first = Math.max((data.first_divergence ?? 0) - 30, 0);
-  const shown = data.rows.slice(first, first + MOST_ROWS);
-  const cells = (row, at) => [
-    first + at,
-    ...[visible(row.text), row.ours.map(deltaText).join("\n"), row.theirs.map(deltaText).join("\n")].map((text) =>
-      h("code", { class: first + at === data.first_divergence && "removed" }, text),
-    ),
-  ];
-  return [
+  selection.watch((selected) => {
+    currentStep = clampStep(selectedStep(selected));
+    const step = steps[currentStep];
+    const chunkText = currentStep === lastStep ? "(end of output)" : describeChunk(step, chars);
+    const deltasSoFar = steps.slice(0, currentStep + 1).flatMap(({ deltas }) => deltas);
+    fill(details, stepDetails(step, chunkText, parse.diagram.markers));
+    fill(clientMessage, messageView(assembleMessage(deltasSoFar)));
+    controls.show(currentStep);
+    diagram.show(step.after, step.transitions);
+    output.show(currentStep);
+  });
+
+  const swatches = SEGMENT_KINDS.map((kind) => swatch(kind, kind));
+  const root = card(
+    "Parser",
+    describeParse(parse),
+    controls.node,
+    diagram.node,
+    output.node,
+    h(".legend", swatches),
     h(
       ".grid",
-      card("Our message", null, messageView(data.ours)),
-      card(`${data.parser}'s message`, data.raised, messageView(data.theirs)),
+      h("div", h("h4", "This step"), details),
+      h("div", h("h4", "The client's message so far"), clientMessage),
     ),
-    card(
-      "Delta by delta",
-      `${data.first_divergence === null ? "no divergence" : `first divergence at chunk ${data.first_divergence}`} · ${shown.length} of ${plural(data.rows.length, "chunk")}`,
-      table(["#", "Chunk", "Ours", data.parser], shown.map(cells)),
-    ),
-  ];
+  );
+  root.addEventListener("keydown", onKeyDown);
+  return root;
 }

@@ -1,32 +1,38 @@
 // What is selected, shared by the panels of one view and, in a notebook, with Python.
-// Keys: path, line, offset and token in the prompt; step in the parser; generated in the output. `by` names the key that
-// was chosen, and the others follow from it.
+//
+// A selection is an object with some of these keys:
+//   path, line, offset, token   a place in the request, the template, the prompt and its tokens
+//   generated, output_offset    a token and a character of the model's output
+//   step                        a step of the parser
+//   by                          the key that was chosen, from which the others follow
 
+/** The holder of a view's selection. `publish(value)` hears of each choice made in the view. */
 export function selectionStore(initial, publish) {
   let listeners = [];
   const store = {
     value: initial ?? {},
+
+    /** Call `listener(value)` now, and after every change. */
     watch(listener) {
       listeners.push(listener);
       listener(store.value);
     },
+
+    /** Take a selection from outside the view, without publishing it again. */
     receive(value) {
       store.value = value ?? {};
-      listeners.forEach((listener) => listener(store.value));
+      for (const listener of listeners) listener(store.value);
     },
+
+    /** Select what the user chose. `by` is the key of `values` that they pointed at. */
     choose(by, values) {
       store.receive({ by, ...values });
       publish(store.value);
     },
-    clear: () => (listeners = []),
+
+    forgetListeners() {
+      listeners = [];
+    },
   };
   return store;
 }
-
-export function chosenKey(selection) {
-  const keys = [selection.by, "token", "offset", "path", "line"];
-  return keys.find((key) => selection[key] !== null && selection[key] !== undefined);
-}
-
-export const isWithin = (path, outer) =>
-  Boolean(path) && (path === outer || path.startsWith(`${outer}.`) || path.startsWith(`${outer}[`));

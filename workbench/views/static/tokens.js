@@ -1,189 +1,145 @@
-import { bars, button, card, fill, floorIndex, h, number, plural, table, visible } from "./dom.js";
-import { columnsOf, pane } from "./pane.js";
-import { roleClass } from "./prompt.js";
+// A prompt's tokens, and how many of them each part of the request takes.
+
+import { stackedChart } from "./charts.js";
+import { card } from "./components.js";
+import { fill, h, isPresent } from "./dom.js";
+import { floorIndex, sum } from "./lists.js";
+import { tokenPane } from "./pane.js";
+import { roleColour } from "./roles.js";
+import { formatNumber, joinWithDots, showWhitespace, textColumns } from "./text.js";
 
 const MOST_COUNTS = 12;
+const TOKENS_HINT =
+  "Click a token, or use the arrow keys. " +
+  "Bold is special; dashed splits a character or mixes origins.";
 
-export const textColumns = (text) => Array.from(text).reduce((sum, char) => sum + columnsOf(char), 0);
+/** How each id is drawn. A long prompt repeats its ids, so this is worked out once for each. */
+function appearancesById(texts) {
+  const appearances = new Map();
+  for (const [id, text] of Object.entries(texts)) {
+    appearances.set(Number(id), {
+      text: showWhitespace(text) || "∅",
+      columns: textColumns(text),
+      endsLine: text.endsWith("\n"),
+    });
+  }
+  return appearances;
+}
 
+/** The count of tokens, and its share of the model's context if that is known. */
+function describeLength({ ids, context_length: contextLength }) {
+  const count = formatNumber(ids.length);
+  if (!contextLength) return count;
+  const percent = formatNumber((100 * ids.length) / contextLength);
+  return `${count} of ${formatNumber(contextLength)} (${percent}%)`;
+}
+
+/** The card that shows tokens, in at most `rows` rows. A click on one selects it. */
 export function tokensView(tokens, selection, map, rows) {
-  const { ids, starts, mask, origins } = tokens;
-  const [special, straddling, partial] = [tokens.special_ids, tokens.straddling, tokens.partial].map(
-    (list) => new Set(list),
-  );
-  const texts = new Map(
-    Object.entries(tokens.texts).map(([id, text]) => [
-      Number(id),
-      { shown: visible(text) || "∅", width: textColumns(text) + 0.6, breaks: text.endsWith("\n") },
-    ]),
-  );
-  const originOf = (index) => origins[tokens.origin[index]];
+  const { ids, starts, mask } = tokens;
+  const specialIds = new Set(tokens.special_ids);
+  const straddling = new Set(tokens.straddling);
+  const partial = new Set(tokens.partial);
+  const appearances = appearancesById(tokens.texts);
   const detail = h(".detail", { "aria-live": "polite" });
-  let [current, isRelated] = [null, () => false];
+  let place = map.locate({});
+  let chosenIndex = null;
+
+  function originOf(index) {
+    const [line, path, message, role] = tokens.origins[tokens.origin[index]];
+    return { line, path, message, role };
+  }
 
   function pick(index) {
-    if (index >= 0 && index < ids.length)
-      selection.choose("token", {
-        token: index,
-        offset: starts[index],
-        line: originOf(index)[0],
-        path: originOf(index)[1],
-      });
+    if (index < 0 || index >= ids.length) return;
+    const { line, path } = originOf(index);
+    selection.choose("token", { token: index, offset: starts[index], line, path });
   }
 
-  function chip(index) {
-    const [, path, , role] = originOf(index);
-    const marks = [
-      special.has(ids[index]) && "special",
+  /** Whether a token comes from the selected span, line or field. */
+  function isRelated(index) {
+    if (map.spans.length) return place.includes(map.spanAt(starts[index]));
+    // Tokens that are shown without their prompt have no spans, but know their own origins.
+    if (place.key === "line") return originOf(index).line === place.line;
+    if (place.key === "path") return originOf(index).path === place.path;
+    return false;
+  }
+
+  function drawToken(index) {
+    const id = ids[index];
+    const { path, role } = originOf(index);
+    const isChosen = index === chosenIndex;
+    const classes = [
+      roleColour(role, path),
+      specialIds.has(id) && "special",
       mask[index] && "masked",
       (partial.has(index) || straddling.has(index)) && "odd",
+      isChosen && "chosen",
+      !isChosen && isRelated(index) && "related",
     ];
-    const state = index === current ? "chosen" : isRelated(index) && "related";
-    return h(
-      "span.token",
-      { "data-at": index, title: `token ${index} · id ${ids[index]}`, class: [roleClass(role, path), ...marks, state] },
-      texts.get(ids[index]).shown,
-    );
+    const title = `token ${index} · id ${id}`;
+    return h("span.token", { "data-pick": index, title, class: classes }, appearances.get(id).text);
   }
 
-  function describe(index) {
-    const [line, path, message, role] = originOf(index);
-    return [
+  function describeToken(index) {
+    const id = ids[index];
+    const { line, path, message, role } = originOf(index);
+    const spacedBytes = tokens.spellings[id].replace(/(..)(?=.)/g, "$1 ");
+    const training = mask[index] ? "trained" : "not trained";
+    return joinWithDots(
       `Token ${index}`,
-      `id ${ids[index]}`,
-      `bytes ${tokens.spellings[ids[index]].replace(/(..)(?=.)/g, "$1 ")}`,
-      special.has(ids[index]) && "special",
+      `id ${id}`,
+      `bytes ${spacedBytes}`,
+      specialIds.has(id) && "special",
       role && `${role}, message ${message}`,
       path,
       line && `line ${line}`,
-      tokens.mask_method && (mask[index] ? "trained" : "not trained"),
+      tokens.mask_method && training,
       partial.has(index) && "holds part of a character",
       straddling.has(index) && "mixes two origins",
-    ]
-      .filter(Boolean)
-      .join(" · ");
+    );
   }
 
-  const view = pane({
+  function firstSelectedIndex(selected) {
+    if (place.key === "token") return selected.token;
+    if (!isPresent(place.offset)) return null;
+    return floorIndex(ids.length, (index) => starts[index], place.offset);
+  }
+
+  const pane = tokenPane({
     label: "Tokens",
     rows,
     count: ids.length,
+    columnsOf: (index) => appearances.get(ids[index]).columns,
+    breaksAfter: (index) => appearances.get(ids[index]).endsLine,
+    drawToken,
     onpick: pick,
-    width: (index) => texts.get(ids[index]).width,
-    breaksAfter: (index) => texts.get(ids[index]).breaks,
-    paint: (start, end) => Array.from({ length: end - start }, (_, at) => chip(start + at)),
-    onmove: (delta) => pick((current ?? -1) + delta),
+    onmove: (step) => pick((chosenIndex ?? -1) + step),
   });
-  selection.watch((now) => {
-    const { key, offset, matches } = map.resolve(now);
-    const byOrigin = { line: ([line]) => line === now.line, path: ([, path]) => path === now.path }[key];
-    isRelated = (index) =>
-      map.spans.length ? matches(map.spanAt(starts[index])) : Boolean(byOrigin?.(originOf(index)));
-    const first =
-      key === "token"
-        ? now.token
-        : offset === null || offset === undefined
-          ? null
-          : floorIndex(ids.length, (at) => starts[at], offset);
-    current = (key === "token" || key === "offset") && first < ids.length ? first : null;
-    fill(
-      detail,
-      current === null
-        ? "Click a token, or use the arrow keys. Bold is special; dashed splits a character or mixes origins."
-        : describe(current),
-    );
-    view.show(first);
+  selection.watch((selected) => {
+    place = map.locate(selected);
+    const firstIndex = firstSelectedIndex(selected);
+    const isOneToken = place.key === "token" || place.key === "offset";
+    if (isOneToken && firstIndex < ids.length) {
+      chosenIndex = firstIndex;
+      fill(detail, describeToken(chosenIndex));
+    } else {
+      chosenIndex = null;
+      fill(detail, TOKENS_HINT);
+    }
+    pane.show(firstIndex);
   });
-  const share = tokens.context_length
-    ? ` of ${number(tokens.context_length)} (${number((100 * ids.length) / tokens.context_length)}%)`
-    : "";
-  return card("Tokens", `${number(ids.length)}${share} · ${tokens.tokenizer}`, view.node, detail);
+  return card("Tokens", `${describeLength(tokens)} · ${tokens.tokenizer}`, pane.node, detail);
 }
 
+/** The card that charts the tokens of each part of the request, or null if there is one part. */
 export function countsView(tokens) {
   const counts = Object.entries(tokens.counts);
   if (counts.length < 2) return null;
-  const largest = new Set([...counts].sort((a, b) => b[1] - a[1]).slice(0, MOST_COUNTS));
-  const rest = counts.filter((entry) => !largest.has(entry));
-  const rows = [
-    ...counts.filter((entry) => largest.has(entry)),
-    ...(rest.length ? [[`${rest.length} others`, rest.reduce((sum, [, count]) => sum + count, 0)]] : []),
-  ];
-  return card("Where the tokens go", null, bars(rows, "", { stacked: true }));
-}
-
-const chips = (pieces, kind) => pieces.map((text) => h("span.token", { class: kind }, visible(text)));
-
-export function prefixView(data) {
-  const facts = [[data.cached_tokens, data.shared_tokens, data.lost_tokens, data.lost_blocks, data.line ?? "–"]];
-  const row = (label, pieces, kind) =>
-    h(".wrap", h("span.label", label), chips(data.context, "own"), chips(pieces, kind));
-  return card(
-    "Prefix cache",
-    data.lost_tokens
-      ? `first difference at token ${data.first_difference}`
-      : "the next prompt begins with all that was cached",
-    table(["Cached tokens", "Reused", "Lost", `Blocks of ${data.block_size} lost`, "Template line"], facts),
-    row("Cached", data.before, "removed"),
-    row("Next prompt", data.after, data.lost_tokens ? "added" : "own"),
-  );
-}
-
-export function diffView({ left, right, changes, same_text: sameText }) {
-  let current = -1;
-  const status = h("span.note");
-  const sides = [
-    [left, "left", "removed"],
-    [right, "right", "added"],
-  ].map(([side, name, kind]) => {
-    const changeAt = (index) => {
-      const at = floorIndex(changes.length, (each) => changes[each][name][0], index);
-      return changes[at] && index >= changes[at][name][0] && index < changes[at][name][1] ? at : null;
-    };
-    const chip = (index, change = changeAt(index)) =>
-      h(
-        "span.token",
-        {
-          "data-at": change,
-          class: [change === null ? "own" : kind, change === current && "chosen"],
-          title: [side.ids && `id ${side.ids[index]}`, side.lines[index] && `line ${side.lines[index]}`]
-            .filter(Boolean)
-            .join(" · "),
-        },
-        visible(side.pieces[index]),
-      );
-    const view = pane({
-      label: `${name} side`,
-      rows: 20,
-      count: side.pieces.length,
-      onpick: go,
-      onmove: (delta) => go(current + delta),
-      width: (index) => textColumns(side.pieces[index]) + 0.6,
-      breaksAfter: (index) => side.pieces[index].endsWith("\n"),
-      paint: (start, end) => Array.from({ length: end - start }, (_, at) => chip(start + at)),
-    });
-    return { view, name, node: card(side.name, plural(side.pieces.length, side.ids ? "token" : "piece"), view.node) };
-  });
-  function go(index) {
-    if (!changes[index]) return;
-    current = index;
-    const lines = [
-      [left, "left"],
-      [right, "right"],
-    ].map(([side, name]) => side.lines[changes[index][name][0]] ?? "–");
-    fill(status, `Difference ${index + 1} of ${changes.length} · template line ${lines.join(" against ")}`);
-    sides.forEach(({ view, name }) => view.show(changes[index][name][0]));
-  }
-  const step = (label, delta) => button(label, () => go(current + delta));
-  const summary = changes.length
-    ? `${plural(changes.length, "difference")}${sameText ? ", though the text is the same" : ""}`
-    : "No difference";
-  go(0);
-  return [
-    h(".controls", h("b", summary), changes.length > 0 && [step("Previous", -1), step("Next", 1)], status),
-    h(
-      ".grid",
-      sides.map((side) => side.node),
-    ),
-  ];
+  const largestFirst = [...counts].sort(([, left], [, right]) => right - left);
+  const largest = new Set(largestFirst.slice(0, MOST_COUNTS));
+  const rows = counts.filter((entry) => largest.has(entry));
+  const otherCounts = largestFirst.slice(MOST_COUNTS).map(([, count]) => count);
+  if (otherCounts.length) rows.push([`${otherCounts.length} others`, sum(otherCounts)]);
+  return card("Where the tokens go", null, stackedChart(rows, ""));
 }

@@ -1,25 +1,69 @@
 // A whole trace: the answer and the findings first, then each stage in order.
 
-import { button, card, fact, fill, h, number } from "./dom.js";
+import { button, card, fact, panel } from "./components.js";
+import { fill, h } from "./dom.js";
 import { findingsView } from "./findings.js";
 import { readJson } from "./json.js";
-import { messageView, parserView } from "./parser.js";
-import { jsonPane, promptView, sourceMap, templateView } from "./prompt.js";
-import { mediaView } from "./reports.js";
-import { meanFact, metricsTable, timelineView, waterfallView } from "./timings.js";
+import { jsonPane } from "./json-pane.js";
+import { mediaView } from "./media.js";
+import { messageView } from "./message.js";
+import { parserView } from "./parser.js";
+import { promptView } from "./prompt.js";
+import { sourceMap } from "./source-map.js";
+import { templateView } from "./template.js";
+import { formatNumber, joinWithDots } from "./text.js";
+import { timelineView } from "./timeline.js";
+import { meanFact, metricsTable, waterfallView } from "./timings.js";
 import { countsView, tokensView } from "./tokens.js";
 
-export const panel = (name, ...body) => h(".stack", { "data-panel": name }, body);
+function traceFacts({ model, prompt, tokens, response, choices }) {
+  const metrics = choices[0]?.generation.metrics ?? {};
+  const hasOtherTemplate = prompt && prompt.template_name !== model;
+  const usage = response?.usage;
+  return h(
+    ".facts",
+    fact("Model", model),
+    hasOtherTemplate && fact("Template", prompt.template_name),
+    tokens && fact("Prompt", `${formatNumber(tokens.ids.length)} tokens`),
+    usage && fact("Output", `${formatNumber(usage.completion_tokens)} tokens`),
+    meanFact("TTFT", metrics.ttft_ms, "ms"),
+    meanFact("TPOT", metrics.tpot_ms, "ms"),
+    fact("Finish", response?.choices[0]?.finish_reason),
+  );
+}
 
-function choiceViews(trace, index, selection) {
-  const { generation, parse } = trace.choices[index];
-  const note = [
-    generation.device,
-    generation.dtype,
-    generation.cached_tokens && `${number(generation.cached_tokens)} prompt tokens from the cache`,
-  ]
-    .filter(Boolean)
-    .join(" · ");
+function upstreamNotice({ upstream, prompt }) {
+  if (!upstream) return null;
+  let text = `Answered by ${upstream}.`;
+  if (prompt) text += " The prompt and tokens below are our own rendering, not the server's.";
+  return h(".notice", text);
+}
+
+function conversionCards(conversion) {
+  return h(
+    ".grid",
+    card("Llama Stack request", "as sent", jsonPane("Original", conversion.original)),
+    card("OpenAI request", "as converted", jsonPane("Converted", conversion.converted)),
+  );
+}
+
+/** The request, the template, the prompt and its tokens, with one selection among them. */
+function promptPanel({ request, prompt, tokens }, selection) {
+  const map = sourceMap(prompt, tokens);
+  const cards = [
+    card("Request", null, jsonPane("Request", readJson(request), selection, map)),
+    prompt && templateView(prompt, selection, map),
+    prompt && promptView(prompt, selection, map),
+    tokens && tokensView(tokens, selection, map),
+  ];
+  return panel("prompt", h(".grid", cards));
+}
+
+/** The stages that each choice has for itself: generation and parsing. */
+function choiceStages({ generation, parse }, selection) {
+  const { device, dtype, cached_tokens: cachedTokens } = generation;
+  const cacheNote = cachedTokens && `${formatNumber(cachedTokens)} prompt tokens from the cache`;
+  const note = joinWithDots(device, dtype, cacheNote);
   return [
     panel("generation", timelineView(generation.tokens, selection, note)),
     panel("parser", parserView(parse, selection)),
@@ -28,55 +72,36 @@ function choiceViews(trace, index, selection) {
   ];
 }
 
-export function traceView(trace, selection) {
-  const { prompt, tokens, response } = trace;
-  const conversion = trace.conversion && readJson(trace.conversion);
-  const map = sourceMap(prompt, tokens);
-  const [answer, stages, metrics] = [h("div"), h(".stack"), trace.choices[0]?.generation.metrics ?? {}];
-  function choose(index) {
-    fill(answer, messageView(trace.choices[index].parse.message));
-    fill(stages, choiceViews(trace, index, selection));
+/** The card of the answer and the element of its stages, which both show one choice at a time. */
+function choiceViews(choices, selection) {
+  const answer = h("div");
+  const stages = h(".stack");
+  if (!choices.length) return { answerCard: null, stages };
+
+  function showChoice(choice) {
+    fill(answer, messageView(choice.parse.message));
+    fill(stages, choiceStages(choice, selection));
   }
-  if (trace.choices.length) choose(0);
+
+  showChoice(choices[0]);
+  const buttons = choices.map((choice, index) =>
+    button(`Choice ${index}`, () => showChoice(choice)),
+  );
+  return { answerCard: card("Answer", choices.length > 1 && buttons, answer), stages };
+}
+
+/** The cards of a trace. Stages that did not run are left out. */
+export function traceView(trace, selection) {
+  const { conversion, media, tokens, response } = trace;
+  const { answerCard, stages } = choiceViews(trace.choices, selection);
   return [
-    h(
-      ".facts",
-      fact("Model", trace.model),
-      fact("Template", prompt && prompt.template_name !== trace.model ? prompt.template_name : null),
-      fact("Prompt", tokens && `${number(tokens.ids.length)} tokens`),
-      fact("Output", response?.usage && `${number(response.usage.completion_tokens)} tokens`),
-      meanFact("TTFT", metrics.ttft_ms, "ms"),
-      meanFact("TPOT", metrics.tpot_ms, "ms"),
-      fact("Finish", response?.choices[0]?.finish_reason),
-    ),
-    trace.upstream &&
-      h(
-        ".notice",
-        `Answered by ${trace.upstream}.${prompt ? " The prompt and tokens below are our own rendering, not the server's." : ""}`,
-      ),
-    trace.choices.length > 0 &&
-      card(
-        "Answer",
-        trace.choices.length > 1 && trace.choices.map((_, index) => button(`Choice ${index}`, () => choose(index))),
-        answer,
-      ),
+    traceFacts(trace),
+    upstreamNotice(trace),
+    answerCard,
     findingsView(trace.findings, selection),
-    conversion &&
-      h(
-        ".grid",
-        card("Llama Stack request", "as sent", jsonPane("Original", conversion.original)),
-        card("OpenAI request", "as converted", jsonPane("Converted", conversion.converted)),
-      ),
-    trace.media?.items.length > 0 && panel("media", mediaView(trace.media, selection)),
-    panel(
-      "prompt",
-      h(
-        ".grid",
-        card("Request", null, jsonPane("Request", readJson(trace.request), selection, map)),
-        prompt && [templateView(prompt, selection, map), promptView(prompt, selection, map)],
-        tokens && tokensView(tokens, selection, map),
-      ),
-    ),
+    conversion && conversionCards(readJson(conversion)),
+    media?.items.length > 0 && panel("media", mediaView(media, selection)),
+    promptPanel(trace, selection),
     tokens && countsView(tokens),
     stages,
     response && card("Response", "as an OpenAI client gets it", jsonPane("Response", response)),

@@ -1,0 +1,100 @@
+// The audit of a dataset: its totals, the causes of its findings, and its histograms.
+
+import { histogram } from "./charts.js";
+import { button, card, fact, table } from "./components.js";
+import { h } from "./dom.js";
+import { badge, noFindings } from "./findings.js";
+import { formatNumber, plural } from "./text.js";
+
+const MOST_ROW_NUMBERS = 6;
+const MOST_EXAMPLES = 3;
+
+function isTruncated(audit) {
+  return audit.kept_tokens < audit.tokens;
+}
+
+function trainedShare({ trained_tokens: trained, kept_tokens: kept }) {
+  if (!kept) return null;
+  return `${formatNumber((100 * trained) / kept)}%`;
+}
+
+function rateFact([code, rate]) {
+  return fact(code, `${formatNumber(100 * rate)}% of outputs`);
+}
+
+function auditFacts(audit) {
+  const fileName = audit.source.split(/[\\/]/).at(-1);
+  return h(
+    ".facts",
+    fact("Dataset", fileName),
+    fact("Model", audit.model),
+    fact("Rows", formatNumber(audit.rows)),
+    fact("Clean", formatNumber(audit.clean_rows)),
+    fact("Raw outputs", audit.kinds.output && formatNumber(audit.kinds.output)),
+    fact("Tokens", formatNumber(audit.tokens)),
+    isTruncated(audit) && fact("After truncation", formatNumber(audit.kept_tokens)),
+    fact("Trained", trainedShare(audit)),
+    Object.entries(audit.rates).map(rateFact),
+  );
+}
+
+/** A row's number: a button that opens the row, if the host can do that. */
+function rowNumber(line, act) {
+  if (!act) return h("code", `${line} `);
+  return button(String(line), () => act("open", line), { "aria-label": `Open row ${line}` });
+}
+
+function exampleParagraph([line, message]) {
+  return h("p", h("span.note", `row ${line} `), message);
+}
+
+function causeRow(cause, act) {
+  const rowNumbers = cause.lines.slice(0, MOST_ROW_NUMBERS).map((line) => rowNumber(line, act));
+  const examples = Object.entries(cause.examples).slice(0, MOST_EXAMPLES);
+  return [
+    badge(cause.severity, cause.code),
+    cause.count,
+    h("span.lines", rowNumbers),
+    examples.map(exampleParagraph),
+  ];
+}
+
+function causesCard(causes, act) {
+  if (!causes.length) return noFindings();
+  const hint = act ? "click a row's number to open it" : "open a row with .trace(line)";
+  const rows = causes.map((cause) => causeRow(cause, act));
+  return card("Causes", hint, table(["Cause", "Rows", "First rows", "Examples"], rows));
+}
+
+/** The card of a histogram whose bins are `width` wide and start at 0, or null if it is empty. */
+function histogramCard(title, { width, counts }, unit) {
+  if (!counts.length) return null;
+
+  function describeBin(rowCount, index) {
+    return `${index * width}–${(index + 1) * width}${unit}: ${plural(rowCount, "row")}`;
+  }
+
+  const axisEnd = `${formatNumber(counts.length * width)}${unit}`;
+  const axis = h(".axis", h("span", "0"), h("span", axisEnd));
+  return card(title, null, histogram(counts, describeBin), axis);
+}
+
+function trainedShareCard(audit) {
+  const { width, counts } = audit.trained_percent;
+  if (!counts.length) return null;
+  // Empty bins are added, so that the axis always runs to 100%.
+  const allCounts = Array.from({ length: 100 / width }, (_, index) => counts[index] ?? 0);
+  let title = "Share of a row that is trained";
+  if (isTruncated(audit)) title += ", after truncation";
+  return histogramCard(title, { width, counts: allCounts }, "%");
+}
+
+/** The cards of an audit. `act(action, value)` asks the host for something; a file has none. */
+export function auditView(audit, act) {
+  return [
+    auditFacts(audit),
+    !audit.complete && h(".notice", "Stopped early: this covers only the rows read so far."),
+    causesCard(audit.findings, act),
+    h(".grid", histogramCard("Tokens in a row", audit.lengths, " tokens"), trainedShareCard(audit)),
+  ];
+}

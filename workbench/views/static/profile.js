@@ -1,0 +1,106 @@
+// The profiler's reports: one profile, a sweep over settings, and two profiles compared.
+
+import { barChart } from "./charts.js";
+import { card, fact, table } from "./components.js";
+import { h } from "./dom.js";
+import { formatNumber, plural } from "./text.js";
+import { timelineView } from "./timeline.js";
+import { meanFact, metricsTable, waterfallView } from "./timings.js";
+
+const BYTES_PER_MIB = 2 ** 20;
+
+function profileFacts({ model, metrics, floor, runs }) {
+  return h(
+    ".facts",
+    fact("Model", model),
+    meanFact("TTFT", metrics.ttft_ms, "ms"),
+    meanFact("TPOT", metrics.tpot_ms, "ms"),
+    meanFact("Throughput", metrics.throughput_tokens_per_s, "tokens/s"),
+    fact("Floor", floor && `${formatNumber(floor.floor_ms)} ms`),
+    fact("Runs", runs),
+  );
+}
+
+function describeLastRun(floor) {
+  if (!floor) return "last run";
+  const megabytes = formatNumber(floor.bytes_per_token / 1e6);
+  const gigabytesPerSecond = formatNumber(floor.bandwidth_bytes_per_s / 1e9);
+  return `last run · a step reads ${megabytes} MB at ${gigabytesPerSecond} GB/s`;
+}
+
+function operatorsCard(operators) {
+  const byLayer = barChart(Object.entries(operators.by_layer), "ms");
+  const byOperator = barChart(Object.entries(operators.by_operator), "ms");
+  return card(
+    `Decoding is ${operators.bound}`,
+    "ms for each token",
+    h("p", operators.explanation),
+    h(".grid", byLayer, byOperator),
+  );
+}
+
+function resourceRow([name, value]) {
+  if (!name.endsWith("_bytes")) return [name, value, ""];
+  return [name.replace(/_bytes$/, ""), value / BYTES_PER_MIB, "MiB"];
+}
+
+function resourcesCard(profile) {
+  const coldRows = Object.entries(profile.cold_ms).map(([name, ms]) => [`cold: ${name}`, ms, "ms"]);
+  const rows = [...coldRows, ...Object.entries(profile.resources).map(resourceRow)];
+  if (!rows.length) return null;
+  return card("Cold costs and resources", null, table(["What", "Value", ""], rows));
+}
+
+/** The cards of one profile. */
+export function profileView(profile, selection) {
+  const { floor, operators } = profile;
+  const settings = Object.entries(profile.settings).map(([name, value]) => `${name} ${value}`);
+  const meanParts = Object.entries(profile.waterfall_ms).map(([name, { mean }]) => [name, mean]);
+  return [
+    profileFacts(profile),
+    h("p.note", `${profile.device} · ${settings.join(" · ")}`),
+    waterfallView(Object.fromEntries(meanParts)),
+    timelineView(profile.tokens, selection, describeLastRun(floor), floor?.floor_ms),
+    operators && operatorsCard(operators),
+    card("Metrics", null, metricsTable(profile.metrics)),
+    resourcesCard(profile),
+  ];
+}
+
+function sweepCard({ axes, rows }, metric, title) {
+  const chartRows = [];
+  const tableRows = [];
+  for (const row of rows) {
+    const setting = axes.map((axis) => `${axis} ${row[axis]}`).join(", ");
+    const cells = [row[metric], row[`${metric}_margin`], row[`${metric}_vs_first`]];
+    chartRows.push([setting, row[metric] ?? 0]);
+    tableRows.push([setting, ...cells.map((cell) => cell ?? "–")]);
+  }
+  return card(
+    title,
+    "mean ± 95% margin, against the first row",
+    barChart(chartRows, "ms"),
+    table(["Setting", "ms", "±", "Verdict"], tableRows),
+  );
+}
+
+/** The cards of a sweep: the time to the first token, and per token, under each setting. */
+export function sweepView(sweep) {
+  return [
+    h(".facts", fact("Model", sweep.model), fact("Sweep", plural(sweep.rows.length, "setting"))),
+    sweepCard(sweep, "ttft_ms", "Time to first token"),
+    sweepCard(sweep, "tpot_ms", "Time per output token"),
+  ];
+}
+
+function differenceRow({ metric, before, after, ratio, verdict }) {
+  const ratioText = ratio === null ? "–" : `${ratio.toFixed(2)}×`;
+  return [metric, before, after, ratioText, verdict];
+}
+
+/** The card that compares two profiles, metric by metric. */
+export function profileComparisonView({ before, after, differences }) {
+  const headings = ["Metric", "Before", "After", "Ratio", "Verdict"];
+  const rows = differences.map(differenceRow);
+  return card("Two profiles", `${before} → ${after}`, table(headings, rows));
+}
