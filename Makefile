@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+BIOME := node_modules/.bin/biome
 
-.PHONY: run test test-fast test-peers lab lint bench browser peers
+.PHONY: run test test-fast test-peers lab lint lint-js bench browser peers
 
 run: $(READY)
 	$(BIN)/workbench ui $(ARGS)
@@ -19,11 +20,18 @@ test-peers: $(READY) peers
 lab: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab notebooks
 
-lint: $(READY)
+lint: $(READY) lint-js
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The views run as one joined script. Linting it too finds what no single module shows: a name that
+# two modules declare, an import that nothing exports, and an export that nothing uses.
+lint-js: $(READY) node_modules/.ready
+	@mkdir -p build
+	$(BIN)/python -c 'from workbench.views.assets import script; print(script())' > build/views.js
+	$(BIOME) check --error-on-warnings
 
 bench: $(READY) browser peers
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -38,6 +46,14 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -c constraints.txt -e '.[dev]'
+	touch $@
+
+node_modules/.ready: package.json package-lock.json
+	@command -v node >/dev/null && command -v npm >/dev/null || { \
+		echo "Linting the JavaScript needs Node.js and npm: install them from https://nodejs.org" >&2; \
+		exit 1; \
+	}
+	npm ci --include=dev --ignore-scripts
 	touch $@
 
 # vLLM's and SGLang's parsers run on a CPU, without the rest of their dependencies.
