@@ -70,10 +70,8 @@ def test_stored_files_of_every_version_open_whole():
 @pytest.mark.parametrize("name", ["context-greedy", "image-data-url"])
 def test_llama_stack_requests_convert_as_llama_stack_does(name):
     _, conversion = read_request(LLAMA_STACK[name]["request"])
-    assert (conversion.converted, conversion.findings) == (
-        LLAMA_STACK[name]["llama_stack_0_2_gives"],
-        [],
-    )
+    assert conversion.converted == LLAMA_STACK[name]["llama_stack_0_2_gives"]
+    assert [finding.code for finding in conversion.findings] == ["converted-request"]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +106,7 @@ def test_what_llama_stack_loses_is_kept_and_reported(name, differs, kept):
         or {key for key in ours | theirs if ours.get(key) != theirs.get(key)} == differs
     )
     assert kept in json.dumps(ours)
-    assert {finding.code for finding in conversion.findings} == {"llama-stack-difference"}
+    assert {finding.code for finding in conversion.findings[1:]} == {"llama-stack-difference"}
 
 
 def test_llama_stacks_built_in_tools_are_refused():

@@ -1,15 +1,19 @@
-"""From whatever a user has (a dict, a message list, a file, a curl command) to a `ChatRequest`."""
+"""The request stage: from a dict, a message list, a file or a curl command to a `ChatRequest`."""
 
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from workbench.core.errors import RequestError
 from workbench.core.files import parse_json_values
+from workbench.core.finding import Finding
+from workbench.core.text import listing
 from workbench.core.validation import first_problem
-from workbench.protocol.dialects.llama_stack import Conversion, convert, is_llama_stack
+from workbench.core.values import private_copy
+from workbench.protocol.dialects import Conversion, Dialect, named_dialect, request_dialect
 from workbench.protocol.request import ChatRequest
 
 RequestLike = ChatRequest | Mapping[str, Any] | Sequence[Any]
@@ -18,89 +22,152 @@ Model = TypeVar("Model", bound=BaseModel)
 _CURL_BODY_FLAGS = ("-d", "--data", "--data-raw", "--data-binary", "--json")
 
 
-def as_request(request: RequestLike) -> ChatRequest:
-    return read_request(request)[0]
+def as_request(request: RequestLike, protocol: str | None = None) -> ChatRequest:
+    """The request in OpenAI's form, for callers that have no use for its conversion."""
+    return read_request(request, protocol)[0]
 
 
-def read_request(request: RequestLike) -> tuple[ChatRequest, Conversion | None]:
-    """The request, and how it was converted if it was Llama Stack's."""
+def read_request(
+    request: RequestLike, protocol: str | None = None
+) -> tuple[ChatRequest, Conversion | None]:
+    """The request in OpenAI's form, and its conversion if it was sent in another protocol.
+
+    `protocol` names a dialect. Without it, a request is OpenAI's unless it has keys or shapes
+    that only another protocol has. A `ChatRequest` has been read already, and is returned as it is.
+    """
+    dialect = None
+    if protocol is not None:
+        dialect = named_dialect(protocol)
     if isinstance(request, ChatRequest):
         return request, None
-    data: Any = request.model_dump(exclude_none=True) if isinstance(request, BaseModel) else request
-    if isinstance(data, list | tuple):
-        data = {"messages": data}
-    if not isinstance(data, dict | Mapping):
-        raise RequestError(
-            f"A request is an object with 'messages', or a list of messages, not {type(data).__name__}. "
-            'For example: [{"role": "user", "content": "Hello"}].'
-        )
-    if is_llama_stack(data):
-        conversion = convert(data)
-        return validate(ChatRequest, conversion.converted), conversion
+    body = _as_body(request)
     try:
-        return ChatRequest.model_validate(data), None
-    except ValidationError:
-        return validate(ChatRequest, _without_models(data)), None
+        return _read_body(body, dialect)
+    except RequestError:
+        # A client library's reply, appended to the chat, is a pydantic model among dicts.
+        # Looking for one only now keeps the cost off other requests.
+        messages = body.get("messages")
+        if not isinstance(messages, list | tuple):
+            raise
+        if not any(isinstance(message, BaseModel) for message in messages):
+            raise
+    plain_messages = [_without_model(message) for message in messages]
+    return _read_body({**body, "messages": plain_messages}, dialect)
 
 
-def _without_models(data: Mapping[str, Any]) -> dict[str, Any]:
-    """A reply from a client library, appended to the chat, is a pydantic model among dicts."""
-    if not isinstance(data.get("messages"), list | tuple):
-        return dict(data)
-    messages = [
-        each.model_dump(exclude_none=True) if isinstance(each, BaseModel) else each
-        for each in data["messages"]
-    ]
-    return {**data, "messages": messages}
+def _as_body(request: object) -> Mapping[str, Any]:
+    """The request as an object with `messages`."""
+    if isinstance(request, dict):
+        return request
+    request = _without_model(request)
+    if isinstance(request, list | tuple):
+        return {"messages": request}
+    if isinstance(request, Mapping):
+        return dict(request)
+    raise RequestError(
+        "A request is an object with 'messages', or a list of messages, "
+        f"not {type(request).__name__}. "
+        'For example: [{"role": "user", "content": "Hello"}].'
+    )
 
 
-def validate(model: type[Model], data: Any) -> Model:
+def _without_model(value: object) -> object:
+    if isinstance(value, BaseModel):
+        return value.model_dump(exclude_none=True)
+    return value
+
+
+def _read_body(
+    body: Mapping[str, Any], dialect: Dialect | None
+) -> tuple[ChatRequest, Conversion | None]:
+    evidence = None
+    if dialect is None:
+        dialect, evidence = request_dialect(body)
+    conversion = dialect.convert_request(body)
+    if conversion is None:
+        return validate(ChatRequest, body), None
+    try:
+        request = validate(ChatRequest, private_copy(conversion.converted))
+    except RequestError as error:
+        problem = conversion.as_sent(Finding.from_error(error, "request"))
+        message = f"{problem.message} It was read as a {dialect.title} request."
+        raise RequestError(message, path=problem.path) from error
+    notice = _conversion_notice(dialect, evidence, conversion.left_out)
+    return request, replace(conversion, findings=[notice, *conversion.findings])
+
+
+def _conversion_notice(dialect: Dialect, evidence: str | None, left_out: list[str]) -> Finding:
+    """The finding that every conversion has: why it was made, and what it had no place for."""
+    cause = f"it has {evidence}"
+    if evidence is None:
+        cause = f"its protocol was given as {dialect.name}"
+    message = f"This was converted from a {dialect.title} request, because {cause}."
+    if left_out:
+        message += f" OpenAI's form has no place for {listing(left_out)}."
+    message += ' To read it unconverted, give protocol="openai_chat".'
+    return Finding("converted-request", "info", message, "request", subject=dialect.name)
+
+
+def validate(model: type[Model], data: object) -> Model:
+    """The data as this pydantic model, or a `RequestError` that names the first wrong field."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
         path, reason = first_problem(error)
-        raise RequestError(
-            f"{path or 'The request'}: {reason}. Correct the request.", path=path or None
-        ) from error
+        message = f"{path or 'The request'}: {reason}. Correct the request."
+        raise RequestError(message, path=path or None) from error
 
 
 def parse_requests(text: str, name: str) -> list[Any]:
-    """The requests in JSON, JSONL (of requests, batch lines or single messages) or a curl command, unvalidated."""
+    """The requests in a text, not yet validated. `name` is what errors call the text.
+
+    It may be a curl command, JSON, or JSONL of requests, of batch lines or of single messages.
+    """
     if text.lstrip().startswith("curl "):
         text = _curl_body(text, name)
     values = parse_json_values(text, name)
-    if all(isinstance(value, dict) and "role" in value for value in values):
+    if all(_is_message(value) for value in values):
         return [values]
-    if (
-        len(values) == 1
-        and isinstance(values[0], list)
-        and values[0]
-        and all(map(_is_whole_request, values[0]))
-    ):
+    if len(values) == 1 and _is_request_list(values[0]):
         values = values[0]
-    return [
-        value["body"] if isinstance(value, dict) and "body" in value else value for value in values
-    ]
+    return [_without_batch_wrapper(value) for value in values]
 
 
-def _is_whole_request(value: Any) -> bool:
-    return (
-        isinstance(value, dict) and "role" not in value and ("messages" in value or "body" in value)
-    )
+def _is_message(value: object) -> bool:
+    return isinstance(value, dict) and "role" in value
+
+
+def _is_request_list(value: object) -> bool:
+    if not isinstance(value, list) or not value:
+        return False
+    return all(_is_whole_request(item) for item in value)
+
+
+def _is_whole_request(value: object) -> bool:
+    if not isinstance(value, dict) or _is_message(value):
+        return False
+    return "messages" in value or "body" in value
+
+
+def _without_batch_wrapper(value: object) -> object:
+    """The request itself, where a line of OpenAI's batch files holds it under `body`."""
+    if isinstance(value, dict):
+        return value.get("body", value)
+    return value
 
 
 def _curl_body(command: str, name: str) -> str:
     try:
         words = shlex.split(command.replace("\\\n", " "))
     except ValueError as error:
-        raise RequestError(
-            f"{name}: the curl command has an unclosed quote. Paste all of it."
-        ) from error
-    for word, following in zip(words, [*words[1:], ""], strict=True):
+        message = f"{name}: the curl command has an unclosed quote. Paste all of it."
+        raise RequestError(message) from error
+    for word, next_word in zip(words, [*words[1:], ""], strict=True):
         flag, _, attached = word.partition("=")
-        body = attached or following
+        body = attached or next_word
         if flag in _CURL_BODY_FLAGS and not body.startswith("@"):
             return body
     raise RequestError(
-        f"{name}: the curl command has no inline body. Paste one with -d '{{...}}', or its JSON alone."
+        f"{name}: the curl command has no inline body. "
+        "Paste one with -d '{...}', or its JSON alone."
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.core.errors import ModelError
 from workbench.generation.controls import Controls, Piece
-from workbench.protocol.dialects.llama_stack import Conversion
+from workbench.protocol.dialects import Conversion
 from workbench.protocol.request import ChatRequest
 from workbench.server.errors import HttpError
 from workbench.server.services import Services

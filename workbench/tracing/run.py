@@ -10,7 +10,7 @@ from workbench.generation.controls import Controls, Piece
 from workbench.media.audio_video import SAMPLE_RATE
 from workbench.media.policy import MediaPolicy
 from workbench.parsing.formats.load import FormatLike, load_format
-from workbench.protocol.dialects.llama_stack import Conversion
+from workbench.protocol.dialects import Conversion
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.response import ChatCompletion, Delta
 from workbench.templates.template import TemplateLike

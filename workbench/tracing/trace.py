@@ -8,7 +8,7 @@ from workbench.core.record import Stored
 from workbench.generation.generate import Generation
 from workbench.media.load import Media
 from workbench.parsing.recorder import Parse
-from workbench.protocol.dialects.llama_stack import Conversion
+from workbench.protocol.dialects import Conversion
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion
 from workbench.templates.render import Prompt

@@ -1,1 +1,68 @@
-"""The protocols in which a request may be written."""
+"""The protocols in which requests and streams are written, and how to tell which one is in use.
+
+To add a protocol, write a `Dialect` in a file of its own, and list it in `_ALL`.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.text import listing
+from workbench.protocol.dialects.conversion import Conversion
+from workbench.protocol.dialects.interface import Dialect
+from workbench.protocol.dialects.llama_stack import LlamaStack
+from workbench.protocol.dialects.openai_chat import OpenAIChat
+from workbench.protocol.sse import looks_like_sse, split_events
+
+__all__ = [
+    "DIALECTS",
+    "Conversion",
+    "Dialect",
+    "named_dialect",
+    "request_dialect",
+    "stream_dialect",
+]
+
+_DEFAULT: Dialect = OpenAIChat()
+_ALL: tuple[Dialect, ...] = (
+    _DEFAULT,
+    LlamaStack(),
+)
+DIALECTS: Mapping[str, Dialect] = {dialect.name: dialect for dialect in _ALL}
+
+
+def named_dialect(protocol: object) -> Dialect:
+    """The dialect that a user's `protocol` argument names."""
+    if isinstance(protocol, str) and protocol in DIALECTS:
+        return DIALECTS[protocol]
+    choices = listing(list(DIALECTS), most=len(DIALECTS))
+    raise WorkbenchError(f"The protocol {protocol!r} is unknown. Choose from {choices}.")
+
+
+def request_dialect(body: Mapping[str, Any]) -> tuple[Dialect, str | None]:
+    """The dialect that a request is written in, and the evidence. With none, it is OpenAI's."""
+    for dialect in _ALL:
+        evidence = dialect.request_evidence(body)
+        if evidence is not None:
+            return dialect, evidence
+    return _DEFAULT, None
+
+
+def stream_dialect(text: str) -> Dialect | None:
+    """The dialect whose events a captured text holds, or None if it is no stream that we know.
+
+    One event is enough, so a stream may have damaged ones. The result is a new object, ready to
+    read this stream's events in order.
+    """
+    if not looks_like_sse(text):
+        return None
+    for data in split_events(text):
+        try:
+            event = json.loads(data)
+        except (ValueError, RecursionError):
+            continue
+        for dialect in _ALL:
+            if isinstance(event, dict) and dialect.recognises_event(event):
+                return type(dialect)()
+    return None
