@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import wave
 from itertools import pairwise
 
 from tests.support import ROOT, assistant, tool, user
@@ -23,6 +24,7 @@ TEMPLATE = """\
 {{- '<|assistant|>' if add_generation_prompt -}}
 """
 SHOUTING = TEMPLATE.replace("turn.content", "turn.content | upper")
+OWN_CALLS = SHOUTING.replace("<tool_call>", "[[").replace("</tool_call>", "]]")
 VISION_TEMPLATE = """\
 {%- for turn in messages -%}
   {{- '<|' ~ turn.role ~ '|>' -}}
@@ -154,6 +156,17 @@ def png_bytes():
     buffer = io.BytesIO()
     image.save(buffer, "PNG")
     return buffer.getvalue()
+
+
+def wav_base64():
+    """Return half a second of a buzz."""
+    buffer = io.BytesIO()
+    with wave.open(buffer, "wb") as sound:
+        sound.setnchannels(1)
+        sound.setsampwidth(2)
+        sound.setframerate(16_000)
+        sound.writeframes(bytes(range(200)) * 80)
+    return base64.b64encode(buffer.getvalue()).decode()
 
 
 def request_with(*parts):

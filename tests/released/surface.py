@@ -19,7 +19,15 @@ IS_RECORDING = bool(os.environ.get("RECORD_SURFACE"))
 PLUMBING = {"deferred", "program"}
 
 # The keys under these are data, such as token ids or a schema's properties, and not our names.
-KEYED_BY_DATA = (".spellings", ".by_operator", ".states", ".markers", ".parameters", ".examples")
+KEYED_BY_DATA = (
+    ".spellings",
+    ".by_layer",
+    ".by_operator",
+    ".states",
+    ".markers",
+    ".parameters",
+    ".examples",
+)
 
 
 def released(section, name, today):
@@ -48,7 +56,7 @@ def assert_kept(section, name, today):
 def assert_keys_kept(name, data):
     """Assert that JSON data still has each released key, holding the same type of value."""
     paths = set(key_paths(data))
-    expected = released("json", name, longest(paths) if IS_RECORDING else None)
+    expected = released("json", name, longest(paths))
     lost = set(expected) - paths
     assert not lost, f"{name} has lost {sorted(lost)}"
 
@@ -143,7 +151,7 @@ def reachable(value, path):
         yield path, value
         for name in members_of(value):
             yield from reachable(getattr(value, name), f"{path}.{name}")
-    if type(value) is not tuple and isinstance(value, list | dict):
+    if isinstance(value, list | dict):
         items = value.values() if isinstance(value, dict) else value
         for item in items:
             yield from reachable(item, f"{path}.*")

@@ -250,6 +250,7 @@ def test_trace(shell, model):
     data = shell.json(f"trace request.json --model {model} --save run.json --html page.html")
     surface.assert_keys_kept("workbench trace", data)
     assert data["generation"]["text"] == wb.Trace.load("run.json").generation.text == ANSWER
+    assert data["generation"]["dtype"] == "float32"
     assert "Brest" in page()
     assert "Brest" in shell.run(f"trace request.json --model {model}")
     prepared = shell.json(
@@ -332,7 +333,10 @@ def test_audit(shell, model):
     assert (
         shell.json(f"audit outputs.json --model {model} --format think --thinking")["rates"] == {}
     )
-    assert shell.json(f"audit outputs.json --model {model} --no-thinking")["rows"] == 1
+    as_text = shell.json(f"audit outputs.json --model {model} --format think --no-thinking")
+    detected = shell.json(f"audit outputs.json --model {model} --format think")
+    assert "unopened-reasoning" not in as_text["rates"]
+    assert "unopened-reasoning" in detected["rates"]
 
 
 @pytest.mark.model

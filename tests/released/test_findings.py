@@ -30,7 +30,6 @@ IMAGES_FIRST = (
     "{% for part in messages[0].content %}{{ part.text }}{% endfor %}"
 )
 FORGETFUL = TEMPLATE.replace("turn.content", "(turn.content if loop.last else turn.content[:2])")
-OWN_CALLS = TEMPLATE.replace("<tool_call>", "[[").replace("</tool_call>", "]]")
 CALLING = [user("Tide?"), assistant("Wait.", tool_calls=[call("tide", '{"port": "Brest"}')])]
 CALL_DELTA = {"index": 0, "id": "1", "function": {"name": "tide", "arguments": "{}"}}
 BROKEN_CALL = '<tool_call>{"name": "tide", "arguments": {}</tool_call>'
@@ -41,6 +40,8 @@ OF_THE_PROXY = {"client-left", "token-count-mismatch"}
 
 
 class Crashing(Careless):
+    """A parser that raises at the end of each output."""
+
     def finish(self):
         raise RuntimeError("No.")
 
@@ -148,7 +149,7 @@ WITH_MODEL = {
     "mask-mismatch": lambda model: tokens_of(EXAMPLE, model).compare_mask([1] * 13),
     "media-error": lambda model: wb.trace(request_with(image_part()), model),
     "model-error": lambda model: failing(model, RuntimeError("The shapes differ.")),
-    "no-format": lambda model: wb.trace(REQUEST, model, template=OWN_CALLS),
+    "no-format": lambda model: wb.trace(REQUEST, model, template=samples.OWN_CALLS),
     "out-of-memory": out_of_memory,
     "read-as-output": lambda model: audit_of({"prompt": "Why?", "response": "Because."}, model),
     "retokenization-drift": lambda model: wb.tokenize(

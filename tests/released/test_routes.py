@@ -1,9 +1,11 @@
 """`workbench ui` and the app files as released: their flags, variables and HTTP routes."""
 
 import json
+import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +21,7 @@ from tests.servers import (
     QuietHandler,
     Script,
     http_server,
+    process,
     scripted_server,
     wait_until,
     workbench_process,
@@ -90,13 +93,13 @@ def assert_refused(response, status):
 @pytest.fixture(scope="module")
 def endpoint(model, vision_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("endpoint")
-    (folder / "shouting.jinja").write_text(samples.SHOUTING)
+    (folder / "own.jinja").write_text(samples.OWN_CALLS)  # Hermes can't be detected from it.
     (folder / "media").mkdir()
     (folder / "media/red.png").write_bytes(samples.png_bytes())
     shutil.copy(CASES / "trace-v1.json", folder)
     line = (
         f"ui {folder}/trace-v1.json --host 127.0.0.1 --port 0 --no-browser --model {model}"
-        f" --template {folder}/shouting.jinja --format hermes --device cpu --dtype bfloat16"
+        f" --template {folder}/own.jinja --format hermes --device cpu --dtype bfloat16"
         f" --allow-model {vision_model} --media-folder {folder}/media --media-domain 127.0.0.1"
         " --media-limit image=1 --enable-embeddings --logits-processor-pattern 'transformers.*'"
         " --trust-remote-code"
@@ -107,6 +110,8 @@ def endpoint(model, vision_model, tmp_path_factory):
 
 @pytest.mark.model
 class TestEndpoint:
+    """The routes of one running app, which was started with every flag."""
+
     def test_the_page_and_the_models(self, endpoint, model, vision_model):
         assert endpoint.client.get("/", auth=("anyone", KEY)).status_code == 200
         data = endpoint.client.get("/v1/models").json()
@@ -167,6 +172,8 @@ class TestEndpoint:
 
     def test_media_within_what_the_flags_allow(self, endpoint, vision_model):
         class Pictures(QuietHandler):
+            """Answers any path with a picture."""
+
             def do_GET(self):
                 self.reply(200, samples.png_bytes())
 
@@ -248,11 +255,14 @@ def test_the_proxy_passes_on_every_route_with_its_own_key(tmp_path):
     assert trace.response.choices[0].message.content == "Six."
 
 
-def test_the_parser_app_has_a_page_and_no_api(tmp_path):
-    with running("ui --parser-only", tmp_path, "parser_app.py") as app:
-        assert app.client.base_url.host == "127.0.0.1"
-        assert app.client.get("/").status_code == 200
-        assert not app.post(CHAT_ROUTE, REQUEST).is_success
+def test_the_parser_app_has_a_page_at_the_default_address_and_no_api():
+    _, *flags = shlex.split("ui --parser-only --no-browser")
+    command = [sys.executable, ROOT / "apps/parser_app.py", *flags]
+    with process(command, stdout=subprocess.PIPE, text=True) as app:
+        address = re.search(r"http://127\.0\.0\.1:(\d+)", app.stdout.readline())
+        assert 7860 <= int(address[1]) < 7960
+        assert httpx.get(address[0], timeout=60).status_code == 200
+        assert not httpx.post(address[0] + CHAT_ROUTE, json=REQUEST).is_success
 
 
 def test_a_host_beyond_loopback_needs_a_key(monkeypatch):

@@ -1,6 +1,8 @@
 """`trace`, `Pipeline` and `MediaPolicy` as released, with each of their arguments."""
 
 import dataclasses
+import json
+import shutil
 import threading
 
 import pytest
@@ -20,6 +22,18 @@ from tests.released.samples import (
 from tests.support import calls_of
 
 pytestmark = pytest.mark.model
+
+SIX = {"const": "Six."}
+LOWERING_TOKENIZER = """
+from tokenizers.normalizers import Lowercase
+from transformers import PreTrainedTokenizerFast
+
+
+class Lowering(PreTrainedTokenizerFast):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.backend_tokenizer.normalizer = Lowercase()
+"""
 
 
 def test_a_trace_has_every_stage(model, tmp_path):
@@ -87,6 +101,23 @@ def test_what_a_traced_request_says_of_itself(model):
 )
 def test_sampling_settings(model, settings, expected):
     assert wb.trace({"messages": QUESTION, **settings}, model).generation.text == expected
+
+
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        {"structured_outputs": {"choice": ['"Six."']}},
+        {"structured_outputs": {"regex": r'"Six\."'}},
+        {"structured_outputs": {"json": SIX}},
+        {"guided_json": SIX},
+        {"guided_grammar": r'root ::= "\"Six.\""'},
+        {"response_format": {"type": "json_schema", "json_schema": {"name": "six", "schema": SIX}}},
+    ],
+)
+def test_constrained_output(model, constraint):
+    trace = wb.trace({"messages": QUESTION, "max_tokens": 16, **constraint}, model)
+    assert trace.parse.message.content.strip() == '"Six."'
+    assert any(token.overruled for token in trace.generation.tokens)
 
 
 def test_a_pipeline_from_a_folder(model):
@@ -168,6 +199,50 @@ def test_images_in_a_pipeline(vision_model):
     assert part["type"] == "image_embeds"
     assert tagged.generations[0].token_ids == embedded.generation.token_ids
     assert in_front.generations[0].token_ids == embedded.generation.token_ids
+
+
+def test_each_way_to_send_an_image_gives_the_same_answer(vision_model):
+    pipeline = wb.Pipeline(vision_model)
+    parts = [
+        {"type": "image_pil", "image_pil": picture(), "uuid": "red"},
+        {"type": "image", "image": picture()},
+        {"type": "image_url", "image_url": None, "uuid": "red"},
+    ]
+    scores = [wb.trace(request_with(part), pipeline).generation.score for part in parts]
+    assert scores == pytest.approx([scores[0]] * 3, abs=1e-4)
+
+
+def test_each_way_to_send_a_sound():
+    from tests.generation.tiny import tiny_audio_pipeline
+
+    pipeline = tiny_audio_pipeline()
+    data = samples.wav_base64()
+    for part in (
+        {"type": "input_audio", "input_audio": {"data": data, "format": "wav"}},
+        {"type": "audio_url", "audio_url": {"url": f"data:audio/wav;base64,{data}"}},
+        {"type": "audio", "audio": f"data:audio/wav;base64,{data}"},
+    ):
+        (item,) = wb.trace(request_with(part), pipeline, generate=False).media
+        assert item.modality == "audio"
+        assert item.tokens > 0
+        assert item.waveform
+
+
+def test_a_models_own_code_runs_only_when_it_is_trusted(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    folder = shutil.copytree(model, tmp_path / "own_code")
+    (folder / "lowering.py").write_text(LOWERING_TOKENIZER)
+    config = json.loads((folder / "tokenizer_config.json").read_bytes())
+    config["tokenizer_class"] = "Lowering"
+    config["auto_map"] = {"AutoTokenizer": [None, "lowering.Lowering"]}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    lowered = wb.tokenize("tide", model).ids
+    assert wb.tokenize("TIDE", folder, trust_remote_code=True).ids == lowered
+    trusting = wb.Pipeline(folder, trust_remote_code=True)
+    assert trusting.tokenizer.encode("TIDE") == lowered
+    with pytest.raises(wb.WorkbenchError):
+        wb.tokenize("TIDE", folder)
 
 
 def test_a_media_policy(vision_model, tmp_path):

@@ -27,7 +27,7 @@ def stored_values(name):
 
 
 def child(value, key):
-    """Return a record's field, or a mapping's item. JSON spells a number as text when it is a key."""
+    """Return a record's field, or a mapping's item. JSON spells a numeric key as text."""
     if not hasattr(value, "keys"):
         return getattr(value, key)
     if key.isdecimal() and key not in value:
