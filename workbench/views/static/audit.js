@@ -3,7 +3,7 @@
 import { histogram } from "./charts.js";
 import { button, card, fact, table } from "./components.js";
 import { h } from "./dom.js";
-import { badge, noFindings } from "./findings.js";
+import { badge, describeBlame, noFindings } from "./findings.js";
 import { formatNumber, plural } from "./text.js";
 
 const MOST_ROW_NUMBERS = 6;
@@ -51,8 +51,9 @@ function exampleParagraph([line, message]) {
 function causeRow(cause, act) {
   const rowNumbers = cause.lines.slice(0, MOST_ROW_NUMBERS).map((line) => rowNumber(line, act));
   const examples = Object.entries(cause.examples).slice(0, MOST_EXAMPLES);
+  const blame = describeBlame(cause);
   return [
-    badge(cause.severity, cause.code),
+    [badge(cause.severity, cause.code), blame && h("div.note", blame)],
     cause.count,
     h("span.lines", rowNumbers),
     examples.map(exampleParagraph),

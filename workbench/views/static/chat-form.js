@@ -32,6 +32,11 @@ function setterOf(owner, key, editor) {
   };
 }
 
+/** The name of a tool or of a call to one, wherever its protocol keeps it. */
+function toolName(toolOrCall) {
+  return toolOrCall?.function?.name ?? toolOrCall?.tool_name ?? toolOrCall?.name ?? "(no name)";
+}
+
 function removeButton(label, list, index, editor) {
   return button("✕", () => editor.remove(list, index), { "aria-label": label });
 }
@@ -92,13 +97,13 @@ function answeredCallNote(messages, index) {
   if (!call) return null;
   const callArguments = call.function?.arguments ?? {};
   const text = typeof callArguments === "string" ? callArguments : writeJson(callArguments);
-  return h("p.note", `Result of ${call.function?.name} ${shorten(text, LONGEST_ARGUMENTS_CHARS)}`);
+  return h("p.note", `Result of ${toolName(call)} ${shorten(text, LONGEST_ARGUMENTS_CHARS)}`);
 }
 
 function callsField(message, editor) {
   const calls = message.tool_calls;
   if (!calls?.length) return null;
-  const names = calls.map((call) => call?.function?.name);
+  const names = calls.map(toolName);
   const area = jsonArea("Tool calls", calls, setterOf(message, "tool_calls", editor));
   return h("details", h("summary", `Calls: ${names.join(", ")}`), area);
 }
@@ -131,7 +136,7 @@ function toolForms(tools, editor) {
   return tools.map((tool, index) =>
     h(
       "details",
-      h("summary", `Tool: ${tool?.function?.name}`),
+      h("summary", `Tool: ${toolName(tool)}`),
       jsonArea(`Tool ${index}`, tool, setterOf(tools, index, editor)),
       button("Remove this tool", () => editor.remove(tools, index)),
     ),

@@ -25,11 +25,19 @@ export function noFindings() {
   return h(".clean", "✓ No findings");
 }
 
-function describeFindingPlace({ line, path, token }) {
+/** Who is at fault for a finding or an audit's cause, in words. Null if that is not known. */
+export function describeBlame({ blame }) {
+  return blame ? `at fault: ${blame}` : null;
+}
+
+/** The note after a finding's message: its place, and who is at fault. */
+function findingNote(finding) {
+  const { line, path, token } = finding;
   return joinWithDots(
     isPresent(line) && `line ${line}`,
     path,
     isPresent(token) && `token ${token}`,
+    describeBlame(finding),
   );
 }
 
@@ -66,7 +74,7 @@ function findingRow(finding, selection) {
     "button.finding",
     { type: "button", onclick: goToPlace },
     badge(finding.severity, finding.code),
-    h("span", finding.message, " ", h("span.note", describeFindingPlace(finding))),
+    h("span", finding.message, " ", h("span.note", findingNote(finding))),
   );
   if (!finding.request) return h("li", summary);
   const request = h("pre", JSON.stringify(finding.request, null, 2));

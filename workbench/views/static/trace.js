@@ -16,6 +16,8 @@ import { timelineView } from "./timeline.js";
 import { meanFact, metricsTable, waterfallView } from "./timings.js";
 import { countsView, tokensView } from "./tokens.js";
 
+const PROTOCOL_NAMES = { llama_stack: "Llama Stack" };
+
 function traceFacts({ model, prompt, tokens, response, choices }) {
   const metrics = choices[0]?.generation.metrics ?? {};
   const hasOtherTemplate = prompt && prompt.template_name !== model;
@@ -39,11 +41,13 @@ function upstreamNotice({ upstream, prompt }) {
   return h(".notice", text);
 }
 
-function conversionCards(conversion) {
+/** A request in another protocol, beside the OpenAI request that it was converted to. */
+function conversionCards({ protocol = "llama_stack", original, converted }) {
+  const protocolName = PROTOCOL_NAMES[protocol] ?? protocol;
   return h(
     ".grid",
-    card("Llama Stack request", "as sent", jsonPane("Original", conversion.original)),
-    card("OpenAI request", "as converted", jsonPane("Converted", conversion.converted)),
+    card(`${protocolName} request`, "as sent", jsonPane("Original", original)),
+    card("OpenAI request", "as converted", jsonPane("Converted", converted)),
   );
 }
 
