@@ -23,6 +23,12 @@ def chromium():
         browser.close()
 
 
+def open_record(page, record, path):
+    """Write a record's HTML file, and open it."""
+    record.to_html(path)
+    page.goto(path.as_uri())
+
+
 def open_tab(page, name):
     page.get_by_role("tab", name=name, exact=True).click()
 

@@ -1,22 +1,26 @@
-"""The three hosts in Chromium."""
+"""The three hosts of the views, in a browser: the app, the HTML file and JupyterLab."""
 
 import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import httpx
+import nbformat
 import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.browsing import choose, open_tab, press, set_request
+from tests.browsing import choose, open_record, open_tab, press, set_request
 from tests.pictures import circle, encoded
 from tests.servers import free_port, is_up, process, wait_until, workbench_process
 from tests.support import ROOT, SMOL, user
 from workbench import examples
 from workbench.auditing.report import Tally
 from workbench.auditing.rows import Checked
+from workbench.views.assets import script, stylesheet
+from workbench.views.payloads import payload
 
 pytestmark = pytest.mark.browser
 
@@ -29,6 +33,47 @@ punctuation = { colon = ":" }
 states.content = { text = "content", on = { begin = "name" } }
 states.name = { text = "name", on = { colon = "arguments" } }
 states.arguments = { text = "json", on = { end = "content" } }"""
+NOTEBOOK_CODE = f"""import workbench as wb
+from ipywidgets import HBox
+from workbench.widgets import ParserWidget, TemplateWidget
+prompt = wb.render([{user(HOSTILE)!r}], "first\\n{{{{ messages[0].content }}}}")
+widget = TemplateWidget(prompt, selection={{"line": 1}})
+widget.observe(lambda change: open("chosen.txt", "w").write(str(change.new["path"])), "selection")
+display(HBox([widget, ParserWidget(wb.parse("a", "hermes"))]), prompt)"""
+
+
+def mount_payload(page, content):
+    """Show a decoded payload in a page that has nothing else."""
+    page.set_content(f"<style>{stylesheet()}</style><main></main>")
+    call = f"mount(document.querySelector('main'), {json.dumps(json.dumps(content))});"
+    page.add_script_tag(type="module", content=f"{script()}\n{call}")
+
+
+@contextmanager
+def jupyterlab(folder):
+    """A running JupyterLab that serves this folder, as its address. Its token is `t`."""
+    port = free_port()
+    command = [
+        sys.executable,
+        "-m",
+        "jupyterlab",
+        "--ip=127.0.0.1",
+        f"--port={port}",
+        "--no-browser",
+        "--allow-root",
+        "--IdentityProvider.token=t",
+        "--LabApp.news_url=None",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    environment = os.environ | {
+        "JUPYTER_CONFIG_DIR": str(folder / "config"),
+        "JUPYTER_RUNTIME_DIR": str(folder / "runtime"),
+    }
+    url = f"http://127.0.0.1:{port}"
+    with process(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL):
+        wait_until(lambda: is_up(f"{url}/api"))
+        yield url
 
 
 @pytest.mark.model
@@ -41,13 +86,13 @@ def test_the_weather_run(page, app, tmp_path):
     expect(view.get_by_label("Answer")).to_contain_text('{"city": "Paris"}')
     expect(view).not_to_contain_text("A recorded trace")
     view.get_by_label("Request", exact=True).last.get_by_text("What is the weather").click()
-    expect(view.get_by_label("Prompt", exact=True)).to_contain_text(
-        "messages[0].content · written at line"
-    )
+    prompt = view.get_by_label("Prompt", exact=True)
+    expect(prompt).to_contain_text("messages[0].content · written at line")
     page.screenshot(path=os.environ.get("WORKBENCH_SCREENSHOT", tmp_path / "run.png"))
     with page.expect_download() as download:
         press(page, "Save")
-    assert wb.Trace.load(download.value.path()).response.choices[0].finish_reason == "tool_calls"
+    saved = wb.Trace.load(download.value.path())
+    assert saved.response.choices[0].finish_reason == "tool_calls"
     press(page, "Append the reply")
     expect(page.get_by_label("Message 3 role")).to_have_value("tool")
 
@@ -55,22 +100,19 @@ def test_the_weather_run(page, app, tmp_path):
 @pytest.mark.model
 def test_each_example_shows_its_fault(page, app):
     page.goto(app)
-    shown = [
-        "dropped-tools",
-        "double-bos",
-        "stop-token-untrained",
-        "prefix-break",
-        "discarded-text",
-        "13 tiles",
+    faults = [
+        ("#trace-view", "dropped-tools"),
+        ("#trace-view", "double-bos"),
+        ("#trace-view", "stop-token-untrained"),
+        ("#trace-view", "prefix-break"),
+        ("#parser-view", "discarded-text"),
+        ("#trace-view", "13 tiles"),
     ]
-    for name, fault in zip(list(examples.EXAMPLES)[1:], shown, strict=True):
+    faulty_examples = list(examples.EXAMPLES)[1:]
+    for name, (view, fault) in zip(faulty_examples, faults, strict=True):
         expect(page.get_by_label("Load an example")).to_have_value("")
         choose(page, "Load an example", name)
-        expect(
-            page.locator("#parser-view" if "Kimi" in name else "#trace-view").locator(
-                "visible=true"
-            )
-        ).to_contain_text(fault)
+        expect(page.locator(view).locator("visible=true")).to_contain_text(fault)
 
 
 @pytest.mark.model
@@ -81,14 +123,14 @@ def test_editing_tokens_errors_and_separate_sessions(page, app):
     press(page, "Run")
     expect(page.locator("#trace-status")).to_contain_text("line 1, column 15")
     expect(page.get_by_label("Request JSON")).to_have_value('{"messages": [')
-    set_request(page, f"curl http://x/v1 -d '{json.dumps({'messages': [user(HOSTILE)]})}'")
+    body = json.dumps({"messages": [user(HOSTILE)]})
+    set_request(page, f"curl http://x/v1 -d '{body}'")
     press(page, "Chat")
     expect(page.get_by_label("Message 0 text")).to_have_value(HOSTILE)
+
     open_tab(page, "Template")
-    editor, prompt = (
-        page.get_by_label("Template editor"),
-        page.locator("#template-view").get_by_label("Prompt text"),
-    )
+    editor = page.get_by_label("Template editor")
+    prompt = page.locator("#template-view").get_by_label("Prompt text")
     expect(prompt).to_contain_text(HOSTILE)
     editor.fill("{{ 'a' * 10**10 }}")
     expect(page.locator("#template-view")).to_contain_text("was stopped")
@@ -99,20 +141,20 @@ def test_editing_tokens_errors_and_separate_sessions(page, app):
     expect(page.locator("#template-report")).to_contain_text("dropped-tools")
     press(page, "Diff")
     expect(page.locator("#template-report")).to_contain_text("Difference 1 of")
+
     open_tab(page, "Tokens")
     page.locator("#tokens-view .wb-token").first.click()
     page.keyboard.press("ArrowRight")
     expect(page.locator("#tokens-view")).to_contain_text("Token 1 · id 230 · bytes 8c · user")
-    page.locator("#request input[type=file]").set_input_files(
-        {"name": "a.png", "mimeType": "image/png", "buffer": encoded(circle("red"))}
-    )
+    image = {"name": "a.png", "mimeType": "image/png", "buffer": encoded(circle("red"))}
+    page.locator("#request input[type=file]").set_input_files(image)
     expect(page.locator("#request img")).to_be_visible()
-    other = page.context.new_page()
-    other.goto(app)
-    open_tab(other, "Template")
-    expect(other.locator("#template-view").get_by_label("Prompt text")).to_contain_text(
-        "start_of_role"
-    )
+
+    other_page = page.context.new_page()
+    other_page.goto(app)
+    open_tab(other_page, "Template")
+    other_prompt = other_page.locator("#template-view").get_by_label("Prompt text")
+    expect(other_prompt).to_contain_text("start_of_role")
 
 
 @pytest.mark.model
@@ -123,15 +165,14 @@ def test_profile_requests_and_audit(page, app):
     open_tab(page, "Profile")
     press(page, "Profile")
     expect(page.locator("#profile-view")).to_contain_text("bandwidth floor")
+
     open_tab(page, "Requests")
     expect(page.locator("#requests-list")).to_contain_text("None yet")
-    httpx.post(
-        f"{app}/v1/chat/completions",
-        json={"model": SMOL, "messages": [user(HOSTILE)], "max_tokens": 2},
-        timeout=120,
-    )
+    request = {"model": SMOL, "messages": [user(HOSTILE)], "max_tokens": 2}
+    httpx.post(f"{app}/v1/chat/completions", json=request, timeout=120)
     page.get_by_title("Open this trace").click()
     expect(page.locator("#requests-view")).to_contain_text("window.pwned")
+
     open_tab(page, "Audit")
     press(page, "Audit")
     press(page, "Open row 7")
@@ -141,19 +182,18 @@ def test_profile_requests_and_audit(page, app):
 def test_a_histograms_bars_stand_where_its_axis_says(page, tmp_path):
     tally = Tally(None)
     tally.add(Checked(1, "chat", 100, 32, []))
-    tally.report("rows", "model", complete=True).to_html(tmp_path / "a.html")
-    page.goto((tmp_path / "a.html").as_uri())
+    open_record(page, tally.report("rows", "model", complete=True), tmp_path / "a.html")
     card = page.get_by_label("Share of a row")
-    chart, bar = (card.locator(each).bounding_box() for each in (".wb-chart", "[title$=': 1 row']"))
+    chart = card.locator(".wb-chart").bounding_box()
+    bar = card.locator("[title$=': 1 row']").bounding_box()
     expect(card.locator(".wb-axis")).to_have_text("0100%")
     assert (bar["x"] - chart["x"]) / chart["width"] == pytest.approx(0.3, abs=0.01)
 
 
 def test_the_parser_app_alone_needs_no_torch(page, tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('no torch here')")
-    with workbench_process(
-        command=[sys.executable, ROOT / "apps/parser_app.py"], PYTHONPATH=str(tmp_path)
-    ) as url:
+    command = [sys.executable, ROOT / "apps/parser_app.py"]
+    with workbench_process(command=command, PYTHONPATH=str(tmp_path)) as url:
         page.goto(url)
         press(page, "Next transition")
         expect(page.locator(".wb-lit")).to_contain_text("reasoning")
@@ -169,15 +209,15 @@ def test_the_parser_app_alone_needs_no_torch(page, tmp_path):
         page.goto("about:blank")
 
 
-def test_the_html_file_counts_code_points_and_keeps_a_large_output_light(page, tmp_path):
-    wb.render(
-        [user(HOSTILE), user("second")], "{% for m in messages %}🌊{{ m.content }}\n{% endfor %}"
-    ).to_html(tmp_path / "a.html")
-    page.goto((tmp_path / "a.html").as_uri())
+def test_the_html_file_counts_code_points(page, tmp_path):
+    template = "{% for m in messages %}🌊{{ m.content }}\n{% endfor %}"
+    open_record(page, wb.render([user(HOSTILE), user("second")], template), tmp_path / "a.html")
     expect(page.locator(".wb-piece[title^='messages[1].content']")).to_have_text("second")
     expect(page.get_by_label("Prompt text")).to_contain_text(HOSTILE)
-    wb.parse(["tide "] * 50_000, "hermes").to_html(tmp_path / "b.html")
-    page.goto((tmp_path / "b.html").as_uri())
+
+
+def test_the_html_file_keeps_a_large_output_light(page, tmp_path):
+    open_record(page, wb.parse(["tide "] * 50_000, "hermes"), tmp_path / "a.html")
     expect(page.get_by_text("Step 50,000 of 50,000")).to_be_visible()
     assert page.locator("*").count() < 3000
 
@@ -195,69 +235,50 @@ def test_a_request_is_shown_with_its_own_numbers_and_order(page, tmp_path):
         },
     }
     for label, request in requests.items():
-        wb.trace(request, SMOL, generate=False).to_html(tmp_path / "a.html")
-        page.goto((tmp_path / "a.html").as_uri())
-        expect(page.get_by_label(label, exact=True).first).to_contain_text(
-            '"b": 1.0, "2": 12345678901234567890'
-        )
+        open_record(page, wb.trace(request, SMOL, generate=False), tmp_path / "a.html")
+        pane = page.get_by_label(label, exact=True).first
+        expect(pane).to_contain_text('"b": 1.0, "2": 12345678901234567890')
+
+
+def test_a_finding_says_who_is_at_fault_only_if_that_is_known(page):
+    finding = {"code": "a-code", "severity": "error", "message": "Wrong.", "line": 2}
+    findings = [finding | {"blame": "template"}, finding | {"blame": None}, finding]
+    mount_payload(page, {"kind": "Report", "data": {"findings": findings}})
+    notes = page.locator(".wb-finding .wb-note")
+    expect(notes).to_have_text(["line 2 · at fault: template", "line 2", "line 2"])
+
+
+def test_an_audits_cause_says_who_is_at_fault_only_if_that_is_known(page):
+    content = json.loads(payload(Tally(None).report("rows", "model", complete=True)))
+    cause = {"code": "a-code", "severity": "error", "count": 1, "lines": [1], "examples": {}}
+    content["data"]["findings"] = [cause | {"blame": "data"}, cause | {"blame": None}]
+    mount_payload(page, content)
+    first_cells = page.get_by_label("Causes").locator("td:first-child")
+    expect(first_cells).to_have_text(["✕ a-codeat fault: data", "✕ a-code"])
 
 
 def test_widgets_in_jupyterlab(page, tmp_path):
-    import nbformat
-
-    code = f"""import workbench as wb
-from ipywidgets import HBox
-from workbench.widgets import ParserWidget, TemplateWidget
-prompt = wb.render([{user(HOSTILE)!r}], "first\\n{{{{ messages[0].content }}}}")
-widget = TemplateWidget(prompt, selection={{"line": 1}})
-widget.observe(lambda change: open("chosen.txt", "w").write(str(change.new["path"])), "selection")
-display(HBox([widget, ParserWidget(wb.parse("a", "hermes"))]), prompt)"""
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(
-        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata=kernel),
-        tmp_path / "a.ipynb",
-    )
-    port, folders = (
-        free_port(),
-        {name: str(tmp_path / name) for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR")},
-    )
-    flags = [
-        "--ip=127.0.0.1",
-        f"--port={port}",
-        "--no-browser",
-        "--allow-root",
-        "--IdentityProvider.token=t",
-        "--LabApp.news_url=None",
-        "--LabApp.extension_manager=readonly",
-    ]
-    flags += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    cell = nbformat.v4.new_code_cell(NOTEBOOK_CODE)
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=kernel), tmp_path / "a.ipynb")
 
-    with process(
-        [sys.executable, "-m", "jupyterlab", *flags],
-        cwd=tmp_path,
-        env=os.environ | folders,
-        stderr=subprocess.DEVNULL,
-    ):
-        wait_until(lambda: is_up(f"http://127.0.0.1:{port}/api"))
-        page.goto(f"http://127.0.0.1:{port}/lab/tree/a.ipynb?token=t")
+    with jupyterlab(tmp_path) as url:
+        page.goto(f"{url}/lab/tree/a.ipynb?token=t")
         expect(page.get_by_text("| Idle")).to_be_visible()
         page.locator(".jp-Cell .cm-content").click()
         page.keyboard.press("Control+Enter")
         expect(page.locator(".wb-line.wb-chosen")).to_contain_text("first")
-        left, right = (each.bounding_box() for each in page.locator(".wb-root").all())
-        assert left["x"] + left["width"] <= right["x"] and abs(left["width"] - right["width"]) < 2
-        label, value = (
-            page.locator(f".wb-step {tag}").first.bounding_box() for tag in ("dt", "dd")
-        )
+
+        left, right = [widget.bounding_box() for widget in page.locator(".wb-root").all()]
+        assert left["x"] + left["width"] <= right["x"]
+        assert abs(left["width"] - right["width"]) < 2
+        label = page.locator(".wb-step dt").first.bounding_box()
+        value = page.locator(".wb-step dd").first.bounding_box()
         assert label["y"] == value["y"]
+
         page.locator(".wb-piece.wb-user").first.click()
-        wait_until(
-            lambda: (
-                (tmp_path / "chosen.txt").exists()
-                and (tmp_path / "chosen.txt").read_text() == "messages[0].content"
-            )
-        )
-        expect(
-            page.frame_locator("iframe[title=chat-workbench]").get_by_label("Prompt text")
-        ).to_contain_text("window.pwned")
+        chosen = tmp_path / "chosen.txt"
+        wait_until(lambda: chosen.exists() and chosen.read_text() == "messages[0].content")
+        frame = page.frame_locator("iframe[title=chat-workbench]")
+        expect(frame.get_by_label("Prompt text")).to_contain_text("window.pwned")
         page.goto("about:blank")

@@ -1,4 +1,4 @@
-"""The app keeps what the user typed, and no result passes for one of other input."""
+"""The app keeps what the user typed, and marks a result whose input has since changed."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from workbench import examples
 
 pytestmark = pytest.mark.browser
 
-DROP = """(node, [name, type, bytes]) => {
+DROP_FILE = """(node, [name, type, bytes]) => {
   const dataTransfer = new DataTransfer();
   dataTransfer.items.add(new File([new Uint8Array(bytes)], name, { type }));
   node.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
@@ -25,7 +25,8 @@ DROP = """(node, [name, type, bytes]) => {
 @pytest.mark.model
 def test_old_results_say_so_and_replaced_work_comes_back(page, app):
     page.goto(app)
-    stale, question = page.locator("#trace-view-stale"), page.get_by_label("Message 0 text")
+    stale = page.locator("#trace-view-stale")
+    question = page.get_by_label("Message 0 text")
     question.fill("My own question.")
     expect(stale).to_contain_text("the request has changed")
     press(page, "Append the reply")
@@ -40,9 +41,8 @@ def test_old_results_say_so_and_replaced_work_comes_back(page, app):
     page.locator("#template-report .wb-finding", has_text="dropped-tools").click()
     expect(page.locator(".wb-mirror .wb-chosen")).to_contain_text("for turn in messages")
     editor.fill("{{ messages[0].content }} MINE")
-    expect(page.locator("#template-report-stale")).to_contain_text(
-        "the template has changed. Press Lint"
-    )
+    report_stale = page.locator("#template-report-stale")
+    expect(report_stale).to_contain_text("the template has changed. Press Lint")
     page.get_by_label("Close Lint").click()
     expect(page.locator("#template-report")).not_to_contain_text("dropped-tools")
     press(page, "Use the model's")
@@ -63,11 +63,10 @@ def test_old_results_say_so_and_replaced_work_comes_back(page, app):
 def test_a_run_is_stopped_or_replaced(page, app):
     page.goto(app)
     choose(page, "Model", SMOL)
-    set_request(
-        page,
-        json.dumps({"messages": [user("Tell a story.")], "max_tokens": 2000, "ignore_eos": True}),
-    )
-    view, status = page.locator("#trace-view"), page.locator("#trace-status")
+    request = {"messages": [user("Tell a story.")], "max_tokens": 2000, "ignore_eos": True}
+    set_request(page, json.dumps(request))
+    view = page.locator("#trace-view")
+    status = page.locator("#trace-status")
     press(page, "Run")
     expect(status).to_contain_text("Streaming")
     press(page, "Stop")
@@ -110,7 +109,8 @@ def test_the_keyboard_keeps_its_place_in_the_request_editor(page, app):
 
 def test_undo_brings_back_a_removed_message_and_the_parsers_input(page, app):
     page.goto(app)
-    question, output = page.get_by_label("Message 0 text"), page.get_by_label("Model output: text")
+    question = page.get_by_label("Message 0 text")
+    output = page.get_by_label("Model output: text")
     question.fill("Mine.")
     press(page, "Remove message 0")
     expect(question).to_have_count(0)
@@ -137,8 +137,6 @@ def test_a_chat_edit_changes_only_its_own_field(page, app):
     request = {
         "messages": [user("a")],
         "tools": [{"function": {"name": "f", "parameters": schema}}],
-    }
-    request |= {
         "seed": 12345678901234567890,
         "temperature": 1.0,
         "logit_bias": {"9": -0.0, "5": -1},
@@ -151,9 +149,17 @@ def test_a_chat_edit_changes_only_its_own_field(page, app):
     page.get_by_text("Tool: f").click()
     page.get_by_label("Tool 0").press_sequentially(" ")
     press(page, "JSON")
-    expect(page.get_by_label("Request JSON")).to_have_value(
-        json.dumps(request | {"messages": [user("b")]}, indent=2)
-    )
+    edited = request | {"messages": [user("b")]}
+    expect(page.get_by_label("Request JSON")).to_have_value(json.dumps(edited, indent=2))
+
+
+def test_the_chat_form_names_a_llama_stack_requests_tools_and_calls(page, app):
+    call = {"call_id": "a", "tool_name": "get_tide", "arguments": {}}
+    messages = [user("a"), {"role": "assistant", "content": "", "tool_calls": [call]}]
+    page.goto(app)
+    set_request(page, json.dumps({"messages": messages, "tools": [{"tool_name": "get_tide"}]}))
+    press(page, "Chat")
+    expect(page.locator("#request summary")).to_have_text(["Calls: get_tide", "Tool: get_tide"])
 
 
 def test_broken_tool_json_is_kept_until_it_is_discarded(page, app):
@@ -173,40 +179,38 @@ def test_broken_tool_json_is_kept_until_it_is_discarded(page, app):
 
 def test_a_file_can_be_dropped_anywhere_on_the_request(page, app):
     page.goto(app)
-    editor, image = page.locator("#request"), ["a.png", "image/png", list(encoded(circle("red")))]
-    editor.get_by_role("heading").evaluate(DROP, ["notes.txt", "text/plain", [97]])
+    editor = page.locator("#request")
+    image = ["a.png", "image/png", list(encoded(circle("red")))]
+    editor.get_by_role("heading").evaluate(DROP_FILE, ["notes.txt", "text/plain", [97]])
     expect(editor).to_contain_text("notes.txt is not an image")
     press(page, "+ Message")
-    editor.get_by_role("heading").evaluate(DROP, image)
+    editor.get_by_role("heading").evaluate(DROP_FILE, image)
     expect(editor.locator(".wb-turn").first.locator("img")).to_have_count(1)
-    page.get_by_label("Message 1 text").evaluate(DROP, image)
+    page.get_by_label("Message 1 text").evaluate(DROP_FILE, image)
     expect(editor.locator(".wb-turn").last.locator("img")).to_have_count(1)
     expect(editor.locator("img")).to_have_count(2)
 
 
 @pytest.mark.model
 def test_an_opened_trace_brings_its_template(page, app, tmp_path):
-    source, files = (
-        "MINE {{ messages[0].content }}",
-        {name: tmp_path / f"{name}.json" for name in ("mine", "own")},
-    )
-    wb.trace(
-        [user("a")], SMOL, template=wb.Template(source, name="mine.jinja"), generate=False
-    ).save(files["mine"])
-    wb.trace([user("a")], SMOL, generate=False).save(files["own"])
+    source = "MINE {{ messages[0].content }}"
+    template = wb.Template(source, name="mine.jinja")
+    wb.trace([user("a")], SMOL, template=template, generate=False).save(tmp_path / "mine.json")
+    wb.trace([user("a")], SMOL, generate=False).save(tmp_path / "own.json")
     editor = page.get_by_label("Template editor")
-    with workbench_process(str(files["mine"])) as url:
+    with workbench_process(str(tmp_path / "mine.json")) as url:
         page.goto(url)
         expect(page.locator("#trace-view .wb-facts").first).to_contain_text("Templatemine.jinja")
         open_tab(page, "Template")
         expect(editor).to_have_value(source)
         page.goto(app)
-    for name, shown in (("mine", source), ("own", wb.Template.load(SMOL).source)):
+    sources_by_file = {"mine.json": source, "own.json": wb.Template.load(SMOL).source}
+    for name, shown in sources_by_file.items():
         open_tab(page, "Trace")
         with page.expect_file_chooser() as chooser:
             press(page, "Open a trace")
-        chooser.value.set_files(files[name])
-        expect(page.locator("#trace-view")).to_contain_text(f"Opened from {name}.json")
+        chooser.value.set_files(tmp_path / name)
+        expect(page.locator("#trace-view")).to_contain_text(f"Opened from {name}")
         open_tab(page, "Template")
         expect(editor).to_have_value(shown)
     expect(page.locator("#template-view")).not_to_contain_text("an edited template")
@@ -217,7 +221,8 @@ def test_a_template_is_edited_only_while_it_differs(page, app):
     page.goto(app)
     choose(page, "Model", SMOL)
     open_tab(page, "Template")
-    editor, view = page.get_by_label("Template editor"), page.locator("#template-view")
+    editor = page.get_by_label("Template editor")
+    view = page.locator("#template-view")
     expect(editor).to_have_value(re.compile("SmolLM"))
     editor.press_sequentially("x")
     expect(view).to_contain_text("an edited template")
@@ -241,22 +246,22 @@ def test_a_result_is_marked_after_an_error_or_a_change_of_the_tabs_own_input(pag
     open_tab(page, "Audit")
     press(page, "Audit")
     expect(page.locator("#audit-view")).to_contain_text("Clean")
-    for length, marks in (("16", 1), ("", 0)):
-        page.get_by_label("Max length").fill(length)
-        expect(page.locator("#audit-view-stale .wb-stale")).to_have_count(marks)
+    audit_stale = page.locator("#audit-view-stale .wb-stale")
+    page.get_by_label("Max length").fill("16")
+    expect(audit_stale).to_have_count(1)
+    page.get_by_label("Max length").fill("")
+    expect(audit_stale).to_have_count(0)
     open_tab(page, "Template")
     press(page, "Diff")
     expect(page.get_by_label("Close Diff")).to_be_visible()
     page.get_by_label("Adapt the request").uncheck()
-    expect(page.locator("#template-report-stale")).to_contain_text(
-        "the input above has changed. Press Diff"
-    )
+    report_stale = page.locator("#template-report-stale")
+    expect(report_stale).to_contain_text("the input above has changed. Press Diff")
     open_tab(page, "Tokens")
     expect(page.locator("#tokens-view .wb-token").first).to_be_visible()
     set_request(page, "[")
-    expect(page.get_by_text("this is from before the error").locator("visible=true")).to_have_count(
-        1
-    )
+    error_notice = page.get_by_text("this is from before the error").locator("visible=true")
+    expect(error_notice).to_have_count(1)
     set_request(page, json.dumps([user("a")]))
     expect(page.locator("#tokens-view-stale .wb-stale")).to_have_count(0)
     open_tab(page, "Parser")
