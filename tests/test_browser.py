@@ -240,6 +240,32 @@ def test_a_request_is_shown_with_its_own_numbers_and_order(page, tmp_path):
         expect(pane).to_contain_text('"b": 1.0, "2": 12345678901234567890')
 
 
+def test_the_selection_is_linked_to_a_request_of_another_protocols_shape(page):
+    request = {
+        "messages": [{"role": "user", "content": "When?", "context": "An almanac."}],
+        "tools": [{"tool_name": "get_tide"}],
+        "sampling_params": {"max_tokens": 5},
+    }
+    rendered = wb.render([user("a")], "{{ messages[0].content }}")
+    prompt = json.loads(payload(rendered))["data"]
+    prompt["text"] = "get_tideAn almanac."
+    prompt["spans"] = [
+        [0, 8, 1, 1, "tools[0].tool_name", None, None],
+        [8, 19, 1, 1, "messages[0].context", 0, None],
+    ]
+    trace = {"request": json.dumps(request), "prompt": prompt, "choices": [], "findings": []}
+    mount_payload(page, {"kind": "Trace", "data": trace})
+    request_pane = page.get_by_role("group", name="Request")
+    prompt_card = page.get_by_label("Prompt", exact=True)
+
+    prompt_card.get_by_text("get_tide").click()
+    expect(request_pane.locator(".wb-chosen")).to_have_text('"tool_name": "get_tide"')
+    request_pane.get_by_text('"context"').click()
+    expect(prompt_card.locator(".wb-chosen.wb-user")).to_have_text("An almanac.")
+    request_pane.get_by_text('"max_tokens"').click()
+    expect(prompt_card).to_contain_text("sampling_params.max_tokens is not in the prompt.")
+
+
 def test_a_finding_says_who_is_at_fault_only_if_that_is_known(page):
     finding = {"code": "a-code", "severity": "error", "message": "Wrong.", "line": 2}
     findings = [finding | {"blame": "template"}, finding | {"blame": None}, finding]
