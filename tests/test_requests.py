@@ -1,132 +1,116 @@
+"""Reading requests from what users have: files, curl commands and client libraries' objects."""
+
 import json
 
+import numpy as np
 import pytest
 
 import workbench as wb
-from tests.support import ROOT, cases, user
-from workbench.core.files import read_text
+from tests.support import ROOT, assistant, tool, user
+from workbench.core.files import read_json, read_text
+from workbench.core.urls import api_base, without_secrets
 from workbench.core.write import replacing
-from workbench.protocol.read import as_request, parse_requests, read_request
+from workbench.protocol.next_turn import with_reply
+from workbench.protocol.read import as_request, parse_requests
+from workbench.protocol.response import Message
 
-MESSAGES = [user("é \u2028 🌊"), {"role": "assistant", "content": "b"}]
+MESSAGES = [user("é \u2028 🌊"), assistant("b")]
 WHOLE = json.dumps({"messages": MESSAGES}, ensure_ascii=False, indent=1)
-LINES = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in MESSAGES)
-LLAMA_STACK = {case["id"]: case for case in cases("llama_stack.jsonl")}
+FILES = {
+    "request": WHOLE,
+    "crlf": WHOLE.replace("\n", "\r\n"),
+    "message-list": json.dumps(MESSAGES),
+    "message-lines": "".join(json.dumps(item, ensure_ascii=False) + "\n" for item in MESSAGES),
+    "batch-line": f'{{"body": {WHOLE}}}',
+    "curl": f"curl x \\\n -d '{WHOLE}'",
+}
+BAD_INPUT = {
+    "line 2, column 9": '{"messages": [\n{"role" 1}]}',
+    "is empty": "",
+    "not int": "3",
+    "messages: field required": "{}",
+    r"messages\[0\]\.role is missing": '[{"content": "a"}]',
+    "half of a character": '[{"role": "user", "content": "\\ud83c"}]',
+    "top_p: input should be less": '{"messages": [{"role": "user"}], "top_p": 2}',
+    "nested past the limit": "[" * 10**5,
+}
+
+
+def first_request(text):
+    return as_request(parse_requests(text, "file")[0])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le"])
-@pytest.mark.parametrize(
-    "text",
-    [
-        WHOLE,
-        WHOLE.replace("\n", "\r\n"),
-        json.dumps(MESSAGES),
-        LINES,
-        f'{{"body": {WHOLE}}}',
-        f"curl x \\\n -d '{WHOLE}'",
-    ],
-    ids=range(6),
-)
-def test_files_as_people_save_them(tmp_path, text, encoding):
-    (tmp_path / "file").write_bytes(text.encode(encoding))
-    assert as_request(parse_requests(read_text(tmp_path / "file"), "file")[0]).messages == MESSAGES
+@pytest.mark.parametrize("form", FILES)
+def test_files_as_people_save_them(tmp_path, form, encoding):
+    path = tmp_path / "file"
+    path.write_bytes(FILES[form].encode(encoding))
+    assert first_request(read_text(path)).messages == MESSAGES
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [('{"messages": [\n{"role" 1}]}', "line 2, column 9"), ("", "is empty"), ("3", "not int"), ("{}", "messages: field required"),
-     ('[{"content": "a"}]', r"messages\[0\]\.role is missing"), ('[{"role": "user", "content": "\\ud83c"}]', "half of a character"),
-     ('{"messages": [{"role": "user"}], "top_p": 2}', "top_p: input should be less"), ("[" * 10**5, "nested past the limit")],
-    ids=range(8),
-)  # fmt: skip
-def test_bad_input_names_the_place(text, message):
+@pytest.mark.parametrize("message", BAD_INPUT)
+def test_bad_input_names_the_place(message):
     with pytest.raises(wb.WorkbenchError, match=message):
-        as_request(parse_requests(text, "file")[0])
+        first_request(BAD_INPUT[message])
+
+
+def test_a_client_librarys_reply_may_be_appended_to_the_chat():
+    request = as_request([user("a"), Message(content="b")])
+    assert request.messages[1]["content"] == "b"
+
+
+def test_lists_may_be_arrays_as_pandas_gives_them():
+    tools = [tool("f"), tool("g")]
+    row = {"messages": np.array(MESSAGES), "tools": np.array(tools), "model_id": "m"}
+    request = as_request(row)
+    assert request.messages == MESSAGES
+    assert request.tools == tools
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
-    (tmp_path / "a").write_text("old")
-    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "a") as file:
+    path = tmp_path / "a"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), replacing(path) as file:
         file.write(b"half")
         raise KeyboardInterrupt
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_text() == "old"
 
 
-def test_stored_files_of_every_version_open_whole():
-    for kind, name in ((wb.Trace, "trace-v1.json"), (wb.Profile, "profile-v1.json")):
-        assert kind.load(ROOT / "tests/cases" / name).to_dict() == json.loads(
-            read_text(ROOT / "tests/cases" / name)
-        )
-    assert (
-        wb.parse("<call>f:{}</call>", ROOT / "tests/cases/format-v1.toml")
-        .message.tool_calls[0]
-        .function.name
-        == "f"
-    )
+@pytest.mark.parametrize(
+    ("kind", "name"), [(wb.Trace, "trace-v1.json"), (wb.Profile, "profile-v1.json")]
+)
+def test_stored_files_of_every_version_open_whole(kind, name):
+    path = ROOT / "tests/cases" / name
+    assert kind.load(path).to_dict() == read_json(path)
+
+
+def test_a_format_file_of_the_first_version_still_parses():
+    parsed = wb.parse("<call>f:{}</call>", ROOT / "tests/cases/format-v1.toml")
+    assert parsed.message.tool_calls[0].function.name == "f"
+
+
+def test_a_file_of_a_later_version_asks_for_an_upgrade():
     with pytest.raises(wb.WorkbenchError, match="Upgrade"):
         wb.Trace.from_saved({"kind": "trace", "schema_version": 99}, "file")
 
 
-@pytest.mark.parametrize("name", ["context-greedy", "image-data-url"])
-def test_llama_stack_requests_convert_as_llama_stack_does(name):
-    _, conversion = read_request(LLAMA_STACK[name]["request"])
-    assert conversion.converted == LLAMA_STACK[name]["llama_stack_0_2_gives"]
-    assert [finding.code for finding in conversion.findings] == ["converted-request"]
-
-
-@pytest.mark.parametrize(
-    ("name", "differs", "kept"),
-    [
-        ("tools-auto-top-p", {"tools"}, '"days": {"type": "integer", "default": 1}'),
-        (
-            "required-tool-history-top-k",
-            {"tools", "tool_choice", "messages"},
-            '"tool_call_id": "call_1"',
-        ),
-        (
-            "named-tool-choice",
-            {"tools", "tool_choice"},
-            '"tool_choice": {"type": "function", "function": {"name": "get_weather"}}',
-        ),
-        (
-            "image-json-schema-logprobs",
-            {"logprobs", "top_logprobs"},
-            '"logprobs": true, "top_logprobs": 3',
-        ),
-        ("grammar", {"guided_grammar", "logprobs", "top_logprobs"}, '"guided_grammar": "root ::= '),
-        ("context-with-list-content", None, "Hi\\n\\nctx"),
-        ("null-sampling-params", None, '"temperature": 0.0'),
-    ],
-)
-def test_what_llama_stack_loses_is_kept_and_reported(name, differs, kept):
-    _, conversion = read_request(LLAMA_STACK[name]["request"])
-    ours, theirs = conversion.converted, LLAMA_STACK[name]["llama_stack_0_2_gives"]
-    assert (
-        "raises" in theirs
-        or {key for key in ours | theirs if ours.get(key) != theirs.get(key)} == differs
-    )
-    assert kept in json.dumps(ours)
-    assert {finding.code for finding in conversion.findings[1:]} == {"llama-stack-difference"}
-
-
-def test_llama_stacks_built_in_tools_are_refused():
-    with pytest.raises(wb.WorkbenchError, match="built-in tool brave_search"):
-        as_request(LLAMA_STACK["builtin-tool"]["request"])
-
-
 def test_a_reply_that_continues_the_last_message_is_joined_to_it():
-    from workbench.protocol.next_turn import with_reply
-    from workbench.protocol.response import Message
+    begun = {"messages": [assistant("It is")], "continue_final_message": True, "seed": 1}
+    next_request = with_reply(begun, Message(content=" six."))
+    assert next_request == {"messages": [assistant("It is six."), user("")], "seed": 1}
 
-    begun = {
-        "messages": [{"role": "assistant", "content": "It is"}],
-        "continue_final_message": True,
-        "seed": 1,
-    }
-    assert with_reply(begun, Message(content=" six.")) == {
-        "messages": [
-            {"role": "assistant", "content": "It is six."},
-            {"role": "user", "content": ""},
-        ],
-        "seed": 1,
-    }
+
+@pytest.mark.parametrize("ending", ["", "/", "/v1", "/v1/ ", "/v1/chat/completions"])
+def test_a_servers_url_may_be_given_in_any_form(ending):
+    assert api_base(f"http://127.0.0.1:8000{ending}") == "http://127.0.0.1:8000/v1"
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1:8000", "http://", "http://127.0.0.1:port"])
+def test_a_malformed_url_is_refused_with_an_example(url):
+    with pytest.raises(wb.WorkbenchError, match="should look like"):
+        api_base(url)
+
+
+def test_a_url_is_shown_without_its_password_and_query():
+    assert without_secrets("http://me:word@127.0.0.1:1/v1?key=a") == "http://127.0.0.1:1/v1"

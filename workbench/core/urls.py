@@ -8,18 +8,26 @@ UPSTREAM_KEY_VARIABLE = "OPENAI_API_KEY"
 
 
 def api_base(url: str) -> str:
-    """'http://host:8000/v1', from that, from the bare host, or from the whole endpoint."""
-    try:
-        parts = urlsplit(url.strip())
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid:
+    """The base URL, such as 'http://host:8000/v1', given that, the bare host or the endpoint."""
+    url = url.strip()
+    if not _is_http_url(url):
         raise WorkbenchError("The server's URL should look like http://127.0.0.1:8000/v1.")
-    path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
-    return f"{parts.scheme}://{parts.netloc}{path}"
+    parts = urlsplit(url)
+    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    return f"{parts.scheme}://{parts.netloc}{path or '/v1'}"
+
+
+def _is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        port = parts.port  # Reading it is what checks it.
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname) and port != 0
 
 
 def without_secrets(url: str) -> str:
+    """The URL without its user name, password and query, fit to be shown or stored."""
     parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    _, _, host_and_port = parts.netloc.rpartition("@")
+    return f"{parts.scheme}://{host_and_port}{parts.path}"

@@ -1,127 +1,165 @@
-"""Audio and video, decoded by PyAV."""
+"""Audio and video, decoded by PyAV.
+
+Every request needs `SAMPLE_RATE`, so the libraries are imported only where they are used.
+"""
 
 import io
 import time
-import wave
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from workbench.core import limits
 from workbench.core.errors import MediaError
-from workbench.media.images import check_pixels
+from workbench.media.policy import refusal
 
-SAMPLE_RATE = 16_000  # Where the model names none.
+if TYPE_CHECKING:
+    import numpy as np
+    from av import VideoFrame
+    from av.container import InputContainer
+    from numpy.typing import NDArray
+    from PIL import Image
+
+SAMPLE_RATE = 16_000
+"""Samples a second, where the model names no rate."""
+
 # Playlist formats, which would open other files and URLs, are left out.
-_OPTIONS = {
-    "format_whitelist": "wav,mp3,flac,ogg,aac,aiff,mov,mp4,m4a,matroska,webm,avi,gif,mpegts,mpeg"
-}
+_FORMATS = "wav,mp3,flac,ogg,aac,aiff,mov,mp4,m4a,matroska,webm,avi,gif,mpegts,mpeg"
+_LOUDEST_16_BIT = 32767
+
+Frame = TypeVar("Frame")
 
 
 class Sound(NamedTuple):
-    samples: NDArray[np.float32]  # Mono.
+    """Mono samples at `rate`, from a file that was at `original_rate`."""
+
+    samples: "NDArray[np.float32]"
     rate: int
     original_rate: int
 
 
 class Clip(NamedTuple):
-    frames: list[Image.Image]
+    """The frames sampled from a video, the time of each, and how many the video has in all."""
+
+    frames: "list[Image.Image]"
     seconds: list[float]
     total_frames: int
 
 
-@contextmanager
-def _opened(data: bytes, kind: str) -> Iterator[tuple[Any, Iterator[Any]]]:
-    try:
-        import av
-    except ImportError as error:
-        raise MediaError(
-            f"{kind} needs PyAV. Install the 'media' extra, or run `pip install av`"
-        ) from error
-    deadline = time.monotonic() + limits.MEDIA_SECONDS
-
-    def frames(container: Any, stream: Any) -> Iterator[Any]:
-        for frame in container.decode(stream):
-            if time.monotonic() > deadline:
-                raise MediaError(
-                    f"it takes over the limit of {limits.MEDIA_SECONDS:g} s to decode. Shorten it"
-                )
-            yield frame
-
-    try:
-        with av.open(io.BytesIO(data), "r", container_options=_OPTIONS) as container:
-            streams = getattr(container.streams, kind)
-            if not streams:
-                raise MediaError(f"it holds no {kind}. Check the file")
-            yield streams[0], frames(container, streams[0])
-    except (av.FFmpegError, ValueError) as error:
-        raise MediaError(
-            f"it cannot be decoded as {kind}: {getattr(error, 'strerror', error)}. Check the file"
-        ) from error
-
-
 def decode_audio(data: bytes, rate: int) -> Sound:
-    with _opened(data, "audio") as (stream, frames):
+    """A file's first audio stream, mixed to mono and resampled to `rate`."""
+    import numpy as np
+
+    with _opened(data, "audio") as container:
         from av import AudioResampler
 
-        resampler, blocks, length = AudioResampler(format="fltp", rate=rate), [], 0
-        for frame in _then_none(frames):
+        stream = container.streams.audio[0]
+        resampler = AudioResampler(format="fltp", rate=rate)
+        frames = _within_time_limit(container.decode(stream))
+        blocks = []
+        sample_count = 0
+        for frame in chain(frames, [None]):  # None flushes the resampler.
             for block in resampler.resample(frame):
                 blocks.append(block.to_ndarray().mean(axis=0))
-                length += block.samples
-            if length > limits.AUDIO_SECONDS * rate:
-                raise MediaError(f"it is over the limit of {limits.AUDIO_SECONDS} s. Shorten it")
-        if not length:
-            raise MediaError("it holds no samples. Check the file")
-        return Sound(np.concatenate(blocks).astype(np.float32), rate, stream.rate)
-
-
-def _then_none(frames: Iterator[Any]) -> Iterator[Any]:
-    yield from frames
-    yield None  # Flushes the resampler.
+                sample_count += block.samples
+            if sample_count > limits.AUDIO_SECONDS * rate:
+                raise refusal(f"it is over the limit of {limits.AUDIO_SECONDS} s. Shorten it")
+        if not sample_count:
+            raise refusal("it holds no samples. Check the file")
+        samples = np.concatenate(blocks).astype(np.float32)
+        return Sound(samples, rate, stream.rate)
 
 
 def decode_video(data: bytes, most: int) -> Clip:
-    """Up to `most` frames, evenly spaced from the first to the last."""
-    with _opened(data, "video") as (stream, _):
+    """Up to `most` frames of a file's first video stream, evenly spaced from first to last."""
+    import numpy as np
+
+    total = _count_frames(data)
+    positions = np.linspace(0, total - 1, min(most, total))
+    wanted = set(positions.round().astype(int).tolist())
+    frames = []
+    seconds = []
+    with _opened(data, "video") as container:
+        decoded = _within_time_limit(container.decode(container.streams.video[0]))
+        for index, frame in enumerate(decoded):
+            if index in wanted:
+                frames.append(_upright(frame))
+                seconds.append(float(frame.time or 0))
+    if not frames:
+        raise refusal("it holds no frames. Check the file")
+    return Clip(frames, seconds, total)
+
+
+def _count_frames(data: bytes) -> int:
+    """A video's number of frames, counted without decoding. Many files don't state it."""
+    from workbench.media.images import check_pixels
+
+    with _opened(data, "video") as container:
+        stream = container.streams.video[0]
         check_pixels(stream.width, stream.height)
-        total = sum(1 for packet in stream.container.demux(stream) if packet.size)
+        total = sum(1 for packet in container.demux(stream) if packet.size)
     if total > limits.VIDEO_FRAMES:
-        raise MediaError(
+        raise refusal(
             f"it has {total:,} frames, over the limit of {limits.VIDEO_FRAMES:,}. Shorten it"
         )
-    wanted = set(np.linspace(0, total - 1, min(most, total)).round().astype(int).tolist())
-    with _opened(data, "video") as (_, frames):
-        chosen = [
-            (_upright(frame), frame.time or 0.0)
-            for index, frame in enumerate(frames)
-            if index in wanted
-        ]
-    if not chosen:
-        raise MediaError("it holds no frames. Check the file")
-    return Clip([image for image, _ in chosen], [float(second) for _, second in chosen], total)
+    return total
 
 
-def _upright(frame: Any) -> Image.Image:
+def _upright(frame: "VideoFrame") -> "Image.Image":
+    from workbench.media.images import check_pixels
+
     check_pixels(frame.width, frame.height)
-    image: Image.Image = frame.to_image()
-    return image.rotate(frame.rotation, expand=True) if frame.rotation else image
+    image: Image.Image = frame.to_image()  # type: ignore[no-untyped-call]
+    if frame.rotation:
+        return image.rotate(frame.rotation, expand=True)
+    return image
 
 
-def as_wav(samples: Any, rate: int) -> bytes:
-    """Bare samples are taken to be mono, and at the model's rate."""
-    buffer = io.BytesIO()
+@contextmanager
+def _opened(data: bytes, kind: str) -> Iterator["InputContainer"]:
+    """A file that has a stream of this kind. PyAV's errors inside the block become ours."""
     try:
-        pcm = (np.asarray(samples, dtype=np.float32).clip(-1, 1) * 32767).astype("<i2")
+        import av
+    except ImportError as error:
+        message = f"{kind} needs PyAV. Install the 'media' extra, or run `pip install av`"
+        raise MediaError(message) from error
+    options = {"format_whitelist": _FORMATS}
+    try:
+        with av.open(io.BytesIO(data), "r", container_options=options) as container:
+            if not getattr(container.streams, kind):
+                raise refusal(f"it holds no {kind}. Check the file")
+            yield container
+    except (av.FFmpegError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise refusal(f"it cannot be decoded as {kind}: {reason}. Check the file") from error
+
+
+def _within_time_limit(frames: Iterable[Frame]) -> Iterator[Frame]:
+    seconds = limits.MEDIA_SECONDS
+    deadline = time.monotonic() + seconds
+    for frame in frames:
+        if time.monotonic() > deadline:
+            raise refusal(f"it takes over the limit of {seconds:g} s to decode. Shorten it")
+        yield frame
+
+
+def as_wav(samples: object, rate: int) -> bytes:
+    """A 16-bit WAV file of bare samples from -1 to 1, which are taken to be mono and at `rate`."""
+    import wave
+
+    import numpy as np
+
+    try:
+        levels = np.asarray(samples, dtype=np.float32).clip(-1, 1)
     except (TypeError, ValueError) as error:
-        raise MediaError(
-            f"a {type(samples).__name__} is no audio. Give a URL, a path, or samples"
-        ) from error
+        message = f"a {type(samples).__name__} is no audio. Give a URL, a path, or samples"
+        raise refusal(message) from error
+    pcm = (levels * _LOUDEST_16_BIT).astype("<i2")
+    buffer = io.BytesIO()
     with wave.open(buffer, "wb") as file:
-        file.setparams((1, 2, rate, 0, "NONE", ""))
+        file.setnchannels(1)
+        file.setsampwidth(pcm.itemsize)
+        file.setframerate(rate)
         file.writeframes(pcm.tobytes())
     return buffer.getvalue()

@@ -1,116 +1,149 @@
 """The bytes behind a data URL, a path or an http(s) URL, within a policy and the limits."""
 
 import base64
-import binascii
 import time
 from pathlib import Path
-from urllib.parse import unquote, unquote_to_bytes, urlsplit
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, unquote_to_bytes
 
 from workbench.core import limits
 from workbench.core.errors import MediaError
-from workbench.media.policy import MediaPolicy
+from workbench.media.policy import MediaPolicy, refusal
+
+if TYPE_CHECKING:
+    import httpx
+
+_LONGEST_SCHEME = 9
 
 
 def fetch(url: str, policy: MediaPolicy) -> bytes:
-    scheme = url[:10].partition(":")[0].lower() if ":" in url[:10] else ""
+    """The bytes that a URL or a path stands for."""
+    scheme = _scheme(url)
     if scheme == "data":
-        head, _, body = url.partition(",")
-        return from_base64(body) if head.lower().endswith(";base64") else unquote_to_bytes(body)
+        return _from_data_url(url)
     if scheme in ("http", "https"):
         return _download(url, policy)
-    if scheme == "file" or len(scheme) < 2:  # One letter is a Windows drive.
-        return _read(
-            unquote(url[5:].removeprefix("//").removeprefix("localhost"))
-            if scheme == "file"
-            else url,
-            policy,
-        )
-    raise MediaError(f"the scheme {scheme!r} is not supported. Use a data URL, a file or http(s)")
+    if scheme == "file":
+        location = url[len("file:") :].removeprefix("//").removeprefix("localhost")
+        return _read_file(unquote(location), policy)
+    if len(scheme) < 2:  # One letter is a Windows drive.
+        return _read_file(url, policy)
+    raise refusal(f"the scheme {scheme!r} is not supported. Use a data URL, a file or http(s)")
+
+
+def _scheme(url: str) -> str:
+    """The URL's scheme in lower case, or '' for a path."""
+    scheme, colon, _ = url[: _LONGEST_SCHEME + 1].partition(":")
+    if not colon:
+        return ""
+    return scheme.lower()
 
 
 def _too_large() -> MediaError:
-    return MediaError(
-        f"it is over the limit of {limits.MEDIA_BYTES // limits.MB} MB. Send a smaller one"
-    )
+    megabytes = limits.MEDIA_BYTES // limits.MB
+    return refusal(f"it is over the limit of {megabytes} MB. Send a smaller one")
+
+
+def _from_data_url(url: str) -> bytes:
+    header, _, body = url.partition(",")
+    if header.lower().endswith(";base64"):
+        return from_base64(body)
+    return unquote_to_bytes(body)
 
 
 def from_base64(text: str) -> bytes:
+    """The bytes of base64 text, which may be URL-safe, percent-encoded, wrapped or unpadded."""
     if len(text) * 3 // 4 > limits.MEDIA_BYTES:
         raise _too_large()
-    compact = "".join(unquote(text).split()).rstrip("=")
+    digits = "".join(unquote(text).split()).rstrip("=")
+    padding = "=" * (-len(digits) % 4)
     try:
-        return base64.b64decode(compact + "=" * (-len(compact) % 4), altchars=b"-_", validate=True)
-    except (binascii.Error, ValueError) as error:
-        raise MediaError(f"its base64 is broken ({error}). Encode it again") from error
+        return base64.b64decode(digits + padding, altchars=b"-_", validate=True)
+    except ValueError as error:
+        raise refusal(f"its base64 is broken ({error}). Encode it again") from error
 
 
-def _read(location: str, policy: MediaPolicy) -> bytes:
-    if not policy.trusted and policy.folder is None:
-        raise MediaError(
-            "local files are not allowed here. Send a data URL, or allow a folder with --media-folder"
-        )
+def _read_file(location: str, policy: MediaPolicy) -> bytes:
     try:
-        folder = Path(policy.folder or ".").expanduser().resolve()
-        path = (folder / (Path(location).expanduser() if policy.trusted else location)).resolve()
-        if not policy.trusted and not path.is_relative_to(folder):
-            raise MediaError(
-                f"{location[:200]} is outside the allowed folder. Move it there, or send a data URL"
-            )
+        path = _allowed_path(location, policy)
         if not path.is_file():
-            raise MediaError(f"{location[:200]} is not a file. Check the path")
+            raise refusal(f"{location[:200]} is not a file. Check the path")
         if path.stat().st_size > limits.MEDIA_BYTES:
             raise _too_large()
         return path.read_bytes()
     except (OSError, ValueError, RuntimeError) as error:
-        raise MediaError(
-            f"{location[:80]} cannot be read: {getattr(error, 'strerror', error)}. Check the path"
-        ) from error
+        reason = getattr(error, "strerror", error)
+        raise MediaError(f"{location[:80]} cannot be read: {reason}. Check the path") from error
+
+
+def _allowed_path(location: str, policy: MediaPolicy) -> Path:
+    """The absolute path. Links are followed before it is checked, so none can lead outside."""
+    folder = Path(policy.folder or ".").expanduser().resolve()
+    if policy.trusted:
+        return (folder / Path(location).expanduser()).resolve()
+    if policy.folder is None:
+        raise refusal(
+            "local files are not allowed here. "
+            "Send a data URL, or allow a folder with --media-folder"
+        )
+    path = (folder / location).resolve()
+    if not path.is_relative_to(folder):
+        raise refusal(
+            f"{location[:200]} is outside the allowed folder. Move it there, or send a data URL"
+        )
+    return path
 
 
 def _download(url: str, policy: MediaPolicy) -> bytes:
+    """The body at a URL. Redirects are followed one by one, so that each domain is checked.
+
+    A failure of the other server, or of the way to it, blames nobody: we can't tell who caused it.
+    """
     import httpx
 
     deadline = time.monotonic() + limits.MEDIA_SECONDS
-    too_slow = MediaError(
-        f"it took over the limit of {limits.MEDIA_SECONDS:g} s to fetch. Send a data URL"
-    )
+    headers = {"Accept-Encoding": "identity"}  # So that the bytes counted are the bytes held.
     try:
-        # No compression, so that the bytes counted are the bytes held.
-        with httpx.Client(
-            headers={"Accept-Encoding": "identity"}, timeout=limits.MEDIA_SECONDS
-        ) as client:
+        with httpx.Client(headers=headers, timeout=limits.MEDIA_SECONDS) as client:
             for _ in range(limits.REDIRECTS + 1):
                 _check_domain(httpx.URL(url).host, policy)
                 with client.stream("GET", url) as response:
-                    if response.next_request is not None:
-                        url = str(response.next_request.url)
-                        continue
-                    if not response.is_success:
-                        raise MediaError(
-                            f"{urlsplit(url).hostname} answered {response.status_code}. Check the URL"
-                        )
-                    data = bytearray()
-                    for chunk in response.iter_raw():
-                        data += chunk
-                        if (
-                            max(len(data), int(response.headers.get("content-length", 0)))
-                            > limits.MEDIA_BYTES
-                        ):
-                            raise _too_large()
-                        if time.monotonic() > deadline:
-                            raise too_slow
-                    return bytes(data)
+                    if response.next_request is None:
+                        return _read_body(response, deadline)
+                    url = str(response.next_request.url)
     except httpx.TimeoutException as error:
-        raise too_slow from error
+        raise _too_slow() from error
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         raise MediaError(f"it cannot be fetched: {error}. Check the URL") from error
     raise MediaError(f"it redirects past the limit of {limits.REDIRECTS} times. Give the final URL")
 
 
+def _read_body(response: "httpx.Response", deadline: float) -> bytes:
+    if not response.is_success:
+        raise MediaError(f"{response.url.host} answered {response.status_code}. Check the URL")
+    if int(response.headers.get("content-length", 0)) > limits.MEDIA_BYTES:
+        raise _too_large()
+    body = bytearray()
+    for chunk in response.iter_raw():
+        body += chunk
+        if len(body) > limits.MEDIA_BYTES:
+            raise _too_large()
+        if time.monotonic() > deadline:
+            raise _too_slow()
+    return bytes(body)
+
+
+def _too_slow() -> MediaError:
+    seconds = limits.MEDIA_SECONDS
+    return MediaError(f"it took over the limit of {seconds:g} s to fetch. Send a data URL")
+
+
 def _check_domain(host: str, policy: MediaPolicy) -> None:
-    if not policy.trusted and host.lower().rstrip(".") not in [
-        domain.lower() for domain in policy.domains
-    ]:
-        raise MediaError(
-            f"the domain {host!r} is not allowed here. Send a data URL, or allow it with --media-domain"
+    if policy.trusted:
+        return
+    allowed = [domain.lower() for domain in policy.domains]
+    if host.lower().rstrip(".") not in allowed:
+        raise refusal(
+            f"the domain {host!r} is not allowed here. "
+            "Send a data URL, or allow it with --media-domain"
         )

@@ -1,6 +1,6 @@
 """The content parts that carry media, in vLLM's spelling and in transformers'."""
 
-from typing import Any, Literal
+from typing import Literal
 
 Modality = Literal["image", "audio", "video"]
 
@@ -17,15 +17,21 @@ MODALITIES: dict[str, Modality] = {
     "video_embeds": "video",
     "video": "video",
 }
+"""The modality of each type of part."""
 
 
-def part_type(part: Any) -> str | None:
-    """A part's `type`. vLLM lets it be left out, and then its one key tells."""
+def part_type(part: object) -> str | None:
+    """A part's `type`. vLLM lets it be left out, and then the key that holds the data tells."""
     if not isinstance(part, dict):
         return None
-    kind = part.get("type") or next((key for key in MODALITIES if key in part), None)
-    return kind if isinstance(kind, str) else None
+    kind = part.get("type")
+    if not kind:
+        return next((key for key in MODALITIES if key in part), None)
+    if not isinstance(kind, str):
+        return None
+    return kind
 
 
-def modality_of(part: Any) -> Modality | None:
+def modality_of(part: object) -> Modality | None:
+    """The kind of media that a part carries, or None if it carries none."""
     return MODALITIES.get(part_type(part) or "")

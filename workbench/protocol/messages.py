@@ -1,11 +1,8 @@
-"""The shape that messages and tools must have. Anything beyond it is left for the template to judge."""
-
-from typing import Any
+"""The shape that messages and tools must have. Anything beyond it is for the template to judge."""
 
 from workbench.core.errors import RequestError
 from workbench.core.values import Json
 
-# Python's names for JSON Schema's types, which tool definitions often use.
 SCHEMA_TYPES = {
     "int": "integer",
     "float": "number",
@@ -14,74 +11,78 @@ SCHEMA_TYPES = {
     "list": "array",
     "dict": "object",
 }
+"""JSON Schema's types by their Python names, which tool definitions often use."""
 
-
-def _refuse(path: str, wanted: str, found: Any) -> RequestError:
-    kind = "missing" if found is None else f"of type {type(found).__name__}"
-    return RequestError(f"{path} is {kind}. It should be {wanted}.", path=path)
+# transformers lets the content of any other role, such as a tool's result, be any JSON.
+_ROLES_WITH_PARTS = ("system", "developer", "user", "assistant")
 
 
 def check_messages(messages: list[Json]) -> list[Json]:
+    """The same messages, or a `RequestError` that names the first field of a wrong type."""
     if not messages:
         raise RequestError("messages is empty. Add at least one message.", path="messages")
     for index, message in enumerate(messages):
-        if not isinstance(message.get("role"), str):
-            raise _refuse(f"messages[{index}].role", "a string such as 'user'", message.get("role"))
+        role = message.get("role")
+        if not isinstance(role, str):
+            raise _wrong_type(f"messages[{index}].role", role, "a string such as 'user'")
         content = message.get("content")
-        if not isinstance(content, str) and content is not None:
-            _check_content(content, message["role"], f"messages[{index}].content")
-        if message.get("tool_calls") is not None:
+        if not isinstance(content, str) and content is not None and role in _ROLES_WITH_PARTS:
+            _check_parts(content, f"messages[{index}].content")
+        if "tool_calls" in message and message["tool_calls"] is not None:
             _check_calls(message["tool_calls"], f"messages[{index}].tool_calls")
     return messages
 
 
-def _check_content(content: Any, role: str, path: str) -> None:
-    if role not in ("system", "developer", "user", "assistant"):
-        return  # transformers lets a tool's result be any JSON.
-    if not isinstance(content, list):
-        raise _refuse(path, "a string, a list of parts or null", content)
-    for index, part in enumerate(content):
-        if not isinstance(part, dict | str):
-            raise _refuse(
-                f"{path}[{index}]", 'a part such as {"type": "text", "text": "..."}', part
-            )
-        if isinstance(part, dict) and not isinstance(part.get("type", ""), str):
-            raise _refuse(f"{path}[{index}].type", "a string such as 'text'", part["type"])
-        if (
-            isinstance(part, dict)
-            and part.get("type") == "text"
-            and not isinstance(part.get("text"), str)
-        ):
-            raise _refuse(f"{path}[{index}].text", "a string", part.get("text"))
+def _check_parts(parts: object, path: str) -> None:
+    if not isinstance(parts, list):
+        raise _wrong_type(path, parts, "a string, a list of parts or null")
+    for index, part in enumerate(parts):
+        if isinstance(part, dict):
+            kind = part.get("type", "")
+            if not isinstance(kind, str):
+                raise _wrong_type(f"{path}[{index}].type", kind, "a string such as 'text'")
+            if kind == "text" and not isinstance(part.get("text"), str):
+                raise _wrong_type(f"{path}[{index}].text", part.get("text"), "a string")
+        elif not isinstance(part, str):
+            wanted = 'a part such as {"type": "text", "text": "..."}'
+            raise _wrong_type(f"{path}[{index}]", part, wanted)
 
 
-def _check_calls(calls: Any, path: str) -> None:
+def _check_calls(calls: object, path: str) -> None:
     if not isinstance(calls, list):
-        raise _refuse(path, "a list of calls", calls)
+        raise _wrong_type(path, calls, "a list of calls")
     for index, call in enumerate(calls):
-        function = call.get("function", call) if isinstance(call, dict) else call
+        function = call
+        if isinstance(call, dict):
+            function = call.get("function", call)  # transformers also takes a bare function.
         if not isinstance(function, dict):
-            raise _refuse(
-                f"{path}[{index}].function", "an object with name and arguments", function
-            )
+            wanted = "an object with name and arguments"
+            raise _wrong_type(f"{path}[{index}].function", function, wanted)
         if not isinstance(function.get("name"), str):
-            raise _refuse(f"{path}[{index}].function.name", "a string", function.get("name"))
+            raise _wrong_type(f"{path}[{index}].function.name", function.get("name"), "a string")
 
 
 def check_tools(tools: list[Json]) -> list[Json]:
+    """The same tools, or a `RequestError` that names the first function without a name."""
     for index, tool in enumerate(tools):
         function = tool.get("function", tool)
         if not isinstance(function, dict):
-            raise _refuse(f"tools[{index}].function", "an object with a name", function)
-        if tool.get("type", "function") == "function" and not isinstance(function.get("name"), str):
-            raise _refuse(f"tools[{index}].function.name", "a string", function.get("name"))
+            raise _wrong_type(f"tools[{index}].function", function, "an object with a name")
+        is_function = tool.get("type", "function") == "function"
+        if is_function and not isinstance(function.get("name"), str):
+            raise _wrong_type(f"tools[{index}].function.name", function.get("name"), "a string")
     return tools
 
 
+def _wrong_type(path: str, found: object, wanted: str) -> RequestError:
+    problem = f"of type {type(found).__name__}"
+    if found is None:
+        problem = "missing"
+    return RequestError(f"{path} is {problem}. It should be {wanted}.", path=path)
+
+
 def message_index(path: str | None) -> int | None:
-    """2 for 'messages[2].content'."""
-    return (
-        int(path[9 : path.index("]")])
-        if path is not None and path.startswith("messages[")
-        else None
-    )
+    """The index of the message that a path points into: 2 for 'messages[2].content'."""
+    if path is None or not path.startswith("messages["):
+        return None
+    return int(path[len("messages[") : path.index("]")])

@@ -12,7 +12,7 @@ from workbench.core.files import parse_json_values
 from workbench.core.finding import Finding
 from workbench.core.text import listing
 from workbench.core.validation import first_problem
-from workbench.core.values import private_copy
+from workbench.core.values import Json, private_copy
 from workbench.protocol.dialects import Conversion, Dialect, named_dialect, request_dialect
 from workbench.protocol.request import ChatRequest
 
@@ -55,7 +55,7 @@ def read_request(
     return _read_body({**body, "messages": plain_messages}, dialect)
 
 
-def _as_body(request: object) -> Mapping[str, Any]:
+def _as_body(request: object) -> Json:
     """The request as an object with `messages`."""
     if isinstance(request, dict):
         return request
@@ -77,9 +77,7 @@ def _without_model(value: object) -> object:
     return value
 
 
-def _read_body(
-    body: Mapping[str, Any], dialect: Dialect | None
-) -> tuple[ChatRequest, Conversion | None]:
+def _read_body(body: Json, dialect: Dialect | None) -> tuple[ChatRequest, Conversion | None]:
     evidence = None
     if dialect is None:
         dialect, evidence = request_dialect(body)

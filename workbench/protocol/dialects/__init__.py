@@ -5,10 +5,10 @@ To add a protocol, write a `Dialect` in a file of its own, and list it in `_ALL`
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.text import listing
+from workbench.core.values import Json
 from workbench.protocol.dialects.conversion import Conversion
 from workbench.protocol.dialects.interface import Dialect
 from workbench.protocol.dialects.llama_stack import LlamaStack
@@ -40,7 +40,7 @@ def named_dialect(protocol: object) -> Dialect:
     raise WorkbenchError(f"The protocol {protocol!r} is unknown. Choose from {choices}.")
 
 
-def request_dialect(body: Mapping[str, Any]) -> tuple[Dialect, str | None]:
+def request_dialect(body: Json) -> tuple[Dialect, str | None]:
     """The dialect that a request is written in, and the evidence. With none, it is OpenAI's."""
     for dialect in _ALL:
         evidence = dialect.request_evidence(body)

@@ -77,9 +77,9 @@ class Conversion(Record):
         sent = self.sent_path(path)
         if sent:
             return sent
-        is_added, _ = follow(self.converted, path)
-        if is_added:
-            return None
+        converted_part, _ = follow(self.converted, path)
+        if converted_part:
+            return None  # The conversion added it, as a default.
         return path  # It is in neither form: the finding is about a field that is missing.
 
     def _sent_mention(self, mention: re.Match[str]) -> str:

@@ -1,7 +1,6 @@
 """What a protocol must provide, so that every later stage can work on OpenAI's shapes alone."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 from workbench.core.values import Json
 from workbench.protocol.dialects.conversion import Conversion
@@ -15,14 +14,14 @@ class Dialect(Protocol):
     title: str
     """What messages call it."""
 
-    def request_evidence(self, body: Mapping[str, Any]) -> str | None:
+    def request_evidence(self, body: Json) -> str | None:
         """What shows that a request is in this protocol, in words that follow "it has"; or None.
 
         Only what no OpenAI request, log or chat dataset has counts. This is asked of every
         request before validation, so it must be quick and must not raise.
         """
 
-    def convert_request(self, body: Mapping[str, Any]) -> Conversion | None:
+    def convert_request(self, body: Json) -> Conversion | None:
         """The request's conversion to OpenAI's form, or None if it needs none."""
 
     def recognises_event(self, event: Json) -> bool:

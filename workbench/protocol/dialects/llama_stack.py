@@ -1,7 +1,6 @@
 """Llama Stack 0.2's chat completions: telling its requests from others, and reading its streams."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Sized
 
 from workbench.core.values import Json
 from workbench.protocol.dialects.conversion import Conversion
@@ -17,10 +16,11 @@ from workbench.protocol.dialects.llama_stack_request import (
 _SETTINGS = frozenset(
     {"sampling_params", "tool_config", "tool_prompt_format", "response_format", "logprobs"}
 )
+_SEQUENCES = (list, tuple)
 _STOP_REASONS = ("end_of_turn", "end_of_message", "out_of_tokens")
 _EVENT_TYPES = ("start", "progress", "complete")
 _USAGE_METRICS = ("prompt_tokens", "completion_tokens", "total_tokens")
-_OPENAI_SETTINGS = ("temperature", "top_p", "max_tokens", "max_completion_tokens")
+_OPENAI_KEYS = ("tools", "temperature", "top_p", "max_tokens", "max_completion_tokens")
 _OPENAI_MESSAGE_KEYS = ("tool_call_id", "tool_calls", "name", "reasoning", "reasoning_content")
 
 
@@ -33,7 +33,7 @@ class LlamaStack:
     def __init__(self) -> None:
         self._calls_read = 0
 
-    def request_evidence(self, body: Mapping[str, Any]) -> str | None:
+    def request_evidence(self, body: Json) -> str | None:
         """A shape that only Llama Stack has, or a likely one in a request with none of OpenAI's.
 
         `model_id`, `context`, `call_id` and `stop_reason` prove nothing alone: datasets and logs
@@ -46,7 +46,7 @@ class LlamaStack:
                 return None
         return evidence
 
-    def convert_request(self, body: Mapping[str, Any]) -> Conversion:
+    def convert_request(self, body: Json) -> Conversion:
         """The request as Llama Stack's vLLM provider converts it, without the losses."""
         return convert(body, self.name)
 
@@ -69,7 +69,8 @@ class LlamaStack:
         delta |= self._read_delta(inner["delta"])
         choice = {"index": 0, "delta": delta, "finish_reason": self._finish_reason(inner)}
         chunk: Json = {"choices": [choice]}
-        if usage := _usage(event.get("metrics")):
+        usage = _usage(event.get("metrics"))
+        if usage:
             chunk["usage"] = usage
         return chunk
 
@@ -107,7 +108,7 @@ def _usage(metrics: object) -> Json:
 
 def _objects(items: object) -> Iterator[tuple[int, Json]]:
     """The dicts in what should be a list of them, with their indexes."""
-    if isinstance(items, list | tuple):
+    if isinstance(items, _SEQUENCES):
         for index, item in enumerate(items):
             if isinstance(item, dict):
                 yield index, item
@@ -120,7 +121,14 @@ def _keys_set(value: object) -> set[str]:
     return {key for key, item in value.items() if item is not None}
 
 
-def _own_setting(body: Mapping[str, Any]) -> str | None:
+def _is_given(value: object) -> bool:
+    """Whether a value is neither null nor empty. A temperature of 0 is given."""
+    if isinstance(value, Sized):
+        return len(value) > 0
+    return value is not None
+
+
+def _own_setting(body: Json) -> str | None:
     """A setting in a shape that only Llama Stack gives it."""
     if _SETTINGS.isdisjoint(body):
         return None
@@ -138,23 +146,23 @@ def _own_setting(body: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _own_tool(body: Mapping[str, Any]) -> str | None:
+def _own_tool(body: Json) -> str | None:
     tools = body.get("tools")
-    if not tools:
+    if type(tools) is not list:
         return None
-    for index, tool in _objects(tools):
-        if "tool_name" in tool and is_own_tool(tool):
+    for index, tool in enumerate(tools):
+        if type(tool) is dict and "tool_name" in tool and is_own_tool(tool):
             return f"tools[{index}].tool_name"
     return None
 
 
-def _own_message_part(body: Mapping[str, Any]) -> str | None:
+def _own_message_part(body: Json) -> str | None:
     """A call or an image in Llama Stack's shape.
 
     This visits every message of every request, so the loops call no helper until they must.
     """
     messages = body.get("messages")
-    if not isinstance(messages, list | tuple):
+    if not isinstance(messages, _SEQUENCES):
         return None
     for message in messages:
         if type(message) is not dict:
@@ -170,7 +178,7 @@ def _own_message_part(body: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _likely_shape(body: Mapping[str, Any]) -> str | None:
+def _likely_shape(body: Json) -> str | None:
     """A shape that Llama Stack's requests have, and that a log of other requests might have."""
     sampling = body.get("sampling_params")
     if isinstance(sampling, dict):
@@ -181,13 +189,15 @@ def _likely_shape(body: Mapping[str, Any]) -> str | None:
         return None
     if _has_bare_schema(body.get("response_format")):
         return "model_id, and a bare schema as response_format.json_schema"
-    if body.get("logprobs") == {}:
+    if isinstance(body.get("logprobs"), dict) and not _keys_set(body["logprobs"]):
         return "model_id, and an object as logprobs"
     for index, message in _objects(body.get("messages")):
         if message.get("stop_reason") in _STOP_REASONS:
             return f"model_id, and {message['stop_reason']!r} as messages[{index}].stop_reason"
         if message.get("role") != "tool" and "type" in _keys_set(message.get("content")):
             return f"model_id, and a single part as messages[{index}].content"
+        if any("type" in part for _, part in _objects(message.get("context"))):
+            return f"model_id, and a list of parts as messages[{index}].context"
     return None
 
 
@@ -199,12 +209,12 @@ def _has_bare_schema(response_format: object) -> bool:
     return bool(keys) and "schema" not in keys
 
 
-def _has_openai_shape(body: Mapping[str, Any]) -> bool:
+def _has_openai_shape(body: Json) -> bool:
     """Whether a request with no tool, call or image of Llama Stack's has something of OpenAI's."""
-    if body.get("tools") or any(body.get(key) is not None for key in _OPENAI_SETTINGS):
+    if any(_is_given(body.get(key)) for key in _OPENAI_KEYS):
         return True
     for _, message in _objects(body.get("messages")):
-        if any(message.get(key) for key in _OPENAI_MESSAGE_KEYS):
+        if any(_is_given(message.get(key)) for key in _OPENAI_MESSAGE_KEYS):
             return True
         if any(part.get("type") != "text" for _, part in _objects(message.get("content"))):
             return True

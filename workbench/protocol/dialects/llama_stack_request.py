@@ -6,7 +6,7 @@ Whatever is in OpenAI's shape already, and any key of a message that we don't kn
 import base64
 import io
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from workbench.core import limits
@@ -42,9 +42,11 @@ _REQUEST_KEYS = (
 
 def is_own_tool(tool: Json) -> bool:
     """Whether a tool, or a call of one, is named in Llama Stack's way and not in OpenAI's."""
-    if tool.get("function") is not None or tool.get("name") is not None:
-        return False
-    return tool.get("tool_name") is not None
+    return tool.get("tool_name") is not None and not _has_openai_name(tool)
+
+
+def _has_openai_name(tool: Json) -> bool:
+    return tool.get("function") is not None or tool.get("name") is not None
 
 
 def is_own_image(part: Json) -> bool:
@@ -55,11 +57,11 @@ def is_own_image(part: Json) -> bool:
     return isinstance(image.get("url"), dict) or isinstance(image.get("data"), str)
 
 
-def convert(body: Mapping[str, Any], protocol: str) -> Conversion:
+def convert(body: Json, protocol: str) -> Conversion:
     """The request's OpenAI form, with the way back from each of its paths."""
     try:
-        original = private_copy(dict(body))
-        scratch = private_copy(original)
+        original = private_copy(body)
+        scratch = private_copy(body)  # The converted request keeps parts of this one.
     except RecursionError as error:
         message = f"The request is nested past the limit of {limits.JSON_DEPTH} levels. Flatten it."
         raise RequestError(message) from error
@@ -68,7 +70,7 @@ def convert(body: Mapping[str, Any], protocol: str) -> Conversion:
         converted = converter.request(scratch)
     except KeyError as error:
         raise _malformed(converter.place, f"has no {error}") from error
-    except (TypeError, AttributeError) as error:
+    except (TypeError, AttributeError, ValueError) as error:
         raise _malformed(converter.place, "has a value of the wrong type") from error
     return Conversion(
         original,
@@ -159,6 +161,8 @@ class _Converter:
                 self.left_out.append(f"{path}.{key}")
 
     def _model(self, body: Json) -> Json:
+        if body.get("model") and body.get("model_id"):
+            self.left_out.append("model_id")
         for key in ("model", "model_id"):
             if body.get(key):
                 self.paths["model"] = key
@@ -214,11 +218,12 @@ class _Converter:
             self.paths[f"{path}.text"] = joined_path(part.text_pieces)
         if len(part.text_pieces) > 1:
             self.joins[f"{path}.text"] = part.text_pieces
-        self.paths |= {f"{path}.{key}": sent for key, sent in part.moved.items()}
+        for inner_path, sent_path in part.moved.items():
+            self.paths[f"{path}.{inner_path}"] = sent_path
 
     def _call(self, call: Json, path: str) -> Json:
         self.place = path
-        if call.get("function") is not None or call.get("name") is not None:
+        if _has_openai_name(call):
             return call
         for key in ("call_id", "tool_name"):
             if key not in call:
@@ -233,7 +238,7 @@ class _Converter:
 
     def _tool(self, tool: Json, path: str) -> Json:
         self.place = path
-        if tool.get("function") is not None or tool.get("name") is not None:
+        if _has_openai_name(tool):
             return tool
         name = tool["tool_name"]
         if name in _BUILT_IN_TOOLS:

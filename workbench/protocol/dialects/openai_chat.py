@@ -1,8 +1,5 @@
 """OpenAI's chat completions: the form that every other dialect is converted to."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from workbench.core.values import Json
 
 _OBJECT_NAMES = ("chat.completion.chunk", "chat.completion", "text_completion")
@@ -15,10 +12,10 @@ class OpenAIChat:
     name = "openai_chat"
     title = "OpenAI chat"
 
-    def request_evidence(self, body: Mapping[str, Any]) -> None:
+    def request_evidence(self, body: Json) -> None:
         """None: a request is OpenAI's when no other dialect has evidence."""
 
-    def convert_request(self, body: Mapping[str, Any]) -> None:
+    def convert_request(self, body: Json) -> None:
         """None: the request is in OpenAI's form already."""
 
     def recognises_event(self, event: Json) -> bool:
