@@ -29,7 +29,7 @@ def check_messages(messages: list[Json]) -> list[Json]:
         if not isinstance(content, str) and content is not None and role in _ROLES_WITH_PARTS:
             _check_parts(content, f"messages[{index}].content")
         if "tool_calls" in message and message["tool_calls"] is not None:
-            _check_calls(message["tool_calls"], f"messages[{index}].tool_calls")
+            _check_calls(message["tool_calls"], index)
     return messages
 
 
@@ -48,18 +48,19 @@ def _check_parts(parts: object, path: str) -> None:
             raise _wrong_type(f"{path}[{index}]", part, wanted)
 
 
-def _check_calls(calls: object, path: str) -> None:
+def _check_calls(calls: object, message_index: int) -> None:
     if not isinstance(calls, list):
-        raise _wrong_type(path, calls, "a list of calls")
+        raise _wrong_type(f"messages[{message_index}].tool_calls", calls, "a list of calls")
     for index, call in enumerate(calls):
         function = call
         if isinstance(call, dict):
             function = call.get("function", call)  # transformers also takes a bare function.
-        if not isinstance(function, dict):
-            wanted = "an object with name and arguments"
-            raise _wrong_type(f"{path}[{index}].function", function, wanted)
-        if not isinstance(function.get("name"), str):
-            raise _wrong_type(f"{path}[{index}].function.name", function.get("name"), "a string")
+        if isinstance(function, dict) and isinstance(function.get("name"), str):
+            continue
+        path = f"messages[{message_index}].tool_calls[{index}].function"
+        if isinstance(function, dict):
+            raise _wrong_type(f"{path}.name", function.get("name"), "a string")
+        raise _wrong_type(path, function, "an object with name and arguments")
 
 
 def check_tools(tools: list[Json]) -> list[Json]:
@@ -68,9 +69,9 @@ def check_tools(tools: list[Json]) -> list[Json]:
         function = tool.get("function", tool)
         if not isinstance(function, dict):
             raise _wrong_type(f"tools[{index}].function", function, "an object with a name")
-        is_function = tool.get("type", "function") == "function"
-        if is_function and not isinstance(function.get("name"), str):
-            raise _wrong_type(f"tools[{index}].function.name", function.get("name"), "a string")
+        name = function.get("name")
+        if not isinstance(name, str) and tool.get("type", "function") == "function":
+            raise _wrong_type(f"tools[{index}].function.name", name, "a string")
     return tools
 
 

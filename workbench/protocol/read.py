@@ -109,11 +109,13 @@ def _conversion_notice(dialect: Dialect, evidence: str | None, left_out: list[st
 def validate(model: type[Model], data: object) -> Model:
     """The data as this pydantic model, or a `RequestError` that names the first wrong field."""
     try:
-        return model.model_validate(data)
+        # This is all that `model_validate` does, without the cost of its options.
+        valid: Model = model.__pydantic_validator__.validate_python(data)
     except ValidationError as error:
         path, reason = first_problem(error)
         message = f"{path or 'The request'}: {reason}. Correct the request."
         raise RequestError(message, path=path or None) from error
+    return valid
 
 
 def parse_requests(text: str, name: str) -> list[Any]:
