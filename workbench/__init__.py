@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from workbench.tokens.diff import diff
     from workbench.tokens.prefix import compare_prefix
     from workbench.tokens.tokenize import tokenize
+    from workbench.tracing.follow import trace
     from workbench.tracing.pipeline import Pipeline
-    from workbench.tracing.run import trace
     from workbench.tracing.trace import Trace
 
 __all__ = [
@@ -71,7 +71,7 @@ _HOMES = {
     "render": "templates.render",
     "sweep": "profiling.sweep",
     "tokenize": "tokens.tokenize",
-    "trace": "tracing.run",
+    "trace": "tracing.follow",
 }
 
 

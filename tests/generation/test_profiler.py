@@ -7,9 +7,8 @@ import pytest
 import workbench as wb
 from tests.servers import Script, free_port, scripted_server
 from tests.support import GRANITE, codes, user
-from workbench.measuring.devices import Device
 from workbench.measuring.stats import differs
-from workbench.measuring.stopwatch import Stopwatch, totals
+from workbench.measuring.stopwatch import Clock, Stopwatch, totals
 from workbench.protocol.response import Delta
 from workbench.tracing.stream_times import Timing
 
@@ -100,7 +99,7 @@ def test_transformers_serve(transformers_serve):
 
 
 def test_the_clock_waits_for_a_device_that_works_behind_the_host(monkeypatch):
-    class Lagging(Device):
+    class Lagging(Clock):
         now = queued = 0.0
 
         def forward(self):

@@ -6,15 +6,6 @@ from workbench.server.settings import Settings
 
 @pytest.fixture
 def services_for(tmp_path, monkeypatch):
-    """Services whose default model, if one is given, is already loaded."""
+    """A function that makes services with these settings, and a history of their own."""
     monkeypatch.setenv("WORKBENCH_DATA_DIR", str(tmp_path))
-
-    def make(pipeline=None, **settings):
-        services = Services.of(
-            Settings(**({"model": pipeline.name} if pipeline else {}), **settings)
-        )
-        if pipeline:
-            services.pipelines._loaded[pipeline.name] = pipeline
-        return services
-
-    return make
+    return lambda **settings: Services(Settings(**settings))

@@ -28,21 +28,25 @@ def latest(services):
 
 
 @pytest.fixture
-def tiny(services_for):
+def tiny(services_for, tmp_path_factory):
     from tests.generation.tiny import tiny_pipeline
 
-    services = services_for(tiny_pipeline())
+    folder = tmp_path_factory.mktemp("model")
+    pipeline = tiny_pipeline()
+    pipeline.model.save_pretrained(folder)
+    pipeline.tokenizer.save_pretrained(folder)
+    services = services_for(model=str(folder))
     with api_server(services) as url:
         yield url, services
 
 
 @pytest.mark.model
-def test_the_official_client_completes_a_tool_loop(services_for, granite):
+def test_the_official_client_completes_a_tool_loop(services_for):
     class Answer(pydantic.BaseModel):
         capital: Literal["Paris", "Rome"]
 
     services, options = (
-        services_for(granite),
+        services_for(model=GRANITE),
         {"model": GRANITE, "tools": examples.WEATHER["tools"], "max_tokens": 40},
     )
     with api_server(services) as url:

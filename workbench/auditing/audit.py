@@ -20,14 +20,15 @@ from workbench.core.files import PathLike, display_name
 from workbench.core.finding import worst_first
 from workbench.core.progress import progress_bar
 from workbench.core.validation import require_count
+from workbench.generation.assets import ModelAssets
+from workbench.generation.model_cache import load_assets
 from workbench.parsing.formats.detect import mentioned_format, round_trip_format
 from workbench.parsing.formats.load import FormatLike, load_format
 from workbench.parsing.parse import parse
 from workbench.parsing.recorder import Parse
 from workbench.templates.template import TemplateLike
 from workbench.tokens.detached import detached
-from workbench.tokens.models import load_text_parts
-from workbench.tracing.inspecting import inspect
+from workbench.tracing.run import prepare
 from workbench.tracing.trace import Trace
 
 
@@ -60,13 +61,14 @@ def audit(
             f"The results would overwrite the dataset {dataset}. Choose another file."
         )
     rows = rows_of(dataset)
-    chosen, vocabulary = load_text_parts(model, template, trust_remote_code=trust_remote_code)
+    assets = load_assets(model, trust_remote_code=trust_remote_code)
+    chosen, vocabulary = assets.template(template), assets.vocabulary
     program = chosen.program(tools=True)
     spec = (
         load_format(format) if format else round_trip_format(program) or mentioned_format(program)
     )
     setup, tally, complete = (
-        Setup(chosen, detached(vocabulary), spec, thinking, max_length),
+        Setup(chosen, ModelAssets(detached(vocabulary)), spec, thinking, max_length),
         Tally(max_length),
         False,
     )
@@ -91,7 +93,7 @@ def audit(
             )
     result = tally.report(name, vocabulary.name, complete=complete)
     result.__dict__["_open_row"] = partial(
-        _open_row, dataset, Setup(chosen, vocabulary, spec, thinking, max_length)
+        _open_row, dataset, Setup(chosen, assets, spec, thinking, max_length)
     )
     return result
 
@@ -111,9 +113,13 @@ def _open_row(dataset: Any, setup: Setup, line: int) -> Parse | Trace:
             [shape.text], setup.format, thinking=setup.thinking, tools=shape.tools
         )
     else:
-        record = inspect(
-            shape.request, setup.template, setup.vocabulary, adapt=not shape.is_training
-        )
+        record = prepare(
+            shape.request,
+            setup.assets,
+            purpose="inspection",
+            template=setup.template,
+            adapt=not shape.is_training,
+        ).to_trace()
     shown = {finding.code for finding in record.findings if finding.severity != "info"}
     added = {finding.code: finding for finding in own if finding.code not in shown}
     others = [finding for finding in record.findings if finding.code not in added]

@@ -12,17 +12,14 @@ from workbench.auditing.shapes import ChatRow, RawOutput, shape_of
 from workbench.core.errors import RenderError, WorkbenchError
 from workbench.core.finding import Finding, Severity
 from workbench.core.text import quote
+from workbench.generation.assets import ModelAssets
 from workbench.parsing.arguments import schema_problem
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.parse import parse
-from workbench.protocol.read import as_request
 from workbench.protocol.request import ChatRequest
 from workbench.templates.adapt import decode_arguments
-from workbench.templates.checks import ROW_CHECKS
-from workbench.templates.render import PromptBuilder
 from workbench.templates.template import Template
-from workbench.tokens.tokenize import Tokenization
-from workbench.tokens.vocabulary import Vocabulary
+from workbench.tracing.run import prepare
 
 _ABOUT_TRAINING = ("empty-mask", "stop-token-untrained")
 
@@ -30,7 +27,7 @@ _ABOUT_TRAINING = ("empty-mask", "stop-token-untrained")
 @dataclass(frozen=True)
 class Setup:
     template: Template
-    vocabulary: Vocabulary
+    assets: ModelAssets
     format: Format | None
     thinking: bool | None
     max_length: int | None
@@ -94,14 +91,19 @@ def _unchecked_length(setup: Setup) -> Severity:
 
 
 def _check_chat(setup: Setup, line: int, chat: ChatRow) -> Checked:
-    request = as_request(chat.request)
-    job = PromptBuilder(request, setup.template, adapt=not chat.is_training, checks=ROW_CHECKS)
-    prompt = job.prompt()
-    tokens = Tokenization(
-        prompt.text, *setup.vocabulary.encode(prompt.text), setup.vocabulary, prompt
+    prepared = prepare(
+        chat.request,
+        setup.assets,
+        purpose="audit",
+        template=setup.template,
+        adapt=not chat.is_training,
     )
-    mask, findings = tokens.assistant_mask, dict[str, Finding]()
-    for finding in (*job.findings, *tokens.findings):
+    if prepared.error:
+        raise prepared.error
+    assert prepared.tokens is not None
+    request = prepared.request
+    mask, findings = prepared.tokens.assistant_mask, dict[str, Finding]()
+    for finding in prepared.findings:
         if finding.code == "uncounted-media":
             findings[finding.code] = replace(finding, severity=_unchecked_length(setup))
         elif finding.severity != "info" and (

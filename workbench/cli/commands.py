@@ -12,7 +12,7 @@ from workbench.cli.inputs import media_policy, pipeline_of, request_of, require_
 from workbench.cli.output import complain, emit, exit_code, note, write_json, write_lines
 from workbench.core.errors import RenderError, RenderLimitError, WorkbenchError
 from workbench.core.files import parse_integers, read_text
-from workbench.core.finding import Finding, worst_first
+from workbench.core.finding import Finding, merge_findings, worst_first
 from workbench.core.progress import progress_bar
 from workbench.core.write import write_atomically
 from workbench.parsing.formats.load import load_format
@@ -24,8 +24,7 @@ from workbench.templates.render import Prompt
 from workbench.templates.template import Template
 from workbench.tokens.load import as_vocabulary, check_model
 from workbench.tokens.models import load_text_parts
-from workbench.tracing.findings import merged
-from workbench.tracing.run import DEFAULT_MODEL
+from workbench.tracing.setup import DEFAULT_MODEL
 from workbench.views import terminal, terminal_parts
 
 
@@ -104,7 +103,7 @@ def tokens(arguments: Namespace) -> int:
     result = wb.tokenize(
         prompt, vocabulary, sanitize_control_tokens=arguments.sanitize_control_tokens
     )
-    findings = merged(prompt, result)
+    findings = merge_findings(prompt.findings, result.findings)
     if arguments.labels:
         labels = parse_integers(read_text(arguments.labels), arguments.labels)
         findings = worst_first([*result.compare_mask(labels), *findings])

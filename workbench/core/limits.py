@@ -27,6 +27,8 @@ REDIRECTS = 5
 
 NEW_TOKENS = 2048  # When neither the request nor the model says.
 REMOTE_SECONDS = 600.0  # Of silence from a server.
+CACHED_MODELS = 2  # With their weights.
+CACHED_ASSETS = 8  # Tokenizers, templates and processors.
 CACHED_PREFIXES = 4
 CACHED_TOKENS = 32_768
 

@@ -1,1 +1,1 @@
-"""Running a model: its inputs, sampling, constraints, cache, and the `Pipeline` around them."""
+"""The generation stage: a backend writes tokens, and `generate` makes choices of them."""

@@ -1,76 +1,123 @@
-"""One sequence as it is generated: from token ids to text, stop strings and deltas."""
+"""One choice as it is generated: from token events, through stop strings, to deltas."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from workbench.measuring.stopwatch import Stopwatch
+from workbench.generation.backend import TokenEvent
 from workbench.parsing.recorder import RecordingParser
 from workbench.protocol.response import Delta
-from workbench.tokens.vocabulary import IncrementalDecoder, Vocabulary
+from workbench.tokens.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class ChoiceUpdate:
+    """What one token releases to the client. `token` is None when a choice ends without one."""
+
+    choice: int
+    token: TokenEvent | None
+    text: str
+    deltas: list[Delta]
+    finish_reason: str | None
+    state: str | None = None
+    """The parser's state after the token."""
+
+    @property
+    def token_id(self) -> int | None:
+        if self.token is None:
+            return None
+        return self.token.token_id
 
 
 class StopStrings:
-    """Passes text on, holding back only what may be the start of a stop string."""
+    """A filter that passes text on, holding back only what may be the start of a stop string."""
 
     def __init__(self, stops: Sequence[str]) -> None:
         self._stops = stops
-        self.held = ""
+        self._longest = max(map(len, stops), default=0)
+        self._held = ""
         self.matched = False
 
     def push(self, text: str) -> str:
-        text = self.held + text
-        # The one that ends first is the one that a character-by-character reader would meet.
-        if found := [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]:
-            self.held, self.matched = "", True
-            return text[: min(found)[1]]
-        starts = range(max(len(text) - max(map(len, self._stops), default=0), 0), len(text))
-        end = next(
-            (at for at in starts if any(stop.startswith(text[at:]) for stop in self._stops)),
-            len(text),
-        )
-        self.held = text[end:]
-        return text[:end]
+        """The text that is now known to come before any stop string."""
+        text = self._held + text
+        stop_start = self._first_stop(text)
+        if stop_start is not None:
+            self._held = ""
+            self.matched = True
+            return text[:stop_start]
+        for start in range(max(len(text) - self._longest, 0), len(text)):
+            if any(stop.startswith(text[start:]) for stop in self._stops):
+                self._held = text[start:]
+                return text[:start]
+        self._held = ""
+        return text
+
+    def release(self) -> str:
+        """The text that was held back, for when the output ends."""
+        held = self._held
+        self._held = ""
+        return held
+
+    def _first_stop(self, text: str) -> int | None:
+        """Where the stop string that ends first begins: a reader of characters meets that one."""
+        found = [(text.index(stop), stop) for stop in self._stops if stop in text]
+        if not found:
+            return None
+        _, start = min((start + len(stop), start) for start, stop in found)
+        return start
 
 
-class Choice:
+class ChoiceBuilder:
+    """One choice so far: its tokens, its text and its parser."""
+
     def __init__(
-        self,
-        vocabulary: Vocabulary,
-        stop_ids: frozenset[int],
-        stops: Sequence[str],
-        max_tokens: int,
-        parser: RecordingParser,
+        self, index: int, stops: Sequence[str], parser: RecordingParser, vocabulary: Vocabulary
     ) -> None:
-        self._vocabulary, self._stop_ids, self._max_tokens = vocabulary, stop_ids, max_tokens
-        self._decoder, self._stops = IncrementalDecoder(vocabulary), StopStrings(stops)
+        self.index = index
         self.parser = parser
-        self.ids: list[int] = []
-        self.pieces: list[str] = []
+        self.tokens: list[TokenEvent] = []
         self.states: list[str] = []
         self.finish_reason: str | None = None
+        self._stops = StopStrings(stops)
+        self._vocabulary = vocabulary
+        self._texts: list[str] = []
 
     @property
     def text(self) -> str:
-        return "".join(self.pieces)
+        """The output, without the stop token or the stop string."""
+        return "".join(self._texts)
 
-    def push(self, token_id: int, watch: Stopwatch) -> tuple[str, list[Delta]]:
-        watch.switch("detokenization")
-        self.ids.append(token_id)
-        is_stop = token_id in self._stop_ids
-        text = "" if is_stop else self._stops.push(self._decoder.push(token_id))
-        if is_stop or self._stops.matched or len(self.ids) >= self._max_tokens:
-            self.finish_reason = "stop" if is_stop or self._stops.matched else "length"
-            text += self._stops.held
-        self.pieces.append(text)
-        watch.switch("parsing")
-        # A stop token is the parser's business only if the format gives it a meaning.
-        spelled = self._vocabulary.token_text(token_id) if is_stop else ""
-        deltas = self.parser.feed(
-            text + (spelled if spelled in self.parser.markers else ""), [token_id]
-        )
-        self.states.append(self.parser.state)
-        return text, deltas + (self.parser.finish() if self.finish_reason else [])
+    @property
+    def token_ids(self) -> list[int]:
+        return [token.token_id for token in self.tokens if token.token_id is not None]
 
-    def abort(self) -> tuple[str, list[Delta]]:
-        self.finish_reason, text = "abort", self._stops.held
-        self.pieces.append(text)
-        return text, [*(self.parser.feed(text) if text else []), *self.parser.finish()]
+    def push(self, token: TokenEvent) -> ChoiceUpdate:
+        """Take the next token."""
+        text = self._stops.push(token.text)
+        self.finish_reason = "stop" if self._stops.matched else token.finish_reason
+        if self.finish_reason:
+            text += self._stops.release()
+        ids = None if token.token_id is None else [token.token_id]
+        deltas = self.parser.feed(text + self._stop_marker(token), ids)
+        state = self.parser.state
+        if self.finish_reason:
+            deltas = [*deltas, *self.parser.finish()]
+        self.tokens.append(token)
+        self.states.append(state)
+        self._texts.append(text)
+        return ChoiceUpdate(self.index, token, text, deltas, self.finish_reason, state)
+
+    def end(self, reason: str) -> ChoiceUpdate:
+        """End the choice without another token."""
+        self.finish_reason = reason
+        text = self._stops.release()
+        self._texts.append(text)
+        deltas = self.parser.feed(text) if text else []
+        return ChoiceUpdate(self.index, None, text, [*deltas, *self.parser.finish()], reason)
+
+    def _stop_marker(self, token: TokenEvent) -> str:
+        """A stop token's spelling. It is the parser's business only if the format knows it."""
+        if token.finish_reason != "stop" or token.text or token.token_id is None:
+            return ""
+        spelling = self._vocabulary.token_text(token.token_id)
+        return spelling if spelling in self.parser.markers else ""

@@ -7,11 +7,11 @@ from typing import Any
 from workbench.core.errors import RequestError
 from workbench.core.text import suggestion
 from workbench.core.values import Json
-from workbench.generation.model import Model
-from workbench.protocol.read import RequestLike, as_request
+from workbench.generation.local.weights import LocalModel
+from workbench.protocol.read import as_request
 from workbench.protocol.request import ChatRequest
 
-# transformers' and OpenVINO GenAI's names for what a chat request has too.
+# Their names for what a chat request has too.
 _SYNONYMS = {
     "max_new_tokens": "max_tokens",
     "min_new_tokens": "min_tokens",
@@ -19,6 +19,7 @@ _SYNONYMS = {
     "stop_strings": "stop",
     "rng_seed": "seed",
 }
+# Settings that the backend decides for itself.
 _MANAGED = (
     "bos_token_id",
     "pad_token_id",
@@ -28,40 +29,52 @@ _MANAGED = (
 )
 
 
-def as_list(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+def as_list(value: object) -> list[Any]:
+    """None as no items, a list or a tuple as its items, and anything else as one."""
+    if value is None:
+        return []
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [value]
 
 
-def settings_of(config: Any) -> Json:
-    if not isinstance(config, Mapping) and not hasattr(config, "__dict__"):
-        raise RequestError(
-            f"A generation config is an object or a dict, not {type(config).__name__}."
-        )
-    values = config if isinstance(config, Mapping) else vars(config)
+def settings_of(config: object) -> Json:
+    """A copy of the settings that a config object or a dict has set."""
+    if isinstance(config, Mapping):
+        values = config
+    elif hasattr(config, "__dict__"):
+        values = vars(config)
+    else:
+        kind = type(config).__name__
+        raise RequestError(f"A generation config is an object or a dict, not {kind}.")
     return {
         name: copy.deepcopy(value)
         for name, value in values.items()
-        if value is not None and name[0] != "_"
+        if value is not None and not name.startswith("_")
     }
 
 
-def apply_settings(base: RequestLike, settings: Json, model: Model) -> tuple[ChatRequest, Json]:
-    """The request with these settings, and the rest of them as arguments that only `model.generate` knows."""
+def apply_settings(
+    request: ChatRequest, settings: Json, model: LocalModel
+) -> tuple[ChatRequest, Json]:
+    """The request with these settings, and the rest of them as arguments for `model.generate`."""
     from transformers import GenerationConfig
 
-    request = as_request(base)
-    fields = {name: getattr(request, name) for name in request.model_fields_set}
     known = [*ChatRequest.model_fields, *_SYNONYMS, *vars(GenerationConfig())]
+    fields = {name: getattr(request, name) for name in request.model_fields_set}
     arguments = {}
     for name, value in settings.items():
         if name not in known:
             raise RequestError(f"{name!r} is no generation setting. {suggestion(name, known)}")
-        value = sorted(value) if isinstance(value, set) else value
+        if isinstance(value, set):
+            value = sorted(value)
+        field = _SYNONYMS.get(name, name)
         if name == "eos_token_id":
-            if other_stops := sorted(set(as_list(value)) - model.eos_ids):
-                fields["stop_token_ids"] = other_stops
-        elif _SYNONYMS.get(name, name) in ChatRequest.model_fields:
-            fields[_SYNONYMS.get(name, name)] = value
+            further_stops = sorted(set(as_list(value)) - model.eos_ids)
+            if further_stops:
+                fields["stop_token_ids"] = further_stops
+        elif field in ChatRequest.model_fields:
+            fields[field] = value
         elif name not in _MANAGED and value is not None:
             arguments[name] = value
-    return as_request(fields), arguments
+    return as_request(fields, "openai_chat"), arguments

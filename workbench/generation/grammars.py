@@ -3,92 +3,141 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 from workbench.core.errors import RequestError
 from workbench.core.values import Json
 from workbench.parsing.formats.spec import Format, Writing
-from workbench.protocol.request import ChatRequest, StructuredOutputs
+from workbench.protocol.request import ChatRequest, ResponseFormat, StructuredOutputs
+from workbench.templates.template import Template
+from workbench.tokens.vocabulary import Vocabulary
 
 # Unbounded, a small model can go on with whitespace for ever.
 _MOST_WHITESPACE = 12
 
 
-class Grammar(NamedTuple):
+@dataclass(frozen=True)
+class OutputConstraint:
+    """A grammar that the output must follow once its reasoning has ended."""
+
     field: str
-    format: Json
-    is_call: bool = False
+    """The request field that asked for it."""
+    grammar: Json
+    is_call: bool
+    output_format: Format
+    thinking: bool | None
+    """Whether the output starts in reasoning, or None if the prompt leaves that to the model."""
+    may_think: bool
 
 
-def grammar_of(request: ChatRequest, spec: Format, added_ids: Mapping[str, int]) -> Grammar | None:
-    """A forced call comes before a response format, which is about content."""
-    if request.tool_choice == "required" or request.named_tool:
+def constraint_of(
+    request: ChatRequest,
+    spec: Format,
+    vocabulary: Vocabulary,
+    template: Template,
+    thinking: bool | None,
+) -> OutputConstraint | None:
+    """The constraint that a request puts on an output in this format."""
+    requested = _requested_grammar(request, spec, vocabulary.added_ids)
+    if requested is None:
+        return None
+    field, grammar = requested
+    return OutputConstraint(
+        field=field,
+        grammar=grammar,
+        is_call=forces_a_call(request),
+        output_format=spec,
+        thinking=thinking,
+        may_think=template.capabilities.reasoning,
+    )
+
+
+def _requested_grammar(
+    request: ChatRequest, spec: Format, added_ids: Mapping[str, int]
+) -> tuple[str, Json] | None:
+    """The field that constrains the output, and its grammar.
+
+    A forced call comes before a response format, which is about content.
+    """
+    if forces_a_call(request):
         if spec.writing is None:
-            fix = "Name the model's call format, or use 'auto'."
             raise RequestError(
-                f"tool_choice needs a format that can write calls, and none fits. {fix}",
+                "tool_choice needs a format that can write calls, and none fits. "
+                "Name the model's call format, or use 'auto'.",
                 path="tool_choice",
             )
-        return Grammar(
-            "tool_choice", _Calls(spec, spec.writing, added_ids).of(request), is_call=True
-        )
-    asked = [Grammar(*each) for each in _asked(request)]
+        return "tool_choice", _CallGrammar(spec, spec.writing, added_ids).for_request(request)
+    asked = list(_content_grammars(request))
     if len(asked) > 1:
-        raise RequestError(
-            f"{asked[0].field} and {asked[1].field} both constrain the output. Give one.",
-            path=asked[1].field,
-        )
+        (first, _), (second, _) = asked[:2]
+        message = f"{first} and {second} both constrain the output. Give one."
+        raise RequestError(message, path=second)
     return asked[0] if asked else None
 
 
-def _asked(request: ChatRequest) -> Iterator[tuple[str, Json]]:
-    given, outputs = (
-        request.response_format,
-        request.structured_outputs or StructuredOutputs.model_construct(),
+def forces_a_call(request: ChatRequest) -> bool:
+    """Whether `tool_choice` leaves the model no choice but to call a tool."""
+    return request.tool_choice == "required" or bool(request.named_tool)
+
+
+def banned_ids(request: ChatRequest, spec: Format, vocabulary: Vocabulary) -> frozenset[int]:
+    """The tokens that would open a call, where `tool_choice` is "none"."""
+    if request.tool_choice != "none" or not request.tools:
+        return frozenset()
+    return frozenset(
+        vocabulary.added_ids[text]
+        for name, text in spec.markers.items()
+        if text in vocabulary.added_ids and spec.opens_call(name, spec.start)
     )
-    if given and given.type in ("json_object", "json_schema"):
-        schema = (
-            given.json_schema["schema"]
-            if given.type == "json_schema" and given.json_schema
-            else {"type": "object"}
-        )
-        yield "response_format", _json(schema)
-    elif given and given.type == "structural_tag":
-        yield "response_format", _tag(given.model_dump(), "response_format")
-    for field, schema in (
-        ("structured_outputs.json", outputs.json_),
-        ("guided_json", request.guided_json),
-    ):
-        if schema is not None:
-            yield field, _json(_decoded(schema, field))
-    for field, text in (
-        ("structured_outputs.grammar", outputs.grammar),
-        ("guided_grammar", request.guided_grammar),
-    ):
-        if text is not None:
-            yield field, {"type": "grammar", "grammar": text}
-    if outputs.json_object:
-        yield "structured_outputs.json_object", _json({"type": "object"})
-    if outputs.regex is not None:
-        yield "structured_outputs.regex", {"type": "regex", "pattern": outputs.regex}
-    if outputs.choice is not None:
-        yield (
-            "structured_outputs.choice",
-            {"type": "or", "elements": [_text(each) for each in outputs.choice]},
-        )
-    if outputs.structural_tag is not None:
+
+
+def _content_grammars(request: ChatRequest) -> Iterator[tuple[str, Json]]:
+    if request.response_format and request.response_format.type != "text":
+        yield "response_format", _response_format(request.response_format)
+    if request.structured_outputs:
+        for name, grammar in _structured_outputs(request.structured_outputs):
+            yield f"structured_outputs.{name}", grammar
+    if request.guided_json is not None:
+        yield "guided_json", _json(_decoded(request.guided_json, "guided_json"))
+    if request.guided_grammar is not None:
+        yield "guided_grammar", {"type": "grammar", "grammar": request.guided_grammar}
+
+
+def _response_format(given: ResponseFormat) -> Json:
+    if given.type == "structural_tag":
+        return _structural_tag(given.model_dump(), "response_format")
+    if given.type == "json_schema" and given.json_schema:
+        return _json(given.json_schema["schema"])
+    return _json({"type": "object"})
+
+
+def _structured_outputs(given: StructuredOutputs) -> Iterator[tuple[str, Json]]:
+    if given.json_ is not None:
+        yield "json", _json(_decoded(given.json_, "structured_outputs.json"))
+    if given.grammar is not None:
+        yield "grammar", {"type": "grammar", "grammar": given.grammar}
+    if given.json_object:
+        yield "json_object", _json({"type": "object"})
+    if given.regex is not None:
+        yield "regex", {"type": "regex", "pattern": given.regex}
+    if given.choice is not None:
+        yield "choice", {"type": "or", "elements": [_text(option) for option in given.choice]}
+    if given.structural_tag is not None:
         field = "structured_outputs.structural_tag"
-        yield field, _tag(_decoded(outputs.structural_tag, field), field)
+        yield "structural_tag", _structural_tag(_decoded(given.structural_tag, field), field)
 
 
-def _decoded(value: Json | str, field: str) -> Any:
+def _decoded(value: Json | str, field: str) -> Json:
+    if not isinstance(value, str):
+        return value
     try:
-        return json.loads(value) if isinstance(value, str) else value
+        decoded: Json = json.loads(value)
     except ValueError as error:
         raise RequestError(f"{field} is not valid JSON: {error}.", path=field) from error
+    return decoded
 
 
-def _json(schema: Any, style: str = "json") -> Json:
+def _json(schema: Json, style: str = "json") -> Json:
     return {
         "type": "json_schema",
         "json_schema": schema,
@@ -105,18 +154,19 @@ def _sequence(*elements: Json) -> Json:
     return {"type": "sequence", "elements": list(elements)}
 
 
-def _tag(given: Any, field: str) -> Json:
+def _structural_tag(given: Json, field: str) -> Json:
+    """Either form of a structural tag: a `format`, or the older triggers and structures."""
     try:
         if given.get("format"):
             return dict(given["format"])
         tags = [
             {
                 "type": "tag",
-                "begin": each["begin"],
-                "content": _json(each.get("schema") or {}),
-                "end": each["end"],
+                "begin": structure["begin"],
+                "content": _json(structure.get("schema") or {}),
+                "end": structure["end"],
             }
-            for each in given["structures"]
+            for structure in given["structures"]
         ]
         return {"type": "triggered_tags", "triggers": given["triggers"], "tags": tags}
     except (KeyError, TypeError, AttributeError, ValueError) as error:
@@ -124,49 +174,50 @@ def _tag(given: Any, field: str) -> Json:
         raise RequestError(f"{field}: a structural tag needs {wanted}.", path=field) from error
 
 
-class _Calls:
+class _CallGrammar:
+    """The grammar of tool calls, as one output format writes them."""
+
     def __init__(self, spec: Format, writing: Writing, added_ids: Mapping[str, int]) -> None:
         self._writing = writing
-        self._ids = {text: added_ids[text] for text in spec.markers.values() if text in added_ids}
+        # A marker must come as its own token: spelled out, the parser would take it for text.
+        self._special: dict[str, Json] = {"{index}": {"type": "regex", "pattern": r"[0-9]{1,3}"}}
+        for marker in spec.markers.values():
+            if marker in added_ids:
+                self._special[marker] = {"type": "token", "token": added_ids[marker]}
 
-    def of(self, request: ChatRequest) -> Json:
-        writing, schemas = self._writing, request.tool_schemas
+    def for_request(self, request: ChatRequest) -> Json:
+        writing = self._writing
+        schemas = request.tool_schemas
         names = [request.named_tool] if request.named_tool else list(schemas)
         call = {"type": "or", "elements": [self._call(name, schemas[name]) for name in names]}
-        more = []
-        if (
-            writing.between is not None
-            and not request.named_tool
-            and request.parallel_tool_calls is not False
-        ):
-            more = [{"type": "star", "content": _sequence(*self._literal(writing.between), call)}]
-        return _sequence(*self._literal(writing.before), call, *more, *self._literal(writing.after))
+        elements = [*self._literal(writing.before), call]
+        allows_several = not request.named_tool and request.parallel_tool_calls is not False
+        if allows_several and writing.between is not None:
+            another = _sequence(*self._literal(writing.between), call)
+            elements.append({"type": "star", "content": another})
+        return _sequence(*elements, *self._literal(writing.after))
 
     def _call(self, name: str, schema: Json) -> Json:
         schema = {"type": "object", "properties": {}, **schema}
-        style = self._writing.arguments
-        arguments = self._keywords(schema) if style == "python" else [_json(schema, style)]
+        if self._writing.arguments == "python":
+            arguments = list(_keyword_arguments(schema))
+        else:
+            arguments = [_json(schema, self._writing.arguments)]
         begin = self._literal(self._writing.begin.replace("{name}", name))
         return _sequence(*begin, *arguments, *self._literal(self._writing.end))
 
-    @staticmethod
-    def _keywords(schema: Json) -> list[Json]:
-        shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
-        pairs = {
-            key: _sequence(_text(f"{key}="), _json({**shared, **each}), _text(","))
-            for key, each in schema["properties"].items()
-        }
-        required = schema.get("required", ())
-        return [
-            pair if key in required else {"type": "optional", "content": pair}
-            for key, pair in pairs.items()
-        ]
-
     def _literal(self, text: str) -> list[Json]:
-        """A marker must come as its own token: spelled out, the parser would rightly take it for text."""
-        parts = re.split(f"({'|'.join(map(re.escape, ['{index}', *self._ids]))})", text)
-        special = {
-            marker: {"type": "token", "token": token_id} for marker, token_id in self._ids.items()
-        }
-        special["{index}"] = {"type": "regex", "pattern": r"[0-9]{1,3}"}
-        return [special.get(part) or _text(part) for part in parts if part]
+        special = "|".join(map(re.escape, self._special))
+        parts = re.split(f"({special})", text)
+        return [self._special.get(part) or _text(part) for part in parts if part]
+
+
+def _keyword_arguments(schema: Json) -> Iterator[Json]:
+    """A schema's properties as the `key=value,` pairs of a Python call."""
+    definitions: Json = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    for name, own_schema in schema["properties"].items():
+        pair = _sequence(_text(f"{name}="), _json({**definitions, **own_schema}), _text(","))
+        if name in schema.get("required", ()):
+            yield pair
+        else:
+            yield {"type": "optional", "content": pair}

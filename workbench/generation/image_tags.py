@@ -1,61 +1,78 @@
-"""A prompt with image tags, as content parts."""
+"""A text prompt with image tags, as a message's content."""
 
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 from workbench.core.errors import MediaError
+from workbench.core.values import Json
 
-_UNIVERSAL = re.compile(r"<ov_genai_image_(\d+)>")
+_UNIVERSAL_TAG = re.compile(r"<ov_genai_image_(\d+)>")
 
 
 def content_for(
-    prompt: str, images: Sequence[Any], native_tag: str | None, first_index: int
-) -> str | list[Any]:
-    """`first_index` is the number of images in the chat's earlier turns. `{n}` in the native tag counts from 1."""
-    native = re.compile(
-        re.escape(native_tag).replace(r"\{n\}", r"(\d+)") if native_tag else r"[^\s\S]"
-    )
-    universal_tags, native_tags = list(_UNIVERSAL.finditer(prompt)), list(native.finditer(prompt))
-    if universal_tags and native_tags:
-        raise MediaError(
-            f"The prompt mixes {universal_tags[0][0]} with {native_tags[0][0]!r}. Use one kind of tag."
-        )
-    if native_tags and len(native_tags) != len(images):
-        counts = f"The prompt has {len(native_tags)} {native_tags[0][0]!r} tag(s) for {len(images)} image(s)"
-        raise MediaError(f"{counts}. Write one for each image, or none.")
-    tags = universal_tags or native_tags
+    prompt: str, images: Sequence[object], native_tag: str | None, earlier_images: int
+) -> str | list[Json]:
+    """The content in which each image stands at its tag. Without tags, images go in front.
+
+    Tags number images through the whole chat, of which `earlier_images` came in earlier turns.
+    Universal tags count from 0, and `{n}` in the model's `native_tag` from 1.
+    """
+    tags = _find_tags(prompt, len(images), native_tag, earlier_images)
+    if not tags and not images:
+        return prompt
     if not tags:
-        return (
-            [*({"type": "image", "image": image} for image in images), _text(prompt)]
-            if images
-            else prompt
-        )
-    indexes = [
-        int(tag[1]) - bool(native_tags) - first_index if tag.groups() else at
-        for at, tag in enumerate(tags)
-    ]
-    parts: list[Any] = []
+        return [*map(_image, images), _text(prompt)]
+    parts = []
     position = 0
-    for tag, index in zip(tags, indexes, strict=True):
+    for tag, index in tags:
         if index < 0:
             raise MediaError(
-                f"{tag[0]} is an image of an earlier turn. This turn's are numbered from {first_index}."
+                f"{tag[0]} is an image of an earlier turn. "
+                f"This turn's are numbered from {earlier_images}."
             )
         if index >= len(images):
             raise MediaError(
-                f"{tag[0]} has no image: this turn has {len(images)}, numbered from {first_index}."
+                f"{tag[0]} has no image: this turn has {len(images)}, "
+                f"numbered from {earlier_images}."
             )
-        parts += [_text(prompt[position : tag.start()]), {"type": "image", "image": images[index]}]
+        parts += [_text(prompt[position : tag.start()]), _image(images[index])]
         position = tag.end()
-    if unused := sorted(set(range(len(images))) - set(indexes)):
-        warnings.warn(
-            f"No tag places image {unused[0] + first_index}, so the model does not see it.",
-            stacklevel=3,
+    parts.append(_text(prompt[position:]))
+    unused = set(range(len(images))) - {index for _, index in tags}
+    if unused:
+        number = min(unused) + earlier_images
+        warnings.warn(f"No tag places image {number}, so the model does not see it.", stacklevel=4)
+    return [part for part in parts if part.get("text") != ""]
+
+
+def _find_tags(
+    prompt: str, image_count: int, native_tag: str | None, earlier_images: int
+) -> list[tuple[re.Match[str], int]]:
+    """Each tag, with the index of its image among this turn's."""
+    universal = list(_UNIVERSAL_TAG.finditer(prompt))
+    native = []
+    if native_tag:
+        native = list(re.finditer(re.escape(native_tag).replace(r"\{n\}", r"(\d+)"), prompt))
+    if not native:
+        return [(tag, int(tag[1]) - earlier_images) for tag in universal]
+    if universal:
+        raise MediaError(
+            f"The prompt mixes {universal[0][0]} with {native[0][0]!r}. Use one kind of tag."
         )
-    return [part for part in [*parts, _text(prompt[position:])] if part.get("text") != ""]
+    if len(native) != image_count:
+        raise MediaError(
+            f"The prompt has {len(native)} {native[0][0]!r} tag(s) for {image_count} image(s). "
+            "Write one for each image, or none."
+        )
+    if native[0].groups():
+        return [(tag, int(tag[1]) - 1 - earlier_images) for tag in native]
+    return [(tag, index) for index, tag in enumerate(native)]
 
 
-def _text(text: str) -> dict[str, str]:
+def _text(text: str) -> Json:
     return {"type": "text", "text": text}
+
+
+def _image(image: object) -> Json:
+    return {"type": "image", "image": image}

@@ -1,18 +1,27 @@
-"""A finished `Decoding`, as records with their timings."""
+"""A finished choice as a `Generation`, with its timings. docs/profiler.md defines each figure."""
 
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from workbench.core.finding import Finding
-from workbench.generation.choice import Choice
-from workbench.generation.decoding import Decoding
-from workbench.generation.feeding import image_slices
-from workbench.generation.generate import Alternative, GeneratedToken, Generation
-from workbench.measuring.stats import Metrics, decode_rate
+from workbench.core.record import Record
+from workbench.generation.backend import Alternative, BackendReport, ModelInputs
+from workbench.generation.choice import ChoiceBuilder
+from workbench.measuring.stats import Metrics, MetricsField, decode_rate
 from workbench.measuring.stopwatch import REMAINDER, Phase, totals
 from workbench.parsing.recorder import Parse
+from workbench.tokens.vocabulary import Vocabulary
 
-_ENCODING = ("preprocessing", "vision encoder", "audio encoder")
-_TIMERS = {
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Samples = dict[str, list[float]]
+
+_MEDIA_PHASES = ("preprocessing", "vision encoder", "audio encoder")
+_PHASES_OF_METRIC = {
     "inference_ms": ("prefill", "forward", "vision encoder", "audio encoder"),
     "sampling_ms": ("sampling",),
     "template_ms": ("template",),
@@ -21,112 +30,215 @@ _TIMERS = {
     "parsing_ms": ("parsing",),
     "grammar_ms": ("grammar",),
 }
+_COLUMNS = ("id", "text", "time_ms", "logprob", "entropy", "state", "overruled")
+
+
+@dataclass(frozen=True, slots=True)
+class GeneratedToken:
+    """One token of an output. `id` is None where the backend gives none.
+
+    `time_ms` is when it was sampled, and `phases_ms` is the work for it. Probabilities are the
+    model's own, before penalties, temperature and constraints, and `entropy` is in nats.
+    `overruled` says that the constraint forbade the token that would otherwise have been likeliest.
+    """
+
+    id: int | None
+    text: str
+    time_ms: float
+    phases_ms: dict[str, float]
+    logprob: float | None = None
+    entropy: float | None = None
+    alternatives: list[Alternative] = field(default_factory=list)
+    state: str | None = None
+    overruled: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Generation(Record):
+    """What the model wrote for one choice.
+
+    `token_ids` includes the stop token, and `text` has neither that nor the stop string.
+    `waterfall_ms` splits the time to the first token into parts that don't overlap.
+    """
+
+    view = "Generation"
+
+    text: str
+    token_ids: list[int]
+    finish_reason: str
+    score: float | None
+    tokens: list[GeneratedToken]
+    prompt_tokens: int
+    cached_tokens: int
+    device: str
+    dtype: str
+    waterfall_ms: dict[str, float]
+    metrics: MetricsField
+    findings: list[Finding]
+
+    def to_dataframe(self) -> "DataFrame":
+        """One row for each token, with a column for each phase."""
+        import pandas as pd
+
+        rows = []
+        for token in self.tokens:
+            row = {name: getattr(token, name) for name in _COLUMNS}
+            rows.append(row | {f"{name}_ms": ms for name, ms in token.phases_ms.items()})
+        return pd.DataFrame(rows).rename_axis("token")
+
+    def __repr__(self) -> str:
+        return f"Generation({len(self.token_ids):,} tokens, finish_reason={self.finish_reason!r})"
 
 
 class Summary:
-    def __init__(self, decoding: Decoding) -> None:
-        self._decoding = decoding
-        self.phases: list[Phase] = decoding.watch.phases()
-        steps = max((len(choice.ids) for choice in decoding.choices), default=0)
-        self._sampled_at = decoding.observer.sampled_at[:steps]
-        self._times = [self.phases[index].start_ms for index in self._sampled_at]
+    """The timings of one run, which its choices share. A step gives each choice one token."""
 
-    def generation(self, row: int, parse: Parse, findings: list[Finding]) -> Generation:
-        decoding, choice = self._decoding, self._decoding.choices[row]
-        tokens = [self._token(choice, row, step) for step in range(len(choice.ids))]
-        logprobs = [token.logprob for token in tokens if token.logprob is not None]
-        waterfall = totals(self.phases[: self._sampled_at[0]]) if self._sampled_at else {}
+    def __init__(
+        self,
+        builders: list[ChoiceBuilder],
+        inputs: ModelInputs,
+        report: BackendReport,
+        phases: list[Phase],
+        step_ends: Mapping[int, int],
+        vocabulary: Vocabulary,
+    ) -> None:
+        self._lengths = [len(builder.tokens) for builder in builders]
+        self._inputs = inputs
+        self._report = report
+        self._phases = phases
+        self._vocabulary = vocabulary
+        longest = max(builders, key=lambda builder: len(builder.tokens))
+        self._step_times = [token.time_ms for token in longest.tokens]
+        self._step_bounds = self._bounds(step_ends)
+
+    def generation(
+        self, builder: ChoiceBuilder, parse: Parse, findings: list[Finding]
+    ) -> Generation:
+        """The record of one choice."""
+        tokens = [self._token(builder, step) for step in range(len(builder.tokens))]
         return Generation(
-            text=choice.text,
-            token_ids=choice.ids,
-            finish_reason=choice.finish_reason or "abort",
-            score=decoding.beam_scores[row]
-            if decoding.beam_scores
-            else sum(logprobs)
-            if logprobs
-            else None,
+            text=builder.text,
+            token_ids=builder.token_ids,
+            finish_reason=builder.finish_reason or "abort",
+            score=self._score(builder.index, tokens),
             tokens=tokens,
-            prompt_tokens=len(decoding.feed.ids),
-            cached_tokens=decoding.cached_tokens,
-            device=decoding.model.device.name,
-            dtype=str(decoding.model.weights.dtype).removeprefix("torch."),
-            waterfall_ms=dict(sorted(waterfall.items(), key=lambda part: part[0] == REMAINDER)),
-            metrics=Metrics.of(self._samples() | self._milestones(parse)),
+            prompt_tokens=len(self._inputs.ids),
+            cached_tokens=self._report.cached_tokens,
+            device=self._report.device,
+            dtype=self._report.dtype,
+            waterfall_ms=self._waterfall(),
+            metrics=Metrics.of(self._run_samples() | _milestones(tokens, parse)),
             findings=findings,
         )
 
-    def _token(self, choice: Choice, row: int, step: int) -> GeneratedToken:
-        decoding, text_of = self._decoding, self._decoding.model.vocabulary.token_text
-        bounds = decoding.observer.handled_at or [index + 1 for index in self._sampled_at]
-        own = (
-            self.phases[bounds[step - 1] if step else 0 : bounds[step]]
-            if step < len(bounds)
-            else []
-        )
-        odds = decoding.observer.probabilities(step, row)
+    def _bounds(self, step_ends: Mapping[int, int]) -> list[int]:
+        """The indexes that cut the phases into each step's work."""
+        starts = [phase.start_ms for phase in self._phases]
+        bounds = [0]
+        for step, time_ms in enumerate(self._step_times):
+            end = step_ends[step]
+            next_times = self._step_times[step + 1 : step + 2]
+            if next_times and starts[end] > next_times[0]:
+                # It was sent late, as a beam's tokens are, so its work ended with its sampling.
+                end = bisect_right(starts, time_ms)
+            bounds.append(end)
+        return bounds
+
+    def _token(self, builder: ChoiceBuilder, step: int) -> GeneratedToken:
+        event = builder.tokens[step]
+        text = event.text
+        if event.token_id is not None:
+            text = self._vocabulary.token_text(event.token_id)
+        logprobs = event.logprobs
         return GeneratedToken(
-            id=choice.ids[step],
-            text=text_of(choice.ids[step]),
-            time_ms=self._times[step],
-            phases_ms=totals(own),
-            logprob=odds.logprob if odds else None,
-            entropy=odds.entropy if odds else None,
-            alternatives=[Alternative(each, text_of(each), value) for each, value in odds.top]
-            if odds
-            else [],
-            state=choice.states[step],
-            overruled=bool(decoding.constraint and decoding.constraint.overruled[step][row]),
+            id=event.token_id,
+            text=text,
+            time_ms=event.time_ms,
+            phases_ms=totals(self._phases[self._step_bounds[step] : self._step_bounds[step + 1]]),
+            logprob=logprobs.logprob if logprobs else None,
+            entropy=logprobs.entropy if logprobs else None,
+            alternatives=list(logprobs.alternatives) if logprobs else [],
+            state=builder.states[step],
+            overruled=event.overruled,
         )
 
-    def _samples(self) -> dict[str, list[float]]:
-        decoding, spent, gaps = self._decoding, totals(self.phases), []
-        for step, (before, after) in enumerate(pairwise(self._times), 1):
-            given = sum(len(choice.ids) > step for choice in decoding.choices)
-            gaps += [(after - before) / given] * given
+    def _score(self, choice: int, tokens: list[GeneratedToken]) -> float | None:
+        if self._report.scores:
+            return self._report.scores[choice]
+        logprobs = [token.logprob for token in tokens if token.logprob is not None]
+        return sum(logprobs) if logprobs else None
+
+    def _waterfall(self) -> dict[str, float]:
+        """The time to the first token by phase, with the remainder last."""
+        if not self._step_times:
+            return {}
+        first_ms = self._step_times[0]
+        parts = totals(
+            Phase(name, start_ms, min(end_ms, first_ms))
+            for name, start_ms, end_ms in self._phases
+            if start_ms < first_ms
+        )
+        parts[REMAINDER] = parts.pop(REMAINDER, 0.0)
+        return parts
+
+    def _token_gaps(self) -> list[float]:
+        """The time for each token after the first step's. Four tokens in 80 ms are four of 20."""
+        gaps = []
+        for step, (before, after) in enumerate(pairwise(self._step_times), 1):
+            tokens = sum(length > step for length in self._lengths)
+            gaps += [(after - before) / tokens] * tokens
+        return gaps
+
+    def _run_samples(self) -> Samples:
+        gaps = self._token_gaps()
         samples = {
-            "ttft_ms": self._times[:1],
+            "ttft_ms": self._step_times[:1],
             "tpot_ms": gaps,
             "throughput_tokens_per_s": decode_rate(gaps),
         }
-        for name, parts in _TIMERS.items():
-            samples[name] = (
-                [sum(spent[part] for part in parts if part in spent)]
-                if spent.keys() & parts
-                else []
-            )
-        encoding = [phase for phase in self.phases if phase.name in _ENCODING]
-        slices, load = image_slices(decoding.feed), decoding.model.load_ms
-        return samples | {
-            "prepare_embeddings_ms": [encoding[-1].end_ms - encoding[0].start_ms]
-            if encoding
-            else [],
-            "generate_ms": [self.phases[-1].end_ms],
-            "load_ms": [] if load is None else [load],
-            "input_tokens": [len(decoding.feed.ids)],
-            "generated_tokens": [sum(len(choice.ids) for choice in decoding.choices)],
-            "image_slices": [slices] if slices else [],
-        }
+        spent = totals(self._phases)
+        for metric, names in _PHASES_OF_METRIC.items():
+            if spent.keys() & names:
+                samples[metric] = [sum(spent.get(name, 0.0) for name in names)]
+        media_phases = [phase for phase in self._phases if phase.name in _MEDIA_PHASES]
+        if media_phases:
+            samples["prepare_embeddings_ms"] = [media_phases[-1].end_ms - media_phases[0].start_ms]
+        samples["generate_ms"] = [self._phases[-1].end_ms]
+        if self._report.load_ms is not None:
+            samples["load_ms"] = [self._report.load_ms]
+        samples["input_tokens"] = [len(self._inputs.ids)]
+        samples["generated_tokens"] = [sum(self._lengths)]
+        if self._inputs.media and self._inputs.media.image_slices:
+            samples["image_slices"] = [self._inputs.media.image_slices]
+        return samples
 
-    def _milestones(self, parse: Parse) -> dict[str, list[float]]:
-        """When the client first had each thing, and how long the parser kept text from it."""
-        if not self._times:
-            return {}
-        times = [self._times[min(index, len(self._times) - 1)] for index in range(len(parse.steps))]
-        steps = list(zip(times, parse.steps, strict=True))
-        is_cut = any(each.code == "truncated-call" for each in parse.findings)
-        ends = [time for time, step in steps for event in step.events if event == "call ends"]
-        holds, since = [], None
-        for time, step in steps:
-            if since is not None and not step.held:
-                holds.append(time - since)
-            since = (time if since is None else since) if step.held else None
-        return {
-            "first_reasoning_ms": [
-                time for time, step in steps if any(each.reasoning for each in step.deltas)
-            ][:1],
-            "first_content_ms": [
-                time for time, step in steps if any(each.content for each in step.deltas)
-            ][:1],
-            "first_call_ms": ends[: len(ends) - is_cut][:1],
-            "held_back_ms": holds,
-        }
+
+def _milestones(tokens: list[GeneratedToken], parse: Parse) -> Samples:
+    """When the client first had each kind of thing, and how long the parser kept text from it."""
+    if not tokens:
+        return {}
+    reasoning_times = []
+    content_times = []
+    call_end_times = []
+    holds = []
+    held_since_ms = None
+    for index, step in enumerate(parse.steps):
+        time_ms = tokens[min(index, len(tokens) - 1)].time_ms  # The last steps have no token.
+        if any(delta.reasoning for delta in step.deltas):
+            reasoning_times.append(time_ms)
+        if any(delta.content for delta in step.deltas):
+            content_times.append(time_ms)
+        call_end_times += [time_ms] * step.events.count("call ends")
+        if step.held and held_since_ms is None:
+            held_since_ms = time_ms
+        elif not step.held and held_since_ms is not None:
+            holds.append(time_ms - held_since_ms)
+            held_since_ms = None
+    if any(finding.code == "truncated-call" for finding in parse.findings):
+        del call_end_times[-1:]  # That call never became whole.
+    return {
+        "first_reasoning_ms": reasoning_times[:1],
+        "first_content_ms": content_times[:1],
+        "first_call_ms": call_end_times[:1],
+        "held_back_ms": holds,
+    }

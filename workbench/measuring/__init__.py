@@ -1,1 +1,1 @@
-"""Clocks, devices and statistics: what generation records and the profiler reads."""
+"""Clocks and statistics."""

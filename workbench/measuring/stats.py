@@ -1,5 +1,6 @@
 """Samples, summarised."""
 
+import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,12 +8,17 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+# Student's t for a two-sided 95% interval, from one degree of freedom on.
 _STUDENT_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 
 
 @dataclass(frozen=True)
 class Stat:
-    """`std` is the sample standard deviation, and zero for one sample. Percentiles are interpolated linearly."""
+    """One metric's samples, with their mean, spread and percentiles.
+
+    `std` is the sample standard deviation, and zero for one sample. Percentiles are interpolated
+    linearly.
+    """
 
     mean: float
     std: float
@@ -25,20 +31,21 @@ class Stat:
     def of(cls, values: Iterable[float]) -> "Stat":
         samples = [float(value) for value in values]
         if len(samples) == 1:
-            return cls(samples[0], 0.0, samples[0], samples[0], samples[0], samples)
+            (only,) = samples
+            return cls(mean=only, std=0.0, p50=only, p90=only, p99=only, samples=samples)
         cuts = statistics.quantiles(samples, n=100, method="inclusive")
         return cls(
-            statistics.fmean(samples),
-            statistics.stdev(samples),
-            cuts[49],
-            cuts[89],
-            cuts[98],
-            samples,
+            mean=statistics.fmean(samples),
+            std=statistics.stdev(samples),
+            p50=cuts[49],
+            p90=cuts[89],
+            p99=cuts[98],
+            samples=samples,
         )
 
 
 class Metrics(dict[str, Stat]):
-    """By name, and as attributes: `metrics.ttft_ms.mean`. What wasn't measured is absent."""
+    """Stats by name, and as attributes: `metrics.ttft_ms.mean`. What wasn't measured is absent."""
 
     def __getattr__(self, name: str) -> Stat:
         if name not in self:
@@ -51,28 +58,29 @@ class Metrics(dict[str, Stat]):
 
     @classmethod
     def pooled(cls, runs: Sequence[Mapping[str, Stat]]) -> "Metrics":
-        names = dict.fromkeys(name for run in runs for name in run)
-        metrics = cls.of(
-            {
-                name: [each for run in runs if name in run for each in run[name].samples]
-                for name in names
-            }
-        )
-        if (
-            "throughput_tokens_per_s" in metrics
-        ):  # By definition, and not the mean of the runs' rates.
+        """The metrics of several runs' samples together."""
+        samples: dict[str, list[float]] = {}
+        for run in runs:
+            for name, stat in run.items():
+                samples.setdefault(name, []).extend(stat.samples)
+        metrics = cls.of(samples)
+        throughput = metrics.get("throughput_tokens_per_s")
+        if throughput is not None:
+            # It is the inverse of the mean gap, which the mean of the runs' rates is not.
             rate = 1000 / metrics["tpot_ms"].mean
-            metrics["throughput_tokens_per_s"] = replace(
-                metrics["throughput_tokens_per_s"], mean=rate
-            )
+            metrics["throughput_tokens_per_s"] = replace(throughput, mean=rate)
         return metrics
 
 
 MetricsField = Annotated[dict[str, Stat], AfterValidator(Metrics)]
+"""The type of a record's field that holds `Metrics`, also after loading."""
 
 
 def decode_rate(gaps_ms: Sequence[float]) -> list[float]:
-    return [1000 / statistics.fmean(gaps_ms)] if gaps_ms and sum(gaps_ms) > 0 else []
+    """Tokens a second as one sample, or as none if no time passed between tokens."""
+    if sum(gaps_ms) <= 0:
+        return []
+    return [1000 / statistics.fmean(gaps_ms)]
 
 
 def margin(values: Sequence[float]) -> float | None:
@@ -80,20 +88,19 @@ def margin(values: Sequence[float]) -> float | None:
     if len(values) < 2:
         return None
     freedom = len(values) - 1
-    critical = _STUDENT_T[freedom - 1] if freedom <= len(_STUDENT_T) else 1.96 + 2.6 / freedom
-    return float(critical * statistics.stdev(values) / len(values) ** 0.5)
+    critical = 1.96 + 2.6 / freedom  # Close enough beyond the table.
+    if freedom <= len(_STUDENT_T):
+        critical = _STUDENT_T[freedom - 1]
+    return critical * statistics.stdev(values) / math.sqrt(len(values))
 
 
 def differs(before: Sequence[float], after: Sequence[float]) -> str:
-    """Whether two sets of runs differ by more than their margins, added in quadrature."""
-    first, second = margin(before), margin(after)
-    if first is None or second is None:
+    """How the later runs stand to the earlier, given their margins added in quadrature."""
+    margin_before = margin(before)
+    margin_after = margin(after)
+    if margin_before is None or margin_after is None:
         return "too few runs"
     change = statistics.fmean(after) - statistics.fmean(before)
-    return (
-        "within noise"
-        if abs(change) <= (first**2 + second**2) ** 0.5
-        else "higher"
-        if change > 0
-        else "lower"
-    )
+    if abs(change) <= math.hypot(margin_before, margin_after):
+        return "within noise"
+    return "higher" if change > 0 else "lower"

@@ -1,24 +1,23 @@
 """Repeated runs of one request on a pipeline."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from workbench.core.errors import OutOfMemory, WorkbenchError
 from workbench.core.finding import Finding
-from workbench.generation.controls import Controls, Piece
-from workbench.generation.exchange import Exchange
+from workbench.generation.generate import Listener
 from workbench.measuring.stats import Metrics
-from workbench.media.policy import MediaPolicy
 from workbench.profiling import roofline
 from workbench.profiling.report import Floor, Operators, Profile, run_means
 from workbench.profiling.resources import Resources
 from workbench.protocol.request import ChatRequest
-from workbench.templates.template import TemplateLike
-from workbench.tracing.pipeline import Pipeline, exchange_on
+from workbench.tracing.run import Completed, complete, prepare
+from workbench.tracing.setup import ModelSetup
 
 _OPERATOR_STEPS = 4
 
@@ -28,94 +27,85 @@ class Runs:
 
     def __init__(
         self,
-        pipeline: Pipeline,
+        setup: ModelSetup,
         request: ChatRequest,
         *,
-        template: TemplateLike | None = None,
-        policy: MediaPolicy | None = None,
         compile: bool = False,
         threads: int | None = None,
         cancel: threading.Event | None = None,
     ) -> None:
-        self._pipeline, self._request, self._template, self._policy = (
-            pipeline,
-            request,
-            template,
-            policy,
-        )
+        self._setup = setup
+        self._request = request
+        self._model = setup.backend.model
         self._compile, self._threads = compile, threads or torch.get_num_threads()
         self._cancel = cancel or threading.Event()
-        self._measured: list[Exchange] = []
-        self._last: Exchange | None = None
+        self._measured: list[Completed] = []
+        self._has_run = False
         self._first_ms: float | None = None
         self._resources = Resources()
         self.findings: list[Finding] = []
 
-    def _exchange(self, controls: Controls) -> Exchange:
-        controls.reuse_cache = False
-        controls.generate_arguments = _compiled() if self._compile else {}
-        return exchange_on(
-            self._pipeline,
-            self._request,
-            template=self._template,
-            policy=self._policy,
-            controls=controls,
-        )
+    def _run(
+        self, listener: Listener | None = None, cancel: threading.Event | None = None
+    ) -> Completed:
+        setup = self._setup
+        arguments = _compiled() if self._compile else {}
+        backend = replace(setup.backend, reuse_cache=False, generate_arguments=arguments)
+        prepared = prepare(self._request, setup.assets, template=setup.template, media=setup.media)
+        return complete(prepared, backend, listener=listener, cancel=cancel)
 
     def once(self, *, measured: bool) -> bool:
         """Returns whether it is worth going on."""
-        with _using_threads(self._threads), ExitStack() as stack:
-            self._last = exchange = self._exchange(Controls(cancel=self._cancel))
+        with _using_threads(self._threads):
             if measured:
-                with exchange.watch.phase("waiting"):
-                    stack.enter_context(self._resources.watching(exchange))
-            try:
-                exchange.prepare()
-                exchange.generate()
-            except OutOfMemory as error:
-                self.findings.append(Finding.from_error(error, "generation"))
-                measured = not self._measured  # What a cut run measured is better than nothing.
+                run = self._resources.measure(
+                    self._model.device, lambda: self._run(cancel=self._cancel)
+                )
+            else:
+                run = self._run(cancel=self._cancel)
+        self._has_run = True
+        if isinstance(run.error, OutOfMemory):
+            self.findings.append(Finding.from_error(run.error, "generation"))
+            measured = not self._measured  # What a cut run measured is better than nothing.
+        elif run.error:
+            raise run.error
         if (
-            exchange.generations
-            and exchange.generations[0].tokens
+            run.choices
+            and run.choices[0].generation.tokens
             and (measured or self._first_ms is None)
         ):
             if self._cancel.is_set() and self._measured:
                 return False
-            self._first_ms = self._first_ms or exchange.generations[0].metrics["generate_ms"].mean
-            self._measured += [exchange] if measured else []
+            self._first_ms = self._first_ms or run.choices[0].generation.metrics["generate_ms"].mean
+            self._measured += [run] if measured else []
         return not self.findings and not self._cancel.is_set()
 
     def explain(self, *, operators: bool) -> tuple[Floor | None, Operators | None]:
-        if (
-            not self._measured
-            or self.findings
-            or "tpot_ms" not in self._measured[-1].generations[0].metrics
-        ):
+        if not self._measured or self.findings:
             return None, None
-        last = self._measured[-1]
-        step_ms = last.generations[0].metrics["tpot_ms"].mean * len(last.generations)
+        last, model = self._measured[-1], self._model
+        metrics = last.choices[0].generation.metrics
+        if "tpot_ms" not in metrics:
+            return None, None
+        step_ms = metrics["tpot_ms"].mean * len(last.choices)
 
-        def run(listener: Callable[[Piece], bool]) -> None:
-            exchange = self._exchange(Controls(listener))
-            exchange.prepare()
-            exchange.generate()
+        def run(listener: Listener) -> None:
+            if error := self._run(listener).error:
+                raise error
 
-        with _using_threads(self._threads), last.model.lock:
+        with _using_threads(self._threads), model.lock:
             try:
-                floor = roofline.floor_of(last.model.weights, last.model.device, last.cache_bytes)
+                floor = roofline.floor_of(model.weights, model.device, last.report.cache_bytes)
             except RuntimeError:  # No room for the tensor that measures bandwidth.
                 return None, None
             if not operators:
                 return floor, None
-            return floor, roofline.operators_of(
-                last.model.weights, run, _OPERATOR_STEPS, step_ms, floor
-            )
+            return floor, roofline.operators_of(model.weights, run, _OPERATOR_STEPS, step_ms, floor)
 
     def profile(self, floor: Floor | None = None, operators: Operators | None = None) -> Profile:
-        if self._last is None:
+        if not self._has_run:
             raise WorkbenchError("Nothing was run, so there is nothing to report.")
-        model, runs = self._last.model, [each.generations[0] for each in self._measured]
+        model, runs = self._model, [each.choices[0].generation for each in self._measured]
         each_run = [
             {name: stat for name, stat in run.metrics.items() if name != "load_ms"} for run in runs
         ]
@@ -129,7 +119,7 @@ class Runs:
             model.weights.config._attn_implementation,
         )
         return Profile(
-            model=model.name,
+            model=model.assets.name,
             device=model.device.name,
             settings={
                 "dtype": dtype,
@@ -144,7 +134,7 @@ class Runs:
                 {part: [run.waterfall_ms.get(part, 0.0) for run in runs] for part in parts}
             ),
             cold_ms={name: value for name, value in cold.items() if value is not None},
-            resources=self._resources.figures(self._measured[-1].cache_bytes if runs else 0),
+            resources=self._resources.figures(self._measured[-1].report.cache_bytes if runs else 0),
             floor=floor,
             operators=operators,
             tokens=runs[-1].tokens if runs else [],

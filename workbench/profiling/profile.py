@@ -48,7 +48,8 @@ def profile(
         return profile_remote(
             as_json(chat), url, model, rounds, report, cancel or threading.Event()
         )
-    if (model or chat.model) is None or concurrency > 1:
+    model = model or chat.model
+    if model is None or concurrency > 1:
         raise RequestError(
             "Give a model, or a server's URL. Concurrency needs a server; for a local batch, set n."
         )
@@ -57,13 +58,11 @@ def profile(
             "A compiled step has no layers to tell apart. Use operators or compile, not both."
         )
     from workbench.profiling.local import Runs
-    from workbench.tracing.pipeline import as_pipeline
+    from workbench.tracing.pipeline import setup_of
 
     series = Runs(
-        as_pipeline(model or chat.model),
+        setup_of(model).overridden(template, media),
         chat,
-        template=template,
-        policy=media,
         compile=compile,
         cancel=cancel,
     )

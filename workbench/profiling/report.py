@@ -8,7 +8,7 @@ from workbench.core.files import PathLike
 from workbench.core.finding import Finding
 from workbench.core.record import AS_OBJECT, Record, Stored
 from workbench.core.write import write_atomically, write_csv
-from workbench.generation.generate import GeneratedToken
+from workbench.generation.summary import GeneratedToken
 from workbench.measuring.stats import Metrics, MetricsField, differs
 from workbench.measuring.stopwatch import Phase
 

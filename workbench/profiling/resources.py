@@ -2,10 +2,10 @@
 
 import statistics
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
-from workbench.generation.exchange import Exchange
+from workbench.generation.local.devices import Device
+from workbench.tracing.run import Completed
 
 _SENSOR_SECONDS = 0.1
 
@@ -16,9 +16,8 @@ class Resources:
         self._joules_per_token: list[float] = []
         self._memory: dict[str, int] = {}
 
-    @contextmanager
-    def watching(self, exchange: Exchange) -> Iterator[None]:
-        device, done = exchange.model.device, threading.Event()
+    def measure(self, device: Device, run: Callable[[], Completed]) -> Completed:
+        done = threading.Event()
 
         def sample() -> None:
             while not done.wait(_SENSOR_SECONDS):
@@ -29,14 +28,14 @@ class Resources:
         thread = threading.Thread(target=sample, daemon=True)
         thread.start()
         try:
-            yield
+            completed = run()
         finally:
             done.set()
             thread.join()
         self._readings.append(device.sensors())
         self._memory = device.memory()
         tokens, joules_after = (
-            sum(len(each.token_ids) for each in exchange.generations),
+            sum(len(each.generation.token_ids) for each in completed.choices),
             device.energy_joules(),
         )
         if (
@@ -46,6 +45,7 @@ class Resources:
             and joules_after > joules_before
         ):
             self._joules_per_token.append((joules_after - joules_before) / tokens)
+        return completed
 
     def figures(self, cache_bytes: int) -> dict[str, float]:
         figures: dict[str, float] = dict(self._memory)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
-from workbench.generation.controls import Piece
-from workbench.measuring.devices import Device
+from workbench.generation.choice import ChoiceUpdate
+from workbench.generation.local.devices import Device
 from workbench.profiling.report import Floor, Operators
 
 _PROBE_BYTES = 512 * 2**20  # Past any processor cache.
@@ -66,7 +66,7 @@ def _named_layers(weights: Any) -> Iterator[None]:
 
 def operators_of(
     weights: Any,
-    run: Callable[[Callable[[Piece], bool]], Any],
+    run: Callable[[Callable[[ChoiceUpdate], bool]], Any],
     steps: int,
     tpot_ms: float,
     floor: Floor,
@@ -78,7 +78,7 @@ def operators_of(
     )
     seen = 0
 
-    def listen(piece: Piece) -> bool:
+    def listen(piece: ChoiceUpdate) -> bool:
         nonlocal seen
         if piece.choice == 0 and piece.token_id is not None:
             seen += 1

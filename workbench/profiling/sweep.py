@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, groupby, product
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,9 @@ from workbench.profiling.report import Profile
 from workbench.protocol.read import RequestLike, as_request, validate
 from workbench.protocol.request import ChatRequest
 from workbench.templates.template import TemplateLike
+from workbench.tracing.pipeline import setup_of
+from workbench.tracing.run import prepare
+from workbench.tracing.setup import ModelSetup
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,7 +67,6 @@ class Sweep(Record):
 
 if TYPE_CHECKING:
     from workbench.profiling.local import Runs
-    from workbench.tracing.pipeline import Pipeline
 
 # The first two need their own copy of the weights, so they vary slowest.
 AXES = ("dtype", "attention", "compile", "threads", "image_tiling", "prompt_tokens", "batch_size")
@@ -95,15 +97,13 @@ def sweep(
     results: list[tuple[Json, Profile]] = []
     findings: list[Finding] = []
 
-    def runs_for(settings: Json, pipeline: "Pipeline") -> Runs:
+    def runs_for(settings: Json, setup: ModelSetup) -> Runs:
         options: Json = {
             "compile": bool(settings.get("compile")),
             "threads": settings.get("threads"),
             "cancel": cancel,
         }
-        return Runs(
-            pipeline, _request(chat, settings, pipeline), template=template, policy=media, **options
-        )
+        return Runs(setup, _request(chat, settings, setup), **options)
 
     with progress_bar("Sweeping", progress) as report:
         done, total = count(1), len(combinations) * (warmup + runs)
@@ -113,8 +113,8 @@ def sweep(
             if cancel.is_set():
                 break
             try:
-                pipeline = _pipeline(model, weights)
-                series = [(settings, runs_for(settings, pipeline)) for settings in group]
+                setup = _setup(model, weights).overridden(template, media)
+                series = [(settings, runs_for(settings, setup)) for settings in group]
             except WorkbenchError as error:
                 if not weights:
                     raise
@@ -125,7 +125,7 @@ def sweep(
     findings += [finding for _, each in results for finding in each.findings]
     results = [(settings, each) for settings, each in results if each.runs]
     rows = [_row(settings, each, results[0][1]) for settings, each in results]
-    name = str(getattr(model, "name", model))
+    name = str(getattr(getattr(model, "assets", model), "name", model))
     return Sweep(name, list(combinations[0]), rows, [each for _, each in results], findings)
 
 
@@ -183,17 +183,16 @@ def _failed(settings: Json, error: WorkbenchError) -> Finding:
     return Finding(error.code, "error", f"With {settings}: {error}", "generation")
 
 
-def _pipeline(model: Any, weights: Json) -> "Pipeline":
-    from workbench.tracing.pipeline import Pipeline, as_pipeline, reloaded
-
+def _setup(model: Any, weights: Json) -> ModelSetup:
+    setup = setup_of(model)
     if not weights:
-        return as_pipeline(model)
-    if isinstance(model, Pipeline):
-        return reloaded(model, **weights)
-    return Pipeline(model, **weights)
+        return setup
+    variant = setup.backend.model.variant(**weights)
+    variant.load()
+    return replace(setup, backend=replace(setup.backend, model=variant))
 
 
-def _request(chat: ChatRequest, settings: Json, pipeline: "Pipeline") -> ChatRequest:
+def _request(chat: ChatRequest, settings: Json, setup: ModelSetup) -> ChatRequest:
     data = {name: getattr(chat, name) for name in chat.model_fields_set}
     data |= {"ignore_eos": True, "stop": None, "max_tokens": chat.max_tokens or 16}
     if "batch_size" in settings:
@@ -205,19 +204,18 @@ def _request(chat: ChatRequest, settings: Json, pipeline: "Pipeline") -> ChatReq
         }
     request = validate(ChatRequest, data)
     return (
-        _padded(request, settings["prompt_tokens"], pipeline)
+        _padded(request, settings["prompt_tokens"], setup)
         if "prompt_tokens" in settings
         else request
     )
 
 
-def _padded(request: ChatRequest, length: int, pipeline: "Pipeline") -> ChatRequest:
+def _padded(request: ChatRequest, length: int, setup: ModelSetup) -> ChatRequest:
     """Filler in the last message brings the prompt up to `length`. `input_tokens` reports what it came to."""
-    from workbench.tracing.pipeline import exchange_on
-
-    exchange = exchange_on(pipeline, request)
-    exchange.prepare()
-    filler, last = " the" * (length - len(exchange.prompt_ids)), request.messages[-1]
+    prepared = prepare(request, setup.assets, template=setup.template, media=setup.media)
+    if prepared.error:
+        raise prepared.error
+    filler, last = " the" * (length - len(prepared.tokens or ())), request.messages[-1]
     content = last.get("content") or ""
     padded = (
         content + filler

@@ -1,13 +1,13 @@
-"""The API as an application, and running one."""
+"""The API as an application, and the server that runs one."""
 
 import socket
 from collections.abc import Callable
-from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.types import ASGIApp
 
 from workbench.core.errors import WorkbenchError
 from workbench.server.endpoint import Endpoint
@@ -21,52 +21,59 @@ _DEFAULT_PORTS = range(7860, 7960)
 
 
 def guarded_app(settings: Settings) -> FastAPI:
-    def on_error(request: Request, error: Exception) -> Response:
-        return HttpError.of(error).response()
-
-    handlers: dict[Any, Any] = dict.fromkeys(
-        (HttpError, WorkbenchError, ClientDisconnect), on_error
-    )
-    app = FastAPI(openapi_url=None, exception_handlers=handlers)
+    """An application with the guard and our error bodies, and no routes yet."""
+    app = FastAPI(openapi_url=None)
+    for kind in (HttpError, WorkbenchError, ClientDisconnect):
+        app.add_exception_handler(kind, _error_response)
     app.add_middleware(Guard, settings=settings)
     return app
 
 
+def _error_response(request: Request, error: Exception) -> Response:
+    return HttpError.of(error).response()
+
+
 def api_app(services: Services) -> FastAPI:
-    app, upstream = guarded_app(services.settings), services.settings.upstream
-    app.router.routes += (Proxy(services, upstream) if upstream else Endpoint(services)).routes
+    """The proxy if there is an upstream, and otherwise the endpoint."""
+    app = guarded_app(services.settings)
+    upstream = services.settings.upstream
+    if upstream:
+        app.router.routes += Proxy(services, upstream).routes
+    else:
+        app.router.routes += Endpoint(services).routes
     return app
 
 
 def listen(host: str, port: int | None) -> socket.socket:
-    """Without a port, the first free one from 7860."""
-    problem: Exception | None = None
-    for candidate in _DEFAULT_PORTS if port is None else [port]:
+    """A listening socket. Without a port, it has the first free one from 7860."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    ports = _DEFAULT_PORTS if port is None else [port]
+    reason: object = None
+    for candidate in ports:
         try:
-            listener = socket.create_server(
-                (host, candidate), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-            )
+            listener = socket.create_server((host, candidate), family=family)
         except (OSError, OverflowError) as error:
-            problem = error
-        else:
-            listener.setsockopt(
-                socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-            )  # Or small chunks would wait for each other.
-            return listener
-    raise WorkbenchError(
-        f"Cannot listen on {host}:{port or 7860}: {getattr(problem, 'strerror', problem)}. Try another --port."
-    )
+            reason = getattr(error, "strerror", error)
+            continue
+        # Or small chunks would wait for each other.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
+    raise WorkbenchError(f"Cannot listen on {host}:{ports[0]}: {reason}. Try another --port.")
 
 
 class Server(uvicorn.Server):
-    def __init__(self, app: Any, on_ready: Callable[[], Any] = lambda: None) -> None:
-        # No headers of our own, so that proxied responses stay as they were.
-        options: dict[str, Any] = {
-            "server_header": False,
-            "date_header": False,
-            "timeout_graceful_shutdown": 1,
-        }
-        super().__init__(uvicorn.Config(app, log_level="warning", **options))
+    """A quiet server that says when it is ready."""
+
+    def __init__(self, app: ASGIApp, on_ready: Callable[[], object] = lambda: None) -> None:
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            timeout_graceful_shutdown=1,
+            # No headers of our own, so that proxied responses stay as they were.
+            server_header=False,
+            date_header=False,
+        )
+        super().__init__(config)
         self._on_ready = on_ready
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:

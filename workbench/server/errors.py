@@ -10,40 +10,41 @@ _TYPES = {
     401: "AuthenticationError",
     403: "PermissionDeniedError",
     404: "NotFoundError",
-}
-_TYPES |= {
     405: "MethodNotAllowedError",
     413: "RequestTooLargeError",
     429: "RateLimitError",
     502: "BadGatewayError",
 }
+_HEADERS = {
+    401: {"WWW-Authenticate": 'Basic realm="chat-workbench"'},
+    429: {"Retry-After": "1"},
+}
 
 
 class HttpError(Exception):
+    """An error with its status. `param` is the request field at fault."""
+
     def __init__(self, status: int, message: str, param: str | None = None) -> None:
         super().__init__(message)
-        self.status, self.param = status, param
+        self.status = status
+        self.param = param
 
     @classmethod
     def of(cls, error: Exception) -> "HttpError":
+        """What a client is told of any error. An unexpected one's details stay in the log."""
         if isinstance(error, HttpError):
             return error
         if not isinstance(error, WorkbenchError):
-            return cls(
-                500, f"The workbench failed with {type(error).__name__}. Its log has the details."
-            )
-        return cls(500 if isinstance(error, ModelError) else 400, str(error), error.path)
+            kind = type(error).__name__
+            return cls(500, f"The workbench failed with {kind}. Its log has the details.")
+        status = 500 if isinstance(error, ModelError) else 400
+        return cls(status, str(error), error.path)
 
     @property
     def body(self) -> ErrorResponse:
         kind = _TYPES.get(self.status, "InternalServerError")
-        return ErrorResponse(
-            error=ErrorInfo(message=str(self), type=kind, param=self.param, code=self.status)
-        )
+        info = ErrorInfo(message=str(self), type=kind, param=self.param, code=self.status)
+        return ErrorResponse(error=info)
 
     def response(self) -> JSONResponse:
-        headers = {
-            401: {"WWW-Authenticate": 'Basic realm="chat-workbench"'},
-            429: {"Retry-After": "1"},
-        }
-        return JSONResponse(self.body.model_dump(), self.status, headers.get(self.status))
+        return JSONResponse(self.body.model_dump(), self.status, _HEADERS.get(self.status))

@@ -8,100 +8,101 @@ import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from platformdirs import user_data_path
 
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
+from workbench.core.values import Json
 from workbench.core.write import write_atomically
 from workbench.tracing.trace import Trace
 
 FOLDER_VARIABLE = "WORKBENCH_DATA_DIR"
-_PATTERN, _LISTED, _STALE_SECONDS = "trace-*.json", 100, 600
+_LISTED = 100
+_STALE_DRAFT_SECONDS = 600
+_SUMMARY_BYTES = 10_000
 
 
 class History:
-    """Each file is an ordinary saved trace, whose first line also holds a summary for the list."""
+    """The recorded requests. Each file is a saved trace whose first line also holds a summary."""
 
     def __init__(self, folder: Path | None = None, cap_bytes: int = limits.HISTORY_BYTES) -> None:
-        self.folder = (
-            folder
-            or Path(os.environ.get(FOLDER_VARIABLE) or user_data_path("chat-workbench")) / "history"
-        )
-        self._cap, self._lock = cap_bytes, threading.Lock()
-        self._sizes: dict[str, int] = {}
+        data_folder = os.environ.get(FOLDER_VARIABLE) or user_data_path("chat-workbench")
+        self.folder = folder or Path(data_folder, "history")
+        self._cap_bytes = cap_bytes
+        self._lock = threading.Lock()
+        self._sizes: dict[str, int] = {}  # By file name, the oldest first.
         with suppress(OSError):
-            self._sizes = {
-                path.name: path.stat().st_size for path in sorted(self.folder.glob(_PATTERN))
-            }
+            for path in sorted(self.folder.glob("trace-*.json")):
+                self._sizes[path.name] = path.stat().st_size
             for draft in self.folder.glob(".*.partial"):  # Left by a kill in mid-write.
-                if time.time() - draft.stat().st_mtime > _STALE_SECONDS:
+                if time.time() - draft.stat().st_mtime > _STALE_DRAFT_SECONDS:
                     draft.unlink()
 
     @property
     def latest(self) -> str:
+        """The newest entry's name, or "" if there is none."""
         with self._lock:
             return next(reversed(self._sizes), "")
 
     def add(self, trace: Trace) -> None:
-        """Never raises: a full disk must not fail a request."""
-        data = f'{{"summary": {json.dumps(_summary(trace))},\n{trace.to_json()[1:]}\n'.encode(
-            errors="replace"
-        )
+        """Record a trace. This never raises: a full disk must not fail a request."""
+        fields = trace.to_json().removeprefix("{")
+        text = f'{{"summary": {json.dumps(_summary(trace))},\n{fields}\n'
         try:
-            if len(data) > self._cap:
-                raise WorkbenchError("it is larger than the whole history may be")
-            with self._lock:
-                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                excess = sum(self._sizes.values()) + len(data) - self._cap
-                while excess > 0:
-                    oldest = next(iter(self._sizes))
-                    excess -= self._sizes.pop(oldest)
-                    (self.folder / oldest).unlink(missing_ok=True)
-                name = f"trace-{time.time_ns()}.json"
-                write_atomically(self.folder / name, data)
-                self._sizes[name] = len(data)
+            self._write(text.encode(errors="replace"))
         except (OSError, WorkbenchError) as error:
             logging.getLogger(__name__).warning("A request was not recorded: %s", error)
 
-    def entries(self) -> list[dict[str, Any]]:
-        """The newest first."""
+    def entries(self) -> list[Json]:
+        """The latest summaries, each with its `name`, the newest first."""
         with self._lock:
-            names = list(self._sizes)[: -_LISTED - 1 : -1]
-        found = []
-        for name in names:
-            with (
-                suppress(OSError, ValueError, KeyError, TypeError),
-                (self.folder / name).open("rb") as file,
-            ):
-                found.append(
-                    {
-                        **json.loads(file.readline(10_000).rstrip(b",\n") + b"}")["summary"],
-                        "name": name,
-                    }
-                )
-        return found
+            names = list(self._sizes)[-_LISTED:]
+        entries = []
+        for name in reversed(names):
+            with suppress(OSError, ValueError, KeyError, TypeError):  # Removed, or not ours.
+                entries.append({**self._read_summary(name), "name": name})
+        return entries
 
     def open(self, name: str) -> Trace:
         if name not in self._sizes:
             raise WorkbenchError("That request is no longer in the history.")
         return Trace.load(self.folder / name)
 
+    def _write(self, data: bytes) -> None:
+        if len(data) > self._cap_bytes:
+            raise WorkbenchError("it is larger than the whole history may be")
+        with self._lock:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            excess_bytes = sum(self._sizes.values()) + len(data) - self._cap_bytes
+            while excess_bytes > 0:
+                oldest = next(iter(self._sizes))
+                excess_bytes -= self._sizes.pop(oldest)
+                (self.folder / oldest).unlink(missing_ok=True)
+            name = f"trace-{time.time_ns()}.json"
+            write_atomically(self.folder / name, data)
+            self._sizes[name] = len(data)
 
-def _summary(trace: Trace) -> dict[str, Any]:
+    def _read_summary(self, name: str) -> Json:
+        with (self.folder / name).open("rb") as file:
+            first_line = file.readline(_SUMMARY_BYTES)
+        summary: Json = json.loads(first_line.rstrip(b",\n") + b"}")["summary"]
+        return summary
+
+
+def _summary(trace: Trace) -> Json:
     content = trace.request.messages[-1].get("content")
     parts = content if isinstance(content, list) else [content]
-    text = " ".join(
-        str(part.get("text") or f"[{part.get('type')}]" if isinstance(part, dict) else part or "")
-        for part in parts
-    )
     return {
         "time": time.time(),
         "model": trace.model[:100],
-        "text": text[:100],
-        "finish_reason": trace.response.choices[0].finish_reason
-        if trace.response and trace.response.choices
-        else None,
+        "text": " ".join(map(_part_text, parts))[:100],
+        "finish_reason": trace.finish_reason,
         "findings": Counter(finding.severity for finding in trace.findings),
     }
+
+
+def _part_text(part: object) -> str:
+    if isinstance(part, dict):
+        return str(part.get("text") or f"[{part.get('type')}]")
+    return str(part or "")

@@ -1,108 +1,110 @@
-"""One served request: generated on the scheduler's thread, and heard on the event loop."""
+"""One request to the endpoint: generated on the scheduler's thread, and heard on the event loop."""
 
 import asyncio
 import logging
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 from workbench.core.errors import ModelError
-from workbench.generation.controls import Controls, Piece
-from workbench.protocol.dialects import Conversion
-from workbench.protocol.request import ChatRequest
+from workbench.core.values import Json
+from workbench.generation.choice import ChoiceUpdate
+from workbench.protocol.read import as_request
+from workbench.protocol.response import ChatCompletion
 from workbench.server.errors import HttpError
 from workbench.server.services import Services
-from workbench.templates.template import Template
-from workbench.tokens.load import as_vocabulary
-from workbench.tracing.run import Tracer
+from workbench.tracing.response import empty_response
+from workbench.tracing.run import Prepared, complete, prepare
+from workbench.tracing.setup import ModelSetup
 from workbench.tracing.trace import Trace
 
-if TYPE_CHECKING:
-    from workbench.tracing.pipeline import Pipeline
-
-_VERBATIM = Template("{{ messages[0].content }}", name="token ids")
+Event = ChoiceUpdate | Trace
 
 
 class ServedRequest:
-    """Its events are pieces, if the request streams, and then a trace or an error."""
+    """A request in the queue. Its events are updates, if it streams, and then its trace.
 
-    tracer: Tracer
+    `token_ids` are fed in place of the body's messages.
+    """
+
+    # These are set before the first event.
+    prepared: Prepared
+    head: ChatCompletion
 
     def __init__(
         self,
         services: Services,
-        request: ChatRequest,
-        conversion: Conversion | None = None,
-        ids: list[int] | None = None,
+        body: Json,
+        *,
+        protocol: str | None = None,
+        token_ids: Sequence[int] | None = None,
     ) -> None:
-        self._services, self.request, self._conversion, self._ids = (
-            services,
-            request,
-            conversion,
-            ids,
-        )
-        self._loop, self._cancel = asyncio.get_running_loop(), threading.Event()
-        self._events: asyncio.Queue[Piece | Trace | HttpError] = asyncio.Queue()
-        services.scheduler.submit(self._run, request.priority or 0)
+        self.request = as_request(body, protocol)
+        self._services = services
+        self._body = body
+        self._protocol = protocol
+        self._token_ids = token_ids
+        self._loop = asyncio.get_running_loop()
+        self._cancel = threading.Event()
+        self._events: asyncio.Queue[Event | HttpError] = asyncio.Queue()
 
-    async def next(self) -> Piece | Trace:
+    def submit(self) -> None:
+        """Join the queue. A full one raises."""
+        self._services.scheduler.submit(self._run, self.request.priority or 0)
+
+    async def next_event(self) -> Event:
+        """The next event. If the run has failed, its error is raised."""
         event = await self._events.get()
         if isinstance(event, HttpError):
             raise event
         return event
 
     def stop(self) -> None:
+        """Leave the queue, or stop generating."""
         self._cancel.set()
         self._services.scheduler.withdraw(self._run)
 
-    def _tell(self, event: Any) -> None:
+    def _emit(self, event: Event | HttpError) -> None:
         with suppress(RuntimeError):  # The server is shutting down.
             self._loop.call_soon_threadsafe(self._events.put_nowait, event)
 
     def _run(self) -> None:
         try:
-            trace = self._traced(self._pipeline())
-            self._services.history.add(trace)
-            self._tell(HttpError.of(self.tracer.error) if self.tracer.error else trace)
+            self._emit(self._answer())
         except Exception as error:
-            if (failure := HttpError.of(error)).status == 500:
+            failure = HttpError.of(error)
+            if failure.status == 500:
                 logging.getLogger(__name__).exception("A request failed")
-            self._tell(failure)
+            self._emit(failure)
 
-    def _pipeline(self) -> "Pipeline":
+    def _answer(self) -> Trace | HttpError:
+        setup = self._setup()
+        name = setup.assets.name
+        self.head = empty_response(name)
+        self.prepared = prepare(
+            self._body,
+            setup.assets,
+            protocol=self._protocol,
+            template=setup.template,
+            format=self._services.settings.format_of(name),
+            media=setup.media,
+            token_ids=self._token_ids,
+            is_queued=True,
+        )
+        listener = self._emit if self.request.stream else None
+        completed = complete(self.prepared, setup.backend, listener=listener, cancel=self._cancel)
+        trace = completed.to_trace(self.head)
+        self._services.history.add(trace)
+        if completed.error:
+            path = trace.failure.path if trace.failure else None
+            return HttpError(HttpError.of(completed.error).status, str(completed.error), path)
+        return trace
+
+    def _setup(self) -> ModelSetup:
         try:
-            pipeline = self._services.pipelines.get(self.request.model)
-            _ = self._ids or pipeline.template  # A model without one can't answer a chat.
+            setup = self._services.setup(self.request.model)
+            if self._token_ids is None:
+                setup.assets.template(setup.template)  # Without one, a model can't answer a chat.
         except ModelError as error:
             raise HttpError(404, str(error), "model") from error
-        return pipeline
-
-    def _traced(self, pipeline: "Pipeline") -> Trace:
-        from workbench.tracing.pipeline import exchange_on
-
-        settings, request, template = self._services.settings, self.request, None
-        if self._ids is not None:
-            vocabulary = as_vocabulary(pipeline.tokenizer)
-            text = vocabulary.text_of(vocabulary.check_ids(self._ids))
-            request = request.model_copy(update={"messages": [{"role": "user", "content": text}]})
-            template = _VERBATIM
-        exchange = exchange_on(
-            pipeline,
-            request,
-            template=template,
-            format=settings.format_of(pipeline.name),
-            policy=settings.media,
-            controls=Controls(self._tell if request.stream else None, self._cancel),
-        )
-        exchange.given_ids = self._ids
-        self.tracer = Tracer(exchange, self._conversion, is_queued=True)
-        if self.tracer.prepare():
-            self.tracer.generate()
-        trace = self.tracer.record()
-        if self._ids is None:
-            return trace
-        return replace(
-            trace,
-            findings=[each for each in trace.findings if each.code != "control-token-in-input"],
-        )
+        return setup

@@ -1,57 +1,50 @@
-"""What the endpoint and the UI share: the models, the history and the queue."""
+"""What the endpoint and the app share: the settings, the models, the history and the queue."""
 
-import threading
-from collections import OrderedDict
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
 
+from workbench.generation.assets import ModelAssets
+from workbench.generation.local.backend import LocalBackend
+from workbench.generation.model_cache import load_assets, load_model
 from workbench.server.history import History
 from workbench.server.scheduler import Scheduler
 from workbench.server.settings import Settings
-
-if TYPE_CHECKING:
-    from workbench.tracing.pipeline import Pipeline
-
-_LOADED_MODELS = 2
+from workbench.templates.template import Template, as_template
+from workbench.tracing.setup import ModelSetup
 
 
-class Pipelines:
-    """The latest models, shared by the UI and the endpoint."""
+class Services:
+    """One running server's shared parts. Models are loaded as far as the operator allows."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._lock = settings, threading.Lock()
-        self._loaded: OrderedDict[str, Pipeline] = OrderedDict()
+        self.settings = settings
+        self.history = History()
+        self.scheduler = Scheduler()
 
-    def get(self, name: str | None) -> "Pipeline":
-        settings = self._settings
+    def assets(self, name: str) -> ModelAssets:
+        """A model without its weights."""
+        self.settings.require_allowed(name)
+        return load_assets(name, trust_remote_code=self.settings.trusts(name))
+
+    def template(self, name: str) -> Template | None:
+        """The operator's template for a model, or None for the model's own."""
+        if self.settings.template_of(name) is None:
+            return None
+        return self._operators_template
+
+    def setup(self, name: str | None) -> ModelSetup:
+        """A model that can generate. Without a name, it is the operator's."""
+        settings = self.settings
         name = (name or "").strip() or settings.models[0]
         settings.require_allowed(name)
-        with self._lock:
-            from workbench.tracing.pipeline import Pipeline
+        model = load_model(
+            name,
+            device=settings.device,
+            dtype=settings.dtype,
+            trust_remote_code=settings.trusts(name),
+        )
+        backend = LocalBackend(model, processor_pattern=settings.processor_pattern)
+        return ModelSetup(backend, self.template(name), settings.media)
 
-            if name not in self._loaded:
-                self._loaded[name] = Pipeline(
-                    name,
-                    settings.device,
-                    settings.dtype,
-                    template=settings.template_of(name),
-                    logits_processor_pattern=settings.processor_pattern,
-                    trust_remote_code=settings.trusts(name),
-                    lazy=True,
-                )
-            self._loaded.move_to_end(name)
-            while len(self._loaded) > _LOADED_MODELS:
-                self._loaded.popitem(last=False)
-            return self._loaded[name]
-
-
-@dataclass(frozen=True)
-class Services:
-    settings: Settings
-    pipelines: Pipelines
-    history: History
-    scheduler: Scheduler
-
-    @classmethod
-    def of(cls, settings: Settings) -> "Services":
-        return cls(settings, Pipelines(settings), History(), Scheduler())
+    @cached_property
+    def _operators_template(self) -> Template:
+        return as_template(self.settings.template)

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from workbench.core.errors import ModelError, WorkbenchError
 from workbench.core.text import listing
 from workbench.media.policy import MediaPolicy
-from workbench.tracing.run import DEFAULT_MODEL
+from workbench.tracing.setup import DEFAULT_MODEL
 
 KEY_VARIABLE = "WORKBENCH_API_KEY"
 
 
 def is_loopback(host: str) -> bool:
+    """Whether only this machine can be meant by a host's name or address."""
     try:
         return host.lower() == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -21,6 +22,8 @@ def is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The choices with which the operator started the server."""
+
     host: str = "127.0.0.1"
     key: str | None = field(default=None, repr=False)
     model: str | None = None
@@ -42,26 +45,29 @@ class Settings:
 
     @property
     def is_shared(self) -> bool:
-        """With a key there may be visitors, who get only what the operator listed."""
+        """Whether there may be visitors, who get only what the operator listed."""
         return bool(self.key)
 
     @property
     def models(self) -> list[str]:
+        """The listed models, the default first."""
         return list(dict.fromkeys([self.model or DEFAULT_MODEL, *self.other_models]))
 
     @property
     def media_for_ui(self) -> MediaPolicy:
+        """The media policy of the app, whose user is the operator unless it is shared."""
         return replace(self.media, trusted=not self.is_shared)
 
     def template_of(self, name: str) -> str | None:
-        """--template and --format belong to --model."""
+        """The operator's template, which is only for the default model."""
         return self.template if name == self.models[0] else None
 
     def format_of(self, name: str) -> str | None:
+        """The operator's format, which is only for the default model."""
         return self.format if name == self.models[0] else None
 
     def trusts(self, name: str) -> bool:
-        """Never a model that only a request named."""
+        """Whether a model may run its own code. One that only a request named never may."""
         return self.trust_remote_code and name in self.models
 
     def require_allowed(self, name: str) -> None:

@@ -1,1 +1,1 @@
-"""The stages in order, and the `Trace` that holds their records."""
+"""A run: the stages in order, and the `Trace` that holds their records."""

@@ -1,43 +1,88 @@
-"""A model that answers prompts, with images, a chat mode and timings."""
+"""`Pipeline`: a local model that answers prompts, with images, a chat mode and timings."""
 
 import copy
 import os
 from collections.abc import Mapping
-from functools import lru_cache
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-from workbench.core.errors import RequestError
+from workbench.core.errors import ModelError, RequestError
+from workbench.core.files import PathLike
+from workbench.core.record import Record
 from workbench.core.values import Json
+from workbench.generation.assets import ModelAssets
 from workbench.generation.configs import apply_settings, as_list, settings_of
-from workbench.generation.controls import Controls
-from workbench.generation.embedding import image_embeds_part
-from workbench.generation.exchange import Exchange
-from workbench.generation.generate import Result
 from workbench.generation.image_tags import content_for
-from workbench.generation.model import Model
-from workbench.generation.streamers import listener_for
+from workbench.generation.local.backend import LocalBackend
+from workbench.generation.local.weights import LocalModel
+from workbench.generation.model_cache import load_model
+from workbench.generation.summary import Generation
+from workbench.measuring.stats import MetricsField
 from workbench.media.policy import MediaPolicy
-from workbench.parsing.formats.load import FormatLike
-from workbench.protocol.read import RequestLike
-from workbench.protocol.request import ChatRequest
+from workbench.protocol.read import RequestLike, as_request
 from workbench.templates.template import Template, TemplateLike
+from workbench.tracing.run import Prepared, complete, prepare
+from workbench.tracing.setup import ModelSetup
+
+if TYPE_CHECKING:
+    import torch
+    from transformers import (
+        GenerationConfig,
+        PreTrainedModel,
+        PreTrainedTokenizerBase,
+        ProcessorMixin,
+    )
+
+_NO_MODEL = "Give a model id or folder, or a transformers model together with its tokenizer=."
+
+
+@dataclass(frozen=True, repr=False)
+class Result(Record):
+    """A pipeline's answer, with one text, score and generation for each sequence.
+
+    A score is the sum of a sequence's log-probabilities, or a beam's length-normalised score.
+    """
+
+    view = "Result"
+
+    texts: list[str]
+    scores: list[float]
+    perf_metrics: MetricsField
+    cached_tokens: int
+    generations: list[Generation]
+
+    def __str__(self) -> str:
+        if len(self.texts) == 1:
+            return self.texts[0]
+        pairs = zip(self.scores, self.texts, strict=True)
+        return "\n".join(f"{score:.6f}: {text}" for score, text in pairs)
+
+    def __repr__(self) -> str:
+        return f"Result(texts={self.texts!r})"
 
 
 class Pipeline:
-    """`model` is a Hub id or a folder, or a transformers model with its `tokenizer` or `processor`.
+    """A loaded model that answers prompts. It can stand for the model in `trace` and `profile`.
 
-    On a CPU, `dtype="auto"` is float32 when memory allows. The KV cache of a common prefix is reused across turns and
-    requests unless `reuse_cache` is false. `logits_processor_pattern` says which processors a request may name.
+    >>> import workbench as wb
+    >>> pipeline = wb.Pipeline("HuggingFaceTB/SmolLM2-135M-Instruct")
+    >>> pipeline.generate("What is the capital of France?", max_new_tokens=7)
+    Result(texts=['The capital of France is Paris.'])
+
+    `model` is a Hub id or a folder, or a transformers model with its `tokenizer` or `processor`.
+    On a CPU, `dtype="auto"` is float32 when memory allows. The KV cache of a common prefix is
+    reused across turns and requests, unless `reuse_cache` is false. `logits_processor_pattern`
+    says which processors a request may name. With `lazy`, the weights load when first needed.
     """
 
     def __init__(
         self,
-        model: Any,
-        device: str = "auto",
-        dtype: Any = "auto",
+        model: "PathLike | PreTrainedModel",
+        device: "str | torch.device" = "auto",
+        dtype: "str | torch.dtype" = "auto",
         *,
-        tokenizer: Any = None,
-        processor: Any = None,
+        tokenizer: "PreTrainedTokenizerBase | None" = None,
+        processor: "ProcessorMixin | None" = None,
         template: TemplateLike | None = None,
         attention: str | None = None,
         media: MediaPolicy | None = None,
@@ -46,167 +91,175 @@ class Pipeline:
         trust_remote_code: bool = False,
         lazy: bool = False,
     ) -> None:
-        """With `lazy`, the weights load when they are first needed."""
-        parts = tokenizer if processor is None else processor
-        options: Json = {"device": device, "dtype": dtype, "attention": attention}
-        self._model = Model(model, tokenizer=parts, trust_remote_code=trust_remote_code, **options)
-        self._template = None if template is None else self._model.template(template)
-        self._policy, self._reuse_cache, self._pattern = (
-            media,
-            reuse_cache,
-            logits_processor_pattern,
+        if processor is not None:
+            tokenizer = processor
+        given = None
+        if isinstance(model, str | os.PathLike):
+            assets = ModelAssets(model, tokenizer=tokenizer, trust_remote_code=trust_remote_code)
+        elif tokenizer is not None and hasattr(model, "generate"):
+            given = model
+            name = model.name_or_path or type(model).__name__
+            assets = ModelAssets(
+                tokenizer, name=name, config=model.config, trust_remote_code=trust_remote_code
+            )
+        else:
+            raise ModelError(_NO_MODEL)
+        self._model = LocalModel(
+            assets, given=given, device=device, dtype=dtype, attention=attention
         )
-        self._options = {**options, "media": media, "trust_remote_code": trust_remote_code}
+        backend = LocalBackend(self._model, reuse_cache, logits_processor_pattern)
+        self._setup = ModelSetup(backend, media=media)
         self._settings: Json = {}
         self._history: list[Json] | None = None
         self._images_in_chat = 0
+        if template is not None:
+            self.set_chat_template(template)
         if not lazy:
-            self._model.weights  # noqa: B018
+            self._model.load()
 
     @property
     def name(self) -> str:
-        return self._model.name
+        return self._model.assets.name
 
     @property
-    def model(self) -> Any:
+    def model(self) -> "PreTrainedModel":
         """The transformers model."""
         return self._model.weights
 
     @property
-    def tokenizer(self) -> Any:
-        return self._model.vocabulary.tokenizer
+    def tokenizer(self) -> "PreTrainedTokenizerBase":
+        """The transformers tokenizer."""
+        return self._model.assets.vocabulary.tokenizer
 
     @property
     def template(self) -> Template:
-        return self._template or self._model.template()
+        """The chat template in use."""
+        return self._model.assets.template(self._setup.template)
 
-    def get_tokenizer(self) -> Any:
+    def get_tokenizer(self) -> "PreTrainedTokenizerBase":
+        """`tokenizer`, under OpenVINO GenAI's name."""
         return self.tokenizer
 
     def set_chat_template(self, template: TemplateLike) -> None:
-        self._template = self._model.template(template)
+        """Use another template from now on."""
+        self._setup = replace(self._setup, template=self._model.assets.template(template))
 
-    def get_generation_config(self) -> Any:
-        """A copy: change it, and hand it to `set_generation_config` or `generate`."""
+    def get_generation_config(self) -> "GenerationConfig":
+        """A copy of the settings, to change and hand to `set_generation_config` or `generate`."""
         config = copy.deepcopy(self.model.generation_config)
         vars(config).update(copy.deepcopy(self._settings))
         return config
 
-    def set_generation_config(self, config: Any) -> None:
+    def set_generation_config(self, config: "GenerationConfig | Json") -> None:
+        """Use these settings from now on."""
         settings = settings_of(config)
-        apply_settings(
-            [{"role": "user", "content": ""}], settings, self._model
-        )  # Refuses a bad one now.
+        empty_request = as_request([{"role": "user", "content": ""}])
+        apply_settings(empty_request, settings, self._model)  # Refuses a bad one now.
         self._settings = settings
 
     def start_chat(self, system_message: str = "") -> None:
-        self._history = [{"role": "system", "content": system_message}] if system_message else []
+        """Remember each turn from now on, until `finish_chat`."""
+        self._history = []
+        if system_message:
+            self._history.append({"role": "system", "content": system_message})
         self._images_in_chat = 0
 
     def finish_chat(self) -> None:
-        self._history, self._images_in_chat = None, 0
-        self._model.cache.clear()
+        """Forget the chat, and free its KV cache."""
+        self._history = None
+        self._images_in_chat = 0
+        self._model.prefix_cache.clear()
 
     def generate(
         self,
         prompt: str | RequestLike,
-        images: Any = None,
-        generation_config: Any = None,
+        images: object = None,
+        generation_config: "GenerationConfig | Json | None" = None,
         streamer: Any = None,
         *,
-        image: Any = None,
-        **overrides: Any,
+        image: object = None,
+        protocol: str | None = None,
+        **overrides: object,
     ) -> Result:
         """Answer a prompt, or a whole chat request.
 
-        The prompt may place images with `<ov_genai_image_i>` or the model's own tag; else they go in front. `streamer`
-        is a callable, or has `write` or `put`; it gets the first sequence's text, and stops it by returning true.
-        transformers' own streamers work too.
+        The prompt may place images with `<ov_genai_image_i>` or the model's own tag; else they go
+        in front. `streamer` is a callable, or has `write` or `put`. It gets the first sequence's
+        text, and stops it by returning true. transformers' own streamers work too.
         """
+        from workbench.generation.local.streamers import listener_for
+
         if hasattr(images, "max_new_tokens") or isinstance(images, Mapping):
             raise RequestError(
                 "The second argument is the images. Pass a config as generation_config=."
             )
-        given = [each for group in (images, image) for each in as_list(group)]
-        settings = {
-            **(self._settings if generation_config is None else settings_of(generation_config)),
-            **overrides,
-        }
-        if isinstance(prompt, str):
-            content = content_for(
-                prompt, given, self._model.placeholders.get("image"), self._images_in_chat
-            )
-            base: Any = [*(self._history or ()), {"role": "user", "content": content}]
-        elif given or self._history is not None:
-            raise RequestError(
-                "A whole request carries its own history and images. Give a text prompt here."
-            )
-        else:
-            base = prompt
-        request, arguments = apply_settings(base, settings, self._model)
-        exchange = exchange_on(self, request, controls=Controls(generate_arguments=arguments))
-        exchange.prepare()
-        exchange.controls.on_piece = (
-            None if streamer is None else listener_for(streamer, exchange.prompt_ids)
-        )
-        exchange.generate()
+        all_images = [*as_list(images), *as_list(image)]
+        settings = self._settings if generation_config is None else settings_of(generation_config)
+        request = as_request(self._request_for(prompt, all_images), protocol)
+        request, arguments = apply_settings(request, settings | overrides, self._model)
+
+        setup = self._setup
+        prepared = prepare(request, setup.assets, template=setup.template, media=setup.media)
+        listener = None
+        if streamer is not None and prepared.inputs is not None and not prepared.error:
+            listener = listener_for(streamer, prepared.inputs.ids)
+        backend = replace(setup.backend, generate_arguments=arguments)
+        completed = complete(prepared, backend, listener=listener)
+        if completed.error:
+            raise completed.error
         if hasattr(streamer, "end"):
             streamer.end()
-        first = exchange.generations[0]
-        if self._history is not None:
-            # After "Assistant:" the model writes the space that the template writes in history.
-            ends_blank = exchange.prompt is not None and exchange.prompt.text[-1].isspace()
-            reply = first.text if ends_blank else first.text.removeprefix(" ")
-            self._history = [*request.messages, {"role": "assistant", "content": reply}]
-            self._images_in_chat += len(given)
-        texts = [each.text for each in exchange.generations]
-        scores = [each.score or 0.0 for each in exchange.generations]
-        return Result(texts, scores, first.metrics, first.cached_tokens, exchange.generations)
 
-    def embed_image(self, image: Any, **processor_options: Any) -> Json:
+        generations = [choice.generation for choice in completed.choices]
+        first = generations[0]
+        if self._history is not None:
+            self._remember_turn(prepared, first.text)
+            self._images_in_chat += len(all_images)
+        texts = [generation.text for generation in generations]
+        scores = [generation.score or 0.0 for generation in generations]
+        return Result(texts, scores, first.metrics, first.cached_tokens, generations)
+
+    def embed_image(self, image: object, **processor_options: object) -> Json:
         """An `image_embeds` content part that gives the same answer as the image."""
-        return image_embeds_part(
-            self._model, image, self._policy or MediaPolicy(), processor_options
-        )
+        from workbench.generation.local.image_embeds import image_embeds_part
+
+        policy = self._setup.media or MediaPolicy()
+        return image_embeds_part(self._model, image, policy, processor_options)
+
+    def _request_for(self, prompt: str | RequestLike, images: list[object]) -> RequestLike:
+        if not isinstance(prompt, str):
+            if images or self._history is not None:
+                raise RequestError(
+                    "A whole request carries its own history and images. Give a text prompt here."
+                )
+            return prompt
+        native_tag = self._model.assets.placeholders.get("image")
+        content = content_for(prompt, images, native_tag, self._images_in_chat)
+        return [*(self._history or ()), {"role": "user", "content": content}]
+
+    def _remember_turn(self, prepared: Prepared, reply: str) -> None:
+        # After "Assistant:" the model writes the space that the template writes in history.
+        if prepared.prompt is not None and not prepared.prompt.text[-1].isspace():
+            reply = reply.removeprefix(" ")
+        self._history = [*prepared.request.messages, {"role": "assistant", "content": reply}]
 
     def __repr__(self) -> str:
         return f"Pipeline({self.name!r}, device={str(self._model.device.handle)!r})"
 
 
-def exchange_on(
-    pipeline: Pipeline,
-    request: ChatRequest,
-    *,
-    template: TemplateLike | None = None,
-    format: FormatLike | None = None,
-    policy: MediaPolicy | None = None,
-    controls: Controls | None = None,
-) -> Exchange:
-    """A request on a pipeline, whose own settings fill in what isn't given. No method, as it is not public."""
-    controls = controls or Controls()
-    controls.reuse_cache &= pipeline._reuse_cache
-    controls.processor_pattern = controls.processor_pattern or pipeline._pattern
-    template = pipeline._template if template is None else template
-    policy = policy or pipeline._policy
-    return Exchange(
-        pipeline._model, request, template=template, format=format, policy=policy, controls=controls
-    )
+ModelLike = PathLike | Pipeline | ModelSetup
+"""What a `model` argument takes where there is generating to do."""
 
 
-def reloaded(pipeline: Pipeline, **changes: Any) -> Pipeline:
-    """The same model with another dtype or attention."""
-    return Pipeline(
-        pipeline.name, **{**pipeline._options, "template": pipeline._template, **changes}
-    )
-
-
-def as_pipeline(model: Any) -> Pipeline:
-    """A name gives a shared pipeline, so that repeated calls load the weights once."""
-    if isinstance(model, Pipeline):
+def setup_of(model: ModelLike) -> ModelSetup:
+    """A model's setup. A name's weights are loaded once, however often it is given."""
+    if isinstance(model, ModelSetup):
         return model
-    return _shared(os.fspath(model) if isinstance(model, os.PathLike) else model)
-
-
-@lru_cache(maxsize=2)
-def _shared(name: str) -> Pipeline:
-    return Pipeline(name, lazy=True)
+    if isinstance(model, Pipeline):
+        return model._setup
+    if not isinstance(model, str | os.PathLike):
+        raise ModelError(
+            f"A {type(model).__name__} is no model. Give a Hub id, a folder, or a Pipeline, "
+            "which takes a transformers model together with its tokenizer=."
+        )
+    return ModelSetup(LocalBackend(load_model(model)))

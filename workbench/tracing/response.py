@@ -1,9 +1,12 @@
-"""Generations and parses as an OpenAI response."""
+"""The response stage: choices as an OpenAI chat completion."""
 
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Sequence
 
+from workbench.generation.backend import Alternative
+from workbench.generation.generate import TracedChoice
+from workbench.generation.summary import Generation
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import (
     ChatCompletion,
@@ -16,43 +19,69 @@ from workbench.protocol.response import (
     Usage,
 )
 from workbench.tokens.vocabulary import Vocabulary
-from workbench.tracing.trace import TracedChoice
 
 
 def empty_response(model: str) -> ChatCompletion:
-    """The id and the time, which a stream needs before there is anything else."""
+    """A response with only its id and time, which a stream needs before there is anything else."""
     return ChatCompletion(
         id=f"chatcmpl-{uuid.uuid4().hex}", created=int(time.time()), model=model, choices=[]
     )
 
 
+def build_response(
+    head: ChatCompletion, request: ChatRequest, choices: list[TracedChoice], vocabulary: Vocabulary
+) -> ChatCompletion:
+    """`head`, filled in with the choices and their usage."""
+    answers = []
+    for index, choice in enumerate(choices):
+        message = choice.parse.message
+        reason = finish_reason(
+            choice.generation.finish_reason, request, has_calls=bool(message.tool_calls)
+        )
+        logprobs = _logprobs(choice.generation, request.wanted_logprobs, vocabulary)
+        answers.append(
+            Choice(index=index, message=message, logprobs=logprobs, finish_reason=reason)
+        )
+    return head.model_copy(update={"choices": answers, "usage": _usage(choices)})
+
+
 def finish_reason(reason: str, request: ChatRequest, *, has_calls: bool) -> str:
-    """With a named tool it stays "stop", as at OpenAI and in vLLM."""
-    return "tool_calls" if reason == "stop" and has_calls and not request.named_tool else reason
+    """The reason that a client is told. With a named tool it stays "stop", as at OpenAI."""
+    if reason == "stop" and has_calls and not request.named_tool:
+        return "tool_calls"
+    return reason
 
 
 def token_logprob(
-    vocabulary: Vocabulary,
-    token_id: int,
-    logprob: float,
-    top: Iterable[tuple[int, float]],
-    most: int,
+    sampled: Alternative, alternatives: Sequence[Alternative], vocabulary: Vocabulary
 ) -> TokenLogprob:
-    def entry(each: int, value: float) -> TopLogprob:
-        data = vocabulary.token_bytes(each)
-        return TopLogprob(token=data.decode(errors="replace"), logprob=value, bytes=list(data))
-
-    return TokenLogprob(
-        **dict(entry(token_id, logprob)), top_logprobs=[entry(*pair) for pair in list(top)[:most]]
-    )
+    """One token's entry in a response's `logprobs`."""
+    top = [_top_logprob(alternative, vocabulary) for alternative in alternatives]
+    return TokenLogprob(**dict(_top_logprob(sampled, vocabulary)), top_logprobs=top)
 
 
-def usage(choices: list[TracedChoice]) -> Usage:
-    first, generated = (
-        choices[0].generation,
-        sum(len(each.generation.token_ids) for each in choices),
-    )
-    reasoning = sum(each.parse.reasoning_tokens for each in choices)
+def _top_logprob(token: Alternative, vocabulary: Vocabulary) -> TopLogprob:
+    data = token.text.encode() if token.id is None else vocabulary.token_bytes(token.id)
+    return TopLogprob(token=data.decode(errors="replace"), logprob=token.logprob, bytes=list(data))
+
+
+def _logprobs(
+    generation: Generation, wanted: int | None, vocabulary: Vocabulary
+) -> Logprobs | None:
+    if wanted is None:
+        return None
+    content = []
+    for token in generation.tokens:
+        if token.logprob is not None:
+            sampled = Alternative(token.id, token.text, token.logprob)
+            content.append(token_logprob(sampled, token.alternatives[:wanted], vocabulary))
+    return Logprobs(content=content)
+
+
+def _usage(choices: list[TracedChoice]) -> Usage:
+    first = choices[0].generation
+    generated = sum(len(choice.generation.tokens) for choice in choices)
+    reasoning = sum(choice.parse.reasoning_tokens for choice in choices)
     return Usage(
         prompt_tokens=first.prompt_tokens,
         completion_tokens=generated,
@@ -60,39 +89,3 @@ def usage(choices: list[TracedChoice]) -> Usage:
         prompt_tokens_details=PromptTokensDetails(cached_tokens=first.cached_tokens),
         completion_tokens_details=CompletionTokensDetails(reasoning_tokens=reasoning),
     )
-
-
-def respond(
-    head: ChatCompletion, request: ChatRequest, choices: list[TracedChoice], vocabulary: Vocabulary
-) -> ChatCompletion:
-    def logprobs(choice: TracedChoice, most: int) -> Logprobs:
-        return Logprobs(
-            content=[
-                token_logprob(
-                    vocabulary,
-                    token.id,
-                    token.logprob,
-                    [(a.id, a.logprob) for a in token.alternatives],
-                    most,
-                )
-                for token in choice.generation.tokens
-                if token.id is not None and token.logprob is not None
-            ]
-        )
-
-    answers = [
-        Choice(
-            index=index,
-            message=each.parse.message,
-            logprobs=None
-            if request.wanted_logprobs is None
-            else logprobs(each, request.wanted_logprobs),
-            finish_reason=finish_reason(
-                each.generation.finish_reason,
-                request,
-                has_calls=bool(each.parse.message.tool_calls),
-            ),
-        )
-        for index, each in enumerate(choices)
-    ]
-    return head.model_copy(update={"choices": answers, "usage": usage(choices)})

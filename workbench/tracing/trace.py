@@ -1,11 +1,12 @@
 """One request, with the record of every stage that it reached."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from workbench.core.finding import Finding
 from workbench.core.record import Stored
-from workbench.generation.generate import Generation
+from workbench.core.values import Json
+from workbench.generation.generate import TracedChoice
+from workbench.generation.summary import Generation
 from workbench.media.load import Media
 from workbench.parsing.recorder import Parse
 from workbench.protocol.dialects import Conversion
@@ -15,23 +16,28 @@ from workbench.templates.render import Prompt
 from workbench.tokens.tokenize import Tokens
 
 
-@dataclass(frozen=True)
-class TracedChoice:
-    generation: Generation
-    parse: Parse
-
-
 @dataclass(frozen=True, slots=True)
 class TimedChunk:
+    """One event from a server, and when it arrived."""
+
     time_ms: float
     data: str
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Trace(Stored):
-    """A stage that was not reached is None, and `failure` is the finding that says why.
+    """The records of one request's stages, and all their findings.
 
-    With an `upstream`, the request went to that server: `chunks` is what it sent, and the prompt is our rendering.
+    >>> import workbench as wb
+    >>> messages = [{"role": "user", "content": "Name a harbour."}]
+    >>> trace = wb.trace(messages, "HuggingFaceTB/SmolLM2-135M-Instruct", generate=False)
+    >>> trace.save("run.json")
+    >>> wb.Trace.load("run.json").tokens
+    Tokens(34 tokens, 0 in the assistant mask)
+
+    A stage that was not reached is None, and `failure` is the finding that says why. With an
+    `upstream`, the request went to that server: `chunks` is what it sent, and the prompt is our
+    own rendering.
     """
 
     view = "Trace"
@@ -53,22 +59,27 @@ class Trace(Stored):
 
     @property
     def generation(self) -> Generation | None:
+        """The first choice's generation."""
         return self.choices[0].generation if self.choices else None
 
     @property
     def parse(self) -> Parse | None:
+        """The first choice's parse."""
         return self.choices[0].parse if self.choices else None
 
-    def to_dict(self) -> dict[str, Any]:
-        """The first choice is repeated under `generation` and `parse`, for scripts."""
+    @property
+    def finish_reason(self) -> str | None:
+        """The first choice's, as the client got it."""
+        if self.response is None or not self.response.choices:
+            return None
+        return self.response.choices[0].finish_reason
+
+    def to_dict(self) -> Json:
+        """The trace as JSON values. `generation` and `parse` repeat the first choice's."""
         data = super().to_dict()
         first = data["choices"][0] if self.choices else {}
         return data | {"generation": first.get("generation"), "parse": first.get("parse")}
 
     def __repr__(self) -> str:
-        reason = (
-            self.response.choices[0].finish_reason
-            if self.response and self.response.choices
-            else None
-        )
-        return f"Trace({self.model!r}, finish_reason={reason!r}, {len(self.findings)} findings)"
+        findings = len(self.findings)
+        return f"Trace({self.model!r}, finish_reason={self.finish_reason!r}, {findings} findings)"

@@ -58,7 +58,7 @@ def launch(
     if parser_only:
         app = _mounted(guarded_app(settings), parser_page(settings))
     else:
-        services = Services.of(settings)
+        services = Services(settings)
         app = _mounted(api_app(services), workbench_page(services, trace))
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     url = f"http://{host}:{listener.getsockname()[1]}"

@@ -87,7 +87,7 @@ class ProfileTab:
         counts: list[tuple[int, int]] = []
 
         def work() -> Any:
-            model = None if is_remote else shared.services.pipelines.get(draft.model)
+            model = None if is_remote else shared.services.setup(draft.model)
             hooks = {"progress": lambda *count: counts.append(count), "cancel": task.cancel}
             media = shared.settings.media_for_ui
             return function(

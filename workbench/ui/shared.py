@@ -1,7 +1,6 @@
 """The model, the request and the template, which every tab reads."""
 
 from collections.abc import Generator
-from functools import lru_cache
 from pprint import pformat
 from typing import Any
 
@@ -9,7 +8,6 @@ import gradio as gr
 
 from workbench.server.services import Services
 from workbench.templates.template import Template
-from workbench.tokens.models import load_text_parts
 from workbench.tokens.vocabulary import Vocabulary
 from workbench.ui.draft import Draft
 from workbench.ui.events import QUIET, Updates
@@ -30,7 +28,6 @@ class Shared:
         self.outputs = [model, editor, *undoing.outputs]
         self.changes = [editor.input, model.change, undoing.revision.change]
         editor.clear(self._remember, session, undoing.outputs, **QUIET)
-        self._own_parts = lru_cache(maxsize=4)(self._load)  # Loading a template asks the Hub.
 
     def draft(self, values: Updates) -> Draft:
         name = str(values[self.model] or "").strip() or self.settings.models[0]
@@ -50,16 +47,9 @@ class Shared:
         return self.undoing.remember(session, {self.editor: str(event.value)})
 
     def text_parts(self, draft: Draft) -> TextParts:
-        self.settings.require_allowed(draft.model)
-        return (
-            self._own_parts(draft.model)
-            if draft.template is None
-            else self._load(draft.model, draft.template)
-        )
-
-    def _load(self, name: str, template: Template | None = None) -> TextParts:
-        chosen = template or self.settings.template_of(name)
-        return load_text_parts(name, chosen, trust_remote_code=self.settings.trusts(name))
+        assets = self.services.assets(draft.model)
+        template = assets.template(draft.template or self.services.template(draft.model))
+        return template, assets.vocabulary
 
     def loading(
         self, values: Updates, task_name: str, status: Any

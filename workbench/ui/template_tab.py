@@ -8,7 +8,7 @@ import gradio as gr
 from workbench.templates.lint import report
 from workbench.templates.template import Template
 from workbench.tokens.diff import diff
-from workbench.tracing.inspecting import inspect
+from workbench.tracing.run import prepare
 from workbench.ui.controls import button, python_box, toolbar
 from workbench.ui.events import Updates, on
 from workbench.ui.mount import view
@@ -84,8 +84,11 @@ class TemplateTab:
 
     def _rendered(self, values: Updates, *, typed: bool = False) -> Updates:
         draft = self._shared.draft(values)
-        (template, vocabulary), adapt = self._shared.text_parts(draft), values[self._adapt]
-        trace = inspect(draft.request, template, vocabulary, adapt=adapt)
+        (template, _), adapt = self._shared.text_parts(draft), values[self._adapt]
+        assets = self._shared.services.assets(draft.model)
+        trace = prepare(
+            draft.request, assets, purpose="inspection", template=template, adapt=adapt
+        ).to_trace()
         data = {
             "request": json_text(trace.request),
             "findings": trace.findings,

@@ -7,11 +7,12 @@ from pathlib import Path
 import gradio as gr
 
 from workbench.core.errors import WorkbenchError
-from workbench.generation.controls import Controls, Piece
+from workbench.generation.choice import ChoiceUpdate
 from workbench.protocol.next_turn import with_reply
 from workbench.protocol.read import read_request
 from workbench.protocol.response import Delta, assemble
-from workbench.tracing.run import Tracer
+from workbench.tracing.run import Prepared, complete, prepare
+from workbench.tracing.setup import ModelSetup
 from workbench.tracing.trace import Trace
 from workbench.ui.controls import button, python_box, toolbar, trace_downloads
 from workbench.ui.draft import Draft, as_editor_text
@@ -30,7 +31,7 @@ class _Stream:
         self.state: str | None = None
         self._deltas: list[Delta] = []
 
-    def listen(self, piece: Piece) -> None:
+    def listen(self, piece: ChoiceUpdate) -> None:
         if piece.choice == 0:
             self._deltas += piece.deltas
             self.state = piece.state or self.state
@@ -65,23 +66,18 @@ class TraceTab:
         self, values: Updates, draft: Draft, *, generate: bool = True, label: str = ""
     ) -> Iterator[Updates]:
         shared, settings, stream = self._shared, self._shared.settings, _Stream()
-        request, conversion = read_request(draft.request)
+        request, _ = read_request(draft.request)
         task = values[shared.session].begin("trace")
 
-        def prepare() -> Tracer:
-            from workbench.tracing.pipeline import exchange_on
-
-            exchange = exchange_on(
-                shared.services.pipelines.get(draft.model),
-                request,
-                template=draft.template,
+        def get_ready() -> tuple[ModelSetup, Prepared]:
+            setup = shared.services.setup(draft.model)
+            return setup, prepare(
+                draft.request,
+                setup.assets,
+                template=draft.template or setup.template,
                 format=settings.format_of(draft.model),
-                policy=settings.media_for_ui,
-                controls=Controls(stream.listen, task.cancel),
+                media=settings.media_for_ui,
             )
-            tracer = Tracer(exchange, conversion)
-            tracer.prepare()
-            return tracer
 
         def progress() -> str:
             if stream.state is not None:
@@ -91,23 +87,28 @@ class TraceTab:
             )
             return notice(f"{doing}{loading_progress()}")
 
-        def shown(*more: str) -> Updates:
-            trace, notes = (
-                tracer.record(),
-                [label, draft.template_notice, _other_model(request.model, draft), *more],
-            )
+        def shown(trace: Trace, *more: str) -> Updates:
+            notes = [label, draft.template_notice, _other_model(request.model, draft), *more]
             content = payload(trace, notice=" ".join(filter(None, notes)))
             code = shared.python(draft, _call(generate=generate), "trace")
             return {self.trace: trace, **self.result.show(content, draft, "Run"), self._code: code}
 
-        tracer = yield from while_loading(prepare, task, self.status, draft.model)
-        model = tracer.exchange.model
-        if generate and tracer.error is None:
-            yield shown()
-            yield from in_background(
-                tracer.generate, task, self.status, progress, is_deaf=lambda: not model.is_loaded
+        setup, prepared = yield from while_loading(get_ready, task, self.status, draft.model)
+        model = setup.backend.model
+        trace = prepared.to_trace()
+        if generate and prepared.error is None:
+            yield shown(trace)
+            completed = yield from in_background(
+                lambda: complete(
+                    prepared, setup.backend, listener=stream.listen, cancel=task.cancel
+                ),
+                task,
+                self.status,
+                progress,
+                is_deaf=lambda: not model.is_loaded,
             )
-        yield shown("" if generate else "Traced up to the tokens; press Run to generate.")
+            trace = completed.to_trace()
+        yield shown(trace, "" if generate else "Traced up to the tokens; press Run to generate.")
 
     def _append(self, values: Updates) -> Updates:
         trace, draft = values[self.trace], self._shared.draft(values)

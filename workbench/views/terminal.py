@@ -11,7 +11,7 @@ from workbench.auditing.report import Audit
 from workbench.core.finding import Report
 from workbench.core.record import Record
 from workbench.core.text import count, listing
-from workbench.generation.generate import Generation
+from workbench.generation.summary import Generation
 from workbench.parsing.recorder import Parse, Step
 from workbench.parsing.replay.check import ReplayCheck
 from workbench.parsing.replay.compare import ParserComparison

@@ -1,0 +1,146 @@
+"""All of a model but its weights: tokenizer, template, config and processor."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+from workbench.core.errors import ModelError
+from workbench.core.hub import ModelFiles, explain_failure
+from workbench.media.load import Loader
+from workbench.templates.template import Template, TemplateLike
+from workbench.tokens.load import as_vocabulary
+from workbench.tokens.models import template_for
+
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig, ProcessorMixin
+
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+_PROCESSOR_PARTS = {
+    "image": ("image_processor",),
+    "audio": ("feature_extractor", "audio_processor"),
+}
+# Placeholders that are more than the processor's token: by that token, and by the model's type.
+_WRAPPED_TOKENS = {"<|image_pad|>": "<|vision_start|><|image_pad|><|vision_end|>"}
+_IMAGE_TAGS = {"minicpmv": "(<image>./</image>)\n", "phi3_v": "<|image_{n}|>\n"}
+
+
+class AutoClass(Protocol):
+    """One of transformers' classes that load a part of a model."""
+
+    def from_pretrained(self, location: str, /, **options: object) -> Any: ...
+
+
+class ModelAssets:
+    """What preparing a request needs of a model. Only the tokenizer is loaded at once.
+
+    `source` is a Hub id, a folder, a tokenizer or a processor. For a model that is loaded already,
+    give its `name` and `config` beside its tokenizer. `tokenizer` replaces a named model's own.
+    """
+
+    def __init__(
+        self,
+        source: object,
+        *,
+        tokenizer: object = None,
+        name: str | None = None,
+        config: "PretrainedConfig | None" = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        if source is None:
+            raise ModelError("Tokens need a tokenizer. Give a model.")
+        self.files = ModelFiles(source) if isinstance(source, str | os.PathLike) else None
+        self.trust_remote_code = trust_remote_code
+        self._text_source = source if tokenizer is None else tokenizer
+        self._given_config = config
+        self.vocabulary = as_vocabulary(self._text_source, trust_remote_code=trust_remote_code)
+        self.name: str = name or (self.files or self.vocabulary).name
+
+    def template(self, override: TemplateLike | None = None) -> Template:
+        """The model's template, or another in its place, with the model's special tokens."""
+        if override is None:
+            return self._own_template
+        return template_for(self._text_source, self.vocabulary, override)
+
+    @cached_property
+    def _own_template(self) -> Template:
+        return template_for(self._text_source, self.vocabulary)
+
+    @property
+    def context_length(self) -> int | None:
+        if self._given_config is None:
+            return self.vocabulary.context_length
+        return getattr(self._given_config.get_text_config(), "max_position_embeddings", None)
+
+    @cached_property
+    def config(self) -> "PretrainedConfig":
+        if self._given_config is not None:
+            return self._given_config
+        from transformers import AutoConfig
+
+        return self.load(AutoConfig)
+
+    @cached_property
+    def processor(self) -> "ProcessorMixin | None":
+        """What turns media into the model's inputs, or None for a model that takes only text."""
+        if hasattr(self._text_source, "tokenizer"):
+            return self._text_source
+        if self.files is None or not any(map(self.files.find, _PROCESSOR_FILES)):
+            return None
+        from transformers import AutoProcessor
+
+        return self.load(AutoProcessor)
+
+    @cached_property
+    def media_tokens(self) -> dict[str, str]:
+        """The token that the processor expands, for each modality that the model takes."""
+        tokens = {}
+        for modality, parts in _PROCESSOR_PARTS.items():
+            token = getattr(self.processor, f"{modality}_token", None)
+            if token and any(hasattr(self.processor, part) for part in parts):
+                tokens[modality] = str(token)
+        return tokens
+
+    @cached_property
+    def placeholders(self) -> dict[str, str]:
+        """What stands for an item in a prompt, by modality. Video goes in as images."""
+        tags = {
+            modality: _WRAPPED_TOKENS.get(token, token)
+            for modality, token in self.media_tokens.items()
+        }
+        if self.config.model_type in _IMAGE_TAGS:
+            tags["image"] = _IMAGE_TAGS[self.config.model_type]
+        return tags | {"video": tags.get("image", "")}
+
+    @cached_property
+    def sample_rate(self) -> int:
+        """The rate at which the model takes audio."""
+        from workbench.media.audio_video import SAMPLE_RATE
+
+        for part in _PROCESSOR_PARTS["audio"]:
+            extractor = getattr(self.processor, part, None)
+            if extractor is not None:
+                return int(getattr(extractor, "sampling_rate", SAMPLE_RATE))
+        return SAMPLE_RATE
+
+    @cached_property
+    def loader(self) -> Loader:
+        """The loader of this model's media, which remembers items by their uuids."""
+        return Loader(_decode_tensors, self.sample_rate)
+
+    def load(self, auto_class: AutoClass, **options: object) -> Any:
+        """A part of the model, from its files."""
+        if self.files is None:
+            raise ModelError(f"{self.name} is only a tokenizer. Give the model's id or folder.")
+        try:
+            return auto_class.from_pretrained(
+                self.files.location, trust_remote_code=self.trust_remote_code, **options
+            )
+        except Exception as error:
+            raise explain_failure(self.name, error) from error
+
+
+def _decode_tensors(value: object, name: str) -> Mapping[str, Any]:
+    from workbench.generation.local.tensors import decode_tensors
+
+    return decode_tensors(value, name)
