@@ -2,104 +2,145 @@
 
 import json
 from operator import attrgetter
-from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from workbench.core.record import Record
+from workbench.core.values import Json
 from workbench.parsing.recorder import Parse
 from workbench.templates.render import Prompt
 from workbench.tokens.tokenize import Tokens, texts_by_id
 from workbench.tracing.trace import Trace
 
 # In the order in which parser.js unpacks them.
-_STEP = attrgetter(
+_step_row = attrgetter(
     "start", "state_before", "state_after", "held", "token_ids", "deltas", "transitions", "events"
 )
 
 
 def payload(record: Record, *, notice: str | None = None, title: str | None = None) -> str:
-    """With a `title`, the view is framed, and has a button that asks the host to close it."""
+    """The payload that shows a record in its own view.
+
+    With a `title`, the view is framed, and has a button that asks the host to close it.
+    """
     return custom_payload(record.view, view_data(record), notice=notice, title=title)
 
 
-def custom_payload(kind: str, data: Any, **more: Any) -> str:
+def custom_payload(kind: str, data: object, **more: object) -> str:
+    """The payload that shows `data` in the view named `kind`."""
     return json_text({"kind": kind, "data": data, **more})
 
 
-def json_text(content: Any) -> str:
-    """A request goes into a payload as this text, since JavaScript would change its numbers and its order of keys."""
+def json_text(content: object) -> str:
+    """Values, records and requests as JSON text."""
     try:
         return to_json(content, inf_nan_mode="null", fallback=str).decode()
     except PydanticSerializationError:  # Half of a character, which only an escape can carry.
         return json.dumps(to_jsonable_python(content, inf_nan_mode="null", fallback=str))
 
 
-def view_data(record: Record | None) -> Any:
+def shown_request(trace: Trace) -> str:
+    """The request that a trace's spans and findings point into, as JSON text.
+
+    That is the request as it was sent. Only a conversion that the first release stored has no
+    `paths`, and its spans point into the converted request.
+
+    It goes into a payload as text, since JavaScript would change its numbers and its key order.
+    """
+    if trace.conversion is not None and trace.conversion.paths:
+        return json_text(trace.conversion.original)
+    return json_text(trace.request)
+
+
+def view_data(record: Record | None) -> Json | None:
+    """What a record's view reads of it."""
+    if record is None:
+        return None
     if isinstance(record, Trace):
-        return _trace(record)
+        return _trace_data(record)
     if isinstance(record, Prompt):
-        names = (
-            "text",
-            "spans",
-            "assistant_spans",
-            "mask_method",
-            "findings",
-            "roles",
-            "template_name",
-        )
-        data = {name: getattr(record, name) for name in (*names, "template_source", "lines_run")}
-        return data | {"branches": [branch._asdict() for branch in record.branches]}
+        return _prompt_data(record)
     if isinstance(record, Tokens):
-        return _tokens(record)
+        return _tokens_data(record)
     if isinstance(record, Parse):
-        return _parse(record)
-    return None if record is None else record.to_dict()
+        return _parse_data(record)
+    return record.to_dict()
 
 
-def _trace(trace: Trace) -> dict[str, Any]:
+def token_starts(tokens: Tokens) -> list[int]:
+    """The character at which each token starts."""
+    return [start for start, _ in tokens.offsets]
+
+
+def _trace_data(trace: Trace) -> Json:
+    conversion = None
+    if trace.conversion is not None:
+        conversion = json_text(trace.conversion.to_dict())
+    choices = [
+        {"generation": choice.generation.to_dict(), "parse": _parse_data(choice.parse)}
+        for choice in trace.choices
+    ]
     return {
-        **{name: getattr(trace, name) for name in ("model", "response", "findings", "upstream")},
-        **{name: view_data(getattr(trace, name)) for name in ("media", "prompt", "tokens")},
-        "request": json_text(trace.request),
-        "conversion": trace.conversion and json_text(trace.conversion.to_dict()),
-        "choices": [
-            {"generation": each.generation.to_dict(), "parse": _parse(each.parse)}
-            for each in trace.choices
-        ],
+        "model": trace.model,
+        "request": shown_request(trace),
+        "conversion": conversion,
+        "media": view_data(trace.media),
+        "prompt": view_data(trace.prompt),
+        "tokens": view_data(trace.tokens),
+        "choices": choices,
+        "response": trace.response,
+        "findings": trace.findings,
+        "upstream": trace.upstream,
     }
 
 
-def _tokens(tokens: Tokens) -> dict[str, Any]:
-    origins: dict[tuple[Any, ...], int] = {}
-    rows = zip(tokens.lines, tokens.paths, tokens.messages, tokens.roles, strict=True)
-    names = (
-        "ids",
-        "tokenizer",
-        "context_length",
-        "mask_method",
-        "spellings",
-        "special_ids",
-        "straddling",
-        "partial",
-    )
+def _prompt_data(prompt: Prompt) -> Json:
     return {
-        **{name: getattr(tokens, name) for name in (*names, "counts", "findings")},
-        "starts": [start for start, _ in tokens.offsets],
+        "text": prompt.text,
+        "spans": prompt.spans,
+        "assistant_spans": prompt.assistant_spans,
+        "mask_method": prompt.mask_method,
+        "findings": prompt.findings,
+        "roles": prompt.roles,
+        "template_name": prompt.template_name,
+        "template_source": prompt.template_source,
+        "lines_run": prompt.lines_run,
+        "branches": [branch._asdict() for branch in prompt.branches],
+    }
+
+
+def _tokens_data(tokens: Tokens) -> Json:
+    # Many tokens share one line, path, message and role. Each such origin is sent once.
+    origins: dict[tuple[object, ...], int] = {}
+    rows = zip(tokens.lines, tokens.paths, tokens.messages, tokens.roles, strict=True)
+    origin_of_token = [origins.setdefault(row, len(origins)) for row in rows]
+    return {
+        "ids": tokens.ids,
+        "tokenizer": tokens.tokenizer,
+        "context_length": tokens.context_length,
+        "mask_method": tokens.mask_method,
+        "spellings": tokens.spellings,
+        "special_ids": tokens.special_ids,
+        "straddling": tokens.straddling,
+        "partial": tokens.partial,
+        "counts": tokens.counts,
+        "findings": tokens.findings,
+        "starts": token_starts(tokens),
         "mask": tokens.assistant_mask,
         "texts": texts_by_id(tokens),
-        "origin": [origins.setdefault(row, len(origins)) for row in rows],
+        "origin": origin_of_token,
         "origins": list(origins),
     }
 
 
-def _parse(parse: Parse) -> dict[str, Any]:
-    steps = list(map(_STEP, parse.steps))
-    data = {
-        name: getattr(parse, name)
-        for name in ("format", "thinking", "text", "message", "findings", "diagram")
-    }
-    return data | {
-        "steps": steps,
-        "segments": [[each.start, each.end, each.kind] for each in parse.segments],
+def _parse_data(parse: Parse) -> Json:
+    return {
+        "format": parse.format,
+        "thinking": parse.thinking,
+        "text": parse.text,
+        "message": parse.message,
+        "findings": parse.findings,
+        "diagram": parse.diagram,
+        "steps": list(map(_step_row, parse.steps)),
+        "segments": [[segment.start, segment.end, segment.kind] for segment in parse.segments],
     }
