@@ -2,19 +2,22 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
 
+from workbench.core.errors import RenderLimitError
 from workbench.core.record import Record
 from workbench.templates.engine.program import Program
-from workbench.templates.prober import SHORT_ID, TOOL, Form, Prober, shows
+from workbench.templates.prober import FORMS, ArgumentForm, CallIds, Form, Prober
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
 @dataclass(frozen=True)
 class Capabilities(Record):
-    """`content` lists the forms that work for each role, and `arguments` those that work in a call.
+    """What a template writes and what it needs, as found by rendering small chats.
 
-    `call_ids` is "nine characters" where others are refused, and "name" where the id is written in place of the
-    function's name. `media` maps a modality to the part type that gets a placeholder.
+    `content` lists the forms that work for each role, and `arguments` those that work in a call.
+    `call_ids` is "nine characters" where others are refused, and "name" where the id is written in
+    place of the function's name. `media` maps a modality to the part type that gets a placeholder.
     """
 
     view = "Capabilities"
@@ -25,8 +28,8 @@ class Capabilities(Record):
     tool_calls: bool
     parallel_calls: bool
     tool_results: bool
-    arguments: list[Literal["object", "string"]]
-    call_ids: Literal["any", "nine characters", "name"]
+    arguments: list[ArgumentForm]
+    call_ids: CallIds
     content: dict[str, list[Form]]
     needs_content: bool
     needs_tool_list: bool
@@ -40,38 +43,42 @@ class Capabilities(Record):
 
     @property
     def images(self) -> bool:
+        """Whether the template writes a placeholder for an image."""
         return "image" in self.media
 
 
 @lru_cache(maxsize=128)
 def probe(program: Program) -> Capabilities:
+    """A program's capabilities. The record is shared, so users must be given a copy."""
     prober = Prober(program)
-    two_calls = prober.with_call(prober.argument_form, SHORT_ID, SHORT_ID[::-1])
     return Capabilities(
         system_role=bool(prober.forms("system")),
         # ChatML prints any role, but a model knows only those that its template names.
         developer_role="developer" in program.source and bool(prober.forms("developer")),
-        tools=shows(prober.render([prober.say("user")], [TOOL], prompt=True), "tools[0]"),
-        tool_calls=bool(prober.arguments),
-        parallel_calls=shows(two_calls, "messages[1].tool_calls[1]"),
+        tools=prober.writes_tools(),
+        tool_calls=bool(prober.argument_forms),
+        parallel_calls=prober.writes_parallel_calls(),
         tool_results=bool(prober.forms("tool")),
-        arguments=prober.arguments,
+        arguments=prober.argument_forms,
         call_ids=prober.call_ids(),
-        content={
-            role: prober.forms(role)
-            for role in ("system", "developer", "user", "assistant", "tool")
-        },
+        content={role: prober.forms(role) for role in _ROLES},
         needs_content=prober.needs_content(),
         needs_tool_list=prober.needs_tool_list(),
         needs_tool_details=prober.needs_tool_details(),
         needs_result_name=prober.needs_result_name(),
-        reasoning=prober.reasoning(),
-        reasoning_switches=prober.switches(),
-        media={
-            modality: kind
-            for modality in ("image", "audio", "video")
-            if (kind := prober.part_type(modality))
-        },
+        reasoning=prober.writes_reasoning(),
+        reasoning_switches=prober.reasoning_switches(),
+        media=prober.media_types(),
         extra_variables=prober.extra_variables,
         generation_tags=program.has_generation_tags,
     )
+
+
+@lru_cache(maxsize=128)
+def renders_plain_chat(program: Program) -> bool:
+    """Whether the template gets through one user message, in either form of content."""
+    prober = Prober(program)
+    try:
+        return any(prober.render([prober.message("user", form)]) for form in FORMS)
+    except RenderLimitError:
+        return False

@@ -2,25 +2,31 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from workbench.core.errors import RenderError, RenderLimitError, TemplateRefusal, WorkbenchError
-from workbench.core.finding import Finding, worst_first
+from workbench.core.finding import Finding, merge_findings
 from workbench.core.record import Record
-from workbench.core.values import Json
+from workbench.core.values import Json, private_copy
 from workbench.protocol.read import as_request
 from workbench.templates.capabilities import Capabilities, probe
-from workbench.templates.engine.program import Program, compiled
-from workbench.templates.prober import SHORT_ID, TOOL, Prober, stand_in_tokens
+from workbench.templates.conversations import conversations
+from workbench.templates.engine.program import Program
+from workbench.templates.prober import stand_in_tokens
 from workbench.templates.render import PromptBuilder
 from workbench.templates.template import Template, TemplateLike, as_template
 
-_PLAIN: Json = {"messages": [{"role": "user", "content": "Hello."}]}
+_PLAIN_REQUEST: Json = {"messages": [{"role": "user", "content": "Hello."}]}
+
+# Text that is never written has no line of its own, and whitespace settings hold on every line.
+_SAME_ON_ANY_LINE = ("dropped-message", "dropped-field", "renderer-dependent")
 
 
 @dataclass(frozen=True)
 class Lint(Record):
-    """`capabilities` is None for a template that can't render a plain chat."""
+    """A template's name, findings and capabilities.
+
+    `capabilities` is None for a template that can't render a plain chat.
+    """
 
     view = "Lint"
 
@@ -30,159 +36,125 @@ class Lint(Record):
 
 
 def report(template: Template) -> Lint:
-    found = lint(template)
-    is_broken = any(each.severity == "error" for each in found)
-    return Lint(template.name, found, None if is_broken else template.capabilities)
+    """The findings of `lint`, together with the template's capabilities."""
+    findings = lint(template)
+    if any(finding.severity == "error" for finding in findings):
+        return Lint(template.name, findings, None)
+    return Lint(template.name, findings, template.capabilities)
 
 
 def lint(template: TemplateLike) -> list[Finding]:
-    """Each finding has its line, and a `request` that shows it when rendered with `adapt=False`.
+    """A template's faults, each with its line and a `request` that shows it.
 
-    Only a template that can't render a plain chat gives an error: the rest depend on what you send.
+    >>> import workbench as wb
+    >>> source = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
+    >>> findings = wb.lint(source)
+    >>> for finding in findings:
+    ...     print(finding.severity, finding.code, finding.line, finding.blame)
+    warning python-repr 1 template
+    warning dropped-tools 1 template
+    info empty-mask 1 None
+    >>> wb.render(findings[0].request, source, adapt=False).text
+    "<user>[{'type': 'text', 'text': 'Words of the user.'}]"
+
+    Only a template that can't render a plain chat gives an error. Whether the rest matter depends
+    on what you send.
     """
     template = as_template(template)
-    found: dict[tuple[Any, ...], Finding] = {}
-    for name, source in template.sources.items():
-        try:
-            program = compiled(source)
-            single = Template(
-                source, special_tokens=template.special_tokens, stop_tokens=template.stop_tokens
-            )
-            has_own_tool_template = name == "default" and "tool_use" in template.sources
-            for finding in _lint(single, program, with_tools=not has_own_tool_template):
-                found.setdefault((name, *_cause(finding)), _named(finding, name))
-        except RenderError as error:
-            finding = Finding.from_error(error, "template")
-            found[name, "broken"] = _named(replace(finding, request=_PLAIN), name)
-    return worst_first(found.values())
+    findings = []
+    for name in template.sources:
+        for finding in _lint_named(template, name):
+            findings.append(_labelled(finding, name))
+    return merge_findings(findings)
 
 
-def _named(finding: Finding, name: str) -> Finding:
-    return (
-        finding
-        if name == "default"
-        else replace(finding, message=f"In the {name} template: {finding.message}")
+def _labelled(finding: Finding, name: str) -> Finding:
+    """The finding as lint gives it: of one named template, and with a request of its own.
+
+    Its subject is what has to be mended, so that all the conversations that show a fault merge.
+    """
+    message = finding.message
+    if name != "default":
+        message = f"In the {name} template: {message}"
+    subject = f"{name} template"
+    if finding.code not in _SAME_ON_ANY_LINE:
+        subject += f", line {finding.line or 1}"
+    elif finding.subject:
+        subject += f", {finding.subject}"
+    return replace(finding, message=message, subject=subject, request=private_copy(finding.request))
+
+
+def _lint_named(template: Template, name: str) -> Iterator[Finding]:
+    """The findings for one of a template's sources."""
+    single = Template(
+        template.sources[name],
+        special_tokens=template.special_tokens,
+        stop_tokens=template.stop_tokens,
     )
+    leaves_tools_to_another = name == "default" and "tool_use" in template.sources
+    try:
+        yield from _try_conversations(single, with_tools=not leaves_tools_to_another)
+    except RenderError as error:  # It does not compile, or it passes a limit.
+        yield _broken(error, _PLAIN_REQUEST)
 
 
-def _cause(finding: Finding) -> tuple[Any, ...]:
-    if finding.code in ("dropped-message", "dropped-field"):
-        return finding.code, finding.message.split("]")[-1]
-    return (finding.code,) if finding.code == "renderer-dependent" else (finding.code, finding.line)
-
-
-def _lint(template: Template, program: Program, *, with_tools: bool) -> Iterator[Finding]:
-    tokens = {
-        name: text for name, text in stand_in_tokens(program).items() if name in program.variables
-    }
-    extras: Json = {}
-    if missing := {
-        name: text for name, text in sorted(tokens.items()) if name not in template.special_tokens
-    }:
-        extras["chat_template_kwargs"] = missing
-    for index, (title, chat) in enumerate(
-        _conversations(Prober(program), probe(program), with_tools)
-    ):
-        request = {**extras, **chat}
+def _try_conversations(template: Template, *, with_tools: bool) -> Iterator[Finding]:
+    program = template.program(tools=False)
+    shared_fields = _missing_tokens(template, program)
+    for index, conversation in enumerate(conversations(program, with_tools=with_tools)):
+        is_plain_chat = index == 0
+        request = {**shared_fields, **conversation.request}
         try:
             findings = PromptBuilder(as_request(request), template, adapt=False).findings
         except RenderLimitError:
             raise  # The other conversations must not each wait out the limit.
         except WorkbenchError as error:
-            findings = [_failure(error, is_plain=index == 0)]
-            if index == 0 and Prober(program).forms(
-                "user"
-            ):  # It was written for requests with tools.
-                extras["tools"] = []
-                findings = [_failure(error, is_plain=False)]
-            elif index == 0:
-                yield replace(findings[0], request=request)
+            if is_plain_chat and not probe(program).content["user"]:
+                yield _broken(error, request)
                 return
-        if index == 0 and "messages" not in program.source:
-            text = "This never reads `messages`, so it is no chat template. Check that it is the right file."
-            yield Finding(
-                "dropped-message", "error", text, line=1, path="messages[0]", request=request
-            )
+            if is_plain_chat:  # It works when it has a list of tools.
+                shared_fields["tools"] = []
+            findings = [_failure(error)]
+        if is_plain_chat and "messages" not in program.source:
+            yield _no_chat_template(request)
             return
         for finding in findings:
             severity = "warning" if finding.severity == "error" else finding.severity
-            yield replace(
-                finding,
-                severity=severity,
-                message=f"With {title}: {finding.message}",
-                request=request,
-            )
+            message = f"With {conversation.title}: {finding.message}"
+            yield replace(finding, severity=severity, message=message, request=request)
 
 
-def _failure(error: WorkbenchError, *, is_plain: bool) -> Finding:
+def _missing_tokens(template: Template, program: Program) -> Json:
+    """Request fields that supply the special tokens which the template reads but lacks."""
+    missing = {}
+    for name, text in sorted(stand_in_tokens(program).items()):
+        if name in program.variables and name not in template.special_tokens:
+            missing[name] = text
+    if not missing:
+        return {}
+    return {"chat_template_kwargs": missing}
+
+
+def _broken(error: WorkbenchError, request: Json) -> Finding:
+    """The finding for a template that can't render a plain chat."""
+    return replace(Finding.from_error(error, "template"), request=request, blame="template")
+
+
+def _failure(error: WorkbenchError) -> Finding:
+    """The finding for a conversation that failed. All are valid, so a crash is the template's."""
     finding = Finding.from_error(error, "template")
-    return (
-        replace(finding, severity="info")
-        if isinstance(error, TemplateRefusal) and not is_plain
-        else finding
+    if isinstance(error, TemplateRefusal):
+        return replace(finding, severity="info")
+    return replace(finding, blame="template")
+
+
+def _no_chat_template(request: Json) -> Finding:
+    return Finding(
+        "dropped-message",
+        "error",
+        "This never reads `messages`, so it is no chat template. Check that it is the right file.",
+        line=1,
+        path="messages[0]",
+        request=request,
+        blame="template",
     )
-
-
-def _conversations(
-    prober: Prober, can: Capabilities, with_tools: bool
-) -> Iterator[tuple[str, Json]]:
-    """Each changes one thing, and spells the rest as the template likes it, so that one cause gives one finding."""
-    say = prober.say
-    user, assistant = say("user"), say("assistant")
-    training = {"add_generation_prompt": False}
-    yield "a plain chat", {"messages": [user]}
-    yield "a second turn", {"messages": [user, assistant, user]}
-    yield "a training example", {"messages": [user, assistant], **training}
-    yield "a system message", {"messages": [say("system"), user]}
-    if can.system_role:
-        yield "a later system message", {"messages": [user, assistant, say("system"), user]}
-    yield "a developer message", {"messages": [{**say("system"), "role": "developer"}, user]}
-    yield "content as a string", {"messages": [say("user", "string")]}
-    yield "content as a list of parts", {"messages": [say("user", "parts")]}
-    if can.reasoning:
-        thinking = say("assistant", reasoning_content="Let me think.")
-        yield "reasoning in an earlier turn", {"messages": [user, thinking, user]}
-    if can.images:
-        image = {"type": can.media["image"]}
-        parts = [{"type": "text", "text": "Old:"}, image, {"type": "text", "text": "New:"}, image]
-        yield "text between images", {"messages": [{"role": "user", "content": parts}]}
-    if with_tools:
-        tool = {
-            **TOOL,
-            "function": {
-                **TOOL["function"],
-                "description": "Get the tide (潮, marée) if depth < 5.",
-            },
-        }
-        yield "a tool", {"messages": [user], "tools": [tool]}
-        if can.tool_calls:
-            yield from _calling(prober, can)
-
-
-def _calling(prober: Prober, can: Capabilities) -> Iterator[tuple[str, Json]]:
-    user, form = prober.say("user"), prober.argument_form
-    first, second = (
-        ("functions.get_tide:0", "functions.get_tide:1")
-        if can.call_ids == "name"
-        else (SHORT_ID, SHORT_ID[::-1])
-    )
-    result = prober.say("tool", tool_call_id=first, name="get_tide")
-    call = prober.calling(form, first)
-    chats = {
-        "a call and its result": [user, call, result],
-        "arguments as JSON text, as OpenAI's clients send them": [
-            user,
-            prober.calling("string", first),
-            result,
-        ],
-        "arguments as an object": [user, prober.calling("object", first), result],
-        "null content beside a call": [user, prober.calling(form, first, content=False), result],
-        "text beside a call": [
-            user,
-            {**call, "content": prober.say("assistant")["content"]},
-            result,
-        ],
-        "two calls in one message": [user, prober.calling(form, first, second), result],
-    }
-    for title, messages in chats.items():
-        yield title, {"messages": messages, **({"tools": [TOOL]} if can.tools else {})}

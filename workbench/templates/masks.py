@@ -1,149 +1,87 @@
-"""Which characters the assistant wrote, for templates that don't say so with generation tags."""
+"""Which characters the assistant wrote, for templates that don't say so with generation tags.
+
+The source map gives each turn's stretch of the prompt. Rendering a small chat shows the header
+that the template writes before the assistant's words and the marker after them. The mask runs
+from the end of that header through that marker.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import lru_cache
 from typing import NamedTuple
 
 from workbench.core.text import common_prefix
 from workbench.core.values import Json
-from workbench.templates.engine.program import Program, Rendering, Span
+from workbench.templates.engine.program import Program, Rendering
+from workbench.templates.engine.source_map import Span
 from workbench.templates.prober import SHORT_ID, Prober, stand_in_tokens
 
-# The model writes its reasoning block, even where the generation prompt opens it for the model.
+MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+"""Text that looks like a special token."""
+
 _OPENS_REASONING = re.compile(
     r"\s*(<[^<>/]*(think|thought|channel)[^<>]*>|\[THINK\])", re.IGNORECASE
 )
-MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
-_END = Span(0, 0, 0, 0, None, -1, None)
+_STOP_TOKEN_REACH_CHARS = 200
+_AFTER_LAST_SPAN = Span(0, 0, 0, 0, None, -1, None)  # Of no real message, so it ends any turn.
 
 
-class Frame(NamedTuple):
-    """What a template writes around an assistant's words."""
+class TurnFrame(NamedTuple):
+    """What a template writes around an assistant's words.
+
+    `ending` is all that follows them in their turn. `terminator` is the first marker in it, or
+    else just after it.
+    """
 
     header: str = ""
     generation_prompt: str = ""
-    terminator: str = ""  # The first marker in `ending`, or just after it.
+    terminator: str = ""
     ending: str = ""
     header_after_tool: str = ""
 
 
 class Turn(NamedTuple):
+    """The stretch of a prompt that was written for one message, as offsets.
+
+    The message's own text runs from `words_start` to `words_end`. `previous_end` ends the last
+    text that was written for anything else.
+    """
+
     message: int
-    previous_end: int  # Of the last text that was written for something else.
+    previous_end: int
     start: int
-    words: int  # Where the message's own text begins.
-    last_word: int
+    words_start: int
+    words_end: int
     end: int
-
-
-@lru_cache(maxsize=128)
-def frame_of(program: Program) -> Frame:
-    prober = Prober(program)
-    user = prober.say("user")
-    tool_turn = [user, prober.calling(prober.argument_form, SHORT_ID), prober.result()]
-    return _frame_after(prober, [user])._replace(
-        header_after_tool=_frame_after(prober, tool_turn).header
-    )
-
-
-def _frame_after(prober: Prober, history: list[Json]) -> Frame:
-    chat = prober.render([*history, prober.say("assistant"), history[0]])
-    asking = prober.render(history, prompt=True)
-    turn = next(turns(chat.spans, {len(history)}), None) if chat else None
-    if chat is None or asking is None or turn is None:
-        return Frame()
-    lead = chat.text[turn.start : turn.words]
-    words = [span for span in asking.spans if span.message == len(history) - 1 and span.path]
-    tail = asking.text[words[-1].end :] if words else ""
-    opened = _OPENS_REASONING.search(lead)
-    header = (
-        lead[: opened.start() + _newlines_before(opened[0], tail, lead[: opened.start()])]
-        if opened
-        else lead
-    )
-    prompted = _prompted_part(header, tail)
-    if prompted and header[len(prompted) :].strip(" "):
-        header = prompted
-    ending = MARKER.search(chat.text, turn.last_word, turn.end)
-    # A template may end a turn from the next one. Then it also does so after the last, unlike a role's marker.
-    if ending is None and (final := prober.render([*history, prober.say("assistant")])):
-        ending = MARKER.search(
-            final.text, max((span.end for span in final.spans if span.path), default=0)
-        )
-    terminator = (
-        ending[0] if ending and ending[0] not in stand_in_tokens(prober.program).values() else ""
-    )
-    generation_prompt = tail[tail.rfind(prompted) :] if prompted else ""
-    return Frame(
-        header, generation_prompt, terminator, chat.text[turn.last_word : turn.end].strip()
-    )
-
-
-def _newlines_before(opening: str, tail: str, header: str) -> int:
-    """How much of the whitespace before a reasoning block the generation prompt writes."""
-    gap = opening[: len(opening) - len(opening.lstrip())]
-    return common_prefix(gap, tail.rpartition(header)[2]) if header and header in tail else len(gap)
-
-
-def _prompted_part(header: str, tail: str) -> str:
-    """The longest start of `header` with which the generation prompt ends, its reasoning block aside."""
-    opened = _OPENS_REASONING.search(tail)
-    for ending in (tail, tail[: opened.start()] if opened else tail):
-        for length in range(len(header), 0, -1):
-            if header[:length].strip() and ending.rstrip().endswith(header[:length].rstrip()):
-                return header[:length] if header[:length] in tail else header[:length].rstrip()
-    return ""
-
-
-def turns(spans: Sequence[Span], wanted: set[int]) -> Iterator[Turn]:
-    """Each stretch written for one of the wanted messages. Unowned template text inside it belongs to it."""
-    current: int | None = None
-    previous_end = start = words = last_word = end = 0
-    for span_start, span_end, _, _, path, message, item in (*spans, _END):
-        if message != current:
-            if message is None and path is None and item is None:
-                continue
-            if current is not None and current in wanted:
-                yield Turn(
-                    current,
-                    previous_end,
-                    start,
-                    end if words < 0 else words,
-                    max(last_word, start),
-                    end,
-                )
-            current, previous_end, start, words, last_word = message, end, span_start, -1, -1
-        elif message is None and path is None:
-            continue
-        end = span_end
-        if path is not None and not path.endswith("].role"):
-            words, last_word = span_start if words < 0 else words, span_end
 
 
 def infer(
     rendering: Rendering,
     program: Program,
-    assistants: set[int],
+    assistants: Set[int],
     stop_tokens: Sequence[str],
-    prompted: bool,
+    has_generation_prompt: bool,
 ) -> list[tuple[int, int]]:
+    """The ranges that the model would have written for the messages in `assistants`."""
     if not assistants:
         return []
-    frame, text = frame_of(program), rendering.text
-    # Some templates write the generation prompt from inside their last turn.
-    limit = (
-        text.rfind(frame.generation_prompt.rstrip()) if prompted and frame.generation_prompt else -1
-    )
+    frame = frame_of(program)
+    text = rendering.text
+    prompt_start = -1
+    if has_generation_prompt and frame.generation_prompt:
+        prompt_start = text.rfind(frame.generation_prompt.rstrip())
     endings = [ending for ending in (*stop_tokens, frame.terminator) if ending]
     ranges = []
     for turn in turns(rendering.spans, assistants):
         start = _after_header(text, turn, frame.header)
         if start == turn.start and frame.header_after_tool:
             start = _after_header(text, turn, frame.header_after_tool)
-        end = limit if max(start, turn.last_word) <= limit < turn.end else turn.end
-        tail = text[max(start, turn.last_word) : end].rstrip()
-        end = max(start, turn.last_word) + len(tail)
+        tail_start = max(start, turn.words_end)
+        tail_end = turn.end
+        if tail_start <= prompt_start < turn.end:  # The last turn wrote the generation prompt.
+            tail_end = prompt_start
+        tail = text[tail_start:tail_end].rstrip()
+        end = tail_start + len(tail)
         if not any(ending in tail for ending in endings):
             end = _through_stop_token(text, end, endings)
         if start < end:
@@ -151,26 +89,148 @@ def infer(
     return ranges
 
 
+def turns(spans: Sequence[Span], wanted: Set[int]) -> Iterator[Turn]:
+    """Each stretch written for one of the wanted messages.
+
+    Template text that belongs to no item counts for the turn that surrounds it.
+    """
+    current: int | None = None
+    previous_end = start = words_start = words_end = end = 0
+    for span_start, span_end, _, _, path, message, item in (*spans, _AFTER_LAST_SPAN):
+        if message != current:
+            if message is None and path is None and item is None:
+                continue
+            if current is not None and current in wanted:
+                if words_start < 0:
+                    words_start = end
+                yield Turn(current, previous_end, start, words_start, max(words_end, start), end)
+            current = message
+            previous_end = end
+            start = span_start
+            words_start = words_end = -1
+        elif message is None and path is None:
+            continue
+        end = span_end
+        if path is not None and not path.endswith("].role"):
+            if words_start < 0:
+                words_start = span_start
+            words_end = span_end
+
+
 def _after_header(text: str, turn: Turn, header: str) -> int:
-    if text.startswith(header, turn.start) and turn.start + len(header) <= turn.words:
+    """The offset at which a turn's header ends."""
+    if text.startswith(header, turn.start) and turn.start + len(header) <= turn.words_start:
         return turn.start + len(header)
     core = header.strip()
-    found = text.find(core, turn.previous_end, turn.words) if core else -1
-    if found >= 0:
-        after = found + len(core)
-        return after + common_prefix(text[after : turn.words], header[len(header.rstrip()) :])
-    lead = text[turn.start : turn.words]
-    # A turn with calls may share only the start of the usual header. It must not end inside a marker.
+    found = text.find(core, turn.previous_end, turn.words_start)
+    if core and found >= 0:
+        core_end = found + len(core)
+        whitespace = header[len(header.rstrip()) :]
+        return core_end + common_prefix(text[core_end : turn.words_start], whitespace)
+    # A turn with calls may share only the start of the usual header.
+    lead = text[turn.start : turn.words_start]
     shared = common_prefix(lead, header)
     for marker in MARKER.finditer(lead):
-        if marker.start() < shared < marker.end():
+        if marker.start() < shared < marker.end():  # A header never ends inside a marker.
             shared = marker.start()
     return turn.start + shared
 
 
 def _through_stop_token(text: str, end: int, endings: Sequence[str]) -> int:
-    following = text[end : end + 200]
+    """`end`, moved past a stop token if only whitespace stands before one."""
+    following = text[end : end + _STOP_TOKEN_REACH_CHARS]
     gap = len(following) - len(following.lstrip())
-    return next(
-        (end + gap + len(ending) for ending in endings if following.startswith(ending, gap)), end
-    )
+    for ending in endings:
+        if following.startswith(ending, gap):
+            return end + gap + len(ending)
+    return end
+
+
+@lru_cache(maxsize=128)
+def frame_of(program: Program) -> TurnFrame:
+    """What a template writes around an assistant's words."""
+    prober = Prober(program)
+    user = prober.message("user")
+    call = prober.call_message(prober.argument_form, SHORT_ID)
+    after_user = _frame_after(prober, [user])
+    after_tool = _frame_after(prober, [user, call, prober.result_message()])
+    return after_user._replace(header_after_tool=after_tool.header)
+
+
+def _frame_after(prober: Prober, history: list[Json]) -> TurnFrame:
+    """The frame of an answer to `history`, which begins with a user message."""
+    answered = prober.render([*history, prober.message("assistant"), history[0]])
+    asking = prober.render(history, generation_prompt=True)
+    if answered is None or asking is None:
+        return TurnFrame()
+    turn = next(turns(answered.spans, {len(history)}), None)
+    if turn is None:
+        return TurnFrame()
+    tail = _after_words(asking, len(history) - 1)
+    header = _before_reasoning(answered.text[turn.start : turn.words_start], tail)
+    prompted = _prompted_part(header, tail)
+    generation_prompt = ""
+    if prompted:
+        generation_prompt = tail[tail.rfind(prompted) :]
+        if header[len(prompted) :].strip(" "):  # The model writes the rest of the header itself.
+            header = prompted
+    terminator = _terminator(prober, history, answered.text[turn.words_end : turn.end])
+    ending = answered.text[turn.words_end : turn.end].strip()
+    return TurnFrame(header, generation_prompt, terminator, ending)
+
+
+def _after_words(rendering: Rendering, message: int) -> str:
+    """All that follows a message's own text."""
+    for span in reversed(rendering.spans):
+        if span.message == message and span.path:
+            return rendering.text[span.end :]
+    return ""
+
+
+def _before_reasoning(lead: str, tail: str) -> str:
+    """The part of `lead`, the text before an answer's words, that comes before reasoning opens.
+
+    The model writes its reasoning block, even where the generation prompt opens it for the model.
+    Of the whitespace before the block, as much is kept as the generation prompt in `tail` writes.
+    """
+    opening = _OPENS_REASONING.search(lead)
+    if opening is None:
+        return lead
+    header = lead[: opening.start()]
+    gap = lead[opening.start() : opening.start(1)]
+    if header and header in tail:
+        _, _, after_header = tail.rpartition(header)
+        gap = gap[: common_prefix(gap, after_header)]
+    return header + gap
+
+
+def _prompted_part(header: str, tail: str) -> str:
+    """The longest start of `header` with which `tail` ends, its reasoning block aside."""
+    endings = [tail]
+    opening = _OPENS_REASONING.search(tail)
+    if opening:
+        endings.append(tail[: opening.start()])
+    for ending in endings:
+        for length in range(len(header), 0, -1):
+            part = header[:length]
+            if not part.strip() or not ending.rstrip().endswith(part.rstrip()):
+                continue
+            if part in tail:
+                return part
+            return part.rstrip()
+    return ""
+
+
+def _terminator(prober: Prober, history: list[Json], ending: str) -> str:
+    """The marker that ends an answer, unless it is one of the model's special tokens."""
+    marker = MARKER.search(ending)
+    if marker is None:
+        # A template may end a turn from the next one. Unlike the next role's marker, that marker
+        # then also follows a final answer.
+        final = prober.render([*history, prober.message("assistant")])
+        if final is not None:
+            words_end = max((span.end for span in final.spans if span.path), default=0)
+            marker = MARKER.search(final.text, words_end)
+    if marker is None or marker[0] in stand_in_tokens(prober.program).values():
+        return ""
+    return marker[0]

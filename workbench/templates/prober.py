@@ -3,7 +3,7 @@
 import json
 import re
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from workbench.core.errors import RenderLimitError, WorkbenchError
 from workbench.core.values import Json
@@ -11,10 +11,15 @@ from workbench.templates.chat import Chat
 from workbench.templates.engine.program import Program, Rendering
 
 Form = Literal["string", "parts"]
-_FORMS: tuple[Form, ...] = ("string", "parts")
-_STANDARD = {"messages", "tools", "documents", "add_generation_prompt"}
-_SWITCH = re.compile("think|reason")
-SHORT_ID, _LONG_ID = "a1b2c3d4e", "call_0123456789abcdef"
+"""How a message's content is given."""
+
+ArgumentForm = Literal["object", "string"]
+CallIds = Literal["any", "nine characters", "name"]
+
+FORMS: tuple[Form, ...] = ("string", "parts")
+SHORT_ID = "a1b2c3d4e"
+OTHER_SHORT_ID = "e4d3c2b1a"
+_LONG_ID = "call_0123456789abcdef"
 TOOL: Json = {
     "type": "function",
     "function": {
@@ -27,229 +32,266 @@ TOOL: Json = {
         },
     },
 }
+_STANDARD_VARIABLES = {"messages", "tools", "documents", "add_generation_prompt"}
+_SWITCH_NAME = re.compile("think|reason")
+_SWITCH_VALUES = (True, False, "low", "high", 0, 512)
 
 
 def stand_in_tokens(program: Program) -> dict[str, str]:
     """Values for the special tokens that a template reads, for when it has no model."""
-    names = {
-        "bos_token",
-        "eos_token",
-        *(name for name in program.variables if name.endswith("_token")),
-    }
-    return {name: f"<|{name}|>" for name in names}
+    names = {name for name in program.variables if name.endswith("_token")}
+    return {name: f"<|{name}|>" for name in {"bos_token", "eos_token", *names}}
 
 
-def shows(rendering: Rendering | None, path: str) -> bool:
-    """Whether a field reached the prompt, other than inside a dump of a message or its parts."""
-    if rendering is None or not any(
-        span.path and span.path.startswith(path) for span in rendering.spans
-    ):
+def _shows(rendering: Rendering | None, path: str) -> bool:
+    """Whether a field reached the prompt, other than inside a dump of content or of a part."""
+    if rendering is None:
         return False
-    dumped = (
-        outer
-        for kind, outer in rendering.run.notes
-        if kind in ("repr", "json") and path.startswith(outer)
-    )
-    return not any(outer.endswith("content") or ".content[" in outer for outer in dumped)
+    for kind, dumped in rendering.run.notes:
+        is_content = dumped.endswith("content") or ".content[" in dumped
+        if kind in ("repr", "json") and is_content and path.startswith(dumped):
+            return False
+    return any(span.path and span.path.startswith(path) for span in rendering.spans)
+
+
+def _text_path(index: int, form: Form) -> str:
+    if form == "parts":
+        return f"messages[{index}].content[0].text"
+    return f"messages[{index}].content"
+
+
+def _content(text: str, form: Form) -> str | list[Json]:
+    if form == "parts":
+        return [{"type": "text", "text": text}]
+    return text
 
 
 class Prober:
+    """Builds messages as one template likes them, and tries them on it."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._found_forms: dict[str, list[Form]] = {}
+        self._forms_by_role: dict[str, list[Form]] = {}
+
+    # Rendering
 
     def render(
-        self, messages: list[Json], tools: list[Json] | None = None, **options: Any
+        self,
+        messages: list[Json],
+        tools: list[Json] | None = None,
+        *,
+        generation_prompt: bool = False,
+        variables: Json | None = None,
     ) -> Rendering | None:
-        """A template written for tools alone fails without them, so that is tried too."""
-        return self._attempt(messages, tools, **options) or (
-            None if tools else self._attempt(messages, [], **options)
-        )
+        """The rendering of a chat, or None if the template fails on it."""
+        rendering = self._attempt(messages, tools, generation_prompt, variables)
+        if rendering is None and not tools:  # A template written for tools needs at least a list.
+            return self._attempt(messages, [], generation_prompt, variables)
+        return rendering
 
     def _attempt(
         self,
         messages: list[Json],
         tools: list[Json] | None,
-        *,
-        prompt: bool = False,
-        **variables: Any,
+        generation_prompt: bool = False,
+        variables: Json | None = None,
     ) -> Rendering | None:
-        variables = {**stand_in_tokens(self.program), **variables}
+        variables = {**stand_in_tokens(self.program), **(variables or {})}
+        chat = Chat.of(messages, tools, variables, generation_prompt=generation_prompt)
         try:
-            return Chat.of(messages, tools, variables, generation_prompt=prompt).render(
-                self.program
-            )
-        except RenderLimitError:
+            return chat.render(self.program)
+        except RenderLimitError as error:
+            error.blame = "template"  # The chat is tiny.
             raise  # Dozens of probes must not each wait out the limit.
         except WorkbenchError:
             return None
 
-    def say(self, role: str, form: Form | None = None, **more: Any) -> Json:
-        form = form or (self.forms(role) or ["string"])[0]
-        text = f"Words of the {role}."
-        return {
-            "role": role,
-            "content": text if form == "string" else [{"type": "text", "text": text}],
-            **more,
-        }
+    def _render_calls(self, form: ArgumentForm, *ids: str) -> Rendering | None:
+        return self.render([self.message("user"), self.call_message(form, *ids)], [TOOL])
+
+    def _render_result(self, result: Json) -> Rendering | None:
+        call = self.call_message(self.argument_form, SHORT_ID)
+        return self.render([self.message("user"), call, result], [TOOL])
+
+    # Messages
+
+    def message(self, role: str, form: Form | None = None, **more: object) -> Json:
+        """A message with some text, by default in a form that works for its role."""
+        if form is None:
+            form = next(iter(self.forms(role)), "string")
+        return {"role": role, "content": _content(f"Words of the {role}.", form), **more}
+
+    def call_message(self, form: ArgumentForm, *ids: str, has_content: bool = True) -> Json:
+        """An assistant message with a call for each id, and empty or null content."""
+        arguments: Json | str = {"port": "Brest"}
+        if form == "string":
+            arguments = json.dumps(arguments)
+        function = {"name": "get_tide", "arguments": arguments}
+        calls = [{"id": call_id, "type": "function", "function": function} for call_id in ids]
+        content = None
+        if has_content:
+            content = _content("", "string" if "string" in self.forms("assistant") else "parts")
+        return {"role": "assistant", "content": content, "tool_calls": calls}
+
+    def result_message(self, call_id: str = SHORT_ID, form: Form | None = None) -> Json:
+        """A tool's answer to a call."""
+        return self.message("tool", form, tool_call_id=call_id, name="get_tide")
+
+    # Content
 
     def forms(self, role: str) -> list[Form]:
-        if role not in self._found_forms:
-            self._found_forms[role] = [form for form in _FORMS if self._accepts(role, form)]
-        return self._found_forms[role]
-
-    def forms_with_tools(self) -> list[Form]:
-        paths = {"string": "messages[0].content", "parts": "messages[0].content[0].text"}
-        return [
-            form
-            for form in _FORMS
-            if shows(self.render([self.say("user", form)], [TOOL]), paths[form])
-        ]
+        """The forms in which a role's content reaches the prompt."""
+        if role not in self._forms_by_role:
+            self._forms_by_role[role] = [form for form in FORMS if self._accepts(role, form)]
+        return self._forms_by_role[role]
 
     def _accepts(self, role: str, form: Form) -> bool:
-        message = self.say(role, form)
-        if (
-            role == "user"
-        ):  # Some templates write the first user turn differently when there are tools.
-            index, rendering = 0, self.render([message])
-            if form == "parts" and self.forms_with_tools() == ["string"]:
+        message = self.message(role, form)
+        if role == "user":
+            # Some templates write the first user turn differently when there are tools.
+            if form == "parts" and self._user_forms_with_tools() == ["string"]:
                 return False
-        elif role == "assistant":
-            index, rendering = 1, self.render([self.say("user"), message])
-        elif role == "tool":
-            index, rendering = (
-                2,
-                self.after_call({**message, "tool_call_id": SHORT_ID, "name": "get_tide"}),
-            )
-        else:
-            index, rendering = 0, self.render([message, self.say("user")])
-        return shows(
-            rendering, f"messages[{index}].content" + ("[0].text" if form == "parts" else "")
-        )
+            return _shows(self.render([message]), _text_path(0, form))
+        if role == "assistant":
+            return _shows(self.render([self.message("user"), message]), _text_path(1, form))
+        if role == "tool":
+            rendering = self._render_result(self.result_message(form=form))
+            return _shows(rendering, _text_path(2, form))
+        return _shows(self.render([message, self.message("user")]), _text_path(0, form))
 
-    def calling(self, form: str, *ids: str, content: bool = True) -> Json:
-        arguments = {"port": "Brest"} if form == "object" else json.dumps({"port": "Brest"})
-        function = {"name": "get_tide", "arguments": arguments}
-        calls = [{"id": each, "type": "function", "function": function} for each in ids]
-        empty: Any = "" if "string" in self.forms("assistant") else [{"type": "text", "text": ""}]
-        return {"role": "assistant", "content": empty if content else None, "tool_calls": calls}
+    def _user_forms_with_tools(self) -> list[Form]:
+        forms = []
+        for form in FORMS:
+            rendering = self.render([self.message("user", form)], [TOOL])
+            if _shows(rendering, _text_path(0, form)):
+                forms.append(form)
+        return forms
 
-    def with_call(self, form: str, *ids: str, content: bool = True) -> Rendering | None:
-        return self.render([self.say("user"), self.calling(form, *ids, content=content)], [TOOL])
+    def media_types(self) -> dict[str, str]:
+        """For each modality, the part type for which the template writes a placeholder."""
+        types = {}
+        for modality in ("image", "audio", "video"):
+            for part_type in (modality, f"{modality}_url"):
+                if self._writes_placeholder(part_type):
+                    types[modality] = part_type
+                    break
+        return types
 
-    def after_call(self, result: Json) -> Rendering | None:
-        return self.render(
-            [self.say("user"), self.calling(self.argument_form, SHORT_ID), result], [TOOL]
-        )
+    def _writes_placeholder(self, part_type: str) -> bool:
+        """Whether a part of this type changes the prompt, and otherwise than an unknown part."""
+
+        def render_beside_text(*parts: Json) -> Rendering | None:
+            content = [{"type": "text", "text": "Look."}, *parts]
+            return self.render([{"role": "user", "content": content}])
+
+        given = render_beside_text({"type": part_type, part_type: {"url": "x"}})
+        if given is None or not _shows(given, _text_path(0, "parts")):
+            return False
+        without = render_beside_text()
+        if without is None or without.text == given.text:
+            return False
+        unknown = render_beside_text({"type": "other"})
+        return unknown is None or unknown.text != given.text
+
+    # Tools
+
+    def writes_tools(self) -> bool:
+        rendering = self.render([self.message("user")], [TOOL], generation_prompt=True)
+        return _shows(rendering, "tools[0]")
+
+    def needs_tool_list(self) -> bool:
+        """Whether the template fails when `tools` is null, but not when it is empty."""
+        messages = [self.message("user")]
+        return self._attempt(messages, None) is None and self._attempt(messages, []) is not None
+
+    def needs_tool_details(self) -> bool:
+        """Whether the template fails on a tool that lacks parameters or descriptions."""
+        messages = [self.message("user")]
+        if self.render(messages, [TOOL]) is None:
+            return False
+        bare: Json = {"name": "ping"}
+        parameters = {"properties": {"host": {"type": "string"}}}
+        undescribed = {"name": "ping", "description": "", "parameters": parameters}
+        tools = [{"type": "function", "function": function} for function in (bare, undescribed)]
+        return any(self.render(messages, [tool]) is None for tool in tools)
+
+    # Calls and their results
 
     @cached_property
-    def arguments(self) -> list[Literal["object", "string"]]:
+    def argument_forms(self) -> list[ArgumentForm]:
+        """The forms in which a call's arguments reach the prompt unspoilt."""
         path = "messages[1].tool_calls[0].function.arguments"
-        found: list[Literal["object", "string"]] = []
-        as_object, as_string = (
-            self.with_call("object", SHORT_ID),
-            self.with_call("string", SHORT_ID),
-        )
-        if (
-            as_object
-            and shows(as_object, f"{path}.port")
-            and ("repr", path) not in as_object.run.notes
-        ):
-            found.append("object")
-        if as_string and shows(as_string, path) and '{"port": "Brest"}' in as_string.text:
-            found.append("string")
-        return found
+        forms: list[ArgumentForm] = []
+        rendering = self._render_calls("object", SHORT_ID)
+        is_repr = rendering is not None and ("repr", path) in rendering.run.notes
+        if _shows(rendering, f"{path}.port") and not is_repr:
+            forms.append("object")
+        rendering = self._render_calls("string", SHORT_ID)
+        if rendering and _shows(rendering, path) and '{"port": "Brest"}' in rendering.text:
+            forms.append("string")
+        return forms
 
     @property
-    def argument_form(self) -> str:
-        return (self.arguments or ["object"])[0]
+    def argument_form(self) -> ArgumentForm:
+        """The form in which to give arguments."""
+        return next(iter(self.argument_forms), "object")
 
-    def call_ids(self) -> Literal["any", "nine characters", "name"]:
-        short, call = self.with_call(self.argument_form, SHORT_ID), "messages[1].tool_calls[0]"
-        if short and not self.with_call(self.argument_form, _LONG_ID):
+    def writes_parallel_calls(self) -> bool:
+        rendering = self._render_calls(self.argument_form, SHORT_ID, OTHER_SHORT_ID)
+        return _shows(rendering, "messages[1].tool_calls[1]")
+
+    def call_ids(self) -> CallIds:
+        """What the template wants of a call's id."""
+        rendering = self._render_calls(self.argument_form, SHORT_ID)
+        if rendering and not self._render_calls(self.argument_form, _LONG_ID):
             return "nine characters"
-        return (
-            "name"
-            if shows(short, f"{call}.id") and not shows(short, f"{call}.function.name")
-            else "any"
-        )
+        call = "messages[1].tool_calls[0]"
+        if _shows(rendering, f"{call}.id") and not _shows(rendering, f"{call}.function.name"):
+            return "name"
+        return "any"
 
     def needs_content(self) -> bool:
-        calls = [
-            self.calling(self.argument_form, SHORT_ID, content=content) for content in (True, False)
-        ]
-        for rest in ([], [self.result()]):
-            empty, absent = (self.render([self.say("user"), call, *rest], [TOOL]) for call in calls)
-            if empty and (absent is None or absent.text.count("None") > empty.text.count("None")):
+        """Whether null content beside a call fails, or is printed as 'None'."""
+        user = self.message("user")
+        with_empty = self.call_message(self.argument_form, SHORT_ID)
+        with_null = self.call_message(self.argument_form, SHORT_ID, has_content=False)
+        for later in ([], [self.result_message()]):
+            empty = self.render([user, with_empty, *later], [TOOL])
+            null = self.render([user, with_null, *later], [TOOL])
+            if empty and (null is None or null.text.count("None") > empty.text.count("None")):
                 return True
         return False
 
-    def result(self) -> Json:
-        return self.say("tool", tool_call_id=SHORT_ID, name="get_tide")
-
-    def needs_tool_list(self) -> bool:
-        return (
-            self._attempt([self.say("user")], None) is None
-            and self._attempt([self.say("user")], []) is not None
-        )
-
-    def needs_tool_details(self) -> bool:
-        bare: Json = {"name": "ping"}
-        undescribed = {
-            "name": "ping",
-            "description": "",
-            "parameters": {"properties": {"host": {"type": "string"}}},
-        }
-        tools = [
-            [TOOL],
-            *([{"type": "function", "function": function}] for function in (bare, undescribed)),
-        ]
-        full, *others = [self.render([self.say("user")], each) for each in tools]
-        return full is not None and None in others
-
     def needs_result_name(self) -> bool:
-        unnamed = self.after_call(self.say("tool", tool_call_id=SHORT_ID))
-        return unnamed is None and self.after_call(self.result()) is not None
+        """Whether the template fails on a tool's result that has no `name`."""
+        unnamed = self._render_result(self.message("tool", tool_call_id=SHORT_ID))
+        return unnamed is None and self._render_result(self.result_message()) is not None
 
-    def reasoning(self) -> bool:
-        replies = (self.say("assistant"), self.calling(self.argument_form, SHORT_ID))
-        chats = ([self.say("user"), {**reply, "reasoning_content": "Hmm."}] for reply in replies)
-        return any(shows(self.render(chat), "messages[1].reasoning_content") for chat in chats)
+    # Reasoning and other variables
 
-    def switches(self) -> list[str]:
-        def prompts(name: str) -> set[str]:
-            values = (True, False, "low", "high", 0, 512)
-            tries = (
-                self.render([self.say("user")], None, prompt=True, **{name: value})
-                for value in values
-            )
-            return {rendering.text for rendering in tries if rendering}
+    def writes_reasoning(self) -> bool:
+        for reply in (self.message("assistant"), self.call_message(self.argument_form, SHORT_ID)):
+            rendering = self.render([self.message("user"), {**reply, "reasoning_content": "Hmm."}])
+            if _shows(rendering, "messages[1].reasoning_content"):
+                return True
+        return False
 
-        return [
-            name for name in self.extra_variables if _SWITCH.search(name) and len(prompts(name)) > 1
-        ]
+    def reasoning_switches(self) -> list[str]:
+        """The variables that are named for reasoning, and that change the prompt."""
+        candidates = filter(_SWITCH_NAME.search, self.extra_variables)
+        return [name for name in candidates if self._changes_prompt(name)]
 
-    def part_type(self, modality: str) -> str | None:
-        """The spelling of a media part for which the template writes something, other than a dump of the part."""
-        text = {"type": "text", "text": "Look."}
-        without = self.render([{"role": "user", "content": [text]}])
-        for kind in (modality, f"{modality}_url"):
-            given = self.render(
-                [{"role": "user", "content": [text, {"type": kind, kind: {"url": "x"}}]}]
-            )
-            if (
-                given
-                and without
-                and shows(given, "messages[0].content[0].text")
-                and given.text != without.text
-            ):
-                unknown = self.render([{"role": "user", "content": [text, {"type": "other"}]}])
-                if unknown is None or unknown.text != given.text:
-                    return kind
-        return None
+    def _changes_prompt(self, variable: str) -> bool:
+        messages = [self.message("user")]
+        texts = set()
+        for value in _SWITCH_VALUES:
+            rendering = self.render(messages, generation_prompt=True, variables={variable: value})
+            if rendering:
+                texts.add(rendering.text)
+        return len(texts) > 1
 
     @cached_property
     def extra_variables(self) -> list[str]:
-        return sorted(
-            name for name in self.program.variables - _STANDARD if not name.endswith("_token")
-        )
+        """The variables that only `chat_template_kwargs` can set."""
+        names = self.program.variables - _STANDARD_VARIABLES
+        return sorted(name for name in names if not name.endswith("_token"))

@@ -1,28 +1,40 @@
 """The template stage: from a request to a `Prompt`."""
 
 import gc
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from workbench.core.finding import Finding, worst_first
+from workbench.core.errors import RenderError, RenderLimitError, WorkbenchError
+from workbench.core.finding import Finding, merge_findings
 from workbench.core.record import AS_OBJECT, Record
+from workbench.core.values import Json
+from workbench.protocol.dialects.conversion import Conversion
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.templates.adapt import Adapter, MediaLayout
-from workbench.templates.capabilities import probe
+from workbench.templates.capabilities import probe, renders_plain_chat
 from workbench.templates.chat import NO_TOKEN, Chat, trace_variables
-from workbench.templates.checks import ALL_CHECKS, Check, Subject
+from workbench.templates.checks import ALL_CHECKS, Check
+from workbench.templates.checks.evidence import Evidence, RequestSnapshot
 from workbench.templates.engine.inputs import trace_list
-from workbench.templates.engine.program import Branch, Span, span_at
+from workbench.templates.engine.program import Branch
+from workbench.templates.engine.source_map import Span, span_at
 from workbench.templates.template import Template, TemplateLike, as_template
+
+_LONG_CHAT_MESSAGES = 200
+_NO_PAUSE = nullcontext()
 
 
 @dataclass(frozen=True, repr=False)
 class Prompt(Record):
-    """A rendered prompt. `spans` cover `text` exactly. `roles` holds the role of each message of the request."""
+    """A rendered prompt, with the origin of every character.
+
+    `spans` cover `text` exactly. `assistant_spans` are the ranges to train on. `roles` holds the
+    role of each message, by a span's `message`. `continued` says that the prompt ends inside the
+    final message.
+    """
 
     view = "Prompt"
 
@@ -51,27 +63,45 @@ class Prompt(Record):
         return f"Prompt({len(self.text):,} characters, {len(self.spans):,} spans)"
 
 
-_LONG_CHAT, _UNPAUSED = 200, nullcontext()
+def render(
+    request: RequestLike,
+    template: TemplateLike,
+    *,
+    adapt: bool = True,
+    protocol: str | None = None,
+) -> Prompt:
+    """The prompt for a request, with a source map and findings.
 
+    >>> import workbench as wb
+    >>> source = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
+    >>> prompt = wb.render([{"role": "user", "content": "When is high tide?"}], source)
+    >>> prompt.text
+    '<user>When is high tide?'
+    >>> span = prompt.span_at(prompt.text.index("tide"))
+    >>> span.path, span.line, span.column
+    ('messages[0].content', 1, 41)
 
-def render(request: RequestLike, template: TemplateLike, *, adapt: bool = True) -> Prompt:
-    """Render a request with a source map.
+    With `adapt`, the request is first fitted to the template as a good server would, and each
+    change is an `info` finding. Without it, the text is that of `apply_chat_template`.
 
-    With `adapt`, the request is first fitted to the template as a good server would, and each change is an `info`
-    finding. Without it, the messages go over as `apply_chat_template` hands them, and the text is the same.
+    `protocol` names the protocol in which the request is written; by default its keys tell.
+    Paths always point into the request as it was sent.
     """
-    chat, conversion = read_request(request)
-    with _collector_paused(len(chat.messages)):
-        return PromptBuilder(
-            chat,
-            as_template(template),
-            adapt=adapt,
-            notes=conversion.findings if conversion else (),
-        ).prompt()
+    chat_request, conversion = read_request(request, protocol)
+    with _collector_paused(len(chat_request.messages)):
+        builder = PromptBuilder(
+            chat_request, as_template(template), adapt=adapt, conversion=conversion
+        )
+        return builder.prompt()
 
 
 class PromptBuilder:
-    """One render. The text and the spans are made at once, and the rest when it is first read."""
+    """One render. The text and spans are made at once, and each other field when it is first read.
+
+    The builder keeps nothing that its caller can change, so it does not matter when that is.
+    `conversion` is how `request` was made from the one that was sent. Rendering and the checks
+    work on `request`, and the paths that they give are then mapped back.
+    """
 
     def __init__(
         self,
@@ -81,57 +111,90 @@ class PromptBuilder:
         adapt: bool,
         checks: tuple[Check, ...] = ALL_CHECKS,
         layout: MediaLayout | None = None,
-        notes: Sequence[Finding] = (),
+        conversion: Conversion | None = None,
     ) -> None:
         self._checks = checks
-        self._request, self._template = request, template
-        self._chat = chat = _chat(request, template)
-        self.roles = [message["role"] for message in request.messages]
-        self._program = template.program(
-            tools=bool(request.tools) if adapt else request.tools is not None
-        )
-        self._notes = (
-            [*notes, *Adapter(chat, probe(self._program), layout).adapt()] if adapt else notes
-        )
-        if adapt:
-            chat.variables = {"bos_token": NO_TOKEN, "eos_token": NO_TOKEN, **chat.variables}
-        self._rendering = chat.render(self._program)
+        self._conversion = conversion
+        self._template_name = template.name
+        self._stop_tokens = tuple(template.stop_tokens)
+        self._add_special_tokens = bool(request.add_special_tokens)
+        self._adaptations: list[Finding] = []
+        has_tools = bool(request.tools) if adapt else request.tools is not None
+        try:
+            self._chat = _chat_for(request, template)
+            # Tracing has refused a request that is too deep to copy, or that holds itself.
+            self._request = RequestSnapshot(request, is_plain=self._chat.is_plain)
+            self._program = template.program(tools=has_tools)
+            if adapt:
+                self._adapt(layout)
+            self._render()
+        except WorkbenchError as error:
+            if conversion is not None:
+                _point_at_sent(error, conversion)
+            raise
+
+    def _adapt(self, layout: MediaLayout | None) -> None:
+        adapter = Adapter(self._chat, probe(self._program), layout)
+        self._adaptations = adapter.adapt(set(self._request.roles))
+        self._chat.variables.setdefault("bos_token", NO_TOKEN)
+        self._chat.variables.setdefault("eos_token", NO_TOKEN)
+
+    def _render(self) -> None:
+        try:
+            self._rendering = self._chat.render(self._program)
+        except RenderLimitError:
+            raise  # Finding out whose fault it is could take as long again.
+        except RenderError as error:
+            if not renders_plain_chat(self._program):
+                error.blame = "template"
+            raise
 
     def prompt(self) -> Prompt:
+        """The record of this render."""
+        text = self._rendering.text
+        if self._conversion is None:
+            spans = self._rendering.spans.copy()
+        else:
+            spans = _sent_spans(text, self._rendering.spans, self._conversion)
         known = {
-            "text": self._rendering.text,
-            "spans": self._rendering.spans,
+            "text": text,
+            "spans": spans,
             "mask_method": "generation tags" if self._program.has_generation_tags else "inferred",
-            "roles": self.roles,
-            "template_name": self._template.name,
+            "roles": self._request.roles.copy(),
+            "template_name": self._template_name,
             "template_source": self._program.source,
-            "add_special_tokens": bool(self._request.add_special_tokens),
+            "add_special_tokens": self._add_special_tokens,
             "continued": bool(self._chat.continued),
         }
         return Prompt.deferred(known, self.__getattribute__)
 
     @cached_property
-    def _subject(self) -> Subject:
-        assistants = {index for index, role in enumerate(self.roles) if role == "assistant"}
-        eos = self._chat.variables.get("eos_token")
-        stop_tokens = [
-            *self._template.stop_tokens,
-            *([eos] if isinstance(eos, str) and eos else []),
-        ]
-        return Subject(
-            self._request, self._chat, self._program, self._rendering, assistants, stop_tokens
-        )
+    def _evidence(self) -> Evidence:
+        stop_tokens = list(self._stop_tokens)
+        eos_token = self._chat.variables.get("eos_token")
+        if isinstance(eos_token, str) and eos_token:
+            stop_tokens.append(eos_token)
+        return Evidence(self._request, self._chat, self._program, self._rendering, stop_tokens)
+
+    # The prompt's deferred fields
 
     @property
     def assistant_spans(self) -> list[tuple[int, int]]:
-        with _collector_paused(len(self.roles)):
-            return self._subject.mask
+        with _collector_paused(len(self._request.roles)):
+            return self._evidence.mask.copy()
 
     @property
     def findings(self) -> list[Finding]:
-        with _collector_paused(len(self.roles)):
-            found = [finding for check in self._checks for finding in check(self._subject)]
-        return worst_first([*found, *self._notes])
+        found: list[Finding] = []
+        with _collector_paused(len(self._request.roles)):
+            for check in self._checks:
+                found += check(self._evidence)
+        if self._conversion is None:
+            return merge_findings(found, self._adaptations)
+        as_sent = self._conversion.as_sent
+        return merge_findings(
+            map(as_sent, found), self._conversion.findings, map(as_sent, self._adaptations)
+        )
 
     @property
     def lines_run(self) -> list[int]:
@@ -142,30 +205,55 @@ class PromptBuilder:
         return self._program.branches(self._rendering.run)
 
 
-def _collector_paused(messages: int) -> AbstractContextManager[Any]:
-    """A long chat makes so many small objects that Python would search its whole heap for cycles again and again."""
-    if messages < _LONG_CHAT or not gc.isenabled():
-        return _UNPAUSED
+def _collector_paused(messages: int) -> AbstractContextManager[object]:
+    """Turn the garbage collector off while a long chat is worked on.
+
+    Such a chat makes so many small objects that Python would search its whole heap for cycles
+    again and again.
+    """
+    if messages < _LONG_CHAT_MESSAGES or not gc.isenabled():
+        return _NO_PAUSE
     gc.disable()
     stack = ExitStack()
     stack.callback(gc.enable)
     return stack
 
 
-def _chat(request: ChatRequest, template: Template) -> Chat:
-    variables: dict[str, Any] = dict(template.special_tokens)
+def _chat_for(request: ChatRequest, template: Template) -> Chat:
+    variables: Json = dict(template.special_tokens)
     if request.reasoning_effort is not None:
         variables["reasoning_effort"] = request.reasoning_effort
     if request.documents is not None:
         variables["documents"] = trace_list(request.documents, "documents")
-    variables.update(trace_variables(request.chat_template_kwargs or {}))
+    if request.chat_template_kwargs:
+        variables.update(trace_variables(request.chat_template_kwargs))
+    # vLLM lets the template's keyword arguments override the request's.
+    generation_prompt = variables.get("add_generation_prompt", request.wants_generation_prompt)
     return Chat.of(
         request.messages,
         request.tools,
         variables,
-        # vLLM lets the template's keyword arguments override the request's.
-        generation_prompt=bool(
-            variables.get("add_generation_prompt", request.wants_generation_prompt)
-        ),
+        generation_prompt=bool(generation_prompt),
         continued=request.continue_final_message or False,
     )
+
+
+def _sent_spans(text: str, spans: list[Span], conversion: Conversion) -> list[Span]:
+    """The spans with paths into the request as sent. One that covers joined fields is split."""
+    sent = []
+    for span in spans:
+        if span.path is None:
+            sent.append(span)
+            continue
+        start = span.start
+        for length, path in conversion.sent_pieces(span.path, text[span.start : span.end]):
+            sent.append(span._replace(start=start, end=start + length, path=path or None))
+            start += length
+    return sent
+
+
+def _point_at_sent(error: WorkbenchError, conversion: Conversion) -> None:
+    """Make an error's path, and the paths in its message, point into the request as sent."""
+    sent = conversion.as_sent(Finding(error.code, "error", str(error), path=error.path))
+    error.path = sent.path
+    error.args = (sent.message,)

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from copy import deepcopy
+from typing import Self
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, display_name
@@ -14,7 +15,19 @@ from workbench.templates.engine.program import Program, compiled
 
 
 class Template:
-    """`Template(source)` takes Jinja text, or several templates by name. `Template.load` finds them."""
+    """A chat template: Jinja text, or several templates by name.
+
+    >>> import workbench as wb
+    >>> source = "{{ bos_token }}{% for m in messages %}[{{ m.content }}]{% endfor %}"
+    >>> template = wb.Template(source, special_tokens={"bos_token": "<s>"})
+    >>> wb.render([{"role": "user", "content": "Hi"}], template).text
+    '<s>[Hi]'
+    >>> template.capabilities.system_role, template.capabilities.tools
+    (True, False)
+
+    `Template.load` finds a template in a model or a file. `special_tokens` are variables of the
+    template, and `stop_tokens` show where an assistant's turn ends when its mask is inferred.
+    """
 
     def __init__(
         self,
@@ -24,50 +37,58 @@ class Template:
         special_tokens: Mapping[str, str] | None = None,
         stop_tokens: Iterable[str] = (),
     ) -> None:
-        if not isinstance(source, str | Mapping):
-            hint = "Template.load takes a path or a model, and Template.from_tokenizer a tokenizer."
-            raise WorkbenchError(f"Template takes Jinja text, not {type(source).__name__}. {hint}")
-        self.sources = {"default": source} if isinstance(source, str) else dict(source)
+        if isinstance(source, str):
+            source = {"default": source}
+        if not isinstance(source, Mapping):
+            raise WorkbenchError(
+                f"Template takes Jinja text, not {type(source).__name__}. "
+                "Template.load takes a path or a model, and Template.from_tokenizer a tokenizer."
+            )
+        self.sources = dict(source)
         self.name = name
         self.special_tokens = dict(special_tokens or {})
         self.stop_tokens = tuple(stop_tokens)
 
     @classmethod
     def load(cls, location: PathLike, *, name: str | None = None) -> Self:
-        """From a Hub id, a folder, or a .jinja, .json or .gguf file. `name` picks one of several named templates."""
+        """The template of a Hub id, a folder, or a .jinja, .json or .gguf file.
+
+        `name` picks one of several named templates.
+        """
         if not isinstance(location, str | os.PathLike):
-            hint = "For a tokenizer, use Template.from_tokenizer."
             raise WorkbenchError(
-                f"Template.load takes a path or a Hub id, not {type(location).__name__}. {hint}"
+                f"Template.load takes a path or a Hub id, not {type(location).__name__}. "
+                "For a tokenizer, use Template.from_tokenizer."
             )
         sources, special_tokens, stop_tokens = load.load(location)
-        if name is not None and name not in sources:
-            raise WorkbenchError(
-                f"{location} has no template named {name!r}. It has {listing(list(sources))}."
-            )
-        chosen = sources if name is None else sources[name]
+        if name is not None:
+            if name not in sources:
+                raise WorkbenchError(
+                    f"{location} has no template named {name!r}. It has {listing(list(sources))}."
+                )
+            sources = {"default": sources[name]}
         return cls(
-            chosen,
+            sources,
             name=display_name(location),
             special_tokens=special_tokens,
             stop_tokens=stop_tokens,
         )
 
     @classmethod
-    def from_tokenizer(cls, tokenizer: Any) -> Self:
-        """From a transformers tokenizer or processor."""
+    def from_tokenizer(cls, tokenizer: object) -> Self:
+        """The template of a transformers tokenizer or processor."""
         inner = getattr(tokenizer, "tokenizer", tokenizer)
         name = getattr(inner, "name_or_path", None) or "The tokenizer"
         value = getattr(tokenizer, "chat_template", None) or getattr(inner, "chat_template", None)
         if not value:
             raise load.no_template(name)
-        tokens = load.special_tokens(inner.special_tokens_map)
+        tokens = load.special_tokens(getattr(inner, "special_tokens_map", {}))
         return cls(load.named_sources(value, name), name=name, special_tokens=tokens)
 
     def with_tokens(
         self, special_tokens: Mapping[str, str], stop_tokens: Iterable[str] = ()
     ) -> "Template":
-        """This template on a model, which supplies the tokens that the template's own file did not."""
+        """A copy that also has these tokens. Its own special tokens are kept."""
         return Template(
             self.sources,
             name=self.name,
@@ -76,27 +97,31 @@ class Template:
         )
 
     def on_model(self, model: PathLike) -> "Template":
-        """With the special and stop tokens in a model's config files. Its tokenizer is not loaded."""
+        """A copy that also has the tokens in a model's config files. No tokenizer is loaded."""
         _, special_tokens, stop_tokens = load.from_model(ModelFiles(model))
         return self.with_tokens(special_tokens, stop_tokens)
 
     @property
     def source(self) -> str:
+        """The Jinja text of the default template, or else of the first."""
         return self.sources.get("default") or next(iter(self.sources.values()))
 
     def program(self, *, tools: bool) -> Program:
-        """As transformers chooses: `tool_use` when there are tools, else `default`."""
-        name = "tool_use" if tools and "tool_use" in self.sources else "default"
-        if name not in self.sources:
+        """The compiled template that transformers would choose: `tool_use`, or else `default`."""
+        if tools and "tool_use" in self.sources:
+            return compiled(self.sources["tool_use"])
+        if "default" not in self.sources:
             raise WorkbenchError(
                 f"{self.name} has the templates {listing(list(self.sources))}, and no default. "
                 "Choose one with Template.load(..., name=...)."
             )
-        return compiled(self.sources[name])
+        return compiled(self.sources["default"])
 
     @property
     def capabilities(self) -> Capabilities:
-        return probe(self.program(tools=True))
+        """What the template can express, found by rendering small chats."""
+        cached = probe(self.program(tools=True))
+        return deepcopy(cached)  # Every later render reads the cached one.
 
     def __repr__(self) -> str:
         return f"Template({self.name!r})"
@@ -105,15 +130,17 @@ class Template:
 TemplateLike = Template | PathLike
 
 
-def as_template(template: Any) -> Template:
-    """A `Template`, Jinja text, a location, or a tokenizer."""
+def as_template(template: object) -> Template:
+    """The template for a `Template`, Jinja text, a location, or a tokenizer."""
     if isinstance(template, Template):
         return template
-    if load.is_jinja(template):
+    if isinstance(template, str) and load.is_jinja(template):
         return Template(template)
     if isinstance(template, str | os.PathLike):
         return Template.load(template)
-    if not hasattr(template, "chat_template") and not hasattr(template, "tokenizer"):
-        wanted = "Give Jinja text, a file, a model's id or folder, or a tokenizer."
-        raise WorkbenchError(f"A {type(template).__name__} is no template. {wanted}")
-    return Template.from_tokenizer(template)
+    if hasattr(template, "chat_template") or hasattr(template, "tokenizer"):
+        return Template.from_tokenizer(template)
+    raise WorkbenchError(
+        f"A {type(template).__name__} is no template. "
+        "Give Jinja text, a file, a model's id or folder, or a tokenizer."
+    )

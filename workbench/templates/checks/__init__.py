@@ -1,26 +1,35 @@
-"""What can go wrong in one render. A check reads a `Subject` and yields one finding for each cause."""
+"""What can go wrong in one render. A check reads `Evidence`, and yields a finding for each cause.
+
+Checks on the request assume that it is valid. So a template that loses or spoils some of it
+without an error gets the blame, and the client gets it only for what no template could use.
+"""
 
 from collections.abc import Callable, Iterable
 
 from workbench.core.finding import Finding
 from workbench.templates.checks import distortions, drops, loss_mask, stability
-from workbench.templates.checks.subject import Subject
+from workbench.templates.checks.evidence import Evidence
 
-Check = Callable[[Subject], Iterable[Finding]]
+Check = Callable[[Evidence], Iterable[Finding]]
 
-# These depend on the request. The rest say the same of every row of a dataset, or are about serving.
 ROW_CHECKS: tuple[Check, ...] = (
     drops.dropped_messages,
     drops.misspelt_keys,
     drops.dropped_tools,
+    drops.dropped_documents,
     drops.reordered_parts,
     distortions.unknown_roles,
     distortions.python_reprs,
+    distortions.dumped_content,
+    distortions.printed_nulls,
     distortions.bad_arguments,
+    distortions.requoted_arguments,
     distortions.escapes,
     distortions.typed_placeholders,
     loss_mask.generation_tags,
 )
+"""The checks for a dataset's row. The others say the same of every row, or are about serving."""
+
 ALL_CHECKS: tuple[Check, ...] = (
     *ROW_CHECKS,
     loss_mask.extra_turn,
@@ -33,4 +42,4 @@ ALL_CHECKS: tuple[Check, ...] = (
     stability.whitespace,
 )
 
-__all__ = ["ALL_CHECKS", "ROW_CHECKS", "Check", "Subject"]
+__all__ = ["ALL_CHECKS", "ROW_CHECKS", "Check", "Evidence"]

@@ -4,122 +4,158 @@ import json
 import re
 from collections.abc import Iterator
 
+from workbench.core.codes import Blame
 from workbench.core.finding import Finding, Severity
 from workbench.core.text import listing, quote
 from workbench.media.parts import modality_of
 from workbench.templates.adapt import decode_arguments
-from workbench.templates.checks.subject import Subject
-from workbench.templates.engine.program import Span
+from workbench.templates.checks.evidence import Evidence
+from workbench.templates.engine.run import NoteKind
+from workbench.templates.engine.source_map import Span
 from workbench.templates.masks import MARKER
 
 _ROLES = frozenset(["system", "developer", "user", "assistant", "tool"])
+_MESSAGE_OR_CONTENT = re.compile(r"messages\[\d+\](\.content(\[\d+\])?)?")
+_EXCERPT_CHARS = 40
+_ESCAPES: dict[NoteKind, str] = {
+    "ascii": (
+        "`tojson` is asked for ASCII, so the model sees \\u escapes in place of the characters of "
+        "{}. They cost tokens and hide the text. Use ensure_ascii=False."
+    ),
+    "html": (
+        "The text of {} is HTML-escaped (&lt;, &#34;). Jinja does that for `escape`, and for "
+        "whatever is added to a `safe` value. Remove that filter, or join with ~."
+    ),
+}
 
 
-def _at(span: Span, code: str, severity: Severity, message: str) -> Finding:
-    return Finding(code, severity, message, line=span.line, path=span.path, offset=span.start)
+def _finding_at(
+    span: Span,
+    code: str,
+    severity: Severity,
+    message: str,
+    blame: Blame | None,
+    subject: str | None = None,
+) -> Finding:
+    return Finding(
+        code,
+        severity,
+        message,
+        line=span.line,
+        path=span.path,
+        offset=span.start,
+        blame=blame,
+        subject=subject,
+    )
 
 
 def _paths(spans: list[Span]) -> str:
     return listing([str(span.path) for span in spans], 3)
 
 
-def _excerpt(subject: Subject, span: Span) -> str:
-    return quote(subject.rendering.text[span.start : span.start + 40], 40)
+def _excerpt(evidence: Evidence, span: Span) -> str:
+    """The prompt from a span's start on, in quotes."""
+    text = evidence.rendering.text[span.start : span.start + _EXCERPT_CHARS]
+    return quote(text, _EXCERPT_CHARS)
 
 
-def unknown_roles(subject: Subject) -> Iterator[Finding]:
-    """Many templates print any role, although the model has seen only a few."""
-    for index, message in enumerate(subject.request.messages):
-        role, path = message["role"], f"messages[{index}].role"
-        if (
-            role not in _ROLES
-            and path in subject.first_spans
-            and not re.search(f"['\"]{re.escape(role)}['\"]", subject.program.source)
-        ):
-            text = f"{path} is {quote(role)}, which the template prints but does not know. Use user, assistant or tool."
-            yield _at(subject.first_spans[path], "unknown-role", "warning", text)
+def unknown_roles(evidence: Evidence) -> Iterator[Finding]:
+    """A role that the template prints but never names. The model has seen only a few."""
+    for index, role in enumerate(evidence.request.roles):
+        if role in _ROLES:
+            continue
+        path = f"messages[{index}].role"
+        is_named = re.search(f"['\"]{re.escape(role)}['\"]", evidence.program.source)
+        if path in evidence.first_spans and not is_named:
+            message = (
+                f"{path} is {quote(role)}, which the template prints but does not know. "
+                "Use user, assistant or tool."
+            )
+            span = evidence.first_spans[path]
+            yield _finding_at(span, "unknown-role", "warning", message, "client")
             return
 
 
-def python_reprs(subject: Subject) -> Iterator[Finding]:
-    printed = subject.noted("repr")
-    contents = [
-        span
-        for span in printed
-        if re.fullmatch(r"messages\[\d+\](\.content(\[\d+\])?)?", span.path or "")
-    ]
-    if contents:
-        text = f"{_paths(contents)} is printed as a Python value: {_excerpt(subject, contents[0])}."
-        yield _at(contents[0], "python-repr", "error", f"{text} Give content as a string.")
-    if calls := [span for span in printed if ".tool_calls" in (span.path or "")]:
-        text = f"{_paths(calls)} is printed as a Python value, not as JSON: {_excerpt(subject, calls[0])}."
-        yield _at(
-            calls[0],
-            "python-repr",
-            "warning",
-            f"{text} Unless the model was trained so, use `tojson` there.",
-        )
-    if dumped := [span for span in subject.noted("json") if _is_text_parts(subject, span)]:
-        text = f"The parts of {_paths(dumped)} are printed as JSON, not as their text: {_excerpt(subject, dumped[0])}."
-        yield _at(dumped[0], "dumped-content", "warning", f"{text} Give content as a string.")
-    yield from _nones(subject)
-
-
-def _is_text_parts(subject: Subject, span: Span) -> bool:
-    return (span.path or "").endswith("].content") and f"{span.path}[0].text" in subject.shown
-
-
-def _nones(subject: Subject) -> Iterator[Finding]:
-    text, messages = subject.rendering.text, subject.request.messages
-    if "None" not in text or "None" in subject.program.literals:
+def python_reprs(evidence: Evidence) -> Iterator[Finding]:
+    """Content or calls that are printed as Python lists and dicts."""
+    printed = evidence.noted("repr")
+    if not printed:
         return
-    for span in subject.rendering.spans:
-        if span.path is None and span.message is not None and text[span.start : span.end] == "None":
-            message = messages[span.message]
-            if message.get("content") is None:
-                path = f"messages[{span.message}].content"
-                fix = f"{path} is null, and the template prints it as 'None'. Give an empty string."
-                yield _at(span._replace(path=path), "python-repr", "error", fix)
-                return
-
-
-def bad_arguments(subject: Subject) -> Iterator[Finding]:
-    invalid, twice = list[str](), list[str]()
-    for index in subject.assistants:
-        for position, call in enumerate(subject.request.messages[index].get("tool_calls") or ()):
-            arguments = call.get("function", call).get("arguments")
-            if isinstance(arguments, str) and decode_arguments(arguments) is None:
-                path = f"messages[{index}].tool_calls[{position}]{'.function' if 'function' in call else ''}.arguments"
-                (twice if _is_quoted_object(arguments) else invalid).append(path)
-    for code, paths, problem in (
-        ("invalid-arguments", invalid, "is not a JSON object. Repair the call, or leave it out"),
-        (
-            "double-encoded-arguments",
-            twice,
-            "is JSON text inside a JSON string. Encode the arguments once",
-        ),
-    ):
-        if paths:
-            span = subject.first_spans.get(paths[0])
-            text = f"{listing(paths, 3)} {problem}."
-            yield Finding(
-                code,
-                "error",
-                text,
-                line=span and span.line,
-                path=paths[0],
-                offset=span and span.start,
-            )
-    quoted = [
-        span
-        for span in _quoted_arguments(subject)
-        if span.path not in invalid and span.path not in twice
-    ]
-    if quoted:
-        text = f"{_paths(quoted)} is JSON text already, and `tojson` encodes it again: {_excerpt(subject, quoted[0])}."
-        yield _at(
-            quoted[0], "double-encoded-arguments", "error", f"{text} Decode it before rendering."
+    contents = [span for span in printed if _MESSAGE_OR_CONTENT.fullmatch(span.path or "")]
+    if contents:
+        message = (
+            f"{_paths(contents)} is printed as a Python value: {_excerpt(evidence, contents[0])}. "
+            "Give content as a string."
         )
+        yield _finding_at(contents[0], "python-repr", "error", message, "template", "content")
+    calls = [span for span in printed if ".tool_calls" in (span.path or "")]
+    if calls:
+        message = (
+            f"{_paths(calls)} is printed as a Python value, not as JSON: "
+            f"{_excerpt(evidence, calls[0])}. Unless the model was trained so, use `tojson` there."
+        )
+        yield _finding_at(calls[0], "python-repr", "warning", message, None, "calls")
+
+
+def dumped_content(evidence: Evidence) -> Iterator[Finding]:
+    """A list of text parts that is printed as JSON."""
+    dumped = []
+    for span in evidence.noted("json"):
+        is_content = str(span.path).endswith("].content")
+        if is_content and f"{span.path}[0].text" in evidence.shown:
+            dumped.append(span)
+    if dumped:
+        message = (
+            f"The parts of {_paths(dumped)} are printed as JSON, not as their text: "
+            f"{_excerpt(evidence, dumped[0])}. Give content as a string."
+        )
+        yield _finding_at(dumped[0], "dumped-content", "warning", message, "template")
+
+
+def printed_nulls(evidence: Evidence) -> Iterator[Finding]:
+    """Null content that is printed as 'None'."""
+    if "None" not in evidence.rendering.text or "None" in evidence.program.literals:
+        return
+    for span in evidence.rendering.spans:
+        if span.path is not None or span.message is None or evidence.text_of(span) != "None":
+            continue
+        if evidence.request.messages[span.message].get("content") is None:
+            path = f"messages[{span.message}].content"
+            message = f"{path} is null, and the template prints it as 'None'. Give an empty string."
+            place = span._replace(path=path)
+            yield _finding_at(place, "python-repr", "error", message, "template", "null content")
+            return
+
+
+def bad_arguments(evidence: Evidence) -> Iterator[Finding]:
+    """Calls in the request whose arguments are not the JSON text of an object."""
+    invalid = []
+    encoded_twice = []
+    for path, arguments in _undecodable_arguments(evidence):
+        if _is_quoted_object(arguments):
+            encoded_twice.append(path)
+        else:
+            invalid.append(path)
+    if invalid:
+        problem = "is not a JSON object. Repair the call, or leave it out"
+        yield _arguments_finding(evidence, "invalid-arguments", invalid, problem)
+    if encoded_twice:
+        problem = "is JSON text inside a JSON string. Encode the arguments once"
+        yield _arguments_finding(evidence, "double-encoded-arguments", encoded_twice, problem)
+
+
+def _undecodable_arguments(evidence: Evidence) -> Iterator[tuple[str, str]]:
+    """The path and text of each `arguments` that does not decode to an object."""
+    for index in sorted(evidence.assistants):
+        calls = evidence.request.messages[index].get("tool_calls") or ()
+        for position, call in enumerate(calls):
+            arguments = call.get("function", call).get("arguments")
+            if not isinstance(arguments, str) or decode_arguments(arguments) is not None:
+                continue
+            path = f"messages[{index}].tool_calls[{position}]"
+            if "function" in call:
+                path += ".function"
+            yield f"{path}.arguments", arguments
 
 
 def _is_quoted_object(arguments: str) -> bool:
@@ -130,49 +166,63 @@ def _is_quoted_object(arguments: str) -> bool:
     return isinstance(inner, str) and inner.lstrip().startswith("{")
 
 
-def _quoted_arguments(subject: Subject) -> Iterator[Span]:
-    """`arguments` that stand in the prompt as a JSON string, alone or within a dump of their call."""
-    text, dumps = (
-        subject.rendering.text,
-        {path for kind, path in subject.rendering.run.notes if "json" in kind},
-    )
-    for path, span in subject.first_spans.items() if dumps else ():
-        is_quoted = (
-            path and path.endswith(".arguments") and text[span.start - 1 : span.start + 1] == '"{'
+def _arguments_finding(evidence: Evidence, code: str, paths: list[str], problem: str) -> Finding:
+    message = f"{listing(paths, 3)} {problem}."
+    subject = "arguments in the request"
+    span = evidence.first_spans.get(paths[0])
+    if span is None:
+        return Finding(code, "error", message, path=paths[0], blame="client", subject=subject)
+    return _finding_at(span, code, "error", message, "client", subject)
+
+
+def requoted_arguments(evidence: Evidence) -> Iterator[Finding]:
+    """Sound JSON text that `tojson` quotes again, alone or within a dump of its call."""
+    dumped = tuple(path for kind, path in evidence.rendering.run.notes if "json" in kind)
+    if not dumped:
+        return
+    unsound = {path for path, _ in _undecodable_arguments(evidence)}
+    quoted = []
+    for path, span in evidence.first_spans.items():
+        if path is None or not path.endswith(".arguments") or path in unsound:
+            continue
+        is_quoted = evidence.rendering.text[span.start - 1 : span.start + 1] == '"{'
+        if is_quoted and path.startswith(dumped):
+            quoted.append(span)
+    if quoted:
+        message = (
+            f"{_paths(quoted)} is JSON text already, and `tojson` encodes it again: "
+            f"{_excerpt(evidence, quoted[0])}. Decode it before rendering."
         )
-        if is_quoted and str(path).startswith(tuple(dumps)):
-            yield span
+        code = "double-encoded-arguments"
+        yield _finding_at(quoted[0], code, "error", message, "template", "tojson")
 
 
-def escapes(subject: Subject) -> Iterator[Finding]:
-    causes = {
-        "ascii": "`tojson` is asked for ASCII, so the model sees \\u escapes in place of the characters of {}. "
-        "They cost tokens and hide the text. Use ensure_ascii=False.",
-        "html": "The text of {} is HTML-escaped (&lt;, &#34;). Jinja does that for `escape`, and for whatever is added "
-        "to a `safe` value. Remove that filter, or join with ~.",
-    }
-    for kind, cause in causes.items():
-        if spans := subject.noted(kind):
-            yield _at(spans[0], "escaped-json", "warning", cause.format(_paths(spans)))
+def escapes(evidence: Evidence) -> Iterator[Finding]:
+    """Request text that the template escapes for ASCII or HTML."""
+    for kind, explanation in _ESCAPES.items():
+        spans = evidence.noted(kind)
+        if spans:
+            message = explanation.format(_paths(spans))
+            yield _finding_at(spans[0], "escaped-json", "warning", message, "template", kind)
 
 
-def typed_placeholders(subject: Subject) -> Iterator[Finding]:
-    text = subject.rendering.text
-    media = [path for _, path, part in subject.parts() if modality_of(part)]
-    written = (
-        text[span.start : span.end] for path in media for span in subject.placeholders.get(path, ())
-    )
-    markers = {marker for each in written for marker in MARKER.findall(each)}
-    for span in subject.rendering.spans if markers else ():
-        typed = [
-            marker for marker in markers if span.path and marker in text[span.start : span.end]
-        ]
-        if typed:
-            yield _at(
-                span._replace(start=text.index(typed[0], span.start)),
-                "placeholder-mismatch",
-                "error",
-                f"{span.path} holds the placeholder {typed[0]} as text, so the prompt has more placeholders than "
-                f"the request's {len(media)} media part(s). Remove it, or spell it differently.",
+def typed_placeholders(evidence: Evidence) -> Iterator[Finding]:
+    """Request text that spells a placeholder which the template also writes for a media part."""
+    media_paths = [path for _, path, part in evidence.parts() if modality_of(part)]
+    markers: set[str] = set()
+    for path in media_paths:
+        for span in evidence.placeholders.get(path, ()):
+            markers.update(MARKER.findall(evidence.text_of(span)))
+    if not markers:
+        return
+    for span in evidence.rendering.spans:
+        typed = sorted(marker for marker in markers if marker in evidence.text_of(span))
+        if span.path and typed:
+            message = (
+                f"{span.path} holds the placeholder {typed[0]} as text, so the prompt has more "
+                f"placeholders than the request's {len(media_paths)} media part(s). "
+                "Remove it, or spell it differently."
             )
+            place = span._replace(start=evidence.rendering.text.index(typed[0], span.start))
+            yield _finding_at(place, "placeholder-mismatch", "error", message, "client")
             return

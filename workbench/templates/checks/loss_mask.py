@@ -6,106 +6,131 @@ from collections.abc import Iterator
 from workbench.core.finding import Finding
 from workbench.core.text import listing
 from workbench.templates import masks
-from workbench.templates.checks.subject import Subject
-from workbench.templates.engine.program import span_at
+from workbench.templates.checks.evidence import Evidence
+from workbench.templates.engine.source_map import span_at
+from workbench.templates.masks import Turn
+
+_STOP_TOKEN_REACH_CHARS = 40  # A template may end a turn from the next one.
 
 
-def extra_turn(subject: Subject) -> Iterator[Finding]:
-    """A server adds the generation prompt by default, and `apply_chat_template` doesn't."""
-    request, last = subject.request, len(subject.request.messages) - 1
-    is_default = (
-        request.add_generation_prompt is None
-        and "add_generation_prompt" not in subject.chat.variables
-    )
-    is_added = (
-        is_default
-        and subject.chat.generation_prompt
-        and "add_generation_prompt" in subject.program.variables
-    )
-    if is_added and last in subject.assistants:
+def extra_turn(evidence: Evidence) -> Iterator[Finding]:
+    """A generation prompt after a final answer, which nobody asked for.
+
+    A server adds it by default, and `apply_chat_template` doesn't.
+    """
+    variable = "add_generation_prompt"
+    is_chosen = evidence.request.sets_generation_prompt or variable in evidence.chat.variables
+    is_added = evidence.chat.generation_prompt and variable in evidence.program.variables
+    roles = evidence.request.roles
+    if is_added and not is_chosen and roles[-1] == "assistant":
         yield Finding(
             "extra-turn",
             "info",
-            "The last message is the assistant's, and the prompt opens another turn after it, as a server does. For a "
-            "training example, set add_generation_prompt to false; to go on with it, set continue_final_message.",
-            line=subject.line_with("add_generation_prompt"),
-            path=f"messages[{last}]",
+            "The last message is the assistant's, and the prompt opens another turn after it, as a "
+            "server does. For a training example, set add_generation_prompt to false; to go on "
+            "with it, set continue_final_message.",
+            line=evidence.line_with(variable),
+            path=f"messages[{len(roles) - 1}]",
         )
 
 
-def missing_tags(subject: Subject) -> Iterator[Finding]:
-    is_training = (
-        subject.assistants and not subject.chat.generation_prompt and not subject.chat.continued
-    )
-    if is_training and not subject.program.has_generation_tags:
+def missing_tags(evidence: Evidence) -> Iterator[Finding]:
+    """A training example on a template for which transformers can give no mask."""
+    is_training = not evidence.chat.generation_prompt and not evidence.chat.continued
+    if is_training and evidence.assistants and not evidence.program.has_generation_tags:
+        # With no subject, this gives way to the tokens stage's warning that nothing is trained.
         yield Finding(
             "empty-mask",
             "info",
-            "The template has no {% generation %} block, so transformers' return_assistant_tokens_mask gives all "
-            "zeros. The mask here is inferred. To train with transformers' mask, wrap the assistant's text in one.",
-            line=subject.line_of_message(min(subject.assistants)),
+            "The template has no {% generation %} block, so transformers' "
+            "return_assistant_tokens_mask gives all zeros. The mask here is inferred. To train "
+            "with transformers' mask, wrap the assistant's text in one.",
+            line=evidence.line_of_message(min(evidence.assistants)),
         )
 
 
-def generation_tags(subject: Subject) -> Iterator[Finding]:
-    if not subject.program.has_generation_tags or not subject.assistants:
+def generation_tags(evidence: Evidence) -> Iterator[Finding]:
+    """Generation blocks that miss an answer, take in other text, or end before the stop token."""
+    if not evidence.program.has_generation_tags or not evidence.assistants:
         return
-    marked, text = subject.mask, subject.rendering.text
-    line = subject.line_with(r"\{%[-+]?\s*generation")
+    trained = []
+    untrained = []
+    for turn in masks.turns(evidence.rendering.spans, evidence.assistants):
+        if turn.words_start >= turn.words_end:
+            continue
+        if _is_trained(evidence, turn.words_start) or _is_trained(evidence, turn.words_end - 1):
+            trained.append(turn)
+        else:
+            untrained.append(turn)
+    if untrained:
+        yield _untrained_answers(evidence, untrained)
+    yield from _trained_input(evidence)
+    yield from _untrained_stop_token(evidence, trained)
 
-    def is_marked(offset: int) -> bool:
-        index = bisect_right(marked, (offset, len(text) + 1)) - 1
-        return index >= 0 and offset < marked[index][1]
 
-    turns = [
-        turn
-        for turn in masks.turns(subject.rendering.spans, subject.assistants)
-        if turn.words < turn.last_word
-    ]
-    if unmarked := [
-        turn for turn in turns if not is_marked(turn.words) and not is_marked(turn.last_word - 1)
-    ]:
-        paths = [f"messages[{turn.message}]" for turn in unmarked]
-        message = f"No generation block covers {listing(paths)}, so nothing of it is trained. Wrap every branch."
-        yield Finding(
-            "empty-mask", "warning", message, line=line, path=paths[0], offset=unmarked[0].words
-        )
-    for span in subject.rendering.spans:
-        if (
-            span.path
-            and ".content" in span.path
-            and span.message not in subject.assistants
-            and is_marked(span.start)
-        ):
-            message = f"{span.path} is inside a generation block, so the model is trained to write it. Narrow the block."
+def _is_trained(evidence: Evidence, offset: int) -> bool:
+    index = bisect_right(evidence.mask, offset, key=lambda bounds: bounds[0]) - 1
+    if index < 0:
+        return False
+    _, end = evidence.mask[index]
+    return offset < end
+
+
+def _untrained_answers(evidence: Evidence, turns: list[Turn]) -> Finding:
+    paths = [f"messages[{turn.message}]" for turn in turns]
+    return Finding(
+        "empty-mask",
+        "warning",
+        f"No generation block covers {listing(paths)}, so nothing of it is trained. "
+        "Wrap every branch.",
+        line=evidence.line_with(r"\{%[-+]?\s*generation"),
+        path=paths[0],
+        offset=turns[0].words_start,
+        blame="template",
+    )
+
+
+def _trained_input(evidence: Evidence) -> Iterator[Finding]:
+    """The first content that is trained but is not the assistant's."""
+    for span in evidence.rendering.spans:
+        if not span.path or ".content" not in span.path or span.message in evidence.assistants:
+            continue
+        if _is_trained(evidence, span.start):
             yield Finding(
                 "mask-mismatch",
                 "warning",
-                message,
+                f"{span.path} is inside a generation block, so the model is trained to write it. "
+                "Narrow the block.",
                 line=span.line,
                 path=span.path,
                 offset=span.start,
-            )
-            break
-    endings = [
-        ending
-        for ending in (*subject.stop_tokens, masks.frame_of(subject.program).terminator)
-        if ending
-    ]
-    for turn in [turn for turn in turns if turn not in unmarked]:
-        tail = text[turn.last_word : max(turn.end, turn.last_word + 40)]
-        stops = [
-            (turn.last_word + tail.index(ending), ending) for ending in endings if ending in tail
-        ]
-        if stops and not any(is_marked(offset) for offset, _ in stops):
-            offset, ending = min(stops)
-            yield Finding(
-                "stop-token-untrained",
-                "warning",
-                f"{ending} ends messages[{turn.message}] but stands outside the generation block, so the model never "
-                "learns to stop. Move it before {% endgeneration %}.",
-                line=span_at(subject.rendering.spans, offset).line,
-                path=f"messages[{turn.message}]",
-                offset=offset,
+                blame="template",
             )
             return
+
+
+def _untrained_stop_token(evidence: Evidence, turns: list[Turn]) -> Iterator[Finding]:
+    """The first turn that is followed by stop tokens, none of which is trained."""
+    terminator = masks.frame_of(evidence.program).terminator
+    endings = [ending for ending in (*evidence.stop_tokens, terminator) if ending]
+    for turn in turns:
+        reach = max(turn.end, turn.words_end + _STOP_TOKEN_REACH_CHARS)
+        stops = []
+        for ending in endings:
+            offset = evidence.rendering.text.find(ending, turn.words_end, reach)
+            if offset >= 0:
+                stops.append((offset, ending))
+        if not stops or any(_is_trained(evidence, offset) for offset, _ in stops):
+            continue
+        offset, ending = min(stops)
+        yield Finding(
+            "stop-token-untrained",
+            "warning",
+            f"{ending} ends messages[{turn.message}] but stands outside the generation block, so "
+            "the model never learns to stop. Move it before {% endgeneration %}.",
+            line=span_at(evidence.rendering.spans, offset).line,
+            path=f"messages[{turn.message}]",
+            offset=offset,
+            blame="template",
+        )
+        return

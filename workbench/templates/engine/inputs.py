@@ -1,7 +1,12 @@
-"""The request, copied into plain JSON values that know their paths. A template never gets the user's own objects."""
+"""The request, copied into JSON values that know their paths.
+
+A template never gets the user's own objects. The attributes that hold origins begin with an
+underscore, so the sandbox hides them from it.
+"""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from workbench.core import limits
@@ -9,26 +14,32 @@ from workbench.core.errors import RequestError
 from workbench.core.values import Json
 from workbench.templates.engine.traced import Scope, Traced, disguise, from_field
 
-_new_tuple = tuple.__new__
+_CACHED_MESSAGES = 100
+_STANDARD_ROLES = frozenset(["system", "developer", "user", "assistant", "tool"])
 
 
-class Fields(dict[Any, Any]):
-    """An object of the request. Its keys get their origin only when they are iterated, which keeps lookups fast."""
+class Fields(Json):
+    """An object of the request.
+
+    Its keys get their origin only when they are iterated, which keeps lookups fast.
+    """
 
     __slots__ = ("_path", "_scope")
     _path: str
     _scope: Scope | None
 
-    def _keyed(self) -> dict[Any, Any]:
-        return {
-            from_field(key, self._path, self._scope) if type(key) is str else key: value
-            for key, value in dict.items(self)
-        }
+    def _keyed(self) -> Json:
+        keyed = {}
+        for key, value in dict.items(self):
+            if type(key) is str:
+                key = from_field(key, self._path, self._scope)
+            keyed[key] = value
+        return keyed
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[str]:
         return iter(self._keyed())
 
-    def keys(self) -> Any:
+    def keys(self) -> Any:  # Python's view types have no public name.
         return self._keyed().keys()
 
     def items(self) -> Any:
@@ -36,38 +47,51 @@ class Fields(dict[Any, Any]):
 
 
 class Items(list[Any]):
+    """A list of the request."""
+
     __slots__ = ("_path", "_scope")
     _path: str
     _scope: Scope | None
 
 
 class Integer(int):
+    """A whole number of the request."""
+
     _path: str
 
 
 class Real(float):
+    """Any other number of the request."""
+
     _path: str
 
 
-for _kind, _original in ((Fields, dict), (Items, list), (Integer, int), (Real, float)):
-    disguise(_kind, _original)
+disguise(Fields, dict)
+disguise(Items, list)
+disguise(Integer, int)
+disguise(Real, float)
 
 
-def fields(values: Any, path: str, scope: Scope | None) -> Fields:
+def fields(values: Json | Iterable[tuple[str, object]], path: str, scope: Scope | None) -> Fields:
+    """An object at `path`, of values that are traced already."""
     result = Fields(values)
-    result._path, result._scope = path, scope
+    result._path = path
+    result._scope = scope
     return result
 
 
-def items(values: Any, path: str, scope: Scope | None) -> Items:
+def items(values: Iterable[object], path: str, scope: Scope | None) -> Items:
+    """A list at `path`, of values that are traced already."""
     result = Items(values)
-    result._path, result._scope = path, scope
+    result._path = path
+    result._scope = scope
     return result
 
 
 def trace_value(value: Any, path: str, scope: Scope | None, depth: int = 0) -> Any:
+    """A copy of any value, in which each string, number and container knows its path."""
     kind = type(value)
-    if kind is str:
+    if kind is str:  # Most values are, so `from_field` is written out here.
         text = Traced(value)
         text._pieces = ((len(value), None, path, scope),) if value else ()
         return text
@@ -76,17 +100,15 @@ def trace_value(value: Any, path: str, scope: Scope | None, depth: int = 0) -> A
             f"{path[:80]}… is nested past the limit of {limits.JSON_DEPTH} levels. Flatten it."
         )
     if kind is dict:
-        pairs = [
-            (key, trace_value(item, f"{path}.{key}", scope, depth + 1))
-            for key, item in value.items()
-        ]
-        return fields(pairs, path, scope)
+        traced_object = fields((), path, scope)
+        for key, item in value.items():
+            traced_object[key] = trace_value(item, f"{path}.{key}", scope, depth + 1)
+        return traced_object
     if kind is list:
-        values = [
-            trace_value(item, f"{path}[{index}]", scope, depth + 1)
-            for index, item in enumerate(value)
-        ]
-        return items(values, path, scope)
+        traced_list = items((), path, scope)
+        for index, item in enumerate(value):
+            traced_list.append(trace_value(item, f"{path}[{index}]", scope, depth + 1))
+        return traced_list
     if value is None or kind is bool:
         return value
     if kind is int or kind is float:
@@ -95,17 +117,22 @@ def trace_value(value: Any, path: str, scope: Scope | None, depth: int = 0) -> A
         return number
     if isinstance(value, tuple):
         return tuple(trace_value(list(value), path, scope, depth))
-    return trace_value(_plain(value), path, scope, depth + 1)
+    return trace_value(_towards_json(value), path, scope, depth + 1)
 
 
-def _plain(value: Any) -> Any:
-    """One step towards JSON. Anything else, such as an image, becomes an inert name, as in transformers."""
+def _towards_json(value: Any) -> object:
+    """A foreign value, one step nearer to JSON.
+
+    What has no JSON form, such as an image, becomes an inert name, as in transformers.
+    """
     if isinstance(value, str):
         return str.__str__(value)
-    kind: Any
-    for kind in (int, float, list):
-        if isinstance(value, kind):
-            return kind(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, list):
+        return list(value)
     if isinstance(value, Mapping):
         return dict(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -117,39 +144,72 @@ def _plain(value: Any) -> Any:
     return f"<{type(value).__name__}>"
 
 
-def trace_message(message: Json, index: int) -> Fields:
-    path = f"messages[{index}]"
-    result = Fields()
-    result._path = path
-    result._scope = scope = _new_tuple(Scope, (index, path, False))
-    for key, value in message.items():
-        if type(value) is str:  # The usual case, without a call.
-            result[key] = text = Traced(value)
-            text._pieces = ((len(value), None, f"{path}.{key}", scope),) if value else ()
-        elif value is None:
-            continue  # As apply_chat_template does.
-        elif key == "content" and type(value) is list:
-            paths = [f"{path}.content[{position}]" for position in range(len(value))]
-            parts = [
-                trace_value(part, at, Scope(index, at))
-                for part, at in zip(value, paths, strict=True)
-            ]
-            result[key] = items(parts, f"{path}.content", scope)
+def trace_messages(messages: list[Json]) -> tuple[Items, list[int]]:
+    """The traced messages, and the indexes of those that are more than a role and some text."""
+    traced_messages = items((), "messages", None)
+    elaborate = []
+    for index, message in enumerate(messages):
+        role = message["role"]
+        content = message.get("content")
+        if len(message) != 2 or type(content) is not str or type(role) is not str or not content:
+            traced_messages.append(_trace_message(message, index))
+            elaborate.append(index)
+            continue
+        # With a short template, tracing is a quarter of the render. So a plain message costs no
+        # call, and takes all that does not depend on its text from a cache.
+        if index < _CACHED_MESSAGES and role in _STANDARD_ROLES:
+            scope, path, traced_role, content_path = _cached_frame(index, role)
         else:
+            scope, path, traced_role, content_path = _frame(index, role)
+        text = Traced(content)
+        text._pieces = ((len(content), None, content_path, scope),)
+        copy = Fields(message)
+        copy._path = path
+        copy._scope = scope
+        copy["role"] = traced_role
+        copy["content"] = text
+        traced_messages.append(copy)
+    return traced_messages, elaborate
+
+
+def _frame(index: int, role: str) -> tuple[Scope, str, Traced, str]:
+    """A message's scope, its path, its traced role, and the path of its content."""
+    path = f"messages[{index}]"
+    scope = Scope(index, path)
+    return scope, path, from_field(role, f"{path}.role", scope), f"{path}.content"
+
+
+_cached_frame = lru_cache(maxsize=None)(_frame)
+
+
+def _trace_message(message: Json, index: int) -> Fields:
+    path = f"messages[{index}]"
+    scope = Scope(index, path)
+    result = fields((), path, scope)
+    for key, value in message.items():
+        if value is None:
+            continue  # As `apply_chat_template` does.
+        if key == "content" and type(value) is list:
+            result[key] = _trace_scopes(value, f"{path}.content", index, scope)
+        elif key == "tool_calls" and type(value) is not str:
             # Templates repeat a call's name in the tool's turn, so the output decides whose it is.
-            result[key] = trace_value(
-                value, f"{path}.{key}", None if key == "tool_calls" else scope
-            )
+            result[key] = trace_value(value, f"{path}.{key}", None)
+        else:
+            result[key] = trace_value(value, f"{path}.{key}", scope)
     return result
 
 
 def trace_list(values: list[Json] | None, name: str) -> Items | None:
-    """Tools or documents. Each is a scope of its own, outside any message."""
+    """Traced tools or documents, which belong to no message."""
     if values is None:
         return None
-    paths = [f"{name}[{index}]" for index in range(len(values))]
-    traced = [
-        trace_value(value, path, Scope(None, path))
-        for value, path in zip(values, paths, strict=True)
-    ]
-    return items(traced, name, Scope(None, name))
+    return _trace_scopes(values, name, None, Scope(None, name))
+
+
+def _trace_scopes(values: Iterable[object], path: str, message: int | None, outer: Scope) -> Items:
+    """A traced list in which each item is a scope of its own."""
+    result = items((), path, outer)
+    for index, value in enumerate(values):
+        item_path = f"{path}[{index}]"
+        result.append(trace_value(value, item_path, Scope(message, item_path)))
+    return result

@@ -8,72 +8,93 @@ from jinja2.lexer import Token, TokenStream, ignored_tokens
 
 from workbench.templates.engine.traced import Piece, Site
 
-_UNIT = re.compile(r"\\(?:x..|u....|U.{8}|N\{[^}]*\}|[0-7]{1,3}|.)|\n", re.DOTALL)
+_ESCAPE_OR_NEWLINE = re.compile(r"\\(?:x..|u....|U.{8}|N\{[^}]*\}|[0-7]{1,3}|.)|\n", re.DOTALL)
+_ROW = re.compile(r".*\n|.+")
 
 
-class Where(int):
-    """A line number that rides through Jinja's parser into the nodes, with the rest of the position on its back."""
+class Position(int):
+    """A line number that also has a column.
+
+    Jinja copies `lineno` from tokens to nodes, so the column survives parsing. `pieces` are the
+    origins of a string literal's value, or of raw text.
+    """
 
     column: int
-    pieces: tuple[Piece, ...]  # Of a string literal's value, or of raw text.
+    pieces: tuple[Piece, ...] = ()
 
 
 def normalise_newlines(source: str) -> str:
+    """The source with every line ended by `\\n`, as Jinja reads it."""
     return source.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def positioned_tokens(environment: Environment, source: str) -> TokenStream:
-    return TokenStream(
-        _merge_strings(environment.lexer.wrap(_raw_tokens(environment, source))), None, None
-    )
+    """Jinja's tokens, each with a `Position` for its line number."""
+    tokens = environment.lexer.wrap(_raw_tokens(environment, source))
+    return TokenStream(_merge_strings(tokens), None, None)
 
 
 def _raw_tokens(environment: Environment, source: str) -> Iterator[tuple[int, str, str]]:
-    position, line, line_start = 0, 1, 0
-    previous = 0
+    line = 1
+    line_start = 0
+    previous_start = 0
+    previous_end = 0
     for _, kind, text in environment.lexer.tokeniter(source, None):
-        start = source.index(text, position)  # Only stripped whitespace lies between two tokens.
-        if newlines := source.count("\n", previous, start):
-            line, line_start = line + newlines, source.rindex("\n", previous, start) + 1
-        previous, position = start, start + len(text)
+        start = source.index(text, previous_end)  # Only stripped whitespace lies between tokens.
+        newlines = source.count("\n", previous_start, start)
+        if newlines:
+            line += newlines
+            line_start = source.rindex("\n", previous_start, start) + 1
+        previous_start = start
+        previous_end = start + len(text)
         if kind in ignored_tokens:
             continue
-        where = Where(line)
-        where.column = start - line_start + 1
+        position = Position(line)
+        position.column = start - line_start + 1
         if kind == "data":
-            where.pieces = _text_pieces(text, line, where.column)
+            position.pieces = _text_pieces(text, line, position.column)
         elif kind == "string":
-            where.pieces = _string_pieces(text[1:-1], line, where.column + 1)
-        yield where, kind, text
+            position.pieces = _string_pieces(text[1:-1], line, position.column + 1)
+        yield position, kind, text
 
 
 def _text_pieces(text: str, line: int, column: int) -> tuple[Piece, ...]:
-    rows = re.findall(r".*\n|.+", text)
-    return tuple(
-        (len(row), (line + index, 1 if index else column, True), None, None)
-        for index, row in enumerate(rows)
-    )
+    """One piece for each line of raw text."""
+    pieces: list[Piece] = []
+    for row in _ROW.findall(text):
+        pieces.append((len(row), (line, column, True), None, None))
+        line += 1
+        column = 1
+    return tuple(pieces)
 
 
 def _string_pieces(raw: str, line: int, column: int) -> tuple[Piece, ...]:
-    """Cut after each escape and newline, so that within a piece one character is one column."""
+    """The pieces of a string literal.
+
+    It is cut after each escape and newline, so that within a piece one character is one column.
+    """
     pieces: list[Piece] = []
+    ends = [match.end() for match in _ESCAPE_OR_NEWLINE.finditer(raw)]
     start = 0
-    for end in [*(unit.end() for unit in _UNIT.finditer(raw)), len(raw)]:
+    for end in [*ends, len(raw)]:
         part = raw[start:end]
-        length = len(part.encode("ascii", "backslashreplace").decode("unicode-escape", "replace"))
-        if length:
-            pieces.append((length, (line, column, True), None, None))
-        line, column = (line + 1, 1) if part.endswith("\n") else (line, column + len(part))
+        value = part.encode("ascii", "backslashreplace").decode("unicode-escape", "replace")
+        if value:
+            pieces.append((len(value), (line, column, True), None, None))
+        if part.endswith("\n"):
+            line += 1
+            column = 1
+        else:
+            column += len(part)
         start = end
     return tuple(pieces)
 
 
 def _merge_strings(tokens: Iterator[Token]) -> Iterator[Token]:
-    """The parser joins adjacent literals under the first one's position, so that one takes all their pieces."""
-    first: Where | None = None
+    """Give the first of adjacent string literals the pieces of all: the parser joins them there."""
+    first: Position | None = None
     for token in tokens:
-        assert isinstance(token.lineno, Where)
+        assert isinstance(token.lineno, Position)
         if token.type != "string":
             first = None
         elif first is None:
@@ -85,10 +106,12 @@ def _merge_strings(tokens: Iterator[Token]) -> Iterator[Token]:
 
 def site_of(node: nodes.Node) -> Site:
     """Where an expression or a statement begins."""
-    inside = node.find_all(nodes.Node) if isinstance(node, nodes.Expr) else ()
-    places = [
-        (int(each.lineno), each.lineno.column)
-        for each in (node, *inside)
-        if isinstance(each.lineno, Where)
-    ]
-    return (*min(places, default=(int(node.lineno or 1), 1)), False)
+    parts = [node]
+    if isinstance(node, nodes.Expr):  # An operator or a filter is placed after its operand.
+        parts += node.find_all(nodes.Node)
+    places = []
+    for part in parts:
+        if isinstance(part.lineno, Position):
+            places.append((int(part.lineno), part.lineno.column))
+    line, column = min(places, default=(int(node.lineno or 1), 1))
+    return line, column, False

@@ -1,4 +1,4 @@
-"""Jinja's immutable sandbox with transformers' settings. Its shortcuts give what the sandbox would, sooner."""
+"""Jinja's immutable sandbox, with transformers' settings."""
 
 from collections.abc import Callable
 from types import BuiltinMethodType, MethodType
@@ -11,17 +11,21 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from workbench.templates.engine.filters import FILTERS, GLOBALS, SafeNamespace, guard_method
+from workbench.templates.engine.filters import FILTERS
+from workbench.templates.engine.functions import GLOBALS, SafeNamespace
+from workbench.templates.engine.guards import guard_method
 from workbench.templates.engine.inputs import Fields, Integer, Items, Real
 from workbench.templates.engine.positions import positioned_tokens
 from workbench.templates.engine.run import CURRENT
 from workbench.templates.engine.stringify import TracingFormatter
 from workbench.templates.engine.traced import Traced, TracedMarkup, carry, traced
 
-_DICT_ATTRIBUTES = frozenset(dir(dict))
-_LOOP_ATTRIBUTES = frozenset(["index", "index0", "first", "last", "length", "previtem", "nextitem"])
+DICT_ATTRIBUTES = frozenset(dir(dict))
+LOOP_ATTRIBUTES = frozenset(["index", "index0", "first", "last", "length", "previtem", "nextitem"])
 _TEXT_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
 _QUESTIONS = frozenset(["startswith", "endswith", "find", "count"])  # These build nothing.
+
+# What our types have beyond the built-in ones that they stand for. A template must not see it.
 _OUR_TYPES = (Traced, TracedMarkup, Fields, Items, Integer, Real)
 _OUR_ATTRIBUTES = frozenset(
     ["_pieces", "_path", "_scope", "_keyed", "__slots__", "__module__", "__dict__", "__radd__"]
@@ -29,6 +33,8 @@ _OUR_ATTRIBUTES = frozenset(
 
 
 class GenerationTag(Extension):
+    """transformers' `{% generation %}` block, which marks the text to train on."""
+
     tags = {"generation"}  # noqa: RUF012
 
     def parse(self, parser: Parser) -> nodes.Node:
@@ -42,10 +48,15 @@ class GenerationTag(Extension):
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
+    """The environment in which templates run.
+
+    Lookups and calls are most of a render. So for the types that are known to be safe, the
+    methods here return what Jinja's would without its checks, and they stay flat to save calls.
+    """
+
     current = CURRENT.get
-    intercepted_binops = frozenset(
-        ["+", "*", "**", "%"]
-    )  # So that Jinja never works them out while compiling.
+    # Jinja never works out an intercepted operator while compiling, where no limit applies.
+    intercepted_binops = frozenset(["+", "*", "**", "%"])
 
     def __init__(self, *, trim: bool) -> None:
         super().__init__(
@@ -62,19 +73,21 @@ class Sandbox(ImmutableSandboxedEnvironment):
     ) -> TokenStream:
         return positioned_tokens(self, source)
 
-    def getattr(self, obj: Any, attribute: str) -> Any:
+    def getattr(self, obj: Any, attribute: str) -> object:
+        """`obj.attribute`."""
         kind = type(obj)
         if kind is Fields:
-            if attribute not in _DICT_ATTRIBUTES:
-                return obj[attribute] if attribute in obj else Undefined(obj=obj, name=attribute)
+            if attribute not in DICT_ATTRIBUTES:
+                if attribute in obj:
+                    return obj[attribute]
+                return Undefined(obj=obj, name=attribute)
             if attribute in ("get", "items"):
                 return getattr(obj, attribute)
         elif kind is SafeNamespace:
-            if attribute in (values := object.__getattribute__(obj, "_Namespace__attrs")):
-                value = values[attribute]
-                if not callable(value):
-                    return value
-        elif kind is LoopContext and attribute in _LOOP_ATTRIBUTES:
+            values = object.__getattribute__(obj, "_Namespace__attrs")
+            if attribute in values and not callable(values[attribute]):
+                return values[attribute]
+        elif kind is LoopContext and attribute in LOOP_ATTRIBUTES:
             return getattr(obj, attribute)
         elif (kind is Traced or kind is str) and attribute in _TEXT_METHODS:
             return getattr(traced(obj), attribute)
@@ -82,59 +95,71 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return Undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
 
-    def getitem(self, obj: Any, argument: Any) -> Any:
+    def getitem(self, obj: Any, argument: Any) -> object:
+        """`obj[argument]`."""
         kind = type(obj)
         if isinstance(argument, str):
             if kind is Fields:
                 if argument in obj:
                     return obj[argument]
-                if argument not in _DICT_ATTRIBUTES:
-                    return Undefined(obj=obj, name=argument)
-            elif (kind is Traced and not hasattr(str, argument)) or (
-                kind in _OUR_TYPES and argument in _OUR_ATTRIBUTES
-            ):
+                is_undefined = argument not in DICT_ATTRIBUTES
+            elif kind is Traced and not hasattr(str, argument):
+                is_undefined = True
+            else:
+                is_undefined = kind in _OUR_TYPES and argument in _OUR_ATTRIBUTES
+            if is_undefined:
                 return Undefined(obj=obj, name=argument)
         elif kind is Items and type(argument) is int and -len(obj) <= argument < len(obj):
             return obj[argument]
         return super().getitem(obj, argument)
 
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
+        """A traced stand-in for `text.format` or `text.format_map`, and None for other values."""
         checked = super().wrap_str_format(value)
         if checked is None:
             return None
 
-        def format_traced(*args: Any, **kwargs: Any) -> str:
-            run, form = CURRENT.get(), value.__self__
-            by_name = value.__name__ == "format_map" and len(args) == 1
+        def format_traced(*args: Any, **kwargs: object) -> str:
+            run = CURRENT.get()
+            form = value.__self__
             formatter = TracingFormatter(self, run.text, run)
-            text = formatter.traced_format(
-                traced(form), () if by_name else args, args[0] if by_name else kwargs
-            )
-            return carry(checked(*args, **kwargs), text) if hasattr(form, "__html__") else text
+            if value.__name__ == "format_map" and len(args) == 1:
+                text = formatter.traced_format(traced(form), (), args[0])
+            else:
+                text = formatter.traced_format(traced(form), args, kwargs)
+            if hasattr(form, "__html__"):  # `Markup` escapes its arguments.
+                return carry(checked(*args, **kwargs), text)
+            return text
 
         return format_traced
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: object) -> object:
+        """`function(*args, **kwargs)`."""
         kind = type(function)
-        owner = function.__self__ if kind is MethodType or kind is BuiltinMethodType else None
-        is_known = kind is Macro or function is SafeNamespace or type(owner) is Fields
-        if not is_known and not isinstance(owner, str | bytes | int):
+        owner = None
+        if kind is MethodType or kind is BuiltinMethodType:
+            owner = function.__self__
+        is_ours = (
+            kind is Macro
+            or function is SafeNamespace
+            or type(owner) is Fields
+            or type(owner) is GenerationTag
+        )
+        if not is_ours and not isinstance(owner, str | bytes | int):
             CURRENT.get().tick()
             return super().call(context, function, *args, **kwargs)
-        if kwargs:
+        if kwargs:  # Jinja passes these for functions that take its context.
             kwargs.pop("_loop_vars", None)
             kwargs.pop("_block_vars", None)
         if kind is Macro:
             CURRENT.get().tick()
             return function(context.eval_ctx, *args, **kwargs)
-        if is_known or function.__name__ in _QUESTIONS:
+        if is_ours or function.__name__ in _QUESTIONS:
             return function(*args, **kwargs)
         if function.__name__ == "join" and len(args) == 1:
-            args = (list(args[0]),)
+            args = (list(args[0]),)  # The guard must not use up an iterator.
         guard_method(CURRENT.get(), owner, function.__name__, (*args, *kwargs.values()))
         result = function(*args, **kwargs)
-        return (
-            carry(result, owner)
-            if type(owner) is TracedMarkup and isinstance(result, str)
-            else result
-        )
+        if type(owner) is TracedMarkup and isinstance(result, str):
+            return carry(result, owner)
+        return result

@@ -1,39 +1,51 @@
 """A string that knows the origin of each of its characters."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import wraps
-from typing import Any, NamedTuple, SupportsIndex
+from typing import SupportsIndex
 
 from markupsafe import Markup, escape
 
-# Line, column, and whether the text stands there verbatim, so that its later characters have later columns.
 Site = tuple[int, int, bool]
+"""A place in the template: line, column, and whether the text stands there verbatim.
+
+In verbatim text, later characters have later columns.
+"""
 
 
-class Scope(NamedTuple):
-    """The request item that was being rendered."""
+@dataclass(slots=True)
+class Scope:
+    """The request item that was being rendered. Scopes are shared, and never changed."""
 
     message: int | None
     item: str | None
     generated: bool = False
 
 
-# A run of characters: length, template site, request path, scope. Output fills in a site or scope that is None.
+NO_SCOPE = Scope(None, None)
+
 Piece = tuple[int, Site | None, str | None, Scope | None]
+"""A run of characters with one origin: length, template site, request path, scope.
+
+A site or scope that is None is filled in when the text is written. Pieces are plain tuples
+because a render makes thousands.
+"""
 
 
-def _same_origin(name: str) -> Callable[..., Any]:
+def _keeping_origins(name: str) -> Callable[..., str]:
+    """The `str` method of this name, with a result that has the origins of the whole string."""
     method = getattr(str, name)
 
     @wraps(method)  # The sandbox knows by its name how much a method may build.
-    def traced_method(self: str, *args: Any, **kwargs: Any) -> str:
+    def traced_method(self: str, *args: object, **kwargs: object) -> str:
         return carry(method(self, *args, **kwargs), self)
 
     return traced_method
 
 
 class Traced(str):
-    """Behaves as `str` in every way that a template can observe. Results keep their origins."""
+    """A `str` whose methods keep origins. A template can't tell it from a plain one."""
 
     __slots__ = ("_pieces",)
     _pieces: tuple[Piece, ...]
@@ -44,51 +56,57 @@ class Traced(str):
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return str, (str.__str__(self),)
 
-    def __add__(self, other: Any) -> Any:
-        return add(self, other) if isinstance(other, str) else str.__str__(self) + other
+    def __add__(self, other: str) -> str:
+        if isinstance(other, str):
+            return add(self, other)
+        return str.__str__(self) + other  # Fails in Python's own words.
 
-    def __radd__(self, other: Any) -> Any:
-        return add(other, self) if isinstance(other, str) else NotImplemented
+    def __radd__(self, other: str) -> str:
+        if isinstance(other, str):
+            return add(other, self)
+        return NotImplemented
 
     def __getitem__(self, key: SupportsIndex | slice) -> str:
         text = str.__getitem__(self, key)
         indexes = range(len(self))[key]
         if isinstance(indexes, int):
-            indexes = range(indexes, indexes + 1)
+            return _substring(self, text, indexes)
         if indexes.step != 1:
             return carry(text, self)
-        return cut(self, [(indexes.start, indexes.start + len(text))])[0]
+        return _substring(self, text, indexes.start)
 
     def __iter__(self) -> Iterator[str]:
         start = 0
         for length, site, path, scope in self._pieces:
             for offset in range(length):
-                yield make(
-                    str.__getitem__(self, start + offset),
-                    ((1, _shifted(site, offset), path, scope),),
-                )
+                character = str.__getitem__(self, start + offset)
+                yield make(character, ((1, _shifted(site, offset), path, scope),))
             start += length
 
     def strip(self, chars: str | None = None, /) -> str:
-        kept = len(str.strip(self, chars))
-        if kept == len(self):
+        text = str.strip(self, chars)
+        if len(text) == len(self):
             return self
-        start = len(self) - len(str.lstrip(self, chars))
-        return self[start : start + kept]
+        return _substring(self, text, len(self) - len(str.lstrip(self, chars)))
 
     def lstrip(self, chars: str | None = None, /) -> str:
-        start = len(self) - len(str.lstrip(self, chars))
-        return self[start:] if start else self
+        text = str.lstrip(self, chars)
+        if len(text) == len(self):
+            return self
+        return _substring(self, text, len(self) - len(text))
 
     def rstrip(self, chars: str | None = None, /) -> str:
-        end = len(str.rstrip(self, chars))
-        return self[:end] if end < len(self) else self
+        text = str.rstrip(self, chars)
+        if len(text) == len(self):
+            return self
+        return _substring(self, text, 0)
 
     def removeprefix(self, prefix: str, /) -> str:
-        return self[len(self) - len(str.removeprefix(self, prefix)) :]
+        text = str.removeprefix(self, prefix)
+        return _substring(self, text, len(self) - len(text))
 
     def removesuffix(self, suffix: str, /) -> str:
-        return self[: len(str.removesuffix(self, suffix))]
+        return _substring(self, str.removesuffix(self, suffix), 0)
 
     def split(self, sep: str | None = None, maxsplit: SupportsIndex = -1) -> list[str]:
         return _locate(self, str.split(self, sep, maxsplit), len(sep or ""))
@@ -98,33 +116,48 @@ class Traced(str):
 
     def splitlines(self, keepends: bool = False) -> list[str]:
         lines = _locate(self, str.splitlines(self, True), 0)
-        return lines if keepends else [line[: len(str.splitlines(line)[0])] for line in lines]
+        if keepends:
+            return lines
+        return [line[: len(str.splitlines(line)[0])] for line in lines]
 
-    def partition(self, sep: str, /) -> Any:
-        return tuple(_locate(self, list(str.partition(self, sep)), 0))
+    def partition(self, sep: str, /) -> tuple[str, str, str]:
+        before, separator, after = _locate(self, str.partition(self, sep), 0)
+        return before, separator, after
 
-    def rpartition(self, sep: str, /) -> Any:
-        return tuple(_locate(self, list(str.rpartition(self, sep)), 0))
+    def rpartition(self, sep: str, /) -> tuple[str, str, str]:
+        before, separator, after = _locate(self, str.rpartition(self, sep), 0)
+        return before, separator, after
 
     def join(self, parts: Iterable[str], /) -> str:
         parts = list(parts)
         text = str.join(self, parts)
         pieces: list[Piece] = []
         for index, part in enumerate(parts):
-            pieces += self._pieces + pieces_of(part) if index else pieces_of(part)
+            if index:
+                pieces += self._pieces
+            pieces += pieces_of(part)
         return make(text, tuple(pieces))
 
     def replace(self, old: str, new: str, /, count: SupportsIndex = -1) -> str:
         text = str.replace(self, old, new, count)
         if text == self:
             return self
-        return traced(new).join(self.split(old, count)) if old else carry(text, self)
+        if not old:
+            return carry(text, self)
+        return traced(new).join(self.split(old, count))
 
-    upper, lower, casefold, swapcase = map(_same_origin, ("upper", "lower", "casefold", "swapcase"))
-    title, capitalize, translate = map(_same_origin, ("title", "capitalize", "translate"))
-    center, ljust, rjust, zfill, expandtabs = map(
-        _same_origin, ("center", "ljust", "rjust", "zfill", "expandtabs")
-    )
+    capitalize = _keeping_origins("capitalize")
+    casefold = _keeping_origins("casefold")
+    center = _keeping_origins("center")
+    expandtabs = _keeping_origins("expandtabs")
+    ljust = _keeping_origins("ljust")
+    lower = _keeping_origins("lower")
+    rjust = _keeping_origins("rjust")
+    swapcase = _keeping_origins("swapcase")
+    title = _keeping_origins("title")
+    translate = _keeping_origins("translate")
+    upper = _keeping_origins("upper")
+    zfill = _keeping_origins("zfill")
 
 
 class TracedMarkup(Markup):
@@ -135,8 +168,9 @@ class TracedMarkup(Markup):
 
 
 def disguise(kind: type, original: type) -> None:
-    """Error messages name types, and should read as they do under transformers."""
-    kind.__name__, kind.__module__ = original.__name__, original.__module__
+    """Give a class the name of another, so that errors read as they do under transformers."""
+    kind.__name__ = original.__name__
+    kind.__module__ = original.__module__
 
 
 disguise(Traced, str)
@@ -144,111 +178,176 @@ disguise(TracedMarkup, Markup)
 
 
 def make(text: str, pieces: tuple[Piece, ...]) -> Traced:
+    """The text with these origins. The pieces' lengths must add up to its length."""
     result = Traced(text)
     result._pieces = pieces
     return result
 
 
 def from_field(text: str, path: str | None, scope: Scope | None = None) -> Traced:
-    return make(text, ((len(text), None, path, scope),) if text else ())
+    """Text that all comes from one request field, or from none."""
+    if not text:
+        return make(text, ())
+    return make(text, ((len(text), None, path, scope),))
 
 
 def pieces_of(text: str) -> tuple[Piece, ...]:
-    try:
-        return text._pieces  # type: ignore[attr-defined, no-any-return]
-    except AttributeError:
-        return ((len(text), None, None, None),) if text else ()
+    """The origins of any string. A plain one is a single piece from nowhere."""
+    pieces: tuple[Piece, ...] | None = getattr(text, "_pieces", None)
+    if pieces is not None:
+        return pieces
+    if not text:
+        return ()
+    return ((len(text), None, None, None),)
 
 
 def traced(text: str) -> Traced:
-    return text if type(text) is Traced else make(str.__str__(text), pieces_of(text))
+    """Any string as a `Traced` one."""
+    if type(text) is Traced:
+        return text
+    return make(str.__str__(text), pieces_of(text))
 
 
 def with_pieces(text: str, pieces: tuple[Piece, ...]) -> str:
-    result = TracedMarkup(text) if isinstance(text, Markup) else Traced(str.__str__(text))
-    result._pieces = pieces
-    return result
+    """The text with these origins. Unlike `make`, this keeps `Markup` as `Markup`."""
+    if not isinstance(text, Markup):
+        return make(str.__str__(text), pieces)
+    markup = TracedMarkup(text)
+    markup._pieces = pieces
+    return markup
 
 
 def add(left: str, right: str) -> str:
+    """`left + right`. If either is `Markup`, the other is escaped."""
     if not isinstance(left, Markup) and not isinstance(right, Markup):
         return make(str.__add__(left, right), pieces_of(left) + pieces_of(right))
-    left, right = escaped(left), escaped(right)
+    left = escaped(left)
+    right = escaped(right)
     return with_pieces(Markup(str.__add__(left, right)), pieces_of(left) + pieces_of(right))
 
 
 def escaped(text: str) -> str:
-    return text if isinstance(text, Markup) else as_markup(piecewise(escape, text))
+    """The text HTML-escaped, unless it is `Markup` already."""
+    if isinstance(text, Markup):
+        return text
+    return as_markup(piecewise(escape, text))
 
 
 def as_markup(text: str) -> str:
+    """The text marked as safe from escaping."""
     return with_pieces(Markup(str.__str__(text)), pieces_of(text))
 
 
 def piecewise(convert: Callable[[str], str], text: str) -> Traced:
     """Apply a conversion that treats each character on its own, such as escaping."""
-    parts, pieces, start = [], [], 0
+    parts: list[str] = []
+    pieces: list[Piece] = []
+    start = 0
     for length, site, path, scope in pieces_of(text):
-        parts.append(convert(str.__getitem__(text, slice(start, start + length))))
-        pieces.append((len(parts[-1]), site, path, scope))
+        converted = convert(str.__getitem__(text, slice(start, start + length)))
+        parts.append(converted)
+        pieces.append((len(converted), site, path, scope))
         start += length
     return make("".join(parts), tuple(pieces))
 
 
 def _shifted(site: Site | None, offset: int) -> Site | None:
-    return (site[0], site[1] + offset, True) if offset and site and site[2] else site
+    """The site of the character that is `offset` into a piece."""
+    if site is None or not offset:
+        return site
+    line, column, is_verbatim = site
+    if not is_verbatim:
+        return site
+    return line, column + offset, True
 
 
-def cut(text: Traced, ranges: Iterable[tuple[int, int]]) -> list[str]:
+def _substring(whole: Traced, text: str, start: int) -> str:
+    """Give `text`, which stands in `whole` at `start`, its origins."""
+    if len(whole._pieces) != 1 or not text:
+        return _cut(whole, [(start, start + len(text))])[0]
+    # One piece needs no search. This is the usual case: `message.content | trim`.
+    _, site, path, scope = whole._pieces[0]
+    result = Traced(text)
+    result._pieces = ((len(text), site and _shifted(site, start), path, scope),)
+    return result
+
+
+def _cut(text: Traced, ranges: Iterable[tuple[int, int]]) -> list[str]:
     """The slices for ascending ranges, in one pass over the pieces."""
-    source, index, piece_start = text._pieces, 0, 0
     slices: list[str] = []
+    index = 0
+    piece_start = 0
     for start, end in ranges:
-        pieces, position = [], start
+        pieces: list[Piece] = []
+        position = start
         while position < end:
-            length, site, path, scope = source[index]
-            if position < piece_start + length:
-                taken = min(end, piece_start + length) - position
+            length, site, path, scope = text._pieces[index]
+            piece_end = piece_start + length
+            if position < piece_end:
+                taken = min(end, piece_end) - position
                 pieces.append((taken, _shifted(site, position - piece_start), path, scope))
                 position += taken
             else:
-                index, piece_start = index + 1, piece_start + length
+                index += 1
+                piece_start = piece_end
         slices.append(make(str.__getitem__(text, slice(start, end)), tuple(pieces)))
     return slices
 
 
-def _locate(text: Traced, parts: list[str], gap: int) -> list[str]:
+def _locate(text: Traced, parts: Iterable[str], gap: int) -> list[str]:
     """Give `parts`, which stand in `text` in order and at least `gap` apart, their origins."""
-    ranges, position = [], 0
+    ranges = []
+    position = 0
     for part in parts:
         start = text.find(part, position)
-        ranges.append((start, start + len(part)))
-        position = start + len(part) + gap
-    return cut(text, ranges)
+        end = start + len(part)
+        ranges.append((start, end))
+        position = end + gap
+    return _cut(text, ranges)
+
+
+# How far on a line is looked for: an escape makes at most 12 characters of one, and padding more.
+_GROWTH = 12
+_SLACK_CHARS = 1000
 
 
 def carry(result: str, source: str) -> str:
-    """Give `result` the origins of the text that it was made from by an operation that we can't see into.
+    """Give `result` the origins of `source`, from which an opaque operation made it.
 
-    Lines that survive are found again. What stands in place of a line that didn't gets that line's origin.
+    Lines that survive are found again. What stands in place of a line that didn't gets that
+    line's origin.
     """
     if len(result) == len(source):
         return with_pieces(result, pieces_of(source))
     pieces: list[Piece] = []
-    changed: Piece = (0, None, None, None)
-    start = cursor = 0
-    for length, site, path, scope in pieces_of(source):
-        for line in str.__getitem__(source, slice(start, start + length)).splitlines(keepends=True):
-            found = result.find(line, cursor, cursor + len(line) + 12 * changed[0] + 1000)
-            if found < 0:
-                keep_first = changed[2] is not None and path is None
-                changed = (
-                    changed[0] + len(line),
-                    *(changed[1:] if keep_first else (site, path, scope)),
-                )
-                continue
-            pieces += [(found - cursor, *changed[1:]), (len(line), site, path, scope)]
-            cursor, changed = found + len(line), (0, None, None, None)
-        start += length
-    pieces.append((len(result) - cursor, *changed[1:]))
+    cursor = 0
+    # The lines that were not found since the last one that was: their length and their origin.
+    lost_chars = 0
+    lost_site = lost_path = lost_scope = None
+    for line, (_, site, path, scope) in _lines(source):
+        reach = cursor + len(line) + _GROWTH * lost_chars + _SLACK_CHARS
+        found = result.find(line, cursor, reach)
+        if found < 0:
+            lost_chars += len(line)
+            if path is not None or lost_path is None:  # Request text outranks the template's.
+                lost_site = site
+                lost_path = path
+                lost_scope = scope
+            continue
+        pieces.append((found - cursor, lost_site, lost_path, lost_scope))
+        pieces.append((len(line), site, path, scope))
+        cursor = found + len(line)
+        lost_chars = 0
+        lost_site = lost_path = lost_scope = None
+    pieces.append((len(result) - cursor, lost_site, lost_path, lost_scope))
     return with_pieces(result, tuple(piece for piece in pieces if piece[0]))
+
+
+def _lines(text: str) -> Iterator[tuple[str, Piece]]:
+    """Each line of each piece, with that piece."""
+    start = 0
+    for piece in pieces_of(text):
+        end = start + piece[0]
+        for line in str.__getitem__(text, slice(start, end)).splitlines(keepends=True):
+            yield line, piece
+        start = end
