@@ -1,15 +1,24 @@
-"""A model's small files, from a folder or the Hugging Face Hub, and what to say when they can't be had."""
+"""A model's small files, from a folder or the Hugging Face Hub, and why they can't be had."""
 
 import os
 import re
 import stat
-from pathlib import Path
-from typing import Any, NamedTuple
+import time
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from workbench.core.errors import ModelError
 from workbench.core.files import PathLike, read_json
+from workbench.core.values import Json
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+# Long enough for one command to ask once, and short enough for a notebook to see a new commit.
+_LISTING_LIFETIME_S = 10
+_LISTING_TIMEOUT_S = 10
+_UNREACHABLE = frozenset(
+    {"LocalEntryNotFoundError", "OfflineModeIsEnabled", "TransportError", "ConnectionError"}
+)
 
 
 class FileStamp(NamedTuple):
@@ -22,7 +31,7 @@ class FileStamp(NamedTuple):
     changed_ns: int
 
 
-def _stamps(folder: Path) -> list[FileStamp]:
+def file_stamps(folder: Path) -> list[FileStamp]:
     """The stamps of the files directly in a folder. A link stands for its target."""
     stamps = []
     for path in folder.glob("*"):
@@ -37,13 +46,22 @@ def _stamps(folder: Path) -> list[FileStamp]:
 
 
 class ModelFiles:
+    """The files of a model that is named by a folder or a Hub id.
+
+    The Hub is asked once for a model's latest commit and its list of files. After that, a file
+    that is cached or absent costs no round trip.
+    """
+
     def __init__(self, model: PathLike) -> None:
         self.name = os.fspath(model)
-        folder = Path(model).expanduser()
-        self.folder = folder if self.name and os.path.isdir(folder) else None  # noqa: PTH112 (never raises)
-        if self.folder is None and not _HUB_ID.fullmatch(self.name):
+        self.folder: Path | None = None
+        path = Path(model).expanduser()
+        if self.name and os.path.isdir(path):  # noqa: PTH112 (never raises)
+            self.folder = path
+        elif not _HUB_ID.fullmatch(self.name):
             raise ModelError(
-                f"{self.name!r} is neither a folder nor a Hub id such as 'owner/model'. Check the path."
+                f"{self.name!r} is neither a folder nor a Hub id such as 'owner/model'. "
+                "Check the path."
             )
 
     @property
@@ -56,34 +74,22 @@ class ModelFiles:
         """A value that changes when a folder's files do. For a Hub id it is constant."""
         if self.folder is None:
             return ()
-        return (*_stamps(self.folder), *_stamps(self.folder / "additional_chat_templates"))
+        templates = self.folder / "additional_chat_templates"
+        return (*file_stamps(self.folder), *file_stamps(templates))
 
     def find(self, filename: str) -> Path | None:
-        if self.folder is not None:
-            return self.folder / filename if (self.folder / filename).is_file() else None
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+        """The path of one file, which is downloaded if need be. None if the model lacks it."""
+        if self.folder is None:
+            return _download(self.name, filename)
+        path = self.folder / filename
+        return path if path.is_file() else None
 
-        cached = try_to_load_from_cache(self.name, filename)
-        try:
-            return Path(hf_hub_download(self.name, filename))
-        except errors.RemoteEntryNotFoundError:
-            return None
-        except Exception as error:
-            # Offline, a cached model's absent files can't be told from unreachable ones.
-            if isinstance(error, errors.LocalEntryNotFoundError) and (
-                cached is not None or self._is_cached()
-            ):
-                return None
-            raise explain_failure(self.name, error) from error
-
-    def _is_cached(self) -> bool:
-        from huggingface_hub import try_to_load_from_cache
-
-        return isinstance(try_to_load_from_cache(self.name, "tokenizer_config.json"), str)
-
-    def json(self, filename: str) -> dict[str, Any]:
+    def json(self, filename: str) -> Json:
+        """The object in a JSON file, or an empty one if the model lacks the file."""
         path = self.find(filename)
-        data = read_json(path) if path else {}
+        if path is None:
+            return {}
+        data = read_json(path)
         if not isinstance(data, dict):
             raise ModelError(
                 f"{filename} of {self.name} should hold a JSON object. Restore the file."
@@ -93,27 +99,123 @@ class ModelFiles:
     def list(self, folder: str) -> list[str]:
         """The names of the files in one subfolder."""
         if self.folder is not None:
-            return sorted(path.name for path in (self.folder / folder).glob("*"))
-        from huggingface_hub import list_repo_tree
+            return _names_in(self.folder / folder)
+        filenames = _listing_of(self.name).filenames
+        if filenames is not None:
+            paths = map(PurePosixPath, filenames)
+            return sorted(path.name for path in paths if path.parent == PurePosixPath(folder))
+        # Without a listing, what the cache holds is all that is known.
+        config = self.find("tokenizer_config.json")
+        if config is None:
+            return []
+        return _names_in(config.parent / folder)
 
-        try:
-            return sorted(Path(entry.path).name for entry in list_repo_tree(self.name, folder))
-        except Exception:  # No such folder, or no network: what the cache holds is all there is.
-            config = self.find("tokenizer_config.json")
-            return (
-                sorted(path.name for path in (config.parent / folder).glob("*")) if config else []
-            )
+
+def _names_in(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.glob("*"))
 
 
-def explain_failure(model: str, error: BaseException) -> ModelError:
-    """The Hub client's and transformers' long errors, as one cause and its fix."""
+@dataclass(frozen=True)
+class _Listing:
+    """A Hub model's latest commit and its files. Both are None if the Hub did not tell."""
+
+    commit: str | None = None
+    filenames: frozenset[str] | None = None
+    is_offline: bool = False
+    asked_at_s: float = field(default_factory=time.monotonic)
+
+
+_listings: dict[str, _Listing] = {}
+
+
+def _listing_of(model: str) -> _Listing:
+    """The Hub's recent answer about a model, or else a new one."""
+    listing = _listings.get(model)
+    if listing is None or time.monotonic() - listing.asked_at_s > _LISTING_LIFETIME_S:
+        listing = _ask_hub(model)
+        _listings[model] = listing
+    return listing
+
+
+def _ask_hub(model: str) -> _Listing:
+    from huggingface_hub import model_info, resolve_revision
+
+    try:
+        info = model_info(model, timeout=_LISTING_TIMEOUT_S)
+        if info.sha != _cached_commit(model):
+            # Downloading by commit does not record where `main` points, which offline use needs.
+            resolve_revision(model)
+    except Exception as error:
+        # Some mirrors serve only files. If the Hub refuses those too, that error is reported.
+        is_unreachable = not _UNREACHABLE.isdisjoint(_kinds_of(error))
+        return _Listing(is_offline=is_unreachable and _is_cached(model))
+    if info.siblings is None:
+        return _Listing(info.sha)
+    return _Listing(info.sha, frozenset(file.rfilename for file in info.siblings))
+
+
+def _cached_commit(model: str) -> str | None:
+    """The commit that the Hub client's cache has down as a model's latest."""
+    from huggingface_hub import errors, resolve_revision
+
+    try:
+        return resolve_revision(model, local_files_only=True).resolved
+    except errors.RevisionResolutionError:
+        return None
+
+
+def _is_cached(model: str) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    return isinstance(try_to_load_from_cache(model, "tokenizer_config.json"), str)
+
+
+def _download(model: str, filename: str) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    listing = _listing_of(model)
+    if listing.filenames is not None and filename not in listing.filenames:
+        return None
+    try:
+        path = hf_hub_download(
+            model, filename, revision=listing.commit, local_files_only=listing.is_offline
+        )
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except errors.LocalEntryNotFoundError as error:
+        # Without a listing, a cached model's absent files can't be told from unreachable ones.
+        is_known_absent = try_to_load_from_cache(model, filename) is not None
+        if listing.filenames is None and (is_known_absent or _is_cached(model)):
+            return None
+        raise explain_failure(model, error) from error
+    except Exception as error:
+        raise explain_failure(model, error) from error
+    return Path(path)
+
+
+def _causes_of(error: BaseException) -> list[BaseException]:
+    """An error, and those that led to it."""
     causes: list[BaseException] = []
     cause: BaseException | None = error
     while cause is not None and cause not in causes:
         causes.append(cause)
         cause = cause.__cause__ or cause.__context__
-    kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
-    statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
+    return causes
+
+
+def _kinds_of(error: BaseException) -> set[str]:
+    """The names of the classes, and base classes, of an error and its causes."""
+    kinds: set[str] = set()
+    for cause in _causes_of(error):
+        kinds.update(kind.__name__ for kind in type(cause).__mro__)
+    return kinds
+
+
+def explain_failure(model: str, error: BaseException) -> ModelError:
+    """The Hub client's and transformers' long errors, as one cause and its fix."""
+    kinds = _kinds_of(error)
+    responses = [getattr(cause, "response", None) for cause in _causes_of(error)]
+    statuses = {getattr(response, "status_code", None) for response in responses}
     if "GatedRepoError" in kinds:
         return ModelError(
             f"{model} is gated. Accept its terms on its Hub page, then run `hf auth login`."
@@ -123,12 +225,7 @@ def explain_failure(model: str, error: BaseException) -> ModelError:
             f"Model {model!r} was not found: it is no folder here, and the Hub does not offer it. "
             "Check the spelling; for a private model, run `hf auth login`."
         )
-    if kinds & {
-        "LocalEntryNotFoundError",
-        "OfflineModeIsEnabled",
-        "TransportError",
-        "ConnectionError",
-    }:
+    if kinds & _UNREACHABLE:
         return ModelError(
             f"{model} is not in the cache, and the Hub cannot be reached. "
             "Check the network, HF_ENDPOINT and HF_HUB_OFFLINE, or give a local folder."
