@@ -1,22 +1,25 @@
-"""Two templates, models or tokenizers on one input, aligned by token."""
+"""The comparison of two templates, models or tokenizers on one input, token by token."""
 
 import os
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TypeGuard
 
-from workbench.core.finding import Finding
+from workbench.core.errors import RequestError
+from workbench.core.finding import Finding, merge_findings
 from workbench.core.record import Record
 from workbench.core.text import differing_parts
-from workbench.protocol.read import RequestLike, as_request
+from workbench.protocol.dialects import Conversion
+from workbench.protocol.read import RequestLike, read_request
 from workbench.templates.load import is_jinja, names_file
-from workbench.templates.render import render
-from workbench.templates.template import Template, as_template
+from workbench.templates.render import Prompt, render
+from workbench.templates.template import Template, TemplateLike, as_template
 from workbench.tokens.models import load_text_parts
-from workbench.tokens.tokenize import tokenize
+from workbench.tokens.tokenize import Tokens, tokenize
+from workbench.tokens.vocabulary import Vocabulary
 
 _WORD = re.compile(r"<[^<>\s]+>|\w+|.", re.DOTALL)
 _MOST_PAIRS = 4_000_000  # Alignment is quadratic. A larger changed block is shown whole.
@@ -24,7 +27,10 @@ _MOST_PAIRS = 4_000_000  # Alignment is quadratic. A larger changed block is sho
 
 @dataclass(frozen=True)
 class Side(Record):
-    """Without a tokenizer, `pieces` are words, markers and single characters, and `ids` is None."""
+    """One side of a diff, cut into `pieces`, with the template line that wrote each.
+
+    Without a tokenizer, the pieces are words, markers and single characters, and `ids` is None.
+    """
 
     view = "Side"
 
@@ -39,7 +45,7 @@ class Side(Record):
 
 @dataclass(frozen=True)
 class Change(Record):
-    """The pieces `left[0]:left[1]` stand where the other side has `right[0]:right[1]`."""
+    """One difference: the pieces `left[0]:left[1]` stand in place of `right[0]:right[1]`."""
 
     view = "Change"
 
@@ -49,6 +55,8 @@ class Change(Record):
 
 @dataclass(frozen=True, repr=False)
 class Diff(Record):
+    """Two sides and their differences. With `same_text`, only their tokens can differ."""
+
     view = "Diff"
 
     left: Side
@@ -62,115 +70,147 @@ class Diff(Record):
 
 def diff(
     source: RequestLike | str,
-    left: Any,
-    right: Any,
+    left: object,
+    right: object,
     *,
-    model: Any = None,
+    model: object = None,
     adapt: bool = True,
+    protocol: str | None = None,
     trust_remote_code: bool = False,
 ) -> Diff:
     """Compare two templates or models on a request, or two tokenizers on plain text.
 
-    A side that is only a template takes its tokenizer and special tokens from `model`, else from the other side.
+    >>> import workbench as wb
+    >>> chat = [{"role": "user", "content": "Hi"}]
+    >>> old = "User: {{ messages[0].content }}"
+    >>> new = "Human: {{ messages[0].content }}"
+    >>> result = wb.diff(chat, old, new, model="HuggingFaceTB/SmolLM2-135M-Instruct")
+    >>> result.left.pieces, result.right.pieces
+    (['User', ':', ' Hi'], ['Human', ':', ' Hi'])
+    >>> result.changes
+    [Change(left=(0, 1), right=(0, 1))]
+
+    A side that is only a template takes its tokenizer and special tokens from `model`, or else
+    from the other side. `protocol` names the request's protocol. If the request is converted, each
+    side's findings say so.
     """
+    sides = []
     if isinstance(source, str):
-        sides = [_text_side(source, tokenizer, trust_remote_code) for tokenizer in (left, right)]
+        if protocol is not None:
+            raise RequestError("Plain text has no protocol. Give a request, or leave it out.")
+        for tokenizer in (left, right):
+            tokens = tokenize(source, tokenizer, trust_remote_code=trust_remote_code)
+            sides.append(_side_of_tokens(tokens.tokenizer, tokens, tokens.findings))
     else:
-        shared = model or next(
-            (side for side in (left, right) if not _is_only_template(side)), None
-        )
-        sides = [
-            _prompt_side(source, side, shared, adapt, trust_remote_code) for side in (left, right)
-        ]
-    first, second = sides
-    return Diff(
-        first, second, list(_changes(first.pieces, second.pieces)), first.text == second.text
-    )
+        chat, conversion = read_request(source, protocol)
+        shared_model = model or _first_model(left, right)
+        for given in (left, right):
+            template, vocabulary = _parts_of(given, shared_model, trust_remote_code)
+            prompt = render(chat, template, adapt=adapt)
+            sides.append(_as_sent(_side_of_prompt(prompt, vocabulary), conversion))
+    left_side, right_side = sides
+    changes = list(_changes(left_side.pieces, right_side.pieces))
+    return Diff(left_side, right_side, changes, same_text=left_side.text == right_side.text)
 
 
-def _is_only_template(side: Any) -> bool:
-    return (
-        isinstance(side, Template)
-        or is_jinja(side)
-        or (isinstance(side, str | os.PathLike) and names_file(side))
-    )
+def _is_only_template(side: object) -> TypeGuard[TemplateLike]:
+    if isinstance(side, Template) or is_jinja(side):
+        return True
+    return isinstance(side, str | os.PathLike) and names_file(side)
 
 
-def _text_side(text: str, tokenizer: Any, trust: bool) -> Side:
-    tokens = tokenize(text, tokenizer, trust_remote_code=trust)
+def _first_model(*sides: object) -> object:
+    """The first side that has a tokenizer, or None."""
+    return next((side for side in sides if not _is_only_template(side)), None)
+
+
+def _parts_of(
+    side: object, shared_model: object, trust_remote_code: bool
+) -> tuple[Template, Vocabulary | None]:
+    """A side's template, and its own or the shared vocabulary if there is one."""
+    if not _is_only_template(side):
+        return load_text_parts(side, trust_remote_code=trust_remote_code)
+    if shared_model is None:
+        return as_template(side), None
+    return load_text_parts(shared_model, side, trust_remote_code=trust_remote_code)
+
+
+def _side_of_prompt(prompt: Prompt, vocabulary: Vocabulary | None) -> Side:
+    if vocabulary is not None:
+        tokens = tokenize(prompt, vocabulary)
+        findings = merge_findings(prompt.findings, tokens.findings)
+        return _side_of_tokens(prompt.template_name, tokens, findings)
+    words = list(_WORD.finditer(prompt.text))
     return Side(
-        tokens.tokenizer,
-        tokens.tokenizer,
-        text,
-        tokens.pieces,
-        tokens.ids,
-        tokens.lines,
-        tokens.findings,
+        name=prompt.template_name,
+        tokenizer=None,
+        text=prompt.text,
+        pieces=[word[0] for word in words],
+        ids=None,
+        lines=[prompt.span_at(word.start()).line for word in words],
+        findings=prompt.findings,
     )
 
 
-def _prompt_side(request: RequestLike, side: Any, shared: Any, adapt: bool, trust: bool) -> Side:
-    model, override = (shared, side) if _is_only_template(side) else (side, None)
-    if model is None:
-        prompt = render(as_request(request), as_template(side), adapt=adapt)
-        words = list(_WORD.finditer(prompt.text))
-        lines: list[int | None] = [prompt.span_at(word.start()).line for word in words]
-        return Side(
-            prompt.template_name,
-            None,
-            prompt.text,
-            [word[0] for word in words],
-            None,
-            lines,
-            prompt.findings,
-        )
-    template, vocabulary = load_text_parts(model, override, trust_remote_code=trust)
-    prompt = render(request, template, adapt=adapt)
-    tokens = tokenize(prompt, vocabulary)
-    findings = prompt.findings + tokens.findings
+def _side_of_tokens(name: str, tokens: Tokens, findings: list[Finding]) -> Side:
     return Side(
-        template.name,
-        tokens.tokenizer,
-        prompt.text,
-        tokens.pieces,
-        tokens.ids,
-        tokens.lines,
-        findings,
+        name=name,
+        tokenizer=tokens.tokenizer,
+        text=tokens.text,
+        pieces=tokens.pieces,
+        ids=tokens.ids,
+        lines=tokens.lines,
+        findings=findings,
     )
+
+
+def _as_sent(side: Side, conversion: Conversion | None) -> Side:
+    """The side with the conversion's findings, and with paths into the request as it was sent."""
+    if conversion is None:
+        return side
+    findings = merge_findings(conversion.findings, map(conversion.as_sent, side.findings))
+    return replace(side, findings=findings)
 
 
 def _changes(left: list[str], right: list[str]) -> Iterator[Change]:
-    """Align whole lines first, and then the tokens within the lines that changed."""
-    left_rows, right_rows = _rows(left), _rows(right)
-    left_starts, right_starts = (
-        [0, *accumulate(map(len, rows))] for rows in (left_rows, right_rows)
-    )
-    for rows in _align(left_rows, right_rows, large=True):
-        left_start, left_end = (left_starts[row] for row in rows.left)
-        right_start, right_end = (right_starts[row] for row in rows.right)
-        for change in _align(left[left_start:left_end], right[right_start:right_end], large=False):
+    """The differences, found first between whole rows, and then within the rows that changed."""
+    left_rows = _rows(left)
+    right_rows = _rows(right)
+    left_starts = [0, *accumulate(map(len, left_rows))]
+    right_starts = [0, *accumulate(map(len, right_rows))]
+    for changed_rows in _align(left_rows, right_rows, even_if_huge=True):
+        left_start, left_end = (left_starts[row] for row in changed_rows.left)
+        right_start, right_end = (right_starts[row] for row in changed_rows.right)
+        left_block = left[left_start:left_end]
+        right_block = right[right_start:right_end]
+        for change in _align(left_block, right_block, even_if_huge=False):
             yield _shifted(change, left_start, right_start)
 
 
-def _shifted(change: Change, left: int, right: int) -> Change:
-    return Change(
-        (change.left[0] + left, change.left[1] + left),
-        (change.right[0] + right, change.right[1] + right),
-    )
-
-
 def _rows(pieces: list[str]) -> list[tuple[str, ...]]:
+    """The pieces, cut after each one that holds a newline."""
     ends = [index + 1 for index, piece in enumerate(pieces[:-1]) if "\n" in piece]
     return [tuple(pieces[start:end]) for start, end in pairwise([0, *ends, len(pieces)])]
 
 
-def _align(left: Sequence[Hashable], right: Sequence[Hashable], *, large: bool) -> Iterator[Change]:
-    head, left, right = differing_parts(left, right)
+def _align(
+    left: Sequence[Hashable], right: Sequence[Hashable], *, even_if_huge: bool
+) -> Iterator[Change]:
+    """The differences of two sequences. A huge one is aligned roughly, or else is one change."""
+    shared, left, right = differing_parts(left, right)
     is_huge = len(left) * len(right) > _MOST_PAIRS
-    if is_huge and not large:
-        yield _shifted(Change((0, len(left)), (0, len(right))), head, head)
+    if is_huge and not even_if_huge:
+        yield _shifted(Change((0, len(left)), (0, len(right))), shared, shared)
         return
     matcher = SequenceMatcher(None, left, right, autojunk=is_huge)
     for tag, left_start, left_end, right_start, right_end in matcher.get_opcodes():
         if tag != "equal":
-            yield _shifted(Change((left_start, left_end), (right_start, right_end)), head, head)
+            change = Change((left_start, left_end), (right_start, right_end))
+            yield _shifted(change, shared, shared)
+
+
+def _shifted(change: Change, left_by: int, right_by: int) -> Change:
+    return Change(
+        (change.left[0] + left_by, change.left[1] + left_by),
+        (change.right[0] + right_by, change.right[1] + right_by),
+    )

@@ -1,71 +1,122 @@
 """From a Hub id, a folder or a tokenizer object to a `Vocabulary`."""
 
 import os
-import threading
+import sys
+from collections.abc import Hashable
 from functools import lru_cache
-from typing import Any
+from pathlib import Path
 
 from workbench.core.errors import ModelError
-from workbench.core.hub import ModelFiles, explain_failure
-from workbench.tokens.vocabulary import TiktokenVocabulary, Vocabulary
+from workbench.core.hub import ModelFiles
+from workbench.tokens import cache
+from workbench.tokens.adapters import TiktokenVocabulary, TransformersVocabulary, read_limits
+from workbench.tokens.build import NOT_COPIED, TokenizerSource, entry_for, entry_from_child
+from workbench.tokens.tokenizer_copy import TokenizerCopy
+from workbench.tokens.tokenizer_types import (
+    TiktokenEncoding,
+    TransformersTokenizer,
+    is_tiktoken,
+    is_transformers,
+)
+from workbench.tokens.vocabulary import Vocabulary
 
-# transformers replaces its own module while it is imported. A second thread would be left with the empty one.
-_FIRST_IMPORT = threading.Lock()
-
-
-def check_model(model: str) -> None:
-    """Also fetches the config files that `Vocabulary` reads."""
-    files = ModelFiles(model)
-    found = [
-        files.find(name)
-        for name in ("config.json", "generation_config.json", "tokenizer_config.json")
-    ]
-    if not any(found):
-        raise ModelError(
-            f"{model} was not found, or has no tokenizer_config.json. Check the model's id or path."
-        )
+_CONFIG_FILES = ("config.json", "generation_config.json", "tokenizer_config.json")
 
 
-def as_vocabulary(tokenizer: Any, *, trust_remote_code: bool = False) -> Vocabulary:
-    """From a Hub id, a folder, or a tokenizer or processor object."""
+def as_vocabulary(tokenizer: object, *, trust_remote_code: bool = False) -> Vocabulary:
+    """The vocabulary of a Hub id, a folder, or a tokenizer or processor object.
+
+    For an id or a folder, transformers and torch are imported only if the tokenizer does work of
+    its own in Python.
+    """
     if isinstance(tokenizer, Vocabulary):
         return tokenizer
     if isinstance(tokenizer, str | os.PathLike):
         files = ModelFiles(tokenizer)
         return _load(files.location, files.stamp, trust_remote_code)
-    if hasattr(tokenizer, "decode_single_token_bytes"):
-        return _wrap(tokenizer, None)
-    if hasattr(tokenizer, "get_added_tokens_decoder"):
+    if is_tiktoken(tokenizer):
+        return _wrap_tiktoken(tokenizer)
+    if hasattr(tokenizer, "get_added_tokens_decoder"):  # A `tokenizers.Tokenizer`.
         from transformers import PreTrainedTokenizerFast
 
-        return Vocabulary(PreTrainedTokenizerFast(tokenizer_object=tokenizer))
-    if not hasattr(tokenizer, "added_tokens_decoder"):
-        if not hasattr(tokenizer, "tokenizer"):
-            raise ModelError(
-                f"A {type(tokenizer).__name__} is no tokenizer. Give a model id, a folder or a tokenizer."
-            )
+        return TransformersVocabulary(PreTrainedTokenizerFast(tokenizer_object=tokenizer))
+    if is_transformers(tokenizer):
+        return _wrap_transformers(tokenizer, _state_of(tokenizer))
+    if hasattr(tokenizer, "tokenizer"):  # A processor or a pipeline.
         return as_vocabulary(tokenizer.tokenizer)
-    processor = getattr(getattr(tokenizer, "backend_tokenizer", None), "post_processor", None)
-    return _wrap(
-        tokenizer, (len(tokenizer.added_tokens_decoder), tokenizer.eos_token, repr(processor))
+    raise ModelError(
+        f"A {type(tokenizer).__name__} is no tokenizer. Give a model id, a folder or a tokenizer."
     )
 
 
-@lru_cache(maxsize=8)
-def _wrap(tokenizer: Any, state: Any) -> Vocabulary:
-    """`state` changes when the user changes the tokenizer, so that nothing stale is used."""
-    return TiktokenVocabulary(tokenizer) if state is None else Vocabulary(tokenizer)
+def check_model(model: str) -> None:
+    """Refuse a name that is no model's. This also fetches the model's config files."""
+    _config_folder(ModelFiles(model))
+
+
+def _config_folder(files: ModelFiles) -> Path:
+    """The folder or Hub snapshot that holds a model's config files, which are fetched."""
+    paths = [files.find(name) for name in _CONFIG_FILES]
+    for path in paths:
+        if path is not None:
+            return path.parent.resolve()
+    raise ModelError(
+        f"{files.name} was not found, or has no tokenizer_config.json. "
+        "Check the model's id or path."
+    )
+
+
+def _state_of(tokenizer: TransformersTokenizer) -> Hashable:
+    """A value that changes when the user adds tokens, or changes the EOS or what is added."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    post_processor = getattr(backend, "post_processor", None)
+    return len(tokenizer.added_tokens_decoder), tokenizer.eos_token, repr(post_processor)
 
 
 @lru_cache(maxsize=8)
-def _load(location: str, stamp: object, trust_remote_code: bool) -> Vocabulary:
-    check_model(location)
-    with _FIRST_IMPORT:
-        from transformers import AutoTokenizer
+def _wrap_transformers(tokenizer: TransformersTokenizer, state: Hashable) -> Vocabulary:
+    """One vocabulary for each `state` of a tokenizer, so that nothing stale is used."""
+    return TransformersVocabulary(tokenizer)
 
-    try:
-        return Vocabulary(
-            AutoTokenizer.from_pretrained(location, trust_remote_code=trust_remote_code)
-        )
-    except Exception as error:
-        raise explain_failure(location, error) from error
+
+@lru_cache(maxsize=8)
+def _wrap_tiktoken(encoding: TiktokenEncoding) -> Vocabulary:
+    return TiktokenVocabulary(encoding)
+
+
+@lru_cache(maxsize=8)
+def _load(location: str, stamp: Hashable, trust_remote_code: bool) -> Vocabulary:
+    """One vocabulary for each `stamp` of a model's files, from the cache where that is exact."""
+    files = ModelFiles(location)
+    folder = _config_folder(files)
+    commit = folder.name if files.folder is None else None
+    source = TokenizerSource(location, folder, commit)
+    limits = read_limits(str(folder))
+    if trust_remote_code and _has_remote_code(files):
+        return TransformersVocabulary(source.build(trust_remote_code=True), limits)
+
+    key = cache.key_for(location, folder)
+    entry = cache.read(key)
+    if entry is None and "transformers" not in sys.modules:
+        entry = entry_from_child(source)
+        if entry is not None:
+            _keep(entry, source, key)
+    if entry is not None and entry != NOT_COPIED:
+        return TransformersVocabulary(TokenizerCopy.from_bytes(entry), limits, source.build)
+
+    tokenizer = source.build()
+    if entry is None:
+        _keep(entry_for(tokenizer), source, key)
+    return TransformersVocabulary(tokenizer, limits)
+
+
+def _has_remote_code(files: ModelFiles) -> bool:
+    return any("auto_map" in files.json(name) for name in ("tokenizer_config.json", "config.json"))
+
+
+def _keep(entry: bytes, source: TokenizerSource, key_before: str) -> None:
+    """Cache a tokenizer that was just built, unless its folder was edited meanwhile."""
+    key = cache.key_for(source.location, source.folder)
+    # A Hub snapshot does change: building downloads the tokenizer's files into it.
+    if key == key_before or source.commit is not None:
+        cache.write(key, entry)

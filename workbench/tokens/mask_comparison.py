@@ -1,100 +1,162 @@
-"""A trainer's loss mask against ours."""
+"""The comparison of a trainer's loss mask with ours."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Protocol
 
+from workbench.core.codes import Blame
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding
 from workbench.core.text import count, quote
-from workbench.tokens.tokenize import Tokens
 
-_IGNORED = -100
+if TYPE_CHECKING:
+    from workbench.tokens.tokenize import Tokens
+
+_IGNORED_LABEL = -100
 
 
-def compare_masks(given: Any, tokens: Tokens) -> list[Finding]:
-    def finding(code: str, message: str, token: int | None = None) -> Finding:
-        line = None if token is None else tokens.lines[token]
-        return Finding(code, "warning", message, "tokens", token=token, line=line)
+class Tensor(Protocol):
+    """A torch tensor or a numpy array."""
 
+    def tolist(self) -> object: ...
+
+
+def compare_masks(given: Sequence[int] | Tensor, tokens: "Tokens") -> list[Finding]:
+    """How a mask of zeros and ones, or a list of labels, differs from `tokens.assistant_mask`."""
     if tokens.mask_method is None:
         raise RequestError(
-            "Plain text and ids have no roles, so there is no mask to compare with. Give the request."
+            "Plain text and ids have no roles, so there is no mask to compare with. "
+            "Give the request."
         )
-    ids, ours, values = tokens.ids, tokens.assistant_mask, _numbers(given)
-    is_labels = not set(values) <= {0, 1}
-    theirs = [int(value != _IGNORED) for value in values] if is_labels else values
-    if len(theirs) < len(ids) or any(theirs[len(ids) :]):
-        lengths = f"Your mask has {count(len(theirs), 'value')} for {count(len(ids), 'token')}."
-        return [finding("mask-mismatch", f"{lengths} {_length_advice(tokens, len(theirs))}")]
-    if is_labels and (
-        wrong := [at for at, token_id in enumerate(ids) if values[at] not in (_IGNORED, token_id)]
-    ):
-        is_shifted = all(values[at] == ids[at + 1] for at in wrong if at + 1 < len(ids))
-        cause = (
-            "They are shifted by one, and the model shifts them again"
-            if is_shifted
-            else "Check the tokenizer"
-        )
-        text = f"Your labels differ from the ids at {count(len(wrong), 'token')}. {cause}."
-        return [finding("mask-mismatch", text, wrong[0])]
-    if any(ours) and not any(theirs):
-        return [
-            finding(
-                "empty-mask",
-                "Your mask is empty, so this example trains nothing. Check its generation tags.",
-            )
-        ]
-    extra = [at for at in range(len(ids)) if theirs[at] > ours[at]]
-    missing = [at for at in range(len(ids)) if theirs[at] < ours[at]]
-    stops = [
-        at for at in missing if ids[at] in tokens.special_ids and not any(ours[at + 1 : at + 2])
-    ]
-    missing = sorted(set(missing) - set(stops))
-    endings = [at for at in extra if at and ours[at - 1] and ids[at] in tokens.special_ids]
-    extra = sorted(set(extra) - set(endings))
-    problems = (
-        (
-            "mask-mismatch",
-            endings,
-            "ends an answer with {}, and the template's does not. Keep a stop token.",
-        ),
-        (
-            "stop-token-untrained",
-            stops,
-            "leaves out {}, so the model never learns to stop. Check pad_token.",
-        ),
-        ("mask-mismatch", missing, "leaves out {} that the assistant wrote."),
-        ("mask-mismatch", extra, "trains on {} that the assistant did not write."),
-    )
-    return [
-        finding(code, "Your mask " + form.format(_describe(tokens, positions)), positions[0])
-        for code, positions, form in problems
-        if positions
-    ]
+    values = _numbers(given)
+    are_labels = not set(values) <= {0, 1}
+    mask = values
+    if are_labels:
+        mask = [int(value != _IGNORED_LABEL) for value in values]
+
+    length = len(tokens)
+    if len(mask) < length or any(mask[length:]):  # Padding on the right is fine.
+        return [_wrong_length(tokens, len(mask))]
+    if are_labels:
+        wrong_labels = list(_wrong_labels(tokens, values))
+        if wrong_labels:
+            return wrong_labels
+    if any(tokens.assistant_mask) and not any(mask):
+        message = "Your mask is empty, so this example trains nothing. Check its generation tags."
+        return [_finding(tokens, "empty-mask", "nothing", message)]
+    return list(_differences(tokens, mask))
 
 
-def _numbers(given: Any) -> list[int]:
-    values = given.tolist() if hasattr(given, "tolist") else given
+def _numbers(given: object) -> list[int]:
+    """The numbers in a list, a tensor, or a batch of one."""
+    values = given
+    if hasattr(values, "tolist"):
+        values = values.tolist()
     if isinstance(values, Sequence) and len(values) == 1 and isinstance(values[0], Sequence):
         values = values[0]
-    if not isinstance(values, Sequence) or not all(
-        isinstance(value, int | float) for value in values
-    ):
-        raise RequestError(
-            "A mask is one list of zeros and ones, and labels are one list of ids and -100."
-        )
-    return [int(value) for value in values]
+    if isinstance(values, Sequence) and all(isinstance(value, int | float) for value in values):
+        return [int(value) for value in values]
+    raise RequestError(
+        "A mask is one list of zeros and ones, and labels are one list of ids and -100."
+    )
 
 
-def _length_advice(tokens: Tokens, length: int) -> str:
+def _finding(
+    tokens: "Tokens",
+    code: str,
+    aspect: str,
+    message: str,
+    token: int | None = None,
+    blame: Blame | None = "trainer",
+) -> Finding:
+    """A finding about the given mask. Its subject keeps it from merging with others."""
+    line = None if token is None else tokens.lines[token]
+    subject = f"given mask: {aspect}"
+    return Finding(
+        code, "warning", message, "tokens", line, token=token, blame=blame, subject=subject
+    )
+
+
+def _wrong_length(tokens: "Tokens", length: int) -> Finding:
+    lengths = f"Your mask has {count(length, 'value')} for {count(len(tokens), 'token')}."
     roles = [role for role in tokens.roles if role]
-    if 0 < length < len(tokens) and roles[-1:] == ["assistant"] and not any(tokens.roles[length:]):
+    ends_with_answer = roles[-1:] == ["assistant"] and not any(tokens.roles[length:])
+    if 0 < length < len(tokens) and ends_with_answer:
         rest = quote("".join(tokens.pieces[length:]), 40)
-        return f"The rest, {rest}, follows the last answer. For training, set add_generation_prompt to false."
-    return "Check truncation, left padding, a second BOS and the template."
+        message = (
+            f"{lengths} The rest, {rest}, follows the last answer. "
+            "For training, set add_generation_prompt to false."
+        )
+        return _finding(tokens, "mask-mismatch", "length", message, blame="client")
+    message = f"{lengths} Check truncation, left padding, a second BOS and the template."
+    return _finding(tokens, "mask-mismatch", "length", message)
 
 
-def _describe(tokens: Tokens, positions: list[int]) -> str:
-    role, pieces = tokens.roles[positions[0]], tokens.pieces
-    sample = quote("".join(pieces[at] for at in positions[:12]), 40)
-    return f"{count(len(positions), 'token')} ({sample}{f' in the {role} turn' if role else ''})"
+def _wrong_labels(tokens: "Tokens", labels: list[int]) -> Iterator[Finding]:
+    """A finding if any label is neither ignored nor its token's id."""
+    ids = tokens.ids
+    wrong = [
+        index for index in range(len(ids)) if labels[index] not in (_IGNORED_LABEL, ids[index])
+    ]
+    if not wrong:
+        return
+    cause = "Check the tokenizer"
+    if all(labels[index] == ids[index + 1] for index in wrong if index + 1 < len(ids)):
+        cause = "They are shifted by one, and the model shifts them again"
+    message = f"Your labels differ from the ids at {count(len(wrong), 'token')}. {cause}."
+    yield _finding(tokens, "mask-mismatch", "labels", message, wrong[0])
+
+
+def _differences(tokens: "Tokens", theirs: list[int]) -> Iterator[Finding]:
+    """One finding for each way in which a mask of the right length differs from ours."""
+    ours = tokens.assistant_mask
+    extra_stops: list[int] = []
+    missing_stops: list[int] = []
+    missing: list[int] = []
+    extra: list[int] = []
+    for position, token_id in enumerate(tokens.ids):
+        is_special = token_id in tokens.special_ids
+        if theirs[position] > ours[position]:
+            follows_answer = position > 0 and ours[position - 1]
+            if is_special and follows_answer:
+                extra_stops.append(position)
+            else:
+                extra.append(position)
+        elif theirs[position] < ours[position]:
+            ends_answer = not any(ours[position + 1 : position + 2])
+            if is_special and ends_answer:
+                missing_stops.append(position)
+            else:
+                missing.append(position)
+
+    if extra_stops:
+        message = (
+            f"Your mask ends an answer with {_describe(tokens, extra_stops)}, "
+            "and the template's does not. Keep a stop token."
+        )
+        # Here the given mask is the better one.
+        blame: Blame | None = "template" if tokens.mask_method == "generation tags" else None
+        yield _finding(tokens, "mask-mismatch", "extra stop", message, extra_stops[0], blame)
+    if missing_stops:
+        message = (
+            f"Your mask leaves out {_describe(tokens, missing_stops)}, "
+            "so the model never learns to stop. Check pad_token."
+        )
+        yield _finding(tokens, "stop-token-untrained", "missing stop", message, missing_stops[0])
+    if missing:
+        message = f"Your mask leaves out {_describe(tokens, missing)} that the assistant wrote."
+        yield _finding(tokens, "mask-mismatch", "missing tokens", message, missing[0])
+    if extra:
+        message = (
+            f"Your mask trains on {_describe(tokens, extra)} that the assistant did not write."
+        )
+        yield _finding(tokens, "mask-mismatch", "extra tokens", message, extra[0])
+
+
+def _describe(tokens: "Tokens", positions: list[int]) -> str:
+    """Some tokens in words, such as "2 tokens ('hi there' in the user turn)"."""
+    pieces = tokens.pieces
+    sample = quote("".join(pieces[position] for position in positions[:12]), 40)
+    role = tokens.roles[positions[0]]
+    if role:
+        sample += f" in the {role} turn"
+    return f"{count(len(positions), 'token')} ({sample})"

@@ -1,27 +1,30 @@
 """How much of one turn a prefix cache can reuse for the next."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from workbench.core.errors import RequestError
-from workbench.core.finding import Finding
+from workbench.core.finding import Finding, merge_findings
 from workbench.core.record import Record
 from workbench.core.text import common_prefix, count, quote
 from workbench.core.validation import require_count
-from workbench.protocol.read import RequestLike, as_request
+from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.templates.render import Prompt, render
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.models import load_text_parts
 from workbench.tokens.vocabulary import Vocabulary
 
+_CONTEXT_TOKENS = 12
+_DIFFERING_TOKENS = 24
+
 
 @dataclass(frozen=True)
 class PrefixComparison(Record):
-    """`first_difference` is None when the next prompt begins with all that was cached.
+    """The tokens that a server has cached, against those of the next prompt.
 
-    Only whole blocks are reused. `before` and `after` hold the text of the tokens from the difference on, and
+    `first_difference` is None when the next prompt begins with all that was cached. Only whole
+    blocks are reused. `before` and `after` hold the text of the tokens from the difference on, and
     `context` that of those ahead of it. `line` is the template line that wrote the difference.
     """
 
@@ -43,119 +46,191 @@ class PrefixComparison(Record):
 
 def compare_prefix(
     request: RequestLike,
-    model: Any,
+    model: object,
     *,
     previous: RequestLike | None = None,
     completion: str | Sequence[int] | None = None,
     template: TemplateLike | None = None,
     block_size: int = 16,
+    protocol: str | None = None,
 ) -> PrefixComparison:
-    """Compare the previous turn's prompt plus completion with this request's prompt.
+    """Compare the previous turn's prompt and completion with this request's prompt.
 
-    The previous turn is taken from the request's own history unless you give it. Give `completion` as the model's raw
-    text or ids when you have it: otherwise it is the last assistant message, as the template writes a final turn.
+    >>> import workbench as wb
+    >>> model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    >>> chat = [
+    ...     {"role": "user", "content": "When is high tide?"},
+    ...     {"role": "assistant", "content": "At six."},
+    ...     {"role": "user", "content": "Thanks!"},
+    ... ]
+    >>> wb.compare_prefix(chat, model).lost_tokens
+    0
+    >>> edited = wb.compare_prefix(chat, model, completion="At 6.<|im_end|>")
+    >>> edited.before, edited.lost_tokens
+    ([' ', '6', '.', '<|im_end|>'], 4)
+
+    The previous turn is taken from the request's own history unless you give it. Give `completion`
+    as the model's raw text or ids when you have it: otherwise it is the last assistant message, as
+    the template writes a final turn. `protocol` names the protocol of both requests. If one is
+    converted, the findings say so.
     """
     require_count("block_size", block_size)
-    chosen, vocabulary = load_text_parts(model, template)
-    now = as_request(request)
-    earlier = _previous_turn(now) if previous is None else as_request(previous)
-    asked, prompt = render(earlier, chosen), render(now, chosen)
-    replied = asked
-    if completion is None:
-        replied, completion = _rendered_completion(now, len(earlier.messages), asked, chosen)
-    tail = (
-        vocabulary.encode_inside(completion, as_plain_text=False)
-        if isinstance(completion, str)
-        else completion
-    )
-    cached = [*vocabulary.encode(asked.text)[0], *vocabulary.check_ids(tail)]
-    return compare_ids(
-        cached,
-        replied if replied.text.startswith(asked.text) else asked,
-        prompt,
-        vocabulary,
-        block_size,
-    )
+    chat_template, vocabulary = load_text_parts(model, template)
+    chat, conversion = read_request(request, protocol)
+    notes: list[Finding] = []
+    if previous is None:
+        earlier_chat = _previous_turn(chat)
+    else:
+        earlier_chat, notes = _read_previous(previous, protocol)
+
+    cached, earlier = _cached_turn(earlier_chat, chat, completion, chat_template, vocabulary)
+    comparison = compare_ids(cached, earlier, render(chat, chat_template), vocabulary, block_size)
+    findings = comparison.findings
+    if previous is None and completion is None:
+        # Both texts are the template's writing of the same messages.
+        findings = [_blamed_on_template(finding) for finding in findings]
+    if conversion is not None:
+        findings = [*map(conversion.as_sent, findings), *conversion.findings]
+    return replace(comparison, findings=merge_findings(findings, notes))
+
+
+def _read_previous(
+    previous: RequestLike, protocol: str | None
+) -> tuple[ChatRequest, list[Finding]]:
+    """The previous request, and the finding that says so if it was converted."""
+    chat, conversion = read_request(previous, protocol)
+    if conversion is None:
+        return chat, []
+    notes = []
+    for finding in conversion.findings:
+        if finding.code == "converted-request":
+            message = f"The previous request: {finding.message}"
+            # A path would be taken to point into the current request.
+            notes.append(replace(finding, message=message, path=None, subject="previous request"))
+    return chat, notes
+
+
+def _blamed_on_template(finding: Finding) -> Finding:
+    if finding.code == "prefix-break":
+        return replace(finding, blame="template")
+    return finding
 
 
 def _previous_turn(request: ChatRequest) -> ChatRequest:
-    answered = [
-        at
-        for at, message in enumerate(request.messages[:-1])
-        if at and message["role"] == "assistant"
-    ]
-    if not answered:
-        raise RequestError(
-            "The request has no earlier turn to compare with. Add an answer and another question."
-        )
-    return _shortened(request, answered[-1], generation_prompt=True)
+    """The request that the last answer in the history replied to."""
+    for index in reversed(range(1, len(request.messages) - 1)):
+        if request.messages[index]["role"] == "assistant":
+            return _shortened(request, index, generation_prompt=True)
+    raise RequestError(
+        "The request has no earlier turn to compare with. Add an answer and another question."
+    )
 
 
 def _shortened(request: ChatRequest, length: int, *, generation_prompt: bool) -> ChatRequest:
-    changes = {"add_generation_prompt": generation_prompt, "continue_final_message": False}
-    return request.model_copy(update={"messages": request.messages[:length], **changes})
+    changes = {
+        "messages": request.messages[:length],
+        "add_generation_prompt": generation_prompt,
+        "continue_final_message": False,
+    }
+    return request.model_copy(update=changes)
 
 
-def _rendered_completion(
-    request: ChatRequest, index: int, asked: Prompt, template: Template
-) -> tuple[Prompt, str]:
-    if [message["role"] for message in request.messages[index : index + 1]] != ["assistant"]:
-        return asked, ""
-    replied = render(_shortened(request, index + 1, generation_prompt=False), template)
+def _cached_turn(
+    earlier_chat: ChatRequest,
+    chat: ChatRequest,
+    completion: str | Sequence[int] | None,
+    template: Template,
+    vocabulary: Vocabulary,
+) -> tuple[list[int], Prompt]:
+    """The ids that the earlier turn left in the cache, and the longest rendering of them."""
+    asked = render(earlier_chat, template)
+    rendering = asked
+    if completion is None:
+        completion, rendering = _rendered_answer(chat, len(earlier_chat.messages), asked, template)
+    if isinstance(completion, str):
+        completion = vocabulary.encode_inside(completion, as_plain_text=False)
+    prompt_ids, _ = vocabulary.encode(asked.text)
+    return prompt_ids + vocabulary.check_ids(completion), rendering
+
+
+def _rendered_answer(
+    chat: ChatRequest, index: int, asked: Prompt, template: Template
+) -> tuple[str, Prompt]:
+    """A message's text as a final turn, and a rendering that begins with `asked`.
+
+    The text is empty if the chat has no assistant message at `index`.
+    """
+    if index >= len(chat.messages) or chat.messages[index]["role"] != "assistant":
+        return "", asked
+    replied = render(_shortened(chat, index + 1, generation_prompt=False), template)
     start, end = replied.assistant_spans[-1] if replied.assistant_spans else (0, 0)
-    return replied, replied.text[
-        len(asked.text) if replied.text.startswith(asked.text) else start : end
-    ].rstrip("\n")
+    if replied.text.startswith(asked.text):
+        return replied.text[len(asked.text) : end].rstrip("\n"), replied
+    return replied.text[start:end].rstrip("\n"), asked
 
 
 def compare_ids(
     cached: list[int], earlier: Prompt, prompt: Prompt, vocabulary: Vocabulary, block_size: int = 16
 ) -> PrefixComparison:
-    """`earlier` is the rendering that `cached` begins with."""
+    """Compare cached ids with a prompt's. `earlier` is the rendering that `cached` begins with."""
     ids, offsets = vocabulary.encode(prompt.text)
     shared = common_prefix(cached, ids)
-    lost, lost_blocks = len(cached) - shared, len(cached) // block_size - shared // block_size
-    context, before, after = (
-        [vocabulary.token_text(each) for each in part]
-        for part in (
-            ids[max(shared - 12, 0) : shared],
-            cached[shared : shared + 24],
-            ids[shared : shared + 24],
-        )
-    )
-    line, findings = None, []
-    if lost:
-        offset = offsets[shared][0] if shared < len(ids) else len(prompt.text) - 1
-        span = prompt.span_at(offset)
-        differs_at = common_prefix(earlier.text, prompt.text)
-        line = earlier.span_at(differs_at).line if differs_at < len(earlier.text) else span.line
-        is_same_text = prompt.text.encode().startswith(
-            b"".join(map(vocabulary.token_bytes, cached))
-        )
-        cause = (
-            "The text is the same, but it is split into other tokens. Send ids, not text, to keep the cache."
-            if is_same_text
-            else "Some templates do this on purpose; to avoid the cost, keep history as it was generated."
-        )
-        message = (
-            f"The cache has {quote(''.join(before), 40)} at token {shared:,}, and this prompt has "
-            f"{quote(''.join(after), 40)}. That loses {count(lost, 'token')}, or {count(lost_blocks, 'block')} of "
-            f"{block_size}. {cause}"
-        )
-        code = "retokenization-drift" if is_same_text else "prefix-break"
-        path = None if span.message is None else f"messages[{span.message}]"
-        findings.append(Finding(code, "info", message, "tokens", line, path, offset, shared))
-    return PrefixComparison(
+
+    def texts(some_ids: list[int]) -> list[str]:
+        return [vocabulary.token_text(token_id) for token_id in some_ids]
+
+    comparison = PrefixComparison(
         cached_tokens=len(cached),
         prompt_tokens=len(ids),
         shared_tokens=shared,
-        first_difference=shared if lost else None,
-        lost_tokens=lost,
-        lost_blocks=lost_blocks,
+        first_difference=None,
+        lost_tokens=len(cached) - shared,
+        lost_blocks=len(cached) // block_size - shared // block_size,
         block_size=block_size,
-        line=line,
-        context=context,
-        before=before,
-        after=after,
-        findings=findings,
+        line=None,
+        context=texts(ids[max(shared - _CONTEXT_TOKENS, 0) : shared]),
+        before=texts(cached[shared : shared + _DIFFERING_TOKENS]),
+        after=texts(ids[shared : shared + _DIFFERING_TOKENS]),
+        findings=[],
     )
+    if not comparison.lost_tokens:
+        return comparison
+
+    offset = len(prompt.text) - 1
+    if shared < len(ids):
+        offset = offsets[shared][0]
+    span = prompt.span_at(offset)
+    line = span.line
+    shared_chars = common_prefix(earlier.text, prompt.text)
+    if shared_chars < len(earlier.text):
+        line = earlier.span_at(shared_chars).line
+    path = None if span.message is None else f"messages[{span.message}]"
+
+    cached_bytes = b"".join(map(vocabulary.token_bytes, cached))
+    is_same_text = prompt.text.encode().startswith(cached_bytes)
+    finding = replace(_loss(comparison, is_same_text), line=line, path=path, offset=offset)
+    return replace(comparison, first_difference=shared, line=line, findings=[finding])
+
+
+def _loss(comparison: PrefixComparison, is_same_text: bool) -> Finding:
+    """The finding for cached tokens that can't be reused."""
+    token = comparison.shared_tokens
+    loss = (
+        f"The cache has {quote(''.join(comparison.before), 40)} at token {token:,}, "
+        f"and this prompt has {quote(''.join(comparison.after), 40)}. "
+        f"That loses {count(comparison.lost_tokens, 'token')}, "
+        f"or {count(comparison.lost_blocks, 'block')} of {comparison.block_size}."
+    )
+    if is_same_text:
+        message = (
+            f"{loss} The text is the same, but it is split into other tokens. "
+            "Send ids, not text, to keep the cache."
+        )
+        return Finding(
+            "retokenization-drift", "info", message, "tokens", token=token, subject="cached prefix"
+        )
+    message = (
+        f"{loss} Some templates do this on purpose; to avoid the cost, keep history as it was "
+        "generated."
+    )
+    return Finding("prefix-break", "info", message, "tokens", token=token)

@@ -1,24 +1,21 @@
-"""One interface to transformers', tokenizers' and tiktoken's tokenizers."""
+"""`Vocabulary`, the one interface to every kind of tokenizer, and decoding token by token."""
 
 import codecs
-import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
-from workbench.core.errors import RequestError, WorkbenchError
-from workbench.core.files import read_json, require_whole_characters
+from workbench.core.errors import RequestError
+from workbench.core.files import require_whole_characters
+from workbench.core.values import Json
 
 Offsets = list[tuple[int, int]]
+"""For each token, the character at which it starts and the one after its last."""
 
-_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
-_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-# Byte-level BPE spells printable bytes as themselves, and the rest as the code points from 256 on.
-_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
-    chr(256 + index): byte for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
-}
+_CONTEXT_LENGTH_KEYS = ("max_position_embeddings", "n_positions", "seq_length")
+# How far `align` looks past text that the tokenizer dropped or changed.
+_MOST_SKIPPED_BYTES = 16
 
 
 class TokenTable(Protocol):
@@ -30,156 +27,112 @@ class TokenTable(Protocol):
     def token_bytes(self, token_id: int) -> bytes: ...
 
 
-class Vocabulary:
-    """A transformers tokenizer, and what its model's config files say about it."""
+class Vocabulary(ABC):
+    """A tokenizer, and what its model's config files say about it.
 
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
-        self.name: str = getattr(tokenizer, "name_or_path", "") or type(tokenizer).__name__
-        self._bytes: dict[int, bytes] = {}
+    `load.as_vocabulary` makes one, and `adapters.py` has a subclass for each library.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._bytes_by_id: dict[int, bytes] = {}
+
+    @property
+    @abstractmethod
+    def tokenizer(self) -> object:
+        """The library's own tokenizer. Asking for it may import transformers and torch."""
 
     @cached_property
+    @abstractmethod
     def added(self) -> dict[int, str]:
         """The tokens that are matched whole, before any other splitting."""
-        return {
-            index: token.content for index, token in self.tokenizer.added_tokens_decoder.items()
-        }
 
     @cached_property
-    def added_ids(self) -> dict[str, int]:
-        return {text: index for index, text in self.added.items()}
-
-    @cached_property
+    @abstractmethod
     def special(self) -> frozenset[int]:
-        flagged = [
-            index for index, token in self.tokenizer.added_tokens_decoder.items() if token.special
-        ]
-        return frozenset([*flagged, *self.tokenizer.all_special_ids])
+        """The ids that `skip_special_tokens` leaves out."""
+
+    @cached_property
+    @abstractmethod
+    def size(self) -> int:
+        """One more than the highest id."""
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str:
+        """The tokenizer's own text for the ids, special tokens included."""
+
+    @abstractmethod
+    def _encode(self, text: str, add_special_tokens: bool) -> tuple[list[int], Offsets]: ...
+
+    @abstractmethod
+    def _encode_plain(self, text: str) -> list[int]:
+        """The ids of a text in which no added token is recognised."""
+
+    @abstractmethod
+    def _spell(self, token_id: int) -> bytes:
+        """The bytes of an id that is below `size`."""
 
     @property
     def special_tokens(self) -> dict[str, str]:
         """The text of each named token, such as `bos_token`."""
-        named = getattr(self.tokenizer, "special_tokens_map", {})
-        return {name: text for name, text in named.items() if isinstance(text, str)}
-
-    @cached_property
-    def size(self) -> int:
-        return max(len(self.tokenizer), max(self.added, default=0) + 1)
-
-    @cached_property
-    def bos_id(self) -> int | None:
-        return getattr(self.tokenizer, "bos_token_id", None)
-
-    @cached_property
-    def eos_ids(self) -> frozenset[int]:
-        listed = self._config("generation_config.json").get("eos_token_id")
-        ids = [
-            *(listed if isinstance(listed, list) else [listed]),
-            getattr(self.tokenizer, "eos_token_id", None),
-        ]
-        return frozenset(index for index in ids if isinstance(index, int))
-
-    @cached_property
-    def context_length(self) -> int | None:
-        declared = getattr(self.tokenizer, "model_max_length", None)
-        return context_length_of(self._config("config.json")) or (
-            declared if declared and declared < 10**9 else None
-        )
-
-    def _config(self, filename: str) -> dict[str, Any]:
-        """From the folder or the cache that the tokenizer came from. No network is used."""
-        from huggingface_hub import try_to_load_from_cache
-
-        origin = getattr(self.tokenizer, "name_or_path", "")
-        with suppress(WorkbenchError, ValueError):
-            path = (
-                Path(origin, filename)
-                if Path(origin).is_dir()
-                else try_to_load_from_cache(origin, filename)
-            )
-            if (
-                origin
-                and isinstance(path, str | Path)
-                and isinstance(config := read_json(path), dict)
-            ):
-                return config
         return {}
 
     @cached_property
+    def bos_id(self) -> int | None:
+        return None
+
+    @cached_property
+    def eos_ids(self) -> frozenset[int]:
+        """The ids at which generation stops."""
+        return frozenset()
+
+    @cached_property
+    def context_length(self) -> int | None:
+        return None
+
+    @cached_property
+    def added_ids(self) -> dict[str, int]:
+        """The id of each added token's text."""
+        return {text: token_id for token_id, text in self.added.items()}
+
+    @cached_property
     def adds_bos(self) -> bool:
-        return (
-            self.encode("a", add_special_tokens=True)[0][:1]
-            == [self.bos_id]
-            != self.encode("a")[0][:1]
-        )
+        """Whether `add_special_tokens` puts a BOS token first."""
+        with_special, _ = self.encode("a", add_special_tokens=True)
+        without, _ = self.encode("a")
+        return with_special[:1] == [self.bos_id] and without[:1] != [self.bos_id]
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> tuple[list[int], Offsets]:
+        """A text's ids, and the characters that each stands for."""
         if not text.isascii():
             require_whole_characters(text, "The text")
-        if getattr(self.tokenizer, "is_fast", False):
-            encoding = self.tokenizer(
-                text,
-                add_special_tokens=add_special_tokens,
-                return_attention_mask=False,
-                verbose=False,
-            )
-            return encoding["input_ids"], encoding.encodings[0].offsets
-        ids = list(self.tokenizer.encode(text, add_special_tokens=add_special_tokens))
-        return ids, self.align(ids, text)
+        return self._encode(text, add_special_tokens)
 
     def encode_inside(self, text: str, *, as_plain_text: bool) -> list[int]:
-        """Text from the middle of a prompt. The newline takes the space that SentencePiece puts first."""
-        encode = self._encode_plain if as_plain_text else lambda each: self.encode(each)[0]
-        newline, ids = encode("\n"), encode("\n" + text)
-        return ids[len(newline) :] if ids[: len(newline)] == newline else encode(text)
+        """The ids of text from the middle of a prompt. In plain text, no added token is matched."""
 
-    def _encode_plain(self, text: str) -> list[int]:
-        backend = getattr(self.tokenizer, "backend_tokenizer", None)
-        if backend is None:
-            return list(
-                self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
-            )
-        text = backend.normalizer.normalize_str(text) if backend.normalizer else text
-        words = (
-            [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
-            if backend.pre_tokenizer
-            else [text]
-        )
-        return [token.id for word in words for token in backend.model.tokenize(word)]
+        def ids_of(part: str) -> list[int]:
+            if as_plain_text:
+                return self._encode_plain(part)
+            return self.encode(part)[0]
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return str(
-            self.tokenizer.decode(
-                list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False
-            )
-        )
+        # SentencePiece puts a space ahead of a text. A newline takes it, and is cut off again.
+        newline = ids_of("\n")
+        ids = ids_of("\n" + text)
+        if ids[: len(newline)] == newline:
+            return ids[len(newline) :]
+        return ids_of(text)
 
     def token_bytes(self, token_id: int) -> bytes:
         """What a token stands for. Ids that pad the model's vocabulary stand for nothing."""
-        if token_id not in self._bytes:
-            self._bytes[token_id] = self._spell(token_id) if 0 <= token_id < self.size else b""
-        return self._bytes[token_id]
-
-    def _spell(self, token_id: int) -> bytes:
-        if token_id in self.added:
-            return self.added[token_id].encode()
-        token = self.tokenizer.convert_ids_to_tokens(token_id) or ""
-        if isinstance(token, bytes):
-            return token
-        if self._is_byte_level:
-            return b"".join(
-                bytes([_BYTE_OF[char]]) if char in _BYTE_OF else char.encode() for char in token
-            )
-        if byte := _BYTE_TOKEN.fullmatch(token):
-            return bytes.fromhex(byte[1])
-        # Decoded after another token, it keeps the space that it would lose at the start.
-        return str(self.tokenizer.convert_tokens_to_string(["a", token])).removeprefix("a").encode()
-
-    @cached_property
-    def _is_byte_level(self) -> bool:
-        return bool(self.tokenizer.convert_tokens_to_string(["a", "Ġb"]) == "a b")
+        data = self._bytes_by_id.get(token_id)
+        if data is None:
+            data = self._spell(token_id) if 0 <= token_id < self.size else b""
+            self._bytes_by_id[token_id] = data
+        return data
 
     def token_text(self, token_id: int) -> str:
+        """A token's text. Bytes that are no whole character are written as `\\xf0`."""
         return self.token_bytes(token_id).decode(errors="backslashreplace")
 
     def text_of(self, ids: Sequence[int]) -> str:
@@ -187,56 +140,59 @@ class Vocabulary:
         return b"".join(map(self.token_bytes, ids)).decode(errors="replace")
 
     def align(self, ids: Sequence[int], text: str) -> Offsets:
-        """Character offsets from bytes. A token that the text doesn't hold, such as an added BOS, gets no width."""
+        """The tokens' offsets in a text, found from their bytes.
+
+        A token that the text doesn't hold, such as an added BOS, gets no width.
+        """
         data = text.encode()
-        char_of_byte = [index for index, char in enumerate(text) for _ in range(len(char.encode()))]
+        char_of_byte: list[int] = []
+        for index, char in enumerate(text):
+            char_of_byte += [index] * len(char.encode())
         char_of_byte.append(len(text))
-        offsets, position = [], 0
+
+        offsets = []
+        position = 0
         for token_id in ids:
             piece = self.token_bytes(token_id)
             if not data.startswith(piece, position):
-                piece = piece.lstrip(b" ")
-                found = data.find(piece, position, position + len(piece) + 16)
-                position, piece = (found, piece) if found >= 0 else (position, b"")
-            start, position = char_of_byte[position], position + len(piece)
-            offsets.append((start, char_of_byte[position - 1] + 1 if piece else start))
+                position, piece = _find_nearby(data, piece, position)
+            start = char_of_byte[position]
+            position += len(piece)
+            end = char_of_byte[position - 1] + 1 if piece else start
+            offsets.append((start, end))
         return offsets
 
-    def check_ids(self, ids: Sequence[Any]) -> list[int]:
-        for index, token_id in enumerate(ids):
-            if not hasattr(token_id, "__index__") or not 0 <= token_id < self.size:
+    def check_ids(self, ids: Sequence[object]) -> list[int]:
+        """The ids as a new list of integers. Anything but this tokenizer's ids is refused."""
+        checked = []
+        for index, value in enumerate(ids):
+            token_id = _as_integer(value)
+            if token_id is None or not 0 <= token_id < self.size:
                 raise RequestError(
-                    f"Token {index} is {token_id!r}, but the ids of {self.name} run from 0 to {self.size - 1}. "
-                    "Check that the ids come from this tokenizer."
+                    f"Token {index} is {value!r}, but the ids of {self.name} run from 0 to "
+                    f"{self.size - 1}. Check that the ids come from this tokenizer."
                 )
-        return [int(token_id) for token_id in ids]
+            checked.append(token_id)
+        return checked
 
 
-class TiktokenVocabulary(Vocabulary):
-    def __init__(self, encoding: Any) -> None:
-        super().__init__(encoding)
-        self.name, self.size = encoding.name, encoding.n_vocab
-        self.added = {
-            encoding.encode_single_token(text): text for text in encoding.special_tokens_set
-        }
-        self.special = frozenset(self.added)
+def _as_integer(value: object) -> int | None:
+    """Python's, numpy's or torch's integer as an `int`, and None for anything else."""
+    if not hasattr(value, "__index__"):
+        return None
+    try:
+        return int(value.__index__())
+    except TypeError:  # A tensor of floats, or of several numbers.
+        return None
 
-    def encode(self, text: str, *, add_special_tokens: bool = False) -> tuple[list[int], Offsets]:
-        require_whole_characters(text, "The text")
-        ids = self.tokenizer.encode(text, allowed_special="all")
-        return ids, self.align(ids, text)
 
-    def _encode_plain(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode_ordinary(text))
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return self.text_of(ids)
-
-    def _spell(self, token_id: int) -> bytes:
-        try:
-            return bytes(self.tokenizer.decode_single_token_bytes(token_id))
-        except KeyError:
-            return b""
+def _find_nearby(data: bytes, piece: bytes, position: int) -> tuple[int, bytes]:
+    """Where a piece lies soon after `position`, without its leading spaces, or an empty piece."""
+    piece = piece.lstrip(b" ")
+    found = data.find(piece, position, position + len(piece) + _MOST_SKIPPED_BYTES)
+    if found < 0:
+        return position, b""
+    return found, piece
 
 
 class IncrementalDecoder:
@@ -247,15 +203,15 @@ class IncrementalDecoder:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def push(self, token_id: int) -> str:
+        """The characters that this token completes."""
         return self._decoder.decode(self._bytes_of(token_id))
 
 
-def context_length_of(config: dict[str, Any]) -> int | None:
-    sources, keys = (
-        (config.get("text_config") or {}, config),
-        ("max_position_embeddings", "n_positions", "seq_length"),
-    )
-    return next(
-        (source[key] for source in sources for key in keys if isinstance(source.get(key), int)),
-        None,
-    )
+def context_length_of(config: Json) -> int | None:
+    """The context length in a model's `config.json`."""
+    for section in (config.get("text_config") or {}, config):
+        for key in _CONTEXT_LENGTH_KEYS:
+            length = section.get(key)
+            if isinstance(length, int):
+                return length
+    return None
