@@ -1,4 +1,7 @@
-"""The streaming parser against vLLM's, on the same tokens and ids. `make peers` builds vLLM's environment."""
+"""The streaming parser against vLLM's, on the same tokens and ids.
+
+`make peers` builds vLLM's environment.
+"""
 
 import json
 import os
@@ -8,11 +11,14 @@ from functools import partial
 from benchmarks.measure import interleaved, report, seconds
 from workbench.parsing.pieces import Chunk
 from workbench.parsing.recorder import RecordingParser
-from workbench.parsing.replay.compare import fields_of, message_of, prepare
-from workbench.parsing.replay.peers.interface import Setting, open_parser, ours
+from workbench.parsing.replay.differences import first_difference
+from workbench.parsing.replay.peers.choose import open_parser
+from workbench.parsing.replay.peers.interface import our_parser
+from workbench.parsing.replay.setting import Setting, set_up
 from workbench.parsing.stream_parser import StreamParser
 
 PYTHON = os.environ.get("WORKBENCH_PEER_PYTHON", ".venv-peers/bin/python")
+ROUNDS = 40
 TOOLS = [
     {
         "type": "function",
@@ -21,67 +27,94 @@ TOOLS = [
 ]
 WORDS = "the tide turns at six and the harbour opens "
 CALLS = {
-    "kimi_k2": "<|tool_calls_section_begin|><|tool_call_begin|>functions.save:0<|tool_call_argument_begin|>"
-    '{"body": "BODY"}<|tool_call_end|><|tool_calls_section_end|>',
-    "qwen3_coder": "<tool_call>\n<function=save>\n<parameter=body>\nBODY\n</parameter>\n</function>\n</tool_call>",
-    "hermes": f"<tool_call>\n{json.dumps({'name': 'save', 'arguments': {'body': 'BODY'}})}\n</tool_call>",
+    "kimi_k2": (
+        "<|tool_calls_section_begin|><|tool_call_begin|>functions.save:0"
+        '<|tool_call_argument_begin|>{"body": "BODY"}<|tool_call_end|><|tool_calls_section_end|>'
+    ),
+    "qwen3_coder": (
+        "<tool_call>\n<function=save>\n<parameter=body>\nBODY\n</parameter>\n</function>\n"
+        "</tool_call>"
+    ),
+    "hermes": (
+        f"<tool_call>\n{json.dumps({'name': 'save', 'arguments': {'body': 'BODY'}})}\n</tool_call>"
+    ),
 }
 
 
-def output(name: str, argument_chars: int) -> tuple[Setting, list[Chunk]]:
-    """About 100 tokens of reasoning and 30 of content, then one call."""
-    call = CALLS[name].replace("BODY", (WORDS * (argument_chars // len(WORDS))).strip())
-    return prepare(f"<think>{WORDS * 10}</think>{WORDS * 3}{call}", name, True, TOOLS, None, None)
+def call(name: str, argument_chars: int) -> str:
+    """A call in the named format, with one argument of about this length."""
+    body = WORDS * (argument_chars // len(WORDS))
+    return CALLS[name].replace("BODY", body.strip())
 
 
-def run(kind: type[StreamParser], setting: Setting, chunks: list[Chunk]) -> None:
-    parser = kind(setting.format, thinking=setting.thinking, tools=TOOLS, tokenizer=setting.table)
+def run(parser_class: type[StreamParser], setting: Setting, chunks: list[Chunk]) -> None:
+    parser = parser_class(
+        setting.format, thinking=setting.thinking, tools=TOOLS, tokenizer=setting.table
+    )
     for text, ids in chunks:
         parser.feed(text, ids)
     parser.finish()
 
 
+def against_vllm(name: str) -> None:
+    """Report the time for about 100 tokens of reasoning, 30 of content and a call of 1 kB."""
+    output = f"<think>{WORDS * 10}</think>{WORDS * 3}{call(name, 1000)}"
+    setting, chunks = set_up(output, name, thinking=True, tools=TOOLS)
+    vllm_seconds = []
+    plain_seconds = []
+    recording_seconds = []
+    with open_parser("vllm", setting, PYTHON) as vllm:
+        ours = our_parser(setting)(chunks)
+        difference = first_difference(ours.message, vllm(chunks).message, loose=True)
+        assert difference is None, difference
+        for _ in range(ROUNDS):
+            vllm_seconds.append(vllm(chunks).seconds)
+            plain_seconds.append(seconds(partial(run, StreamParser, setting, chunks)))
+            recording_seconds.append(seconds(partial(run, RecordingParser, setting, chunks)))
+
+    def token_us(times: list[float]) -> float:
+        return statistics.median(times) * 1e6 / len(chunks)
+
+    vllm_us = token_us(vllm_seconds)
+    plain_us = token_us(plain_seconds)
+    recording_us = token_us(recording_seconds)
+    report(
+        f"{name}: StreamParser / vLLM",
+        plain_us / vllm_us,
+        f"{plain_us:.1f} against {vllm_us:.1f} µs a token",
+        at_most=0.25,
+    )
+    report(
+        f"{name}: with steps / vLLM",
+        recording_us / vllm_us,
+        f"{recording_us:.1f} µs a token",
+        at_most=1,
+    )
+
+
+def against_length(name: str) -> None:
+    """Report whether a token costs more in a long argument than in a short one."""
+    small_setting, small_chunks = set_up(call(name, 1000), name, thinking=False, tools=TOOLS)
+    large_setting, large_chunks = set_up(call(name, 10**6), name, thinking=False, tools=TOOLS)
+    small_seconds, large_seconds = interleaved(
+        partial(run, StreamParser, small_setting, small_chunks),
+        partial(run, StreamParser, large_setting, large_chunks),
+        rounds=3,
+    )
+    small_us = small_seconds * 1e6 / len(small_chunks)
+    large_us = large_seconds * 1e6 / len(large_chunks)
+    report(
+        f"{name}: a token of a 1 MB argument / of a 1 kB one",
+        large_us / small_us,
+        f"{large_us:.1f} µs",
+        at_most=1.2,
+    )
+
+
 def main() -> None:
     for name in CALLS:
-        setting, chunks = output(name, 1000)
-        plain, recorded = (
-            partial(run, kind, setting, chunks) for kind in (StreamParser, RecordingParser)
-        )
-        with open_parser("vllm", setting, PYTHON) as vllm:
-            agreed = [
-                fields_of(message_of(each(chunks)), loose=True) for each in (vllm, ours(setting))
-            ]
-            assert agreed[0] == agreed[1], agreed
-            rounds = [(vllm(chunks).seconds, seconds(plain), seconds(recorded)) for _ in range(40)]
-        theirs, mine, steps = (
-            statistics.median(column) * 1e6 / len(chunks) for column in zip(*rounds, strict=True)
-        )
-        report(
-            f"{name}: StreamParser / vLLM",
-            mine / theirs,
-            f"{mine:.1f} against {theirs:.1f} µs a token",
-            at_most=0.25,
-        )
-        report(f"{name}: with steps / vLLM", steps / theirs, f"{steps:.1f} µs a token", at_most=1)
-        call_only = [
-            prepare(
-                CALLS[name].replace("BODY", WORDS * (size // len(WORDS))),
-                name,
-                False,
-                TOOLS,
-                None,
-                None,
-            )
-            for size in (1000, 10**6)
-        ]
-        times = interleaved(*(partial(run, StreamParser, *each) for each in call_only), rounds=3)
-        small, large = (time / len(each[1]) for time, each in zip(times, call_only, strict=True))
-        report(
-            f"{name}: a token of a 1 MB argument / of a 1 kB one",
-            large / small,
-            f"{large * 1e6:.1f} µs",
-            at_most=1.2,
-        )
+        against_vllm(name)
+        against_length(name)
 
 
 if __name__ == "__main__":

@@ -6,13 +6,15 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
+import workbench as wb
 from tests.servers import workbench_process
 from tests.support import ROOT
 from workbench.cli import main
-from workbench.parsing.output import read_output
+from workbench.parsing.output import in_pieces, read_output
 
 CITIES = '["Paris", "Rome"]'
 STREAM = 'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\n\n'
+NOT_A_STREAM = 'data: {"a": 1}'
 MODES = [[], ["--check"], ["--parser", f"{__name__}:Echo"]]
 
 
@@ -42,7 +44,8 @@ def run_parse(tmp_path, capsys):
     [
         (CITIES, ["Paris", "Rome"], "Read as a list of 2 chunks."),
         ("[7]", [7], "Read as a list of 1 token id."),
-        (STREAM, STREAM, "Read as a captured event stream."),
+        (STREAM, STREAM, "Read as a captured OpenAI chat stream."),
+        (NOT_A_STREAM, NOT_A_STREAM, None),
         ("Paris", "Paris", None),
         ("[]", "[]", None),
         ('["Paris", 7]', '["Paris", 7]', None),
@@ -53,6 +56,13 @@ def run_parse(tmp_path, capsys):
 def test_a_reading_says_how_the_input_was_read(text, output, note):
     assert read_output(text) == (output, note)
     assert read_output(text, as_text=True) == (text, None)
+
+
+def test_text_that_only_looks_like_events_is_kept():
+    assert wb.parse(NOT_A_STREAM, "hermes").message.content == NOT_A_STREAM
+    assert wb.check_parser(NOT_A_STREAM, "hermes").message.content == NOT_A_STREAM
+    assert wb.compare_parser(NOT_A_STREAM, "hermes", parser=Echo).ours.content == NOT_A_STREAM
+    assert in_pieces(NOT_A_STREAM, None, None)[:2] == ["data", ":"]
 
 
 @pytest.mark.parametrize("flags", MODES)

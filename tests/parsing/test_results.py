@@ -1,53 +1,71 @@
-import json
+"""What the parser makes of outputs, whole and in any chunks."""
+
+import re
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
+from tests.parsing.samples import ARGS, CALL, END, SECTION, hermes_call
 from tests.support import calls_of, cases, codes, only, problems, tool
 from workbench.parsing.formats.load import shipped
 from workbench.parsing.pieces import StandInTokens, attach_ids
-from workbench.parsing.replay.compare import fields_of
+from workbench.parsing.replay.differences import fields_of
 from workbench.protocol.response import assemble
 
 CASES = cases("parser.jsonl")
-SECTION, CALL, ARGS = (
-    "<|tool_calls_section_begin|>",
-    "<|tool_call_begin|>",
-    "<|tool_call_argument_begin|>",
-)
-END = "<|tool_call_end|>"
+CASES_WITH_CALLS = [case for case in CASES if case["expect"]["tool_calls"]]
+
+
+def case_id(case):
+    return case["id"]
+
+
+def options_of(case):
+    return {"thinking": case["thinking"], "tools": case.get("tools")}
+
+
+def stripped(text):
+    return (text or "").strip() or None
 
 
 def cut(text, offsets):
     bounds = [0, *sorted(offsets), len(text)]
-    return [text[start:end] for start, end in zip(bounds, bounds[1:], strict=False)]  # noqa: RUF007
+    return [text[start:end] for start, end in pairwise(bounds)]
 
 
-@pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
+@pytest.mark.parametrize("case", CASES, ids=case_id)
 def test_case_is_right_under_every_chunking(case):
-    options = {"thinking": case["thinking"], "tools": case.get("tools")}
-    parse, expect = wb.parse(case["text"], case["format"], **options), case["expect"]
-    assert ((parse.message.reasoning or "").strip() or None) == expect["reasoning"]
-    assert ((parse.message.content or "").strip() or None) == expect["content"]
-    assert calls_of(parse.message) == [
-        (each["name"], each["arguments"]) for each in expect["tool_calls"]
-    ]
-    for found, wanted in zip(parse.message.tool_calls, expect["tool_calls"], strict=True):
-        assert found.id == wanted.get("id", found.id)
+    expect = case["expect"]
+    parse = wb.parse(case["text"], case["format"], **options_of(case))
+    assert stripped(parse.message.reasoning) == expect["reasoning"]
+    assert stripped(parse.message.content) == expect["content"]
+    expected_calls = [(call["name"], call["arguments"]) for call in expect["tool_calls"]]
+    assert calls_of(parse.message) == expected_calls
     assert not codes(parse, "error")
-    assert (
-        len(case["text"]) > 2000 or wb.check_parser(case["text"], case["format"], **options).passed
-    )
-    assert fields_of(wb.parse(list(case["text"]), case["format"], **options).message) == fields_of(
-        parse.message
-    )
+
+    check = wb.check_parser(case["text"], case["format"], **options_of(case))
+    assert check.passed
+    by_character = wb.parse(list(case["text"]), case["format"], **options_of(case))
+    assert fields_of(by_character.message) == fields_of(parse.message)
 
 
-@pytest.mark.parametrize(
-    "case", [case for case in CASES if case["expect"]["tool_calls"]], ids=lambda case: case["id"]
-)
+@pytest.mark.parametrize("case", CASES_WITH_CALLS, ids=case_id)
+def test_a_call_has_the_id_that_was_written_or_else_a_new_one(case):
+    first = wb.parse(case["text"], case["format"], **options_of(case)).message.tool_calls
+    again = wb.parse(case["text"], case["format"], **options_of(case)).message.tool_calls
+    assert len({call.id for call in first}) == len(first)
+    for call, repeat, expected in zip(first, again, case["expect"]["tool_calls"], strict=True):
+        if "id" in expected:
+            assert call.id == expected["id"]
+        else:
+            assert re.fullmatch("call_[0-9a-f]{24}", call.id)
+            assert call.id != repeat.id
+
+
+@pytest.mark.parametrize("case", CASES_WITH_CALLS, ids=case_id)
 def test_format_is_detected_from_the_output(case):
     assert wb.parse(case["text"], thinking=case["thinking"]).format == case["format"]
 
@@ -60,8 +78,6 @@ SCRAPS = [
     '{"a": "b"}',
     "f:0",
     "[f(a=",
-]
-SCRAPS += [
     "null",
     "12",
     "\\u00e9",
@@ -76,27 +92,32 @@ SCRAPS += [
 ]
 
 
-@st.composite
-def outputs(draw, spec):
-    """Well-formed outputs with pieces removed and thrown in, and plain soup."""
-    known = [
-        case["text"] for case in CASES if case["format"] == spec.name and len(case["text"]) < 2000
-    ] + EXTRA
-    pieces = StandInTokens(spec).split(draw(st.sampled_from(["", *known])))
-    scraps = st.sampled_from(
-        [*spec.spellings.values(), *(text[:3] for text in spec.markers.values()), *SCRAPS]
-    )
-    for _ in range(draw(st.integers(0, 5))):
-        at = draw(st.integers(0, len(pieces)))
-        pieces[at : at + draw(st.integers(0, 3))] = draw(st.lists(scraps, max_size=6))
-    text = "".join(pieces)
-    return text[: draw(st.integers(0, 2 * len(text)))]
-
-
 EXTRA = [
     '<|channel>thought\nHm.<channel|><|tool_call>call:f{a:<|"|>x<|"|>,b:[1,{c:true}]}<tool_call|>',
     "<seed:tool_call>\n<function=f>\n<parameter=a>null</parameter>\n</function>\n</seed:tool_call>",
 ]
+
+
+@st.composite
+def outputs(draw, spec):
+    """Well-formed outputs with pieces removed and thrown in, and plain soup."""
+    known = [case["text"] for case in CASES if case["format"] == spec.name]
+    short = [text for text in known if len(text) < 2000]
+    pieces = StandInTokens(spec).split(draw(st.sampled_from(["", *short, *EXTRA])))
+    marker_starts = [text[:3] for text in spec.markers.values()]
+    scraps = st.sampled_from([*spec.spellings.values(), *marker_starts, *SCRAPS])
+    for _ in range(draw(st.integers(0, 5))):
+        start = draw(st.integers(0, len(pieces)))
+        end = start + draw(st.integers(0, 3))
+        pieces[start:end] = draw(st.lists(scraps, max_size=6))
+    text = "".join(pieces)
+    return text[: draw(st.integers(0, 2 * len(text)))]
+
+
+def text_in(parse, kind):
+    """The characters that the segments of one kind hold."""
+    segments = [segment for segment in parse.segments if segment.kind == kind]
+    return "".join(parse.text[segment.start : segment.end] for segment in segments)
 
 
 @pytest.mark.parametrize("name", shipped())
@@ -107,33 +128,32 @@ def test_streamed_equals_whole_and_every_character_has_one_place(name, data, thi
     table = StandInTokens(spec)
     ids = table.encode(text)
     if with_ids and text and data.draw(st.booleans()):  # One marker spelled in ordinary tokens.
-        at = data.draw(st.integers(0, len(ids) - 1))
-        ids[at : at + 1] = map(table.id_of, table.texts[ids[at]])
-    options = {
-        "thinking": thinking,
-        "tools": [tool("f", a={"type": ["string", "null"]})],
-        "tokenizer": table,
-    }
-    whole = wb.parse([text], name, token_ids=[ids] if with_ids else None, **options)
-    for chunks in (
-        list(text),
-        cut(text, data.draw(st.sets(st.integers(0, len(text)), max_size=6))),
-    ):
-        grouped = (
-            [chunk.token_ids for chunk in attach_ids(chunks, ids, table)]
-            if with_ids and chunks
-            else None
+        index = data.draw(st.integers(0, len(ids) - 1))
+        ids[index : index + 1] = map(table.id_of, table.texts[ids[index]])
+    tools = [tool("f", a={"type": ["string", "null"]})]
+
+    def parse(chunks):
+        grouped = None
+        if with_ids:
+            grouped = [chunk.token_ids for chunk in attach_ids(chunks, ids, table)]
+        return wb.parse(
+            chunks, name, thinking=thinking, tools=tools, tokenizer=table, token_ids=grouped
         )
-        streamed = wb.parse(chunks, name, token_ids=grouped, **options)
+
+    whole = parse([text])
+    offsets = data.draw(st.sets(st.integers(0, len(text)), max_size=6))
+    for chunks in (list(text), cut(text, offsets)):
+        streamed = parse(chunks)
         assert fields_of(streamed.message) == fields_of(whole.message)
         assert streamed.segments == whole.segments
         assert codes(streamed) == codes(whole)
-    assert "".join(text[each.start : each.end] for each in whole.segments) == text
-    for kind in ("reasoning", "content") if name != "harmony" else ():
-        placed = "".join(
-            text[each.start : each.end] for each in whole.segments if each.kind == kind
-        )
-        assert placed == (getattr(whole.message, kind) or "")
+    assert "".join(text[segment.start : segment.end] for segment in whole.segments) == text
+
+    # A format may join the stretches of a field with a separator that the model did not write.
+    (separator,) = {state.separator for state in spec.states.values()} - {""} or {""}
+    for kind in ("reasoning", "content"):
+        sent = getattr(whole.message, kind) or ""
+        assert text_in(whole, kind).replace(separator, "") == sent.replace(separator, "")
 
 
 VALUES = st.recursive(
@@ -151,9 +171,8 @@ VALUES = st.recursive(
 
 @given(VALUES)
 def test_python_literals_become_the_same_json(value):
-    assert calls_of(wb.parse(list(f"[f(a={value!r})]"), "pythonic").message) == [
-        ("f", {"a": value})
-    ]
+    parse = wb.parse(list(f"[f(a={value!r})]"), "pythonic")
+    assert calls_of(parse.message) == [("f", {"a": value})]
 
 
 @pytest.mark.parametrize(
@@ -173,9 +192,10 @@ def test_python_literals_become_the_same_json(value):
 def test_what_is_decided_streams_at_once(name, start, field, sent):
     parser = wb.StreamParser(name, tools=[tool("f", a="string")])
     message = assemble(delta for char in start for delta in parser.feed(char))
-    assert (
-        message.content if field == "content" else message.tool_calls[0].function.arguments
-    ) == sent
+    if field == "content":
+        assert message.content == sent
+    else:
+        assert message.tool_calls[0].function.arguments == sent
 
 
 @pytest.mark.parametrize(
@@ -196,9 +216,8 @@ def test_tagged_values_take_the_schemas_type(schema, written, value):
     definition = tool("f", a=schema)
     definition["function"]["parameters"]["$defs"] = {"count": {"type": "integer"}}
     output = f"<tool_call>f<arg_key>a</arg_key><arg_value>{written}</arg_value></tool_call>"
-    assert calls_of(wb.parse(list(output), "glm45", tools=[definition]).message) == [
-        ("f", {"a": value})
-    ]
+    parse = wb.parse(list(output), "glm45", tools=[definition])
+    assert calls_of(parse.message) == [("f", {"a": value})]
 
 
 @pytest.mark.parametrize(
@@ -250,7 +269,7 @@ def test_variants_that_models_write(name, output, calls):
 def test_one_cause_gives_one_finding(name, output, code, names):
     parse = wb.parse(output, name)
     assert problems(parse) == [code]
-    assert [each.function.name for each in parse.message.tool_calls] == names
+    assert [call.function.name for call in parse.message.tool_calls] == names
 
 
 def test_an_unclosed_string_names_the_marker_it_swallowed():
@@ -260,7 +279,7 @@ def test_an_unclosed_string_names_the_marker_it_swallowed():
 
 def test_calls_are_checked_against_the_tools():
     def found(name, arguments):
-        output = f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
+        output = hermes_call(name, arguments)
         return wb.parse(output, "hermes", tools=[tool("tide", port="string")]).findings
 
     assert found("tide", {"port": "Brest"}) == []
@@ -269,29 +288,32 @@ def test_calls_are_checked_against_the_tools():
 
 
 def test_kimi_whitespace_rules():
-    assert wb.parse("<think> a \n</think> b ", "kimi_k2").message.model_dump(
-        include={"reasoning", "content"}
-    ) == {
-        "reasoning": " a",
-        "content": " b ",
-    }
+    message = wb.parse("<think> a \n</think> b ", "kimi_k2").message
+    assert message.reasoning == " a"
+    assert message.content == " b "
     assert wb.parse(f" \n{SECTION}{CALL}f:0{ARGS} {{}} {END}", "kimi_k2").message.content is None
     assert wb.parse(" \n", "kimi_k2").message.content == " \n"
-    assert (
-        wb.parse("<think>a</think>b", "kimi_k2", thinking=False).message.content
-        == "<think>a</think>b"
-    )
+
+
+def test_think_markers_are_text_when_thinking_is_off():
+    output = "<think>a</think>b"
+    assert wb.parse(output, "kimi_k2", thinking=False).message.content == output
+
+
+def test_a_call_in_another_format_is_pointed_out():
+    output = hermes_call("tide", {})
+    assert "hermes" in only(wb.parse(output, "kimi_k2"), "other-format").message
+    assert wb.parse("Qwen writes <tool_call> here.", "kimi_k2").findings == []
 
 
 def test_steps_tell_what_happened():
+    def moves(step):
+        return [(transition.marker, transition.target) for transition in step.transitions]
+
     steps = wb.parse(["Hm </th", "ink>Hi", END], "kimi_k2", thinking=True).steps
-    assert (steps[0].held, steps[0].deltas[0].reasoning, steps[0].state_after) == (
-        " </th",
-        "Hm",
-        "reasoning",
-    )
-    assert [(each.marker, each.target) for each in steps[1].transitions] == [
-        ("think_end", "content")
-    ]
+    assert steps[0].held == " </th"
+    assert steps[0].deltas[0].reasoning == "Hm"
+    assert steps[0].state_after == "reasoning"
+    assert moves(steps[1]) == [("think_end", "content")]
     assert steps[1].events == ["reasoning ends"]
-    assert [(each.marker, each.target) for each in steps[2].transitions] == [("call_end", None)]
+    assert moves(steps[2]) == [("call_end", None)]

@@ -1,11 +1,16 @@
-"""The state machine. It knows no model: a `Format` says everything."""
+"""The parser's state machine. It knows no model: a `Format` says everything.
+
+A lexer finds the markers, which move the state. The text between them goes to the sink or, inside
+a call, to a reader. Throughout, an `offset` counts characters in the whole output, and a
+`position` counts them in the text at hand.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from workbench.parsing.formats.spec import OUTSIDE_CALLS, WHOLE_CALLS, Format, Move, State
-from workbench.parsing.lexer import IdGate, Lexer
+from workbench.parsing.lexer import IdGate, Lexer, Piece
 from workbench.parsing.readers.base import Handback, Reader, Schemas
 from workbench.parsing.readers.json_calls import JsonCalls
 from workbench.parsing.readers.named import NamedCall
@@ -17,7 +22,11 @@ from workbench.tokens.vocabulary import TokenTable
 
 @dataclass(frozen=True, slots=True)
 class Transition:
-    """`marker` is None when text alone moved the state. `target` is None when a marker had no transition."""
+    """A change of state, or a marker that caused none.
+
+    `marker` is None when text alone moved the state. `target` is None when the marker had no
+    transition from `source`.
+    """
 
     offset: int
     marker: str | None
@@ -26,21 +35,23 @@ class Transition:
 
 
 @lru_cache(maxsize=256)
-def _lexers(spec: Format, disabled: frozenset[str]) -> dict[str, Lexer]:
-    """By state. Only a marker that would move the state is worth holding text back for."""
-    return {
-        name: Lexer(
-            {
-                each: spec.spellings[each]
-                for each, move in state.on.items()
-                if each not in disabled and not move.only_id
-            }
-        )
-        for name, state in spec.states.items()
-    }
+def _lexers(spec: Format, ignored: frozenset[str]) -> dict[str, Lexer]:
+    """A lexer for each state. Only a marker that would move the state is worth waiting for."""
+    spellings = spec.spellings
+    lexers = {}
+    for name, state in spec.states.items():
+        awaited = {
+            marker: spellings[marker]
+            for marker, move in state.on.items()
+            if marker not in ignored and not move.only_id
+        }
+        lexers[name] = Lexer(awaited)
+    return lexers
 
 
 class Engine:
+    """One output's way through the states of a format."""
+
     def __init__(
         self,
         spec: Format,
@@ -50,218 +61,274 @@ class Engine:
         *,
         recording: bool,
     ) -> None:
-        self.format, self._schemas, self._tokens = spec, schemas, tokens
+        self.format = spec
         self.sink = Sink(recording=recording)
         self.transitions: list[Transition] = []
         self.gate: IdGate | None = None
-        self.by_id: dict[
-            str, str
-        ] = {}  # The names of the markers that are matched by id, by their text.
-        self.disabled = frozenset(spec.think_markers if thinking is False else ())
-        self._lexers = _lexers(spec, self.disabled)
+        self.matched_by_id: dict[str, str] = {}  # Each such marker's name, by its text.
+        self.disabled_markers = frozenset(spec.think_markers if thinking is False else ())
+        self.state_name = spec.start
+        if thinking and spec.thinking:
+            self.state_name = spec.thinking.state
+
+        self._schemas = schemas
+        self._unused_tokens = tokens  # None from the first ids on.
+        self._lexers = _lexers(spec, self.disabled_markers)
+        self._state = spec.states[self.state_name]
+        self._lexer = self._lexers[self.state_name]
         self._reader: Reader | None = None
         self._header: list[str] = []
-        self._has_markers = False
-        self._held, self._offset = (
-            "",
-            0,
-        )  # What the lexer holds back, and where the next text begins.
-        self.name = spec.thinking.state if thinking and spec.thinking else spec.start
-        self._state, self._lexer = spec.states[self.name], self._lexers[self.name]
-        self._enter(0, None)
+        self._has_seen_marker = False
+        self._held = ""  # The end of the text, if it may be the start of a marker.
+        self._offset = 0  # Where the next text begins.
+        self._open_reader(0, None)
 
     def feed(self, text: str, token_ids: Sequence[int] | None) -> list[Delta]:
+        """The deltas that one more chunk decides."""
         sink = self.sink
         if sink.ledger is not None:
             sink.ledger += bytes(len(text))
-        if token_ids is not None and self._tokens is not None:
-            self._use_ids(self._tokens)
+        if self._unused_tokens is not None and token_ids is not None:
+            self._match_by_id(self._unused_tokens)
         pieces = None
         if self.gate is not None:
             pieces = self.gate.feed(text, token_ids or ())
+
+        state = self._state
         if pieces is not None:
             self._route(pieces)
-        elif self._held or self._lexer.candidate(text) or self._state.otherwise or self._state.peek:
+        elif self._held or self._lexer.find_candidate(text) or state.otherwise or state.peek:
             self._scan(text)
-        elif text:  # Most chunks: no marker can begin here, and the state takes all of it.
-            at, self._offset = self._offset, self._offset + len(text)
-            (self._write if self._reader is None else self._reader.feed)(self._state, text, at)
+        elif text:
+            # Most chunks: no marker can begin here, and the state takes all of the text.
+            offset = self._offset
+            self._offset = offset + len(text)
+            if self._reader is None:
+                self._write(state, text, offset)
+            else:
+                self._reader.feed(state, text, offset)
         return sink.take() if sink.pending else []
 
     def finish(self) -> list[Delta]:
-        self._route(self.gate.split("", final=True) if self.gate else [])
+        """The deltas that the end of the output decides."""
+        if self.gate is not None:
+            self._route(self.gate.split("", final=True))
         self._scan("", final=True)
-        if self._header and not self._has_markers:  # No header after all: the model just answered.
+        if self._header and not self._has_seen_marker:
+            # It was no header after all: the model just answered.
             self.sink.content("".join(self._header), 0)
         self._close_call(self._offset, cut=True)
         self.sink.finish(self._offset)
         return self.sink.take()
 
-    def _use_ids(self, tokens: TokenTable) -> None:
-        self._tokens = None
-        own = {name: text for name, text in self.format.markers.items() if text in tokens.added_ids}
-        self.by_id = {text: name for name, text in own.items() if name not in self.disabled}
-        if self.by_id:
-            self.gate = IdGate(
-                {tokens.added_ids[text]: text for text in self.by_id}, tokens.token_bytes
-            )
-            self._lexers = _lexers(self.format, self.disabled.union(own))
-            self._lexer = self._lexers[self.name]
+    def _match_by_id(self, tokens: TokenTable) -> None:
+        """From here on, match the markers that have a token of their own by its id alone."""
+        self._unused_tokens = None
+        added_ids = tokens.added_ids
+        with_own_id = {
+            name: text for name, text in self.format.markers.items() if text in added_ids
+        }
+        self.matched_by_id = {
+            text: name for name, text in with_own_id.items() if name not in self.disabled_markers
+        }
+        if self.matched_by_id:
+            texts_by_id = {added_ids[text]: text for text in self.matched_by_id}
+            self.gate = IdGate(texts_by_id, tokens.token_bytes)
+            self._lexers = _lexers(self.format, self.disabled_markers.union(with_own_id))
+            self._lexer = self._lexers[self.state_name]
 
-    def _route(self, pieces: list[tuple[str, bool]]) -> None:
+    def _route(self, pieces: list[Piece]) -> None:
+        """Take the real markers that the gate found, and scan the text between them."""
         for text, is_marker in pieces:
             if not is_marker:
                 self._scan(text)
                 continue
             self._scan("", final=True)
-            marker = self.by_id[text]
+            marker = self.matched_by_id[text]
             move = self._state.on.get(marker)
-            if move is not None and not move.keep:
+            if move is None:
+                self._note(Transition(self._offset, marker, self.state_name, None))
+                self._scan(text, final=True)
+            elif move.keep:
+                self._take(marker, self._offset, 0)
+                self._scan(text, final=True)
+            else:
                 self._take(marker, self._offset, len(text))
                 self._offset += len(text)
-                continue
-            if move is not None:
-                self._take(marker, self._offset, 0)
-            else:
-                self._note(Transition(self._offset, marker, self.name, None))
-            self._scan(text, final=True)
 
     def _scan(self, text: str, *, final: bool = False) -> None:
-        base, position = self._offset - len(self._held), 0
+        """Take the markers in the text, and give what lies between them to the state."""
+        text_offset = self._offset - len(self._held)
         self._offset += len(text)
         if self._held:
-            text, self._held = self._held + text, ""
+            text = self._held + text
+            self._held = ""
+        position = 0
         while position < len(text):
             stop, marker = self._lexer.find(text, position, final=final)
-            is_data = stop == position and self._reader is not None and self._reader.in_string
-            if stop > position or is_data:
-                stop += is_data
-                rest = self._read(text[position:stop], base + position)
-                position = stop
-                if rest is not None and rest[1] >= base:
-                    position = rest[1] - base
-                elif rest is not None:
-                    text, base, position = rest[0] + text[stop:], rest[1], 0
+            if stop == position and self._reader is not None and self._reader.in_string:
+                stop += 1  # Inside a string, a marker's characters are data.
+            if stop > position:
+                rest = self._read(text[position:stop], text_offset + position)
+                if rest is None:
+                    position = stop
+                elif rest.offset >= text_offset:
+                    position = rest.offset - text_offset
+                else:
+                    # What came back began in an earlier chunk.
+                    text = rest.text + text[stop:]
+                    text_offset = rest.offset
+                    position = 0
             elif marker is None:
                 self._held = text[position:]
                 return
+            elif self._state.on[marker].keep:
+                self._take(marker, text_offset + position, 0)
             else:
-                length = 0 if self._state.on[marker].keep else len(self.format.spellings[marker])
-                self._take(marker, base + position, length)
+                length = len(self.format.spellings[marker])
+                self._take(marker, text_offset + position, length)
                 position += length
 
-    def _read(self, text: str, at: int) -> Handback:
-        """Give text to the current state. What it hands back is scanned again, in the state that follows."""
+    def _read(self, text: str, offset: int) -> Handback | None:
+        """Give text to the state. What it hands back is scanned again, in the next state."""
         state = self._state
-        if state.peek and (words := text.lstrip()):
-            blank = len(text) - len(words)
-            if blank:
-                self._read(text[:blank], at)
-            self._go(state.peek.get(words[0], state.peek["*"]), at + blank, None, 0)
-            return words, at + blank
-        if self._reader is not None:
-            rest = self._reader.feed(state, text, at)
-            if rest is not None and state.otherwise is not None:
-                self._close_call(rest[1], cut=False, handed_back=True)
-                self._go(state.otherwise, rest[1], None, 0)
-            return rest
-        self._write(state, text, at)
-        return None
+        if state.peek and text.strip():
+            return self._peek(text, offset)
+        if self._reader is None:
+            self._write(state, text, offset)
+            return None
+        rest = self._reader.feed(state, text, offset)
+        if rest is not None and state.otherwise is not None:
+            self._close_call(rest.offset, cut=False, handed_back=True)
+            self._go(state.otherwise, rest.offset)
+        return rest
 
-    def _write(self, state: State, text: str, at: int) -> None:
-        if state.text == "content":
-            self.sink.content(text, at)
-        elif state.text == "reasoning":
-            self.sink.reasoning(text, at)
-        elif state.text == "header":
+    def _peek(self, text: str, offset: int) -> Handback:
+        """Choose the next state by the first character that is not blank."""
+        targets = self._state.peek
+        words = text.lstrip()
+        blank_chars = len(text) - len(words)
+        if blank_chars:
+            self._read(text[:blank_chars], offset)
+        self._go(targets.get(words[0], targets["*"]), offset + blank_chars)
+        return Handback(words, offset + blank_chars)
+
+    def _write(self, state: State, text: str, offset: int) -> None:
+        """Send text that is outside any call to where its state says."""
+        meaning = state.text
+        if meaning == "content":
+            self.sink.content(text, offset)
+        elif meaning == "reasoning":
+            self.sink.reasoning(text, offset)
+        elif meaning == "header":
             self._header.append(text)
         else:
-            self.sink.mark(DISCARDED, at, at + len(text))
+            self.sink.mark(DISCARDED, offset, offset + len(text))
 
-    def _take(self, marker: str, at: int, length: int) -> None:
+    def _take(self, marker: str, offset: int, length: int) -> None:
+        """Follow a marker's transition. `length` is 0 if the marker stays in the text."""
         move = self._state.on[marker]
-        self._has_markers = True
-        if (
-            self._state.text == "header"
-            and self.format.states[move.to].text == "header"
-            and not move.choose
-        ):
-            self._header.append(" " * length)
-        target, call = self._choose(move, at) if self._state.text == "header" else (move.to, None)
+        self._has_seen_marker = True
+        target = move.to
+        call = None
+        if self._state.text == "header":
+            if self.format.states[move.to].text == "header" and not move.choose:
+                self._header.append(" " * length)  # Blanks keep the header's offsets right.
+            else:
+                target, call = self._end_header(move, offset)
         if move.next_call:
-            self._close_call(at, cut=False)
-        self._go(target, at, marker, length, call)
+            self._close_call(offset, cut=False)
+        self._go(target, offset, marker, length, call)
 
-    def _choose(self, move: Move, at: int) -> tuple[str, Call | None]:
-        """A header may say where its message goes, and name a call."""
-        if self.format.states[move.to].text == "header" and not move.choose:
-            return move.to, None
-        header, self._header = "".join(self._header), []
-        start, call = at - len(header), None
-        found, target = next(
-            ((m, way.to) for way in move.choose if (m := way.pattern.search(header))),
-            (None, move.to),
-        )
-        if (
-            found
-            and found.groupdict().get("name")
-            and self.format.states[target].text not in OUTSIDE_CALLS
-        ):
-            call = Call(start)
-            self.sink.announce(call, found["name"], None)
-            self.sink.mark(NAME, start + found.start("name"), start + found.end("name"))
-        self.sink.mark(MARKER if move.choose else DISCARDED, start, at)
+    def _end_header(self, move: Move, offset: int) -> tuple[str, Call | None]:
+        """The state to which a finished header leads, and the call that it names, if any."""
+        header = "".join(self._header)
+        self._header = []
+        start = offset - len(header)
+        target = move.to
+        call = None
+        for route in move.choose:
+            found = route.pattern.search(header)
+            if found is None:
+                continue
+            target = route.to
+            is_call = self.format.states[target].text not in OUTSIDE_CALLS
+            if is_call and found.groupdict().get("name"):
+                call = Call(start)
+                self.sink.announce(call, found["name"], None)
+                self.sink.mark(NAME, start + found.start("name"), start + found.end("name"))
+            break
+        self.sink.mark(MARKER if move.choose else DISCARDED, start, offset)
         return target, call
 
     def _go(
-        self, name: str, at: int, marker: str | None, length: int, call: Call | None = None
+        self,
+        target: str,
+        offset: int,
+        marker: str | None = None,
+        length: int = 0,
+        call: Call | None = None,
     ) -> None:
-        old, new = self._state, self.format.states[name]
-        is_same_call = new.text not in OUTSIDE_CALLS and (
-            new is old or WHOLE_CALLS.isdisjoint((old.text, new.text))
-        )
-        if self._reader is not None and is_same_call:
-            self._reader.move(old, new, at)
+        """Change the state. `call` is one that a header has announced already."""
+        old = self._state
+        new = self.format.states[target]
+        if self._reader is not None and _is_same_call(old, new):
+            self._reader.move(old, new, offset)
         elif old.peek and new.text in WHOLE_CALLS:
             self._reader = None  # It had only looked, and the next reader starts the call afresh.
         else:
-            self._close_call(at, cut=False)
-        self.sink.mark(MARKER, at, at + length)
+            self._close_call(offset, cut=False)
+        self.sink.mark(MARKER, offset, offset + length)
         if old.text == "reasoning" and new.text != "reasoning":
-            self.sink.end_reasoning(at)
+            self.sink.end_reasoning(offset)
             self.sink.event("reasoning ends")
-        self._note(Transition(at, marker, self.name, name))
-        self.name, self._state, self._lexer = name, new, self._lexers[name]
-        if new.text != old.text and new.text in ("reasoning", "content"):
-            self.sink.begin(REASONING if new.text == "reasoning" else CONTENT, new.separator)
-        self._enter(at + length, call)
+        self._note(Transition(offset, marker, self.state_name, target))
 
-    def _enter(self, at: int, call: Call | None) -> None:
+        self.state_name = target
+        self._state = new
+        self._lexer = self._lexers[target]
+        if new.text == "reasoning" and old.text != "reasoning":
+            self.sink.begin(REASONING, new.separator)
+        elif new.text == "content" and old.text != "content":
+            self.sink.begin(CONTENT, new.separator)
+        self._open_reader(offset + length, call)
+
+    def _open_reader(self, offset: int, call: Call | None) -> None:
+        """Start a reader, if the state is inside a call and none is at work."""
         state = self._state
         if self._reader is not None or state.text in OUTSIDE_CALLS:
             return
         if state.text == "json_calls":
-            tentative = (
+            may_be_content = (
                 state.otherwise is not None
                 and self.format.states[state.otherwise].text == "content"
             )
-            self._reader = JsonCalls(self.sink, Call(at), tentative=tentative)
+            self._reader = JsonCalls(self.sink, Call(offset), tentative=may_be_content)
         elif state.text == "python_calls":
-            self._reader = PythonCalls(self.sink, Call(at))
+            self._reader = PythonCalls(self.sink, Call(offset))
         else:
-            self._reader = NamedCall(self.sink, call or Call(at), self._schemas, state)
+            self._reader = NamedCall(self.sink, call or Call(offset), self._schemas, state)
 
-    def _close_call(self, at: int, *, cut: bool, handed_back: bool = False) -> None:
-        reader, self._reader = self._reader, None
-        state = self._state
-        if reader is None or (
-            handed_back and isinstance(reader, JsonCalls) and reader.call.index is None
-        ):
+    def _close_call(self, offset: int, *, cut: bool, handed_back: bool = False) -> None:
+        """End the reader's work. `handed_back` says that it has given back its text already."""
+        reader = self._reader
+        if reader is None:
             return
-        rest = reader.close(state, at, cut=cut)
-        if rest and rest[0] and state.otherwise and not handed_back:
-            self._write(self.format.states[state.otherwise], *rest)
+        self._reader = None
+        if handed_back and isinstance(reader, JsonCalls) and reader.call.index is None:
+            return
+        state = self._state
+        rest = reader.close(state, offset, cut=cut)
+        if rest is not None and rest.text and state.otherwise and not handed_back:
+            self._write(self.format.states[state.otherwise], rest.text, rest.offset)
 
     def _note(self, transition: Transition) -> None:
         if self.sink.ledger is not None:
             self.transitions.append(transition)
+
+
+def _is_same_call(old: State, new: State) -> bool:
+    """Whether a call that is open in the old state goes on in the new one."""
+    if new.text in OUTSIDE_CALLS:
+        return False
+    return new is old or WHOLE_CALLS.isdisjoint((old.text, new.text))

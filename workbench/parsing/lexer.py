@@ -7,24 +7,38 @@ from typing import TypeVar
 
 Text = TypeVar("Text", str, bytes)
 
+Piece = tuple[str, bool]
+"""A stretch of text, and whether it is a real marker."""
+
+NEVER_MATCHES = r"[^\s\S]"
+
 
 def _prefixes(texts: Iterable[Text]) -> frozenset[Text]:
+    """Every way in which one of the texts can be unfinished."""
     return frozenset(text[:end] for text in texts for end in range(1, len(text)))
 
 
 class Lexer:
-    """The markers that one state waits for. None begins with another, so the leftmost match is final."""
+    """A search for the markers that one state waits for.
+
+    No marker begins with another, so the leftmost match is final.
+    """
 
     def __init__(self, markers: Mapping[str, str]) -> None:
         self._markers = list(markers.items())
         self._prefixes = _prefixes(markers.values())
         self._longest = max(map(len, markers.values()), default=0)
-        firsts = "".join(sorted({re.escape(text[0]) for text in markers.values()}))
-        self.candidate = re.compile(f"[{firsts}]" if firsts else r"[^\s\S]").search
+        first_chars = "".join(sorted({re.escape(text[0]) for text in markers.values()}))
+        pattern = f"[{first_chars}]" if first_chars else NEVER_MATCHES
+        self.find_candidate = re.compile(pattern).search
 
     def find(self, text: str, position: int, *, final: bool) -> tuple[int, str | None]:
-        """Where the next marker begins, and its name. No name means that it may begin there, or that the text ends."""
-        while found := self.candidate(text, position):
+        """Where the next marker begins, and its name.
+
+        The name is None where the text ends, or where the rest of it may be a marker's start.
+        With `final`, no more text will come, so an unfinished marker is ordinary text.
+        """
+        while found := self.find_candidate(text, position):
             start = found.start()
             for name, spelling in self._markers:
                 if text.startswith(spelling, start):
@@ -36,14 +50,16 @@ class Lexer:
 
 
 class IdGate:
-    """Tells a marker's own token from the same characters spelled in ordinary tokens.
+    """A filter that tells a marker's own token from the same characters in ordinary tokens.
 
-    Ids never arrive after their text. So we note each occurrence of a marker in the ids, as real or spelled, and the
-    n-th occurrence in the text takes the n-th note. No offsets are compared, so the text may lag or differ a little.
+    Ids never arrive after their text. So each occurrence of a marker in the ids is noted as real
+    or as spelled out, and the n-th occurrence in the text takes the n-th note. No offsets are
+    compared, so the text may lag behind the ids or differ from them a little.
     """
 
     def __init__(self, markers: Mapping[int, str], token_bytes: Callable[[int], bytes]) -> None:
-        self._markers, self._token_bytes = markers, token_bytes
+        self._markers = markers
+        self._token_bytes = token_bytes
         texts = sorted(markers.values(), key=len, reverse=True)
         encoded = [text.encode() for text in texts]
         self._pattern = re.compile("|".join(map(re.escape, texts)))
@@ -51,14 +67,22 @@ class IdGate:
         self._byte_prefixes = _prefixes(encoded)
         self._first_bytes = frozenset(text[0] for text in encoded)
         self._longest = max(map(len, encoded))
-        self._notes: dict[str, deque[bool]] = {}
-        self._harmless: set[int] = set()
-        self._id_tail = b""
-        self._passed = self.held = ""
 
-    def feed(self, text: str, ids: Sequence[int]) -> list[tuple[str, bool]] | None:
-        """As `split`, or None if all of the text is ordinary."""
-        if self._id_tail or not self._harmless.issuperset(ids):
+        # For each marker, whether each occurrence that the text has yet to reach is real.
+        self._notes: dict[str, deque[bool]] = {}
+        self._harmless_ids: set[int] = set()  # Those in which no marker can begin.
+        self._id_tail = b""  # The end of the ids' bytes, if a spelled marker may begin there.
+        self._passed = ""  # The end of the text that was let through.
+        self._held = ""
+
+    @property
+    def missing(self) -> list[str]:
+        """The markers whose ids came and whose text has not."""
+        return [marker for marker, notes in self._notes.items() if True in notes]
+
+    def feed(self, text: str, ids: Sequence[int]) -> list[Piece] | None:
+        """The text's pieces, given the ids that came with it. None if all of it is ordinary."""
+        if self._id_tail or not self._harmless_ids.issuperset(ids):
             for token_id in ids:
                 if token_id in self._markers:
                     self._notes.setdefault(self._markers[token_id], deque()).append(True)
@@ -70,50 +94,61 @@ class IdGate:
         self._passed = self._passed[-self._longest :] + text
         return None
 
-    def _note_ordinary(self, token_id: int) -> None:
-        piece = self._token_bytes(token_id)
-        if self._first_bytes.isdisjoint(piece):
-            self._harmless.add(token_id)
-            if not self._id_tail:
-                return
-        data, end = self._id_tail + piece, 0
-        for found in self._byte_pattern.finditer(data):
-            self._notes.setdefault(found[0].decode(), deque()).append(False)
-            end = found.end()
-        starts = range(max(end, len(data) - self._longest), len(data))
-        self._id_tail = next(
-            (data[start:] for start in starts if data[start:] in self._byte_prefixes), b""
-        )
-
-    def split(self, text: str, *, final: bool = False) -> list[tuple[str, bool]]:
-        """Pieces of text, each with whether it is a real marker."""
+    def split(self, text: str, *, final: bool = False) -> list[Piece]:
+        """The text, cut at its real markers. What may be the start of one waits, unless `final`."""
+        buffer = self._passed + self._held + text
+        pieces: list[Piece] = []
         sent = len(self._passed)
-        buffer, pieces, matched = self._passed + self.held + text, [], 0
+        matched = 0
         for found in self._pattern.finditer(buffer):
             matched = found.end()
-            if matched > len(self._passed) and self._take(found[0]) and found.start() >= sent:
-                pieces += [(buffer[sent : found.start()], False), (found[0], True)]
+            if matched <= len(self._passed):
+                continue
+            is_real = self._take_note(found[0])
+            if is_real and found.start() >= sent:
+                pieces.append((buffer[sent : found.start()], False))
+                pieces.append((found[0], True))
                 sent = matched
-        end = len(buffer) if final else self._undecided_from(buffer, max(sent, matched))
+        end = len(buffer)
+        if not final:
+            end = self._first_undecided(buffer, max(sent, matched))
         pieces.append((buffer[sent:end], False))
-        self._passed, self.held = buffer[max(matched, end - self._longest) : end], buffer[end:]
+        self._passed = buffer[max(matched, end - self._longest) : end]
+        self._held = buffer[end:]
         return pieces
 
-    def _take(self, marker: str) -> bool:
+    def _note_ordinary(self, token_id: int) -> None:
+        """Note the markers that an ordinary token finishes spelling."""
+        token = self._token_bytes(token_id)
+        if self._first_bytes.isdisjoint(token):
+            self._harmless_ids.add(token_id)
+            if not self._id_tail:
+                return
+        data = self._id_tail + token
+        matched = 0
+        for found in self._byte_pattern.finditer(data):
+            self._notes.setdefault(found[0].decode(), deque()).append(False)
+            matched = found.end()
+        self._id_tail = b""
+        for start in range(max(matched, len(data) - self._longest), len(data)):
+            if data[start:] in self._byte_prefixes:
+                self._id_tail = data[start:]
+                return
+
+    def _take_note(self, marker: str) -> bool:
+        """Whether the next occurrence of this marker is real."""
         notes = self._notes.get(marker)
-        if notes and len(notes) == 1:
+        if not notes:
+            return False
+        if len(notes) == 1:
             del self._notes[marker]
-        return notes.popleft() if notes else False
+        return notes.popleft()
 
-    def _undecided_from(self, buffer: str, earliest: int) -> int:
+    def _first_undecided(self, buffer: str, earliest: int) -> int:
+        """Where the buffer's end may be the start of a real marker, or else its length."""
         expected = [marker for marker, notes in self._notes.items() if notes[0]]
-        starts = range(max(earliest, len(buffer) - self._longest), len(buffer)) if expected else ()
-        return next(
-            (at for at in starts if any(each.startswith(buffer[at:]) for each in expected)),
-            len(buffer),
-        )
-
-    @property
-    def missing(self) -> list[str]:
-        """Markers whose ids came and whose text has not."""
-        return [marker for marker, notes in self._notes.items() if True in notes]
+        if expected:
+            for start in range(max(earliest, len(buffer) - self._longest), len(buffer)):
+                if any(marker.startswith(buffer[start:]) for marker in expected):
+                    return start
+        return len(buffer)

@@ -2,14 +2,23 @@
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from workbench.core.errors import RequestError
+from workbench.core.files import require_whole_characters
+from workbench.core.text import count
 from workbench.parsing.formats.detect import detect_from_output
 from workbench.parsing.formats.spec import Format
-from workbench.parsing.pieces import StandInTokens
-from workbench.protocol.sse import looks_like_sse
+from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, text_of, token_chunks
+from workbench.parsing.server_stream import Reassembly, reassemble
+from workbench.protocol.dialects import Dialect, stream_dialect
+from workbench.tokens.vocabulary import TokenTable, Vocabulary
 
 Output = str | Sequence[str] | Sequence[int] | None
+"""Text, a captured stream, chunks of text, or token ids. None leaves it all to `token_ids`."""
+
+Ids = Sequence[int] | Sequence[Sequence[int]] | None
+"""One list of ids for the whole output, or one for each chunk."""
 
 
 class PlainText(str):
@@ -23,20 +32,16 @@ class Reading(NamedTuple):
     note: str | None = None
 
 
-def is_stream(output: object) -> bool:
-    """Whether an output is a server's event stream, as `curl -N` captures it."""
-    return isinstance(output, str) and not isinstance(output, PlainText) and looks_like_sse(output)
-
-
 def read_output(text: str, *, as_text: bool = False) -> Reading:
     """What a file or a text box holds: a JSON list of chunks or ids, a stream, or plain text.
 
     With `as_text`, it is plain text whatever it looks like.
     """
-    if is_stream(text):
+    dialect = _dialect_of(text)
+    if dialect is not None:
         if as_text:
             return Reading(PlainText(text))
-        return Reading(text, "Read as a captured event stream.")
+        return Reading(text, f"Read as a captured {dialect.title} stream.")
     if as_text or not text.lstrip().startswith("["):
         return Reading(text)
     try:
@@ -45,15 +50,18 @@ def read_output(text: str, *, as_text: bool = False) -> Reading:
         return Reading(text)
     types = {type(item) for item in items}
     if types == {str}:
-        return Reading(items, _list_note(len(items), "chunk"))
+        return Reading(items, f"Read as a list of {count(len(items), 'chunk')}.")
     if types == {int}:
-        return Reading(items, _list_note(len(items), "token id"))
+        return Reading(items, f"Read as a list of {count(len(items), 'token id')}.")
     return Reading(text)
 
 
-def _list_note(length: int, noun: str) -> str:
-    plural = "" if length == 1 else "s"
-    return f"Read as a list of {length:,} {noun}{plural}."
+def as_stream(output: Output) -> Reassembly | None:
+    """The output put together as a client would, if it is a captured stream of a known protocol."""
+    dialect = _dialect_of(output)
+    if dialect is None:
+        return None
+    return reassemble(str(output), dialect)
 
 
 def in_pieces(output: Output, spec: Format | None, thinking: bool | None) -> Output:
@@ -61,6 +69,79 @@ def in_pieces(output: Output, spec: Format | None, thinking: bool | None) -> Out
 
     Any other form of output is returned as it is.
     """
-    if not isinstance(output, str) or is_stream(output):
+    if not isinstance(output, str) or _dialect_of(output) is not None:
         return output
     return StandInTokens(spec or detect_from_output(output, thinking)).split(output)
+
+
+def as_chunks(output: Output, token_ids: Ids, table: TokenTable | None) -> list[Chunk]:
+    """The chunks to feed a parser. Arrays and tensors count as lists.
+
+    Ids alone, or ids that spell exactly the whole text, give one chunk for each token.
+    """
+    given = _without_arrays(output)
+    given_ids = _without_arrays(token_ids)
+    if given and _is_list_of(given, int):
+        given_ids = given
+        given = None
+    texts = _as_texts(given)
+    if given_ids is None:
+        return [Chunk(text, None) for text in texts]
+    if table is None:
+        raise RequestError("Token ids mean nothing without their tokenizer. Give one.")
+
+    items = cast(Sequence[object], given_ids)
+    if any(isinstance(item, list | tuple) for item in items):
+        return _pair_up(texts, cast(Sequence[Sequence[int]], items), table)
+    ids = _checked_ids(cast(Sequence[int], items), table)
+    tokens = token_chunks(ids, table)
+    if not any(texts) or given == text_of(tokens):
+        return tokens
+    return attach_ids(texts, ids, table)
+
+
+def _dialect_of(output: Output) -> Dialect | None:
+    if not isinstance(output, str) or isinstance(output, PlainText):
+        return None
+    return stream_dialect(output)
+
+
+def _without_arrays(value: object) -> object:
+    """A list in place of an array or a tensor, and anything else as it is."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return value
+
+
+def _is_list_of(value: object, item_type: type) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, item_type) for item in value)
+
+
+def _as_texts(output: object) -> Sequence[str]:
+    """The text of each chunk, checked."""
+    if output is None:
+        return []
+    if isinstance(output, str):
+        output = [output]
+    if not _is_list_of(output, str):
+        raise RequestError("An output is text, a list of text chunks, or a list of token ids.")
+    texts = cast(Sequence[str], output)
+    require_whole_characters("".join(texts), "The output")
+    return texts
+
+
+def _pair_up(
+    texts: Sequence[str], id_lists: Sequence[Sequence[int]], table: TokenTable
+) -> list[Chunk]:
+    if len(id_lists) != len(texts):
+        raise RequestError(
+            f"There are {len(texts)} chunks and {len(id_lists)} lists of ids. Give one for each."
+        )
+    pairs = zip(texts, id_lists, strict=True)
+    return [Chunk(text, _checked_ids(ids, table)) for text, ids in pairs]
+
+
+def _checked_ids(ids: Sequence[int], table: TokenTable) -> list[int]:
+    if isinstance(table, Vocabulary):
+        return table.check_ids(ids)
+    return list(ids)

@@ -1,24 +1,23 @@
 """The parser stage: from an output in any of its forms to a `Parse`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-from workbench.core.errors import RequestError
-from workbench.core.files import require_whole_characters
 from workbench.core.finding import Finding, worst_first
 from workbench.core.values import Json
-from workbench.parsing.formats.detect import call_openers, detect_from_output, parse_text
-from workbench.parsing.formats.load import FormatLike, load_format
+from workbench.parsing.formats.detect import (
+    call_openers,
+    choose_format,
+    detect_from_output,
+    parse_text,
+)
+from workbench.parsing.formats.load import FormatLike
 from workbench.parsing.formats.spec import Format
-from workbench.parsing.output import Output, is_stream
-from workbench.parsing.pieces import Chunk, attach_ids, token_chunks
+from workbench.parsing.output import Ids, Output, as_chunks, as_stream
+from workbench.parsing.pieces import Chunk, text_of
 from workbench.parsing.recorder import Parse, RecordingParser
-from workbench.parsing.server_stream import reassemble
 from workbench.parsing.stream_parser import as_token_table, schemas_of
 from workbench.tokens.vocabulary import TokenTable, Vocabulary
-
-Ids = Sequence[int] | Sequence[Sequence[int]] | None
 
 
 def parse(
@@ -27,102 +26,84 @@ def parse(
     *,
     thinking: bool | None = None,
     tools: list[Json] | None = None,
-    tokenizer: Any = None,
+    tokenizer: object = None,
     token_ids: Ids = None,
 ) -> Parse:
-    """Parse a model's output, keeping every step.
+    """A model's output as reasoning, content and tool calls, with every step of the parser.
 
-    `output` is text, a list of chunks, a list of ids, or a captured event stream (`curl -N`). `token_ids` is one list,
-    or one for each chunk. Without `format`, it is detected from the output.
+    >>> import workbench as wb
+    >>> call = '<tool_call>{"name": "get_tide", "arguments": {"port": "Brest"}}</tool_call>'
+    >>> result = wb.parse("<think>Look it up.</think>" + call, "hermes")
+    >>> result.message.reasoning
+    'Look it up.'
+    >>> result.message.tool_calls[0].function
+    Function(name='get_tide', arguments='{"port": "Brest"}')
+    >>> [finding.code for finding in wb.parse(call[:50], "hermes").findings]
+    ['truncated-call']
+
+    `output` is text, a list of chunks, a list of ids, or a server's event stream as `curl -N`
+    captures it. Text is a stream only if it holds a known protocol's events, and `[text]` never
+    is. `token_ids` is one list, or one for each chunk. Without `format`, it is detected from the
+    output. The other arguments are those of `StreamParser`.
     """
-    if isinstance(output, str) and is_stream(output):
-        stream = reassemble(output)
-        first = min(stream.choices, default=0)
-        if not (stream.choices and stream.choices[first].texts):
-            return stream.record(first, schemas_of(tools) or None)
-        output = stream.choices[first].texts
+    stream = as_stream(output)
+    if stream is not None:
+        if not stream.raw_output:
+            schemas = schemas_of(tools) or None
+            return stream.record(stream.first_index, schemas, has_named_tool=None)
+        output = stream.raw_output
+
     table = as_token_table(tokenizer)
     chunks = as_chunks(output, token_ids, table)
-    spec, notes = choose_format(format, "".join(chunk.text for chunk in chunks), thinking)
+    spec, notes = choose_format(format, text_of(chunks), thinking)
     parser = RecordingParser(spec, thinking=thinking, tools=tools, tokenizer=table)
     for text, ids in chunks:
         parser.feed(text, ids)
     result = parser.record(notes)
-    hints = [
-        *_stop_token(result, chunks, table),
-        *(() if format is None else _other_format(result, spec)),
-    ]
-    return replace(result, findings=worst_first([*result.findings, *hints])) if hints else result
 
-
-def _stop_token(result: Parse, chunks: list[Chunk], table: TokenTable | None) -> Iterator[Finding]:
-    """Ids from `model.generate` end in one, which a server would have removed."""
-    last = next((chunk.token_ids[-1] for chunk in reversed(chunks) if chunk.token_ids), None)
-    if isinstance(table, Vocabulary) and last in table.eos_ids:
-        stop = table.token_text(last)
-        if result.text.endswith(stop) and result.segments[-1].kind in ("content", "reasoning"):
-            text = f"The stop token {stop} went to {result.segments[-1].kind}. Servers drop it first: leave out its id."
-            yield Finding(
-                "marker-leak", "warning", text, "parser", offset=len(result.text) - len(stop)
-            )
-
-
-def _other_format(result: Parse, spec: Format) -> Iterator[Finding]:
-    content = "" if result.message.tool_calls else result.message.content or ""
-    if any(marker in content for marker in call_openers() - set(spec.markers.values())):
-        other = detect_from_output(result.text, result.thinking)
-        if (
-            other.name != spec.name
-            and parse_text(result.text, other, result.thinking).message.tool_calls
-        ):
-            text = f"{spec.name} finds no call here, but {other.name} does. Check the format."
-            yield Finding("other-format", "info", text, "parser")
-
-
-def choose_format(
-    format: FormatLike | None, text: str, thinking: bool | None
-) -> tuple[Format, list[Finding]]:
+    hints = list(_check_stop_token(result, chunks, table))
     if format is not None:
-        return load_format(format), []
-    spec = detect_from_output(text, thinking)
-    message = f"The format {spec.name} was detected from the output. Name a format to be sure."
-    return spec, [Finding("detected-format", "info", message, "parser")]
+        hints += _check_other_formats(result, spec)
+    if not hints:
+        return result
+    return replace(result, findings=worst_first([*result.findings, *hints]))
 
 
-def as_chunks(output: Any, token_ids: Any, table: TokenTable | None) -> list[Chunk]:
-    output, token_ids = (
-        each.tolist() if hasattr(each, "tolist") else each for each in (output, token_ids)
-    )
-    if (
-        isinstance(output, list | tuple)
-        and output
-        and all(isinstance(each, int) for each in output)
-    ):
-        output, token_ids = None, output
-    texts = [output] if isinstance(output, str) else [] if output is None else output
-    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
-        raise RequestError("An output is text, a list of text chunks, or a list of token ids.")
-    require_whole_characters("".join(texts), "The output")
-    if token_ids is None:
-        return [Chunk(text, None) for text in texts]
-    if table is None:
-        raise RequestError("Token ids mean nothing without their tokenizer. Give one.")
-    if any(isinstance(each, list | tuple) for each in token_ids):
-        if len(token_ids) != len(texts):
-            raise RequestError(
-                f"There are {len(texts)} chunks and {len(token_ids)} lists of ids. Give one for each."
-            )
-        return [
-            Chunk(text, _checked(ids, table)) for text, ids in zip(texts, token_ids, strict=True)
-        ]
-    ids = _checked(token_ids, table)
-    tokens = token_chunks(ids, table)
-    if not any(texts) or (
-        isinstance(output, str) and output == "".join(token.text for token in tokens)
-    ):
-        return tokens
-    return attach_ids(texts, ids, table)
+def _check_stop_token(
+    result: Parse, chunks: list[Chunk], table: TokenTable | None
+) -> Iterator[Finding]:
+    """The finding for a stop token that became text. Ids from `model.generate` end in one."""
+    if not isinstance(table, Vocabulary):
+        return
+    last_ids = next((chunk.token_ids for chunk in reversed(chunks) if chunk.token_ids), None)
+    if last_ids is None or last_ids[-1] not in table.eos_ids:
+        return
+    stop = table.token_text(last_ids[-1])
+    if not result.text.endswith(stop):
+        return
+    kind = result.segments[-1].kind
+    if kind in ("content", "reasoning"):
+        yield Finding(
+            "marker-leak",
+            "warning",
+            f"The stop token {stop} went to {kind}. Servers drop it first: leave out its id.",
+            "parser",
+            offset=len(result.text) - len(stop),
+            subject=f"{stop} in {kind}",
+        )
 
 
-def _checked(ids: Sequence[int], table: TokenTable) -> list[int]:
-    return table.check_ids(ids) if isinstance(table, Vocabulary) else list(ids)
+def _check_other_formats(result: Parse, spec: Format) -> Iterator[Finding]:
+    """The finding for content in which another format finds a call."""
+    if result.message.tool_calls:
+        return
+    content = result.message.content or ""
+    foreign_openers = call_openers() - set(spec.markers.values())
+    if not any(marker in content for marker in foreign_openers):
+        return
+    other = detect_from_output(result.text, result.thinking)
+    if other.name == spec.name:
+        return
+    if parse_text(result.text, other, result.thinking).message.tool_calls:
+        text = f"{spec.name} finds no call here, but {other.name} does. Check the format."
+        yield Finding("other-format", "info", text, "parser")

@@ -1,13 +1,16 @@
-"""The parser, with every step kept."""
+"""The parser with every step kept, and the `Parse` that it makes of them."""
 
 import re
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from operator import attrgetter
+from typing import TYPE_CHECKING, cast
 
-from workbench.core.finding import Finding
+from workbench.core.errors import RequestError
+from workbench.core.finding import Finding, worst_first
 from workbench.core.record import Record
+from workbench.core.values import Json, private_copy
 from workbench.parsing.diagnose import Diagnosis
 from workbench.parsing.engine import Transition
 from workbench.parsing.formats.load import FormatLike
@@ -19,10 +22,17 @@ from workbench.protocol.response import Delta, Message, assemble
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_MOST_HELD_CHARS = 200  # How far back a step looks for undecided text.
+_RUN_OF_ONE_FATE = re.compile(b"|".join(re.escape(bytes([fate])) + b"+" for fate in Fate))
+_TABLE_COLUMNS = ("start", "text", "token_ids", "state_before", "state_after", "held", "events")
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One chunk. `held` is the end of the text that is undecided afterwards. The last step is the end of the output."""
+    """What one chunk caused. The last step has no text, and stands for the end of the output.
+
+    `held` is the text that is still undecided afterwards.
+    """
 
     start: int
     text: str
@@ -37,7 +47,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Diagram:
-    """What each state's text means, and the edges as (from, label, to)."""
+    """A format as a graph: what text means in each state, and edges as (from, label, to)."""
 
     states: dict[str, str]
     edges: list[tuple[str, str, str]]
@@ -46,7 +56,10 @@ class Diagram:
 
 @dataclass(frozen=True, repr=False)
 class Parse(Record):
-    """`segments` cover `text` exactly, and say where each character went."""
+    """A parsed output: the message, and every step that led to it.
+
+    `segments` cover `text` exactly, and say where each character went.
+    """
 
     view = "Parse"
 
@@ -61,121 +74,152 @@ class Parse(Record):
 
     @property
     def deltas(self) -> list[Delta]:
+        """All that a client would have been sent, in order."""
         return [delta for step in self.steps for delta in step.deltas]
 
     @property
     def reasoning_tokens(self) -> int:
-        """Of the steps that came with ids."""
-        meaning = self.diagram.states
-        return sum(
-            len(step.token_ids or ())
-            for step in self.steps
-            if meaning[step.state_after] == "reasoning"
-            and not any(each.marker for each in step.transitions)
-        )
+        """The number of reasoning tokens, markers aside, in the steps that came with ids."""
+        total = 0
+        for step in self.steps:
+            if step.token_ids and self.diagram.states[step.state_after] == "reasoning":
+                has_marker = any(transition.marker for transition in step.transitions)
+                if not has_marker:
+                    total += len(step.token_ids)
+        return total
 
     def to_dataframe(self) -> "DataFrame":
+        """A table with one row for each step."""
         import pandas as pd
 
-        names = ("start", "text", "token_ids", "state_before", "state_after", "held", "events")
-        return pd.DataFrame(
-            {name: [getattr(step, name) for step in self.steps] for name in names}
-        ).rename_axis("step")
+        columns = {name: list(map(attrgetter(name), self.steps)) for name in _TABLE_COLUMNS}
+        return pd.DataFrame(columns).rename_axis("step")
 
     def __repr__(self) -> str:
-        return f"Parse({self.format!r}, {len(self.steps):,} steps, {len(self.message.tool_calls)} calls)"
-
-
-_HELD_CHARS = 200
-_RUN = re.compile(b"|".join(re.escape(bytes([fate])) + b"+" for fate in Fate))
+        calls = len(self.message.tool_calls)
+        return f"Parse({self.format!r}, {len(self.steps):,} steps, {calls} calls)"
 
 
 class RecordingParser(StreamParser):
+    """A `StreamParser` that keeps every step, for `record` to turn into a `Parse`."""
+
     _recording = True
 
-    def __init__(self, format: FormatLike, **options: Any) -> None:
-        super().__init__(format, **options)
+    def __init__(
+        self,
+        format: FormatLike,
+        *,
+        thinking: bool | None = None,
+        tools: list[Json] | None = None,
+        tokenizer: object = None,
+    ) -> None:
+        try:
+            own_tools = private_copy(tools)  # They are read again at the end, to check the calls.
+        except RecursionError as error:
+            raise RequestError("The tools are nested too deeply, or hold themselves.") from error
+        super().__init__(format, thinking=thinking, tools=own_tools, tokenizer=tokenizer)
         self._steps: list[Step] = []
-        self._recent = ""
+        self._recent_text = ""
         self._transitions_seen = 0
 
     @property
     def markers(self) -> Collection[str]:
+        """The text of each of the format's markers."""
         return self._format.markers.values()
 
     def feed(self, text: str, token_ids: Sequence[int] | None = None) -> list[Delta]:
-        before = self._engine.name
-        return self._keep(text, token_ids, before, super().feed(text, token_ids))
+        state_before = self._engine.state_name
+        deltas = super().feed(text, token_ids)
+        self._keep_step(text, token_ids, state_before, deltas)
+        return deltas
 
     def finish(self) -> list[Delta]:
-        before = self._engine.name
-        return [] if self._is_finished else self._keep("", None, before, super().finish())
-
-    def _keep(
-        self, text: str, token_ids: Sequence[int] | None, before: str, deltas: list[Delta]
-    ) -> list[Delta]:
-        engine, sink = self._engine, self._engine.sink
-        ledger = sink.ledger or b""
-        self._recent = recent = (self._recent + text)[-_HELD_CHARS:]
-        fates = ledger[len(ledger) - len(recent) :]
-        first = fates.find(0)
-        held = "" if first < 0 else recent[first:]
-        if len(held) > fates.count(0):
-            held = "".join(char for char, fate in zip(held, fates[first:], strict=True) if not fate)
-        transitions = engine.transitions[self._transitions_seen :]
-        self._transitions_seen += len(transitions)
-        events, sink.events = sink.events, []
-        ids = None if token_ids is None else list(token_ids)
-        self._steps.append(
-            Step(
-                len(ledger) - len(text),
-                text,
-                ids,
-                before,
-                engine.name,
-                transitions,
-                held,
-                events,
-                deltas,
-            )
-        )
+        if self._is_finished:
+            return []
+        state_before = self._engine.state_name
+        deltas = super().finish()
+        self._keep_step("", None, state_before, deltas)
         return deltas
 
     def record(self, extra: Sequence[Finding] = ()) -> Parse:
+        """The result, with `extra` among its findings. This ends the output."""
         self.finish()
-        steps, ledger = self._steps, self._engine.sink.ledger or b""
-        text = "".join(step.text for step in steps)
-        segments = [
-            Segment(run.start(), run.end(), cast(Kind, Fate(run[0][0]).name.lower()))
-            for run in _RUN.finditer(ledger)
-        ]
-        message = assemble(delta for step in steps for delta in step.deltas)
+        text = "".join(step.text for step in self._steps)
+        segments = _segments(self._engine.sink.ledger or b"")
+        message = assemble(delta for step in self._steps for delta in step.deltas)
         diagnosis = Diagnosis(
             self._engine, self._thinking, text, segments, message, self._schemas or None
         )
         for leak in diagnosis.text_leaks:
-            last_char = leak.offset + len(self._format.markers[leak.marker or ""]) - 1
-            step = steps[bisect_right(steps, last_char, key=lambda each: each.start) - 1]
-            if leak not in step.transitions:
-                step.transitions.append(leak)
-        findings = diagnosis.findings(extra)
+            self._show_leak(leak)
         return Parse(
-            self._format.name,
-            self._thinking,
-            text,
-            message,
-            steps,
-            segments,
-            findings,
-            diagram(self._format),
+            format=self._format.name,
+            thinking=self._thinking,
+            text=text,
+            message=message,
+            steps=list(self._steps),
+            segments=segments,
+            findings=worst_first([*extra, *diagnosis.findings()]),
+            diagram=_diagram(self._format),
         )
 
+    def _keep_step(
+        self, text: str, token_ids: Sequence[int] | None, state_before: str, deltas: list[Delta]
+    ) -> None:
+        engine = self._engine
+        sink = engine.sink
+        ledger = sink.ledger or b""
+        self._recent_text = (self._recent_text + text)[-_MOST_HELD_CHARS:]
+        transitions = engine.transitions[self._transitions_seen :]
+        self._transitions_seen += len(transitions)
+        step = Step(
+            start=len(ledger) - len(text),
+            text=text,
+            token_ids=None if token_ids is None else list(token_ids),
+            state_before=state_before,
+            state_after=engine.state_name,
+            transitions=transitions,
+            held=_undecided(self._recent_text, ledger),
+            events=sink.events,
+            deltas=deltas.copy(),
+        )
+        self._steps.append(step)
+        sink.events = []
 
-def diagram(spec: Format) -> Diagram:
-    meanings: dict[str, Any] = {name: state.text for name, state in spec.states.items()}
-    edges = [
-        (name, label, target)
-        for name, state in spec.states.items()
-        for label, target in state.edges()
-    ]
+    def _show_leak(self, leak: Transition) -> None:
+        """Add a marker that had no transition to the step in which it became whole."""
+        last_char = leak.offset + len(self._format.markers[leak.marker or ""]) - 1
+        index = bisect_right(self._steps, last_char, key=attrgetter("start")) - 1
+        transitions = self._steps[index].transitions
+        if leak not in transitions:
+            transitions.append(leak)
+
+
+def _undecided(recent_text: str, ledger: bytes | bytearray) -> str:
+    """The characters of the output's end that have no fate in the ledger yet."""
+    first = ledger.find(0, len(ledger) - len(recent_text))
+    if first < 0:
+        return ""
+    fates = ledger[first:]
+    tail = recent_text[-len(fates) :]
+    if fates.count(0) == len(fates):
+        return tail
+    return "".join(char for char, fate in zip(tail, fates, strict=True) if not fate)
+
+
+def _segments(ledger: bytes | bytearray) -> list[Segment]:
+    segments = []
+    for run in _RUN_OF_ONE_FATE.finditer(ledger):
+        fate = Fate(ledger[run.start()])
+        segments.append(Segment(run.start(), run.end(), cast(Kind, fate.name.lower())))
+    return segments
+
+
+def _diagram(spec: Format) -> Diagram:
+    """A format's diagram, which shares nothing with the format."""
+    meanings: dict[str, str] = {}
+    edges = []
+    for name, state in spec.states.items():
+        meanings[name] = state.text
+        edges += [(name, label, target) for label, target in state.edges()]
     return Diagram(meanings, edges, spec.spellings)

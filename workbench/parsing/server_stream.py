@@ -1,21 +1,24 @@
-"""A server's event stream, reassembled as a client would."""
+"""A server's event stream, put together again as a client would do it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from pydantic import ValidationError
 
-from workbench.core.finding import Finding, worst_first
+from workbench.core.finding import Finding, merge_findings, worst_first
 from workbench.core.text import quote
-from workbench.parsing import stream_checks
+from workbench.core.values import Json
 from workbench.parsing.readers.base import Schemas
 from workbench.parsing.recorder import Diagram, Parse, Step
 from workbench.parsing.sink import Kind, Segment
+from workbench.parsing.stream_checks import check_calls, check_ending, check_leaks
+from workbench.protocol.dialects import Dialect
+from workbench.protocol.dialects.openai_chat import OpenAIChat
 from workbench.protocol.response import Delta, assemble
-from workbench.protocol.sse import EventSplitter
+from workbench.protocol.sse import split_events
 
+# A server's parser is hidden, so its states are named after the field that was sent last.
 _STATES = {
     "start": "discard",
     "reasoning": "reasoning",
@@ -23,150 +26,214 @@ _STATES = {
     "tool_calls": "json",
     "done": "ended",
 }
-_EDGES = [
-    ("start", "reasoning"),
-    ("start", "content"),
-    ("start", "tool_calls"),
-    ("reasoning", "content"),
-]
-_EDGES += [
-    ("reasoning", "tool_calls"),
-    ("content", "tool_calls"),
-    ("content", "done"),
-    ("tool_calls", "done"),
-]
+_EDGES = (
+    ("start", "", "reasoning"),
+    ("start", "", "content"),
+    ("start", "", "tool_calls"),
+    ("reasoning", "", "content"),
+    ("reasoning", "", "tool_calls"),
+    ("content", "", "tool_calls"),
+    ("content", "", "done"),
+    ("tool_calls", "", "done"),
+)
 
 
 @dataclass
 class ServerChoice:
+    """What has come for one choice: deltas from a chat, or raw `texts` from /v1/completions."""
+
     deltas: list[Delta] = field(default_factory=list)
-    texts: list[str] = field(default_factory=list)  # Raw output, from /v1/completions.
+    texts: list[str] = field(default_factory=list)
     finish_reason: str | None = None
 
 
 class Reassembly:
-    """What a client holds after each event."""
+    """What a client holds after each event of one stream, which by default is OpenAI's.
 
-    def __init__(self) -> None:
+    `head` has the stream's id, time and model. A whole response counts as a stream of one event.
+    """
+
+    def __init__(self, dialect: Dialect | None = None) -> None:
         self.choices: dict[int, ServerChoice] = {}
-        self.head: dict[str, Any] = {}
-        self.usage: dict[str, Any] | None = None
-        self.problems: dict[str, Finding] = {}
-        self._events = 0
+        self.head: Json = {}
+        self.usage: Json | None = None
+        self._dialect = dialect or OpenAIChat()
+        self._event_number = 0
+        self._problems: list[Finding] = []
+
+    @property
+    def problems(self) -> dict[Hashable, Finding]:
+        """The findings about events that were errors or could not be read, by identity."""
+        return {finding.identity: finding for finding in merge_findings(self._problems)}
+
+    @property
+    def raw_output(self) -> list[str]:
+        """The first choice's chunks of raw text. A chat stream has none."""
+        return self.choices.get(self.first_index, ServerChoice()).texts
+
+    @property
+    def first_index(self) -> int:
+        """The lowest index of any choice."""
+        return min(self.choices, default=0)
 
     def add(self, data: str) -> Delta | None:
-        """Returns the first choice's delta, if the event has one."""
-        self._events += 1
+        """Take one event's data, and return its delta for the first choice, if it has one."""
+        self._event_number += 1
         if data.strip() == "[DONE]":
             return None
         try:
-            return self.add_chunk(json.loads(data))
+            return self.add_chunk(self._dialect.read_event(json.loads(data)))
         except ValidationError as error:
-            problem = error.errors()[0]
-            self._problem(
-                "invalid-delta",
-                f"has a delta that clients reject: {problem['loc'][-1]}: {problem['msg']}",
-            )
+            detail = error.errors()[0]
+            reason = f"{detail['loc'][-1]}: {detail['msg']}"
+            self._note("invalid-delta", f"has a delta that clients reject: {reason}", reason)
         except (ValueError, AttributeError, TypeError, RecursionError):
-            self._problem("broken-stream", f"is not a JSON chunk: {quote(data)}")
+            self._note("broken-stream", f"is not a JSON chunk: {quote(data)}", None)
         return None
 
-    def add_chunk(self, chunk: dict[str, Any]) -> Delta | None:
-        if error := chunk.get("error"):
-            self._problem(
-                "server-error",
-                f"is an error: {error.get('message') if isinstance(error, dict) else error}",
-            )
-        self.head = self.head or {
-            key: chunk[key] for key in ("id", "created", "model") if chunk.get(key)
-        }
-        self.usage = chunk["usage"] if isinstance(chunk.get("usage"), dict) else self.usage
-        first = None
+    def add_chunk(self, chunk: Json) -> Delta | None:
+        """As `add`, for an event that is decoded and in OpenAI's shape. A bad one raises."""
+        error = chunk.get("error")
+        if error:
+            reason = error.get("message") if isinstance(error, dict) else error
+            self._note("server-error", f"is an error: {reason}", str(reason)[:400])
+        if not self.head:
+            self.head = {key: chunk[key] for key in ("id", "created", "model") if chunk.get(key)}
+        if isinstance(chunk.get("usage"), dict):
+            self.usage = chunk["usage"]
+        first_delta = None
         for entry in chunk.get("choices") or ():
-            choice = self.choices.setdefault(int(entry.get("index") or 0), ServerChoice())
-            choice.finish_reason = str(entry.get("finish_reason") or "") or choice.finish_reason
-            if isinstance(entry.get("text"), str):
-                choice.texts.append(entry["text"])
-            elif raw := entry.get("delta") or entry.get("message"):
-                choice.deltas.append(_delta(raw, is_whole="message" in entry))
-                first = first if entry.get("index") else choice.deltas[-1]
-        return first
+            delta = self._add_to_choice(entry)
+            if delta is not None and not entry.get("index"):
+                first_delta = delta
+        return first_delta
 
-    def _problem(self, code: str, text: str) -> None:
-        message = f"Event {self._events} {text[:400]}. Check the server's log."
-        self.problems.setdefault(code, Finding(code, "error", message, "response"))
+    def record(
+        self, index: int, schemas: Schemas | None, *, has_named_tool: bool | None = False
+    ) -> Parse:
+        """One choice as a `Parse`. The first choice also gets the problems of the whole stream.
 
-    def record(self, index: int, schemas: Schemas | None) -> Parse:
+        `has_named_tool` says whether the request's `tool_choice` named a tool, which makes "stop"
+        the right finish reason beside calls. Where the request is not known, it and `schemas` are
+        None.
+        """
         choice = self.choices.get(index, ServerChoice())
-        steps, segments = _steps(choice.deltas)
-        message, text = assemble(choice.deltas), "".join(step.text for step in steps)
-        findings = [*(self.problems.values() if index == min(self.choices, default=0) else ())]
-        findings += stream_checks.leaks(message, text)
-        findings += stream_checks.calls(choice.deltas, choice.finish_reason, message, schemas)
-        findings += stream_checks.ending(
-            choice.finish_reason, message, is_broken=bool(self.problems)
+        steps, segments = _steps_and_segments(choice.deltas)
+        text = "".join(step.text for step in steps)
+        message = assemble(choice.deltas)
+        reason = choice.finish_reason
+
+        findings: list[Finding] = []
+        if index == self.first_index:
+            findings += self.problems.values()
+        findings += check_leaks(message, text)
+        findings += check_calls(choice.deltas, reason, message, schemas)
+        findings += check_ending(
+            reason, message, is_broken=bool(self._problems), has_named_tool=has_named_tool
         )
-        diagram = Diagram(_STATES, [(source, "", target) for source, target in _EDGES], {})
         return Parse(
-            "server stream", None, text, message, steps, segments, worst_first(findings), diagram
+            format="server stream",
+            thinking=None,
+            text=text,
+            message=message,
+            steps=steps,
+            segments=segments,
+            findings=worst_first(findings),
+            diagram=Diagram(dict(_STATES), list(_EDGES), {}),
         )
 
+    def _add_to_choice(self, entry: Json) -> Delta | None:
+        choice = self.choices.setdefault(int(entry.get("index") or 0), ServerChoice())
+        if entry.get("finish_reason"):
+            choice.finish_reason = str(entry["finish_reason"])
+        if isinstance(entry.get("text"), str):
+            choice.texts.append(entry["text"])
+            return None
+        raw = entry.get("delta") or entry.get("message")
+        if not raw:
+            return None
+        delta = _read_delta(raw, is_whole_message="message" in entry)
+        choice.deltas.append(delta)
+        return delta
 
-def _delta(raw: dict[str, Any], *, is_whole: bool) -> Delta:
-    calls = [
-        {**call, **({"index": index} if is_whole else {}), "function": call.get("function") or {}}
-        for index, call in enumerate(raw.get("tool_calls") or ())
-    ]
-    reasoning = raw.get("reasoning") or raw.get("reasoning_content")
+    def _note(self, code: str, what: str, subject: str | None) -> None:
+        message = f"Event {self._event_number} {what[:400]}. Check the server's log."
+        self._problems.append(Finding(code, "error", message, "response", subject=subject))
+
+
+def reassemble(text: str, dialect: Dialect) -> Reassembly:
+    """What a client holds at the end of a captured stream."""
+    stream = Reassembly(dialect)
+    for data in split_events(text):
+        stream.add(data)
+    return stream
+
+
+def _read_delta(raw: Json, *, is_whole_message: bool) -> Delta:
+    """A server's delta, or its whole message as one delta. Unknown keys are left out."""
+    calls = []
+    for index, raw_call in enumerate(raw.get("tool_calls") or ()):
+        call = {**raw_call, "function": raw_call.get("function") or {}}
+        if is_whole_message:
+            call["index"] = index
+        calls.append(call)
     values = {
         "role": raw.get("role") or None,
         "content": raw.get("content"),
-        "reasoning": reasoning,
+        "reasoning": raw.get("reasoning") or raw.get("reasoning_content"),
         "tool_calls": calls,
     }
-    whole = json.loads(
-        json.dumps(values, ensure_ascii=False).encode(errors="replace")
-    )  # No half characters.
-    return Delta.model_validate(whole)
+    # The round trip replaces half characters, which could not be saved or shown.
+    encoded = json.dumps(values, ensure_ascii=False).encode(errors="replace")
+    return Delta.model_validate(json.loads(encoded))
 
 
-def _steps(deltas: Sequence[Delta]) -> tuple[list[Step], list[Segment]]:
-    steps: list[Step] = []
+def _texts_of(delta: Delta) -> Iterator[tuple[Kind, str]]:
+    """Each piece of text in a delta, with the kind of field that it is for."""
+    if delta.reasoning:
+        yield "reasoning", delta.reasoning
+    if delta.content:
+        yield "content", delta.content
+    for call in delta.tool_calls:
+        if call.function.name:
+            yield "name", call.function.name
+        if call.function.arguments:
+            yield "arguments", call.function.arguments
+
+
+def _steps_and_segments(deltas: Sequence[Delta]) -> tuple[list[Step], list[Segment]]:
+    """A step for each delta, and the segments of the text that they make together."""
+    steps = []
     segments: list[Segment] = []
-    state, offset = "start", 0
+    state = "start"
+    offset = 0
     for delta in deltas:
-        parts: list[tuple[Kind, str | None]] = [
-            ("reasoning", delta.reasoning),
-            ("content", delta.content),
-        ]
-        for call in delta.tool_calls:
-            parts += [("name", call.function.name), ("arguments", call.function.arguments)]
-        before, start = state, offset
-        for kind, text in parts:
-            if text:
-                joins = segments and segments[-1].kind == kind
-                segments.append(
-                    Segment(segments.pop().start if joins else offset, offset + len(text), kind)
-                )
-                state, offset = kind if kind in _STATES else "tool_calls", offset + len(text)
-        steps.append(
-            Step(
-                start,
-                "".join(text or "" for _, text in parts),
-                None,
-                before,
-                state,
-                [],
-                "",
-                [],
-                [delta],
-            )
-        )
-    return [*steps, Step(offset, "", None, state, "done", [], "", [], [])], segments
+        state_before = state
+        step_start = offset
+        step_text = ""
+        for kind, text in _texts_of(delta):
+            segment_start = offset
+            if segments and segments[-1].kind == kind:
+                segment_start = segments.pop().start
+            offset += len(text)
+            segments.append(Segment(segment_start, offset, kind))
+            step_text += text
+            state = kind if kind in _STATES else "tool_calls"
+        steps.append(_step(step_start, step_text, state_before, state, [delta]))
+    steps.append(_step(offset, "", state, "done", []))
+    return steps, segments
 
 
-def reassemble(text: str) -> Reassembly:
-    splitter, stream = EventSplitter(), Reassembly()
-    for data in (*splitter.feed(text.encode()), *splitter.finish()):
-        stream.add(data)
-    return stream
+def _step(start: int, text: str, state_before: str, state_after: str, deltas: list[Delta]) -> Step:
+    """A step of which only the result is known."""
+    return Step(
+        start=start,
+        text=text,
+        token_ids=None,
+        state_before=state_before,
+        state_after=state_after,
+        transitions=[],
+        held="",
+        events=[],
+        deltas=deltas,
+    )

@@ -1,10 +1,11 @@
-"""Which format an output, or a template, uses."""
+"""Which format an output is in, or a template writes."""
 
 import json
 from functools import cache, lru_cache
-from typing import Any
+from typing import NamedTuple
 
 from workbench.core.finding import Finding
+from workbench.core.values import Json
 from workbench.parsing.formats.load import FormatLike, load_format, shipped
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.recorder import Parse, RecordingParser
@@ -17,11 +18,26 @@ from workbench.templates.prober import TOOL, stand_in_tokens
 from workbench.templates.render import Prompt, render
 from workbench.templates.template import Template
 
-_SAMPLE_CHARS = 50_000
-_ARGUMENTS = {"port": "Brest", "days": 2}
+_SAMPLE_CHARS = 50_000  # Of a long output, this many at each end are enough to tell its format.
+_TRIAL_NAME = "get_tide"
+_TRIAL_ARGUMENTS = {"port": "Brest", "days": 2}
 
 
-def parse_text(text: str, spec: Format, thinking: bool | None, tools: Any = None) -> Parse:
+class _Fit(NamedTuple):
+    """How well a format fits an output. Higher is better, and earlier fields count for more."""
+
+    finds_markers: bool
+    finds_calls: bool
+    minus_faults: int
+    marker_chars: int
+    minus_states: int
+    is_default: bool
+
+
+def parse_text(
+    text: str, spec: Format, thinking: bool | None, tools: list[Json] | None = None
+) -> Parse:
+    """The parse of a whole text, fed as one chunk."""
     parser = RecordingParser(spec, thinking=thinking, tools=tools)
     parser.feed(text)
     return parser.record()
@@ -30,57 +46,80 @@ def parse_text(text: str, spec: Format, thinking: bool | None, tools: Any = None
 @cache
 def call_openers() -> frozenset[str]:
     """The markers with which a call begins, in any shipped format."""
-    specs = shipped().values()
-    return frozenset(
-        text
-        for spec in specs
-        for name, text in spec.markers.items()
-        if spec.opens_call(name, spec.start)
-    )
+    openers: set[str] = set()
+    for spec in shipped().values():
+        openers.update(
+            text for name, text in spec.markers.items() if spec.opens_call(name, spec.start)
+        )
+    return frozenset(openers)
+
+
+def choose_format(
+    named: FormatLike | None, text: str, thinking: bool | None
+) -> tuple[Format, list[Finding]]:
+    """The format in which to read an output, and a finding if that is a guess."""
+    if named is not None:
+        return load_format(named), []
+    spec = detect_from_output(text, thinking)
+    message = f"The format {spec.name} was detected from the output. Name a format to be sure."
+    return spec, [Finding("detected-format", "info", message, "parser")]
 
 
 def detect_from_output(text: str, thinking: bool | None = None) -> Format:
-    """The format that makes most of the output. On a tie, the simplest."""
-    sample = (
-        text if len(text) <= 2 * _SAMPLE_CHARS else text[:_SAMPLE_CHARS] + text[-_SAMPLE_CHARS:]
+    """The shipped format that fits an output best. Of equally good ones, it is the simplest."""
+    sample = text
+    if len(text) > 2 * _SAMPLE_CHARS:
+        sample = text[:_SAMPLE_CHARS] + text[-_SAMPLE_CHARS:]
+    return max(shipped().values(), key=lambda spec: _fit(spec, sample, thinking))
+
+
+def _fit(spec: Format, text: str, thinking: bool | None) -> _Fit:
+    parse = parse_text(text, spec, thinking)
+    markers = [segment for segment in parse.segments if segment.kind == "marker"]
+    marker_chars = sum(len(text[marker.start : marker.end].strip()) for marker in markers)
+    faults = sum(finding.severity != "info" for finding in parse.findings)
+    return _Fit(
+        finds_markers=marker_chars > 0,
+        finds_calls=bool(parse.message.tool_calls),
+        minus_faults=-faults,
+        marker_chars=marker_chars,
+        minus_states=-len(spec.states),
+        is_default=spec.name == "think",
     )
 
-    def score(spec: Format) -> tuple[int, ...]:
-        parse = parse_text(sample, spec, thinking)
-        chars = dict.fromkeys(("marker", "discarded"), 0)
-        for segment in parse.segments:
-            if segment.kind in chars:
-                chars[segment.kind] += len(sample[segment.start : segment.end].strip())
-        faults = sum(finding.severity != "info" for finding in parse.findings)
-        return (
-            chars["marker"] > 0,
-            bool(parse.message.tool_calls),
-            -faults,
-            chars["marker"],
-            -len(spec.states),
+
+def format_for(
+    request: ChatRequest, template: Template, named: FormatLike | None
+) -> tuple[Format, list[Finding]]:
+    """The format in which to read the answer to a request, and a finding if that is a guess."""
+    if named is not None:
+        return load_format(named), []
+    program = template.program(tools=bool(request.tools))
+    may_call = bool(request.tools) and request.tool_choice != "none"
+    exact = round_trip_format(program)
+    spec = exact or mentioned_format(program)
+
+    if spec is None:
+        # If the model is never told of the tools, that is the finding, and a template check's.
+        if may_call and probe(program).tools:
+            text = (
+                "No shipped format reads this template's calls, so they will stay in content. "
+                "Give a format of your own."
+            )
+            return shipped()["think"], [Finding("no-format", "warning", text, "parser")]
+        return shipped()["think"], []
+
+    has_unmarked_calls = len(spec.states[spec.start].peek) > 1
+    if has_unmarked_calls and not may_call:
+        # An answer in JSON must not be taken for a call that nobody asked for.
+        return shipped()["think"], []
+    if may_call and exact is None:
+        text = (
+            f"The template writes no calls, but it spells out the markers of {spec.name}, "
+            "so that format is used."
         )
-
-    return max(sorted(shipped().values(), key=lambda spec: spec.name != "think"), key=score)
-
-
-def completion_of(program: Program, message: dict[str, Any], tools: list[Any]) -> str | None:
-    """What the model would have to write for this message, as the template renders it, without the stop token."""
-    tokens = stand_in_tokens(program)
-    request = {
-        "messages": [{"role": "user", "content": "Go on."}, message],
-        "add_generation_prompt": False,
-    }
-    prompt = render({**request, "tools": tools}, Template(program.source, special_tokens=tokens))
-    if not prompt.assistant_spans:
-        return None
-    start, end = prompt.assistant_spans[0]
-    text = prompt.text[start:end].rstrip()
-    frame = frame_of(program)
-    if prompt.mask_method == "generation tags":
-        text = text.removeprefix(frame.header)
-    for ending in (tokens["eos_token"], frame.terminator, frame.ending):
-        text = text.removesuffix(ending)
-    return text
+        return spec, [Finding("detected-format", "info", text, "parser")]
+    return spec, []
 
 
 @lru_cache(maxsize=64)
@@ -88,87 +127,88 @@ def round_trip_format(program: Program) -> Format | None:
     """The format that reads the template's own rendering of a call back into that call."""
     if not probe(program).tool_calls:
         return None
-    call = {
-        "id": "call_0",
-        "type": "function",
-        "function": {"name": "get_tide", "arguments": _ARGUMENTS},
-    }
-    text = (
-        completion_of(program, {"role": "assistant", "content": "", "tool_calls": [call]}, [TOOL])
-        or ""
-    )
-    fitting = [
-        spec
-        for spec in shipped().values()
-        if _is_the_call(parse_text(text, spec, None, [TOOL]).message)
-    ]
-    return fitting[0] if fitting else None
+    function = {"name": _TRIAL_NAME, "arguments": _TRIAL_ARGUMENTS}
+    call = {"id": "call_0", "type": "function", "function": function}
+    message = {"role": "assistant", "content": "", "tool_calls": [call]}
+    text = completion_of(program, message, [TOOL]) or ""
+    for spec in shipped().values():
+        if _is_trial_call(parse_text(text, spec, None, [TOOL]).message):
+            return spec
+    return None
 
 
-def _is_the_call(message: Message) -> bool:
+def _is_trial_call(message: Message) -> bool:
+    """Whether a message holds the call that was rendered, and nothing else."""
+    if len(message.tool_calls) != 1 or (message.content or "").strip():
+        return False
+    function = message.tool_calls[0].function
     try:
-        calls = [
-            (call.function.name, json.loads(call.function.arguments)) for call in message.tool_calls
-        ]
+        arguments = json.loads(function.arguments)
     except ValueError:
         return False
-    return calls == [("get_tide", _ARGUMENTS)] and not (message.content or "").strip()
+    return function.name == _TRIAL_NAME and arguments == _TRIAL_ARGUMENTS
+
+
+def completion_of(program: Program, message: Json, tools: list[Json]) -> str | None:
+    """What the model would write for a message, by the template, without the stop token."""
+    special_tokens = stand_in_tokens(program)
+    request = {
+        "messages": [{"role": "user", "content": "Go on."}, message],
+        "add_generation_prompt": False,
+        "tools": tools,
+    }
+    prompt = render(request, Template(program.source, special_tokens=special_tokens))
+    if not prompt.assistant_spans:
+        return None
+    start, end = prompt.assistant_spans[0]
+    text = prompt.text[start:end].rstrip()
+    frame = frame_of(program)
+    if prompt.mask_method == "generation tags":
+        text = text.removeprefix(frame.header)
+    for ending in (special_tokens["eos_token"], frame.terminator, frame.ending):
+        text = text.removesuffix(ending)
+    return text
 
 
 @lru_cache(maxsize=64)
 def mentioned_format(program: Program) -> Format | None:
-    """For a template that only describes calls to the model: the format whose markers it spells out."""
-
-    def call_markers(spec: Format) -> list[str]:
-        return [text for name, text in spec.markers.items() if name not in spec.think_markers]
-
-    mentioned = [
-        spec
-        for spec in shipped().values()
-        if all(text in program.literals for text in call_markers(spec))
-    ]
-    best = max(mentioned, key=lambda spec: len(call_markers(spec)))
-    return best if call_markers(best) and not probe(program).tool_calls else None
-
-
-def format_for(
-    request: ChatRequest, template: Template, named: FormatLike | None
-) -> tuple[Format, list[Finding]]:
-    """The format in which to read the answer to a request, and a finding where that is a guess."""
-    if named is not None:
-        return load_format(named), []
-    program, calls = (
-        template.program(tools=bool(request.tools)),
-        bool(request.tools) and request.tool_choice != "none",
-    )
-    exact = round_trip_format(program)
-    spec = exact or mentioned_format(program)
-    # Where a call has no marker, a JSON answer must not be taken for one that nobody asked for.
-    if spec is not None and (calls or len(spec.states[spec.start].peek) <= 1):
-        text = f"The template writes no calls, but it spells out the markers of {spec.name}, so that format is used."
-        return spec, [
-            Finding("detected-format", "info", text, "parser")
-        ] if calls and not exact else []
-    text = "No shipped format reads this template's calls, so they will stay in content. Give a format of your own."
-    is_told = (
-        calls and probe(program).tools
-    )  # If the model never hears of the tools, that is the finding.
-    return shipped()["think"], [Finding("no-format", "warning", text, "parser")] if is_told else []
+    """The format whose markers a template spells out, if it describes calls but writes none."""
+    best = None
+    most_markers = 0
+    for spec in shipped().values():
+        markers = [text for name, text in spec.markers.items() if name not in spec.think_markers]
+        if len(markers) > most_markers and all(text in program.literals for text in markers):
+            best = spec
+            most_markers = len(markers)
+    if best is None or probe(program).tool_calls:
+        return None
+    return best
 
 
 def thinking_of(prompt: Prompt, request: ChatRequest, spec: Format) -> bool | None:
-    """True when the prompt's tail leaves a think block open. False when it closes one, or thinking is turned off."""
+    """Whether the answer starts inside a think block, or None if nothing says.
+
+    It does if the prompt's tail leaves a block open. It does not if the tail closes one, or if the
+    request turns thinking off.
+    """
     if spec.thinking is None:
         return None
-    last = len(prompt.roles) - 1 if prompt.continued else None
-    start = max(
-        (span.end for span in prompt.spans if span.path and (last is None or span.message != last)),
-        default=0,
-    )
-    opened, closed = (prompt.text.rfind(spec.spellings[name], start) for name in spec.think_markers)
+    tail_start = _tail_start(prompt)
+    opened = prompt.text.rfind(spec.spellings[spec.thinking.open], tail_start)
+    closed = prompt.text.rfind(spec.spellings[spec.thinking.close], tail_start)
     if opened != closed:
         return opened > closed
-    switches = [
-        (request.chat_template_kwargs or {}).get(name) for name in ("thinking", "enable_thinking")
-    ]
-    return False if any(switch is not None for switch in switches) and not any(switches) else None
+    options = request.chat_template_kwargs or {}
+    switches = [options.get("thinking"), options.get("enable_thinking")]
+    is_set = any(switch is not None for switch in switches)
+    if is_set and not any(switches):
+        return False
+    return None
+
+
+def _tail_start(prompt: Prompt) -> int:
+    """Where the request's text ends in the prompt. A message being continued is in the tail."""
+    spans = [span for span in prompt.spans if span.path]
+    if prompt.continued:
+        spans = [span for span in spans if span.message != len(prompt.roles) - 1]
+    return max((span.end for span in spans), default=0)

@@ -1,11 +1,12 @@
-"""The shape of an output format. docs/formats.md describes it."""
+"""The shape of an output format, as its TOML file gives it. docs/formats.md describes each key."""
 
 import re
 from collections.abc import Iterator
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+# What a state's text can mean: something outside calls, a part of one call, or whole calls.
 Outside = Literal["reasoning", "content", "discard", "ended", "header"]
 Inside = Literal["layout", "label", "name", "id", "json", "key", "value", "object", "string"]
 Whole = Literal["json_calls", "python_calls"]
@@ -14,59 +15,81 @@ OUTSIDE_CALLS = frozenset(get_args(Outside))
 WHOLE_CALLS = frozenset(get_args(Whole))
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
+    """A table of a format file. An unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Route(Table):
+class Route(TomlTable):
+    """The state to go to if a header matches the pattern. Its group `name` names a call."""
+
     pattern: re.Pattern[str]
     to: str
 
 
-class Move(Table):
+class Move(TomlTable):
+    """What a marker does in a state. A plain string stands for `to` alone."""
+
     to: str
     keep: bool = False
+    """Whether the marker's characters are also the next state's first text."""
     next_call: bool = False
+    """Whether the marker ends one call and begins another."""
     only_id: bool = False
+    """Whether the marker counts only as its own token, never as text."""
     choose: list[Route] = Field(default_factory=list)
+    """For the end of a header, the routes to try before `to`."""
 
     @model_validator(mode="before")
     @classmethod
-    def _from_name(cls, value: Any) -> Any:
-        return {"to": value} if isinstance(value, str) else value
+    def _from_name(cls, value: object) -> object:
+        if isinstance(value, str):
+            return {"to": value}
+        return value
 
 
-class State(Table):
+class State(TomlTable):
+    """One state of the parser: what text means in it, and the ways out."""
+
     text: Meaning
     on: dict[str, Move] = Field(default_factory=dict)
+    """The moves, by the name of their marker."""
     peek: dict[str, str] = Field(default_factory=dict)
+    """The next state, by the first character that is not blank. "*" stands for all others."""
     otherwise: str | None = None
+    """The state for text that the reader hands back."""
     pattern: re.Pattern[str] | None = None
+    """What finds the group `name`, and perhaps `id`, in a name or a key."""
     trim_newlines: bool = False
+    """Whether one newline at each end of a value is markup."""
     may_end: bool = False
+    """Whether the output may end here, once the arguments are whole."""
     separator: str = ""
+    """What joins this stretch of reasoning or content to an earlier one."""
 
     def edges(self) -> Iterator[tuple[str, str]]:
-        """Each way out: a label and a state."""
+        """Each way out, as a label and a state."""
         for marker, move in self.on.items():
-            yield from (
-                (marker, target)
-                for target in dict.fromkeys([*(each.to for each in move.choose), move.to])
-            )
-        yield from (
-            ("text" if first == "*" else first, target) for first, target in self.peek.items()
-        )
+            targets = [route.to for route in move.choose] + [move.to]
+            for target in dict.fromkeys(targets):
+                yield marker, target
+        for first_char, target in self.peek.items():
+            label = "text" if first_char == "*" else first_char
+            yield label, target
         if self.otherwise:
             yield "other text", self.otherwise
 
 
-class Thinking(Table):
+class Thinking(TomlTable):
+    """The names of the markers around reasoning, and of the state between them."""
+
     open: str
     close: str
     state: str
 
 
-class Writing(Table):
+class Writing(TomlTable):
     """How a call is written, for `tool_choice`. Without `between`, there is one call at most."""
 
     before: str = ""
@@ -77,35 +100,42 @@ class Writing(Table):
     after: str = ""
 
 
-class Format(Table):
+class Format(TomlTable):
+    """How a family of models writes reasoning and calls, as a state machine."""
+
     version: Literal[1] = 1
     name: str
     description: str = ""
     start: str
     thinking: Thinking | None = None
     markers: dict[str, str] = Field(default_factory=dict)
+    """Each marker's text, by its name."""
     punctuation: dict[str, str] = Field(default_factory=dict)
+    """Like markers, but ordinary text wherever no state waits for them."""
     states: dict[str, State]
     writing: Writing | None = None
     peers: dict[str, str] = Field(default_factory=dict)
+    """What other projects call their parsers for this format."""
+    source: str = Field("", repr=False)
+    """The TOML that it was read from."""
 
-    source: str = Field("", repr=False)  # The TOML that it was read from.
-
-    __hash__ = object.__hash__
+    __hash__ = object.__hash__  # By identity, so that a format can be the key of a cache.
 
     @property
     def spellings(self) -> dict[str, str]:
+        """A new dict with the text of each marker and each piece of punctuation."""
         return self.markers | self.punctuation
 
     @property
     def think_markers(self) -> tuple[str, ...]:
-        return (self.thinking.open, self.thinking.close) if self.thinking else ()
+        """The names of the markers that open and close reasoning, if there are any."""
+        if self.thinking is None:
+            return ()
+        return self.thinking.open, self.thinking.close
 
     def opens_call(self, marker: str, state: str) -> bool:
+        """Whether, in this state, the marker leads into a call or a section of calls."""
         move = self.states[state].on.get(marker)
-        return move is not None and self.states[move.to].text not in (
-            "reasoning",
-            "content",
-            "ended",
-            "header",
-        )
+        if move is None:
+            return False
+        return self.states[move.to].text not in ("reasoning", "content", "ended", "header")

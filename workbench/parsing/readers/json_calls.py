@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from workbench.core.json_scanner import Scanner
 from workbench.parsing.formats.spec import State
@@ -13,202 +14,248 @@ _ARGUMENT_KEYS = ("arguments", "parameters")
 _CALL_KEYS = ("name", "id", "type", *_ARGUMENT_KEYS)
 _SCALAR_END = re.compile(r"[,}\s]")
 _NOT_BLANK = re.compile(r"\S")
-_STOP = -1
+_NO_CALL = -1
+
+# One place in the object's syntax. It takes the text, a position in it and the text's offset, and
+# returns the position up to which it has read, or `_NO_CALL` if a call can't go on like this.
+_Phase = Callable[[str, int, int], int]
+
+
+class _Field(NamedTuple):
+    """The value of one of a call's keys, and where it stands in the output."""
+
+    value: str
+    start: int
+    end: int
 
 
 class JsonCalls(Reader):
-    """With `tentative`, the text may be an ordinary answer: it is a call only with a name and an arguments object."""
+    """A reader of call objects, which streams the arguments as soon as the name is known.
+
+    With `tentative`, the text may be an ordinary answer. It is then a call only if it has both a
+    name and an object of arguments, and otherwise it is handed back.
+    """
 
     def __init__(self, sink: Sink, call: Call, *, tentative: bool) -> None:
         super().__init__(sink, call)
-        self._tentative = tentative
-        self._in_list = self._follows_call = False
-        self._step: Callable[[str, int, int], int] = self._between
+        self._is_tentative = tentative
+        self._in_list = False
+        self._follows_call = False
+        self._phase: _Phase = self._between_calls
         self._held: list[str] = []  # All text since `call.start`, until the call is announced.
         self._scanner = Scanner()
         self._key = ""
-        self._value: list[str] = []
-        self._value_at, self._value_kind = 0, ""
-        self._fields: dict[str, tuple[str, int, int]] = {}
+        self._raw: list[str] = []  # The key or the value that is being read.
+        self._value_start = 0
+        self._value_first_char = ""
+        self._fields: dict[str, _Field] = {}
 
-    def feed(self, state: State, text: str, at: int) -> Handback:
+    def feed(self, state: State, text: str, offset: int) -> Handback | None:
         if not self._held and self.call.index is None:
-            self.call.start = at
+            self.call.start = offset
         position = 0
         while position < len(text):
-            following = self._step(text, position, at)
-            if following == _STOP:
-                return self._give_back(text, position, at)
+            following = self._phase(text, position, offset)
+            if following == _NO_CALL:
+                return self._hand_back(text, position, offset)
             position = following
         if self.call.index is None:
-            self._held.append(text[max(self.call.start - at, 0) :])
+            self._hold(text, offset)
         self.in_string = self._scanner.in_string
         return None
 
-    def _give_back(self, text: str, position: int, at: int) -> Handback:
+    def close(self, state: State, offset: int, *, cut: bool) -> Handback | None:
+        call = self.call
+        held = "".join(self._held)
+        if call.index is not None:
+            if not cut:
+                call.problem = call.problem or "its JSON object is not closed"
+            return super().close(state, offset, cut=cut)
+
+        is_after_last_call = self._follows_call and self._phase == self._between_calls
+        if is_after_last_call and not held.strip(" \t\r\n,;"):
+            self.sink.mark(MARKER, call.start, offset)
+            if cut and (self._in_list or not state.may_end):
+                self.sink.calls[-1].is_cut = True
+            return None
+        if self._is_tentative:
+            return Handback(held, call.start)
+        if not cut:
+            call.problem = call.problem or "it has no name"
+        return super().close(state, offset, cut=cut)
+
+    def _hold(self, text: str, offset: int) -> None:
+        """Keep the part of the text that belongs to the current call."""
+        self._held.append(text[max(self.call.start - offset, 0) :])
+
+    def _hand_back(self, text: str, position: int, offset: int) -> Handback:
+        """The rest of the text if the call was announced, or else all since the call began."""
         self.in_string = False
         if self.call.index is not None:
             self.call.problem = self.call.problem or "its JSON is broken"
-            return text[position:], at + position
-        return "".join(self._held) + text[max(self.call.start - at, 0) :], self.call.start
+            return Handback(text[position:], offset + position)
+        self._hold(text, offset)
+        return Handback("".join(self._held), self.call.start)
 
-    def _expect(self, text: str, position: int, at: int) -> tuple[str, int]:
-        """The next character that isn't blank, if there is one yet, and its index."""
-        found = _NOT_BLANK.search(text, position)
-        index = found.start() if found else len(text)
-        self.mark(MARKER, at + position, at + index)
-        return text[index : index + 1], index
+    # The phases, in the order in which an object goes through them.
 
-    def _punctuation(
-        self, text: str, position: int, at: int, steps: dict[str, Callable[..., int]]
-    ) -> int:
-        char, index = self._expect(text, position, at)
-        if index > position:
-            return index
-        if char not in steps:
-            return _STOP
-        self.mark(MARKER, at + index, at + index + 1)
-        self._step = steps[char]
-        return self._end_object(index + 1, at) if char == "}" else index + 1
-
-    def _between(self, text: str, position: int, at: int) -> int:
+    def _between_calls(self, text: str, position: int, offset: int) -> int:
         char = text[position]
+        is_separator = char in ",;" and self._follows_call
         if char == "{":
-            self._fields, self._step = {}, self._before_key
+            self._fields = {}
+            self._phase = self._before_key
         elif char == "[" and not self._in_list:
             self._in_list = True
         elif char == "]" and self._in_list and self._follows_call:
             self._in_list = False
-            self.sink.mark(MARKER, self.call.start, at + position + 1)
-            self._next_call(at + position + 1)
-        elif not (char.isspace() or (char in ",;" and self._follows_call)):
-            return _STOP
+            self.sink.mark(MARKER, self.call.start, offset + position + 1)
+            self._begin_next_call(offset + position + 1)
+        elif not char.isspace() and not is_separator:
+            return _NO_CALL
         return position + 1
 
-    def _before_key(self, text: str, position: int, at: int) -> int:
+    def _before_key(self, text: str, position: int, offset: int) -> int:
         if text[position] != '"':
-            return self._punctuation(text, position, at, {"}": self._between})
-        self._value, self._step = [], self._in_key
+            return self._punctuation(text, position, offset, {"}": self._between_calls})
+        self._raw = []
+        self._phase = self._in_key
         return position
 
-    def _in_key(self, text: str, position: int, at: int) -> int:
+    def _in_key(self, text: str, position: int, offset: int) -> int:
         end = self._scanner.scan(text, position)
         stop = len(text) if end < 0 else end
-        self._value.append(text[position:stop])
-        self.mark(MARKER, at + position, at + stop)
-        if end >= 0:
-            self._key, self._step = _decode("".join(self._value)) or "", self._before_colon
-            if self._tentative and self.call.index is None and self._key not in _CALL_KEYS:
-                return _STOP
-            self._key = "arguments" if self._key in _ARGUMENT_KEYS else self._key
+        self._raw.append(text[position:stop])
+        self.mark(MARKER, offset + position, offset + stop)
+        if end < 0:
+            return stop
+        self._key = _decode_string("".join(self._raw)) or ""
+        self._phase = self._before_colon
+        if self._is_tentative and self.call.index is None and self._key not in _CALL_KEYS:
+            return _NO_CALL
+        if self._key in _ARGUMENT_KEYS:
+            self._key = "arguments"
         return stop
 
-    def _before_colon(self, text: str, position: int, at: int) -> int:
-        return self._punctuation(text, position, at, {":": self._before_value})
+    def _before_colon(self, text: str, position: int, offset: int) -> int:
+        return self._punctuation(text, position, offset, {":": self._before_value})
 
-    def _before_value(self, text: str, position: int, at: int) -> int:
-        char, index = self._expect(text, position, at)
-        if index > position:
-            return index
-        self._value, self._value_at, self._value_kind, self._step = (
-            [],
-            at + index,
-            char,
-            self._in_value,
-        )
+    def _before_value(self, text: str, position: int, offset: int) -> int:
+        if text[position].isspace():
+            return self._skip_blanks(text, position, offset)
+        start = offset + position
+        self._raw = []
+        self._value_start = start
+        self._value_first_char = text[position]
+        self._phase = self._in_value
         if self._key in self._fields:
-            self._key = ""  # The first stands: it may have been sent.
-        if self._key == "arguments" and char == "{":
-            self._fields["arguments"] = ("", at + index, at + index)
-            self._announce(at + index)
-        return index
+            # Ignore a repeated key: the first value may already have been streamed.
+            self._key = ""
+        if self._key == "arguments" and self._value_first_char == "{":
+            self._fields["arguments"] = _Field("", start, start)
+            self._announce_if_ready(start)
+        return position
 
-    def _in_value(self, text: str, position: int, at: int) -> int:
-        if self._value_kind in '"{[':
+    def _in_value(self, text: str, position: int, offset: int) -> int:
+        first_char = self._value_first_char
+        if first_char in '"{[':
             end = self._scanner.scan(text, position)
+        elif found := _SCALAR_END.search(text, position):
+            end = found.start()
         else:
-            found = _SCALAR_END.search(text, position)
-            end = found.start() if found else -1
+            end = -1
         stop = len(text) if end < 0 else end
-        if self._key == "arguments" and self._value_kind == "{" and self.call.index is not None:
-            self.write(text[position:stop], at + position, at + stop)
+        if self._key == "arguments" and first_char == "{" and self.call.index is not None:
+            self.write(text[position:stop], offset + position, offset + stop)
         else:
-            self._value.append(text[position:stop])
+            self._raw.append(text[position:stop])
         if end >= 0:
-            self._step = self._after_value
-            self._end_value(at + end)
+            self._phase = self._after_value
+            self._end_value(offset + end)
         return stop
+
+    def _after_value(self, text: str, position: int, offset: int) -> int:
+        phases = {",": self._before_key, "}": self._between_calls}
+        return self._punctuation(text, position, offset, phases)
+
+    # What the phases share.
+
+    def _skip_blanks(self, text: str, position: int, offset: int) -> int:
+        found = _NOT_BLANK.search(text, position)
+        stop = found.start() if found else len(text)
+        self.mark(MARKER, offset + position, offset + stop)
+        return stop
+
+    def _punctuation(
+        self, text: str, position: int, offset: int, phases: Mapping[str, _Phase]
+    ) -> int:
+        """Read one of the characters in `phases`, and go on to its phase."""
+        char = text[position]
+        if char.isspace():
+            return self._skip_blanks(text, position, offset)
+        if char not in phases:
+            return _NO_CALL
+        end = offset + position + 1
+        self.mark(MARKER, end - 1, end)
+        self._phase = phases[char]
+        if char == "}":
+            if self.call.index is None:
+                return _NO_CALL
+            self.sink.close(self.call, end)
+            self._begin_next_call(end)
+        return position + 1
 
     def _end_value(self, end: int) -> None:
-        raw = "".join(self._value)
+        raw = "".join(self._raw)
         if self._key == "arguments":
-            decoded = "" if raw == "null" else _decode(raw)
-            if (
-                not self._tentative
-                or (decoded or raw).lstrip().startswith("{")
-                or self.call.index is not None
-            ):
-                self._fields["arguments"] = (
-                    raw if decoded is None else decoded.strip(),
-                    self._value_at,
-                    end,
-                )
-            if self.call.index is not None:
-                self.write(self._fields["arguments"][0], self._value_at, end)
-        elif self._key in ("name", "id") and (value := _decode(raw)):
-            self._fields[self._key] = (value, self._value_at + 1, end - 1)
-        self.mark(MARKER if self._key in _CALL_KEYS else DISCARDED, self._value_at, end)
-        self._announce(end)
+            self._end_arguments(raw, end)
+        elif self._key in ("name", "id") and (value := _decode_string(raw)):
+            self._fields[self._key] = _Field(value, self._value_start + 1, end - 1)
+        fate = MARKER if self._key in _CALL_KEYS else DISCARDED
+        self.mark(fate, self._value_start, end)
+        self._announce_if_ready(end)
 
-    def _after_value(self, text: str, position: int, at: int) -> int:
-        return self._punctuation(text, position, at, {",": self._before_key, "}": self._between})
+    def _end_arguments(self, raw: str, end: int) -> None:
+        """Keep the arguments that were not streamed. Models also write them as a string or null."""
+        decoded = "" if raw == "null" else _decode_string(raw)
+        arguments = raw if decoded is None else decoded.strip()
+        is_announced = self.call.index is not None
+        if is_announced or not self._is_tentative or arguments.startswith("{"):
+            self._fields["arguments"] = _Field(arguments, self._value_start, end)
+        if is_announced:
+            self.write(arguments, self._value_start, end)
 
-    def _announce(self, now: int) -> None:
-        fields = self._fields
-        if (
-            self.call.index is not None
-            or "name" not in fields
-            or (self._tentative and "arguments" not in fields)
-        ):
+    def _announce_if_ready(self, offset: int) -> None:
+        """Announce the call, and send the arguments that came before its name."""
+        name = self._fields.get("name")
+        arguments = self._fields.get("arguments")
+        if self.call.index is not None or name is None:
             return
-        self.sink.announce(self.call, fields["name"][0], fields.get("id", (None,))[0])
-        self.sink.mark(NAME, *fields["name"][1:])
-        if "arguments" in fields:
-            self.sink.arguments(self.call, fields["arguments"][0])
-            self.sink.mark(ARGUMENTS, *fields["arguments"][1:])
-        self.sink.mark(MARKER, self.call.start, now)
+        if self._is_tentative and arguments is None:
+            return
+        call_id = None
+        if "id" in self._fields:
+            call_id = self._fields["id"].value
+        self.sink.announce(self.call, name.value, call_id)
+        self.sink.mark(NAME, name.start, name.end)
+        if arguments is not None:
+            self.sink.arguments(self.call, arguments.value)
+            self.sink.mark(ARGUMENTS, arguments.start, arguments.end)
+        self.sink.mark(MARKER, self.call.start, offset)
         self._held = []
 
-    def _end_object(self, end: int, at: int) -> int:
-        if self.call.index is None:
-            return _STOP
-        self.sink.close(self.call, at + end)
-        self._next_call(at + end)
-        return end
-
-    def _next_call(self, start: int) -> None:
-        self.call, self._held, self._follows_call = Call(start), [], True
-
-    def close(self, state: State, at: int, *, cut: bool) -> Handback:
-        held, is_open = "".join(self._held), self._step != self._between
-        if self.call.index is None and self._follows_call and not is_open:
-            if not held.strip(" \t\r\n,;"):
-                self.sink.mark(MARKER, self.call.start, at)
-                if cut and (self._in_list or not state.may_end):
-                    self.sink.calls[-1].cut = True
-                return None
-        elif self.call.index is not None and not cut:
-            self.call.problem = self.call.problem or "its JSON object is not closed"
-        if self.call.index is None and self._tentative:
-            return held, self.call.start
-        self.call.problem = self.call.problem or (None if cut else "it has no name")
-        return super().close(state, at, cut=cut)
+    def _begin_next_call(self, start: int) -> None:
+        self.call = Call(start)
+        self._held = []
+        self._follows_call = True
 
 
-def _decode(raw: str) -> str | None:
-    """A JSON string's value, or None for anything else."""
+def _decode_string(raw: str) -> str | None:
+    """A JSON string's value, or None for anything else. Half characters stay escaped."""
+    if not raw.startswith('"'):
+        return None
     try:
-        value = json.loads(raw, strict=False) if raw.startswith('"') else None
+        value: str = json.loads(raw, strict=False)
     except ValueError:
         return None
-    return value and value.encode(errors="backslashreplace").decode()
+    return value.encode(errors="backslashreplace").decode()

@@ -3,48 +3,53 @@
 from workbench.core.json_scanner import Scanner
 from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader
+from workbench.parsing.sink import Call, Sink
 
 
 class JsonArguments(Reader):
-    """Whitespace around the arguments is dropped, so trailing whitespace waits."""
+    """A reader that passes JSON on unchanged, but for the whitespace around it."""
 
-    _scanner: Scanner | None = None
-    _space, _space_at = "", 0
-    _closed = False
-
-    def feed(self, state: State, text: str, at: int) -> Handback:
-        scanner = self._scanner
-        if scanner is None:
-            words = text.lstrip()
-            if not words:
-                return None
-            scanner, text, at = Scanner(), words, at + len(text) - len(words)
-            self._scanner = scanner
-        end = scanner.scan(text, 0)
-        while end >= 0:
-            self._closed = True
-            if state.otherwise is not None:
-                self.in_string = False
-                self._pass(text[:end], at)
-                return text[end:], at + end
-            end = scanner.scan(text, end)
-        self.in_string = scanner.in_string
-        self._pass(text, at)
-        return None
-
-    def _pass(self, text: str, at: int) -> None:
-        words = text if self.in_string else text.rstrip()
-        if words:
-            self.write(self._space + words, self._space_at if self._space else at, at + len(words))
-            self._space = ""
-        if len(words) < len(text):
-            self._space_at = self._space_at if self._space else at + len(words)
-            self._space += text[len(words) :]
+    def __init__(self, sink: Sink, call: Call) -> None:
+        super().__init__(sink, call)
+        self._scanner = Scanner()
+        self._has_begun = False
+        self._has_whole_value = False
+        self._space = ""
+        self._space_start = 0
 
     @property
     def is_complete(self) -> bool:
-        return (
-            self._closed
-            and self._scanner is not None
-            and not (self._scanner.depth or self.in_string)
-        )
+        return self._has_whole_value and not self._scanner.depth and not self.in_string
+
+    def feed(self, state: State, text: str, offset: int) -> Handback | None:
+        if not self._has_begun:
+            words = text.lstrip()
+            if not words:
+                return None
+            self._has_begun = True
+            offset += len(text) - len(words)
+            text = words
+        scanner = self._scanner
+        end = scanner.scan(text, 0)
+        while end >= 0:
+            self._has_whole_value = True
+            if state.otherwise is not None:
+                self.in_string = False
+                self._send(text[:end], offset)
+                return Handback(text[end:], offset + end)
+            end = scanner.scan(text, end)
+        self.in_string = scanner.in_string
+        self._send(text, offset)
+        return None
+
+    def _send(self, text: str, offset: int) -> None:
+        """Send the text. Whitespace at its end waits, since it is dropped if nothing follows."""
+        words = text if self.in_string else text.rstrip()
+        if words:
+            start = self._space_start if self._space else offset
+            self.write(self._space + words, start, offset + len(words))
+            self._space = ""
+        if words != text:
+            if not self._space:
+                self._space_start = offset + len(words)
+            self._space += text[len(words) :]

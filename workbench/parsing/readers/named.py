@@ -1,4 +1,4 @@
-"""A call that the state machine takes apart: first its name, then arguments for one of the readers."""
+"""A call that the format's states take apart: first its name, then its arguments."""
 
 import re
 
@@ -10,89 +10,97 @@ from workbench.parsing.readers.tagged import TaggedArguments
 from workbench.parsing.sink import DISCARDED, MARKER, NAME, Call, Sink
 
 _HEADING = ("name", "id")
-
-
-class NamedCall(Reader):
-    def __init__(self, sink: Sink, call: Call, schemas: Schemas, state: State) -> None:
-        super().__init__(sink, call)
-        self._schemas = schemas
-        self._heading: Heading | None = Heading(sink, call) if call.index is None else None
-        self.body: Reader | None = None
-        self._enter(state)
-
-    def feed(self, state: State, text: str, at: int) -> Handback:
-        meaning = state.text
-        if meaning == "layout":
-            self.mark(DISCARDED, at, at + len(text))
-        elif meaning == "label":
-            self.mark(MARKER, at, at + len(text))
-        elif meaning in _HEADING:
-            if self._heading is not None:
-                self._heading.feed(state, text, at)
-        elif self.body is not None:
-            rest = self.body.feed(state, text, at)
-            self.in_string = self.body.in_string
-            return rest
-        return None
-
-    def move(self, old: State, new: State, at: int) -> None:
-        if old.text in _HEADING and new.text not in _HEADING:
-            self._announce(at)
-        self._enter(new)
-        if self.body is not None:
-            self.body.move(old, new, at)
-
-    def _announce(self, at: int, *, cut: bool = False) -> None:
-        if self._heading is not None:
-            self._heading.announce(at, cut=cut)
-            self._heading = None
-
-    def _enter(self, state: State) -> None:
-        if self.body is not None:
-            return
-        if state.text == "json":
-            self.body = JsonArguments(self.sink, self.call)
-        elif state.text in ("key", "value"):
-            self.body = TaggedArguments(self.sink, self.call, self._schemas)
-        elif state.text in ("object", "string"):
-            self.body = LiteralArguments(self.sink, self.call)
-
-    def close(self, state: State, at: int, *, cut: bool) -> Handback:
-        self._announce(at, cut=cut)
-        return (
-            self.body.close(state, at, cut=cut) if self.body else super().close(state, at, cut=cut)
-        )
-
-
 _ONE_WORD = re.compile(r"(?P<name>\S+)$")
 
 
+class NamedCall(Reader):
+    """A reader that collects the heading, and passes the arguments on to the reader that fits."""
+
+    def __init__(self, sink: Sink, call: Call, schemas: Schemas, state: State) -> None:
+        super().__init__(sink, call)
+        self._schemas = schemas
+        self._heading: Heading | None = None
+        if call.index is None:
+            self._heading = Heading(sink, call)
+        self._body = self._body_for(state)
+
+    def feed(self, state: State, text: str, offset: int) -> Handback | None:
+        meaning = state.text
+        if meaning == "layout":
+            self.mark(DISCARDED, offset, offset + len(text))
+        elif meaning == "label":
+            self.mark(MARKER, offset, offset + len(text))
+        elif meaning in _HEADING:
+            if self._heading is not None:
+                self._heading.feed(state, text, offset)
+        elif self._body is not None:
+            rest = self._body.feed(state, text, offset)
+            self.in_string = self._body.in_string
+            return rest
+        return None
+
+    def move(self, old: State, new: State, offset: int) -> None:
+        if old.text in _HEADING and new.text not in _HEADING:
+            self._announce(offset, cut=False)
+        if self._body is None:
+            self._body = self._body_for(new)
+        if self._body is not None:
+            self._body.move(old, new, offset)
+
+    def close(self, state: State, offset: int, *, cut: bool) -> Handback | None:
+        self._announce(offset, cut=cut)
+        if self._body is not None:
+            return self._body.close(state, offset, cut=cut)
+        return super().close(state, offset, cut=cut)
+
+    def _announce(self, offset: int, *, cut: bool) -> None:
+        if self._heading is not None:
+            self._heading.announce(offset, cut=cut)
+            self._heading = None
+
+    def _body_for(self, state: State) -> Reader | None:
+        """The reader of the arguments, if they begin in this state."""
+        if state.text == "json":
+            return JsonArguments(self.sink, self.call)
+        if state.text in ("key", "value"):
+            return TaggedArguments(self.sink, self.call, self._schemas)
+        if state.text in ("object", "string"):
+            return LiteralArguments(self.sink, self.call)
+        return None
+
+
 class Heading:
-    """Collects a call's name and id, and announces them together."""
+    """A call's name and id, which are collected and then announced together."""
 
     def __init__(self, sink: Sink, call: Call) -> None:
-        self._sink, self._call = sink, call
+        self._sink = sink
+        self._call = call
         self._texts: dict[str, list[str]] = {"name": [], "id": []}
-        self._start = -1
-        self._pattern: re.Pattern[str] | None = None
+        self._name_start: int | None = None
+        self._pattern = _ONE_WORD
 
-    def feed(self, state: State, text: str, at: int) -> None:
-        if state.text == "name" and self._start < 0:
-            self._start, self._pattern = at, state.pattern
+    def feed(self, state: State, text: str, offset: int) -> None:
+        """Collect text of a `name` or an `id` state."""
+        if state.text == "name" and self._name_start is None:
+            self._name_start = offset
+            self._pattern = state.pattern or _ONE_WORD
         self._texts[state.text].append(text)
 
-    def announce(self, at: int, *, cut: bool = False) -> None:
+    def announce(self, offset: int, *, cut: bool) -> None:
+        """Announce the call if the heading, which ends at `offset`, holds a whole name."""
         raw = "".join(self._texts["name"])
-        found = (self._pattern or _ONE_WORD).match(raw.strip())
-        if found is None or not found["name"]:
-            self._call.problem = f"its header {raw.strip()[:60]!r} gives no name"
+        raw_id = "".join(self._texts["id"])
+        heading = raw.strip()
+        found = self._pattern.match(heading)
+        if self._name_start is None or found is None or not found["name"]:
+            self._call.problem = f"its header {heading[:60]!r} gives no name"
             return
-        is_whole = raw[-1].isspace() or found.end("name") < found.end() or any(self._texts["id"])
+        is_whole = raw[-1].isspace() or found.end("name") < found.end() or bool(raw_id)
         if cut and not is_whole:
             return  # It may be only the start of a name.
-        call_id = found.groupdict().get("id") or "".join(self._texts["id"]).strip()
+        call_id = found.groupdict().get("id") or raw_id.strip()
         self._sink.announce(self._call, found["name"].strip(), call_id)
-        start = self._start + len(raw) - len(raw.lstrip())
+        start = self._name_start + len(raw) - len(raw.lstrip())
         self._sink.mark(NAME, start, start + found.end())
-        if not raw.strip()[found.end() :]:
-            self._sink.mark(MARKER, self._call.start, at)
+        if found.end() == len(heading):
+            self._sink.mark(MARKER, self._call.start, offset)

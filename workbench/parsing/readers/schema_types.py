@@ -1,141 +1,157 @@
-"""Tagged values are all text. The tool's schema says what each one is."""
+"""The types of tagged values. They are all written as text, so the tool's schema decides."""
 
 import ast
 import json
 import re
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
+from workbench.core.values import Json
 from workbench.protocol.messages import SCHEMA_TYPES
 
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _INTEGER = re.compile(r"[-+]?\d{1,4000}")
 _NUMBER_START = re.compile(r"[-+]?\d*\.?\d*([eE][-+]?\d*)?\s*")
+_JSON_TYPES = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
 
 
-def type_of(value: Any) -> str:
-    kinds = {
-        bool: "boolean",
-        int: "integer",
-        float: "number",
-        str: "string",
-        list: "array",
-        dict: "object",
-    }
-    return kinds.get(type(value), "null")
-
-
-def _alternatives(schema: Any, root: dict[str, Any], seen: set[int]) -> Iterator[dict[str, Any]]:
-    """A schema and all that it refers to."""
-    if not isinstance(schema, dict) or id(schema) in seen:
-        return
-    seen.add(id(schema))
-    yield schema
-    if isinstance(reference := schema.get("$ref"), str) and reference.startswith("#"):
-        target: Any = root
-        for step in reference.split("/")[1:]:
-            target = (
-                target.get(step.replace("~1", "/").replace("~0", "~"))
-                if isinstance(target, dict)
-                else None
-            )
-        yield from _alternatives(target, root, seen)
-    for key in ("anyOf", "oneOf", "allOf"):
-        for branch in schema[key] if isinstance(schema.get(key), list) else ():
-            yield from _alternatives(branch, root, seen)
-
-
-def parameter_types(root: dict[str, Any], name: str) -> frozenset[str]:
-    """The JSON types that a parameter may have. Empty if the schema doesn't say."""
+def parameter_types(root: Json, name: str) -> frozenset[str]:
+    """The JSON types that a parameter may have. Empty if the tool's schema does not say."""
     objects = list(_alternatives(root, root, set()))
-    declared = [
-        each["properties"].get(name) for each in objects if isinstance(each.get("properties"), dict)
+    declarations = [
+        schema["properties"].get(name)
+        for schema in objects
+        if isinstance(schema.get("properties"), dict)
     ]
-    if not any(declared):
-        declared = [each.get("additionalProperties") for each in objects]
-    return frozenset(
-        kind
-        for each in declared
-        for schema in _alternatives(each, root, set())
-        for kind in _types(schema)
-    )
-
-
-def _types(schema: dict[str, Any]) -> Iterator[str]:
-    stated = schema.get("type")
-    yield from (
-        SCHEMA_TYPES.get(str(kind), str(kind))
-        for kind in (stated if isinstance(stated, list) else [stated])
-        if kind
-    )
-    if schema.get("nullable") is True:
-        yield "null"
-    if stated is None:
-        values = [schema["const"]] if "const" in schema else schema.get("enum")
-        yield from map(type_of, values if isinstance(values, list) else ())
-        yield from (
-            kind for key, kind in (("properties", "object"), ("items", "array")) if key in schema
-        )
+    if not any(declarations):
+        declarations = [schema.get("additionalProperties") for schema in objects]
+    types: set[str] = set()
+    for declaration in declarations:
+        for schema in _alternatives(declaration, root, set()):
+            types.update(_own_types(schema))
+    return frozenset(types)
 
 
 def must_be_string(start: str, types: frozenset[str]) -> bool:
-    """Whether a value that begins so is a string, however it goes on. If so, it can stream."""
+    """Whether a value with this start is a string, however it goes on. If so, it can stream."""
     if types == {"string"}:
         return True
     head = start.lstrip()
     if not head:
         return False
-    if head[0] in "{[":
-        return not _allows(types, "object" if head[0] == "{" else "array")
-    is_word = any(
-        word.startswith(head.rstrip().lower()) and _allows(types, type_of(value))
-        for word, value in _WORDS.items()
-    )
-    is_number = bool(_NUMBER_START.fullmatch(head)) and (
-        _allows(types, "integer") or _allows(types, "number")
-    )
-    return not is_word and not is_number
-
-
-def _allows(types: frozenset[str], kind: str) -> bool:
-    """Where a string isn't allowed, a wrong value keeps its own type, and the schema check reports it."""
-    return "string" not in types or kind in types or (kind == "integer" and "number" in types)
+    if head[0] == "{":
+        return not _allows(types, "object")
+    if head[0] == "[":
+        return not _allows(types, "array")
+    letters = head.rstrip().lower()
+    for word, value in _WORDS.items():
+        if word.startswith(letters) and _allows(types, _type_of(value)):
+            return False
+    allows_numbers = _allows(types, "integer") or _allows(types, "number")
+    return not (allows_numbers and _NUMBER_START.fullmatch(head))
 
 
 def typed_json(text: str, types: frozenset[str]) -> str:
-    """A whole value as JSON. Where the schema forbids a string, Python's spellings are understood too."""
-    bare, is_lenient = text.strip(), bool(types) and "string" not in types
-    if not must_be_string(text, types):
-        try:
-            value = _value(bare, is_lenient)
-            if (
-                isinstance(value, float)
-                and value.is_integer()
-                and "integer" in types
-                and "number" not in types
-            ):
-                value = int(value)
-            if not isinstance(value, str) and _allows(types, type_of(value)):
-                return (
-                    json.dumps(value, ensure_ascii=False, allow_nan=False)
-                    .encode(errors="backslashreplace")
-                    .decode()
-                )
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            pass
-    return json.dumps(text, ensure_ascii=False)
-
-
-def _value(bare: str, is_lenient: bool) -> Any:
+    """A whole value as JSON. It is a string unless it reads as another type that is allowed."""
+    as_string = json.dumps(text, ensure_ascii=False)
+    if must_be_string(text, types):
+        return as_string
+    forbids_string = bool(types) and "string" not in types
+    wants_integer = "integer" in types and "number" not in types
     try:
-        return json.loads(bare)
+        value = _read_value(text.strip(), accept_python=forbids_string)
+        if wants_integer and isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if isinstance(value, str) or not _allows(types, _type_of(value)):
+            return as_string
+        written = json.dumps(value, ensure_ascii=False, allow_nan=False)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return as_string
+    return written.encode(errors="backslashreplace").decode()  # Half characters stay escaped.
+
+
+def _type_of(value: object) -> str:
+    return _JSON_TYPES.get(type(value), "null")
+
+
+def _allows(types: frozenset[str], json_type: str) -> bool:
+    """Whether a value may be read as this type.
+
+    Where a string is not allowed, a wrong value keeps its own type, for the schema check to report.
+    """
+    if "string" not in types or json_type in types:
+        return True
+    return json_type == "integer" and "number" in types
+
+
+def _alternatives(schema: object, root: Json, seen: set[int]) -> Iterator[Json]:
+    """A schema, and all that it refers to or branches into."""
+    if not isinstance(schema, dict) or id(schema) in seen:
+        return
+    seen.add(id(schema))
+    yield schema
+    reference = schema.get("$ref")
+    if isinstance(reference, str) and reference.startswith("#"):
+        yield from _alternatives(_resolve(reference, root), root, seen)
+    for key in ("anyOf", "oneOf", "allOf"):
+        branches = schema.get(key)
+        if isinstance(branches, list):
+            for branch in branches:
+                yield from _alternatives(branch, root, seen)
+
+
+def _resolve(reference: str, root: Json) -> object:
+    """What a reference such as '#/$defs/count' points to, or None."""
+    target: object = root
+    for step in reference.split("/")[1:]:
+        if not isinstance(target, dict):
+            return None
+        target = target.get(step.replace("~1", "/").replace("~0", "~"))
+    return target
+
+
+def _own_types(schema: Json) -> Iterator[str]:
+    """The types that a schema states, or else implies, leaving its branches aside."""
+    if schema.get("nullable") is True:
+        yield "null"
+    stated = schema.get("type")
+    if stated is None:
+        yield from _implied_types(schema)
+        return
+    if not isinstance(stated, list):
+        stated = [stated]
+    for name in filter(None, stated):
+        yield SCHEMA_TYPES.get(str(name), str(name))
+
+
+def _implied_types(schema: Json) -> Iterator[str]:
+    if "const" in schema:
+        yield _type_of(schema["const"])
+    elif isinstance(schema.get("enum"), list):
+        yield from map(_type_of, schema["enum"])
+    if "properties" in schema:
+        yield "object"
+    if "items" in schema:
+        yield "array"
+
+
+def _read_value(text: str, *, accept_python: bool) -> object:
+    """The value of JSON text or, with `accept_python`, of a Python literal."""
+    try:
+        return json.loads(text)
     except ValueError:
-        if not is_lenient:
+        if not accept_python:
             raise
-    if bare.lower() in _WORDS:
-        return _WORDS[bare.lower()]
-    if _INTEGER.fullmatch(bare):
-        return int(bare)
-    with warnings.catch_warnings(action="ignore"):  # About escapes in the model's text.
-        return json.loads(json.dumps(ast.literal_eval(bare)))
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    with warnings.catch_warnings(action="ignore"):  # They are about escapes in the model's text.
+        return json.loads(json.dumps(ast.literal_eval(text)))

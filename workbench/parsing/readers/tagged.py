@@ -1,4 +1,4 @@
-"""Arguments as tagged keys and values."""
+"""Arguments as tagged keys and values, such as `<parameter=port>Brest</parameter>`."""
 
 from json.encoder import encode_basestring
 
@@ -11,85 +11,122 @@ _DECISIVE_CHARS = 64  # A value whose type is still open after this many is held
 
 
 class TaggedArguments(Reader):
+    """A reader that writes the text of `key` and `value` states as a JSON object.
+
+    A value is held until it is known to be a string, and streams from then on. Any other value is
+    converted when it ends.
+    """
+
     def __init__(self, sink: Sink, call: Call, schemas: Schemas) -> None:
         super().__init__(sink, call)
         self._schema = schemas.get(call.name, {})
         self._key: list[str] = []
-        self._key_at = self._key_chars = 0
-        self._name: str | None = None  # Of the parameter whose value comes next.
+        self._key_start = 0
+        self._key_chars = 0
+        self._parameter: str | None = None  # The one whose value comes next.
         self._types: frozenset[str] = frozenset()
         self._held: list[str] = []
-        self._held_chars = self._held_at = 0
-        self._is_streaming = self._is_fresh = self._has_newline = False
+        self._held_start = 0
+        self._held_chars = 0
+        self._is_streaming = False
+        self._is_at_value_start = False
+        self._holds_newline = False
 
-    def feed(self, state: State, text: str, at: int) -> Handback:
+    def feed(self, state: State, text: str, offset: int) -> Handback | None:
         if state.text == "key":
-            self._key_at = self._key_at if self._key else at
+            if not self._key:
+                self._key_start = offset
             self._key.append(text)
             return None
         if state.trim_newlines:
-            text, at = self._trimmed(text, at)
+            text, offset = self._trim(text, offset)
         if self._is_streaming:
-            self.write(encode_basestring(text)[1:-1], at, at + len(text))
+            self.write(encode_basestring(text)[1:-1], offset, offset + len(text))
         elif text:
-            self._hold(text, at)
+            self._hold(text, offset)
         return None
 
-    def _trimmed(self, text: str, at: int) -> tuple[str, int]:
-        """One newline at each end is markup. A last newline waits to see whether it is that one."""
-        if self._is_fresh and text[0] == "\n":
-            self.mark(MARKER, at, at + 1)
-            text, at = text[1:], at + 1
-        self._is_fresh = False
-        if self._has_newline:
-            text, at = "\n" + text, at - 1
-        self._has_newline = text.endswith("\n")
-        return text[:-1] if self._has_newline else text, at
-
-    def _hold(self, text: str, at: int) -> None:
-        self._held_at = self._held_at if self._held else at
-        self._held.append(text)
-        if self._held_chars < _DECISIVE_CHARS and must_be_string(
-            "".join(self._held)[:_DECISIVE_CHARS], self._types
-        ):
-            self.write(encode_basestring("".join(self._held))[:-1], self._held_at, at + len(text))
-            self._is_streaming = True
-        self._held_chars += len(text)
-
-    def move(self, old: State, new: State, at: int) -> None:
-        self._leave(old, at)
+    def move(self, old: State, new: State, offset: int) -> None:
+        self._leave(old, offset)
         if new.text == "value":
-            if self._name is None:
-                self.call.problem = "a value has no key"
-            name, self._name = self._name or "", None
-            lead = ", " if self.call.has_arguments else "{"
-            self.write(
-                f"{lead}{encode_basestring(name)}: ", self._key_at, self._key_at + self._key_chars
-            )
-            self._types, self._held, self._held_chars = parameter_types(self._schema, name), [], 0
-            self._is_streaming, self._is_fresh, self._has_newline = False, True, False
+            self._begin_value()
 
-    def _leave(self, state: State, at: int) -> None:
-        if state.text == "key":
-            raw, self._key = "".join(self._key), []
-            found = state.pattern and state.pattern.match(raw.strip())
-            self._name, self._key_chars = (found["name"] or "") if found else raw.strip(), len(raw)
-        elif state.text == "value":
-            end = at - self._has_newline
-            if self._is_streaming:
-                self.sink.arguments(self.call, '"')
-            else:
-                self.write(
-                    typed_json("".join(self._held), self._types),
-                    self._held_at if self._held else end,
-                    end,
-                )
-            self.mark(MARKER, end, at)
-
-    def close(self, state: State, at: int, *, cut: bool) -> Handback:
-        self._leave(state, at)
-        if self._name is not None:
-            self.call.problem = f"the parameter {self._name[:40]!r} has no value"
+    def close(self, state: State, offset: int, *, cut: bool) -> Handback | None:
+        self._leave(state, offset)
+        if self._parameter is not None:
+            self.call.problem = f"the parameter {self._parameter[:40]!r} has no value"
         if self.call.has_arguments:
             self.sink.arguments(self.call, "}")
-        return super().close(state, at, cut=cut)
+        return super().close(state, offset, cut=cut)
+
+    def _trim(self, text: str, offset: int) -> tuple[str, int]:
+        """The text and its offset, without the one newline at each end of a value.
+
+        A newline at the end of the text waits, to see whether it is the value's last.
+        """
+        if self._is_at_value_start:
+            self._is_at_value_start = False
+            if text[0] == "\n":
+                self.mark(MARKER, offset, offset + 1)
+                text = text[1:]
+                offset += 1
+        if self._holds_newline:
+            text = "\n" + text
+            offset -= 1
+        self._holds_newline = text.endswith("\n")
+        if self._holds_newline:
+            text = text[:-1]
+        return text, offset
+
+    def _hold(self, text: str, offset: int) -> None:
+        """Keep a part of a value, and start streaming if the value can only be a string."""
+        if not self._held:
+            self._held_start = offset
+        self._held.append(text)
+        if self._held_chars < _DECISIVE_CHARS:
+            value = "".join(self._held)
+            if must_be_string(value[:_DECISIVE_CHARS], self._types):
+                open_string = encode_basestring(value)[:-1]
+                self.write(open_string, self._held_start, offset + len(text))
+                self._is_streaming = True
+        self._held_chars += len(text)
+
+    def _begin_value(self) -> None:
+        if self._parameter is None:
+            self.call.problem = "a value has no key"
+        name = self._parameter or ""
+        lead = ", " if self.call.has_arguments else "{"
+        key_end = self._key_start + self._key_chars
+        self.write(f"{lead}{encode_basestring(name)}: ", self._key_start, key_end)
+        self._parameter = None
+        self._types = parameter_types(self._schema, name)
+        self._held = []
+        self._held_chars = 0
+        self._is_streaming = False
+        self._is_at_value_start = True
+        self._holds_newline = False
+
+    def _leave(self, state: State, offset: int) -> None:
+        if state.text == "key":
+            self._end_key(state)
+        elif state.text == "value":
+            self._end_value(offset)
+
+    def _end_key(self, state: State) -> None:
+        raw = "".join(self._key)
+        self._key = []
+        self._key_chars = len(raw)
+        self._parameter = raw.strip()
+        if state.pattern is not None and (found := state.pattern.match(self._parameter)):
+            self._parameter = found["name"] or ""
+
+    def _end_value(self, offset: int) -> None:
+        end = offset
+        if self._holds_newline:
+            end -= 1
+        if self._is_streaming:
+            self.sink.arguments(self.call, '"')
+        else:
+            start = self._held_start if self._held else end
+            self.write(typed_json("".join(self._held), self._types), start, end)
+        self.mark(MARKER, end, offset)

@@ -1,4 +1,4 @@
-"""Ways to cut an output, and shrinking one that shows a fault."""
+"""The ways to cut an output into chunks, and the shrinking of one that shows a fault."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -8,26 +8,34 @@ from typing import NamedTuple
 
 from workbench.parsing.pieces import Chunk
 
-EVERY_CUT_CHARS = 1500
-_SAMPLED_CHARS = (
-    1_500_000  # Past EVERY_CUT_CHARS, two-way cuts are sampled, so that they parse about this much.
-)
+EVERY_CUT_CHARS = 1500  # Up to this length, every two-way cut is tried.
+_SAMPLED_CHARS = 1_500_000  # Longer outputs get as many cuts as parse about this much in all.
 _RANDOM_RUNS = 20
+_LAGS = (1, 2, 3, 5, 8, 13, 40)
+_SLIDING_UNITS = 80  # Up to this many units, a window moves one unit at a time.
+_HALVED_WINDOW = 16  # Down to this size windows are halved, and then they shrink by one.
 
 
 class Unit(NamedTuple):
-    """A token, or the tokens of one character. A chunk begins at each offset in `cuts`."""
+    """A token, or the tokens of one character. A chunk begins at each position in `cuts`."""
 
     text: str
     ids: tuple[int, ...]
     cuts: tuple[int, ...] = (0,)
 
 
-@dataclass(frozen=True)
-class Cutting:
-    """`lag` is how many characters the text runs behind the ids. Without `with_ids`, the parser gets text alone."""
+Units = tuple[Unit, ...]
 
-    units: tuple[Unit, ...]
+
+@dataclass(frozen=True)
+class Chunking:
+    """An output, and one way to cut it.
+
+    Without `with_ids`, the parser gets text alone. `lag` is how many characters the text runs
+    behind the ids.
+    """
+
+    units: Units
     with_ids: bool
     lag: int = 0
 
@@ -35,101 +43,131 @@ class Cutting:
     def text(self) -> str:
         return "".join(unit.text for unit in self.units)
 
+    @property
+    def boundaries(self) -> list[int]:
+        """The offset at which each unit begins, and that of the end."""
+        return list(accumulate((len(unit.text) for unit in self.units), initial=0))
+
     def chunks(self) -> list[Chunk]:
-        starts, ids, offset = [0], [list[int]()], 0
-        for text, own, cuts in self.units:
-            if 0 in cuts and offset:
+        """The chunks to feed. A unit's ids go with its first character."""
+        starts = [0]
+        id_lists: list[list[int]] = [[]]
+        offset = 0
+        for text, ids, cuts in self.units:
+            if 0 in cuts and offset > 0:
                 starts.append(offset)
-                ids.append([])
-            ids[-1] += own
-            for cut in filter(None, cuts):
-                starts.append(offset + cut)
-                ids.append([])
+                id_lists.append([])
+            id_lists[-1] += ids
+            for cut in cuts:
+                if cut > 0:
+                    starts.append(offset + cut)
+                    id_lists.append([])
             offset += len(text)
-        bounds, whole = [*(max(start - self.lag, 0) for start in starts), offset], self.text
-        return [
-            Chunk(whole[a:b], own if self.with_ids else None)
-            for (a, b), own in zip(pairwise(bounds), ids, strict=True)
-        ]
 
-    def cut_at(self, offsets: set[int]) -> "Cutting":
-        starts = accumulate((len(unit.text) for unit in self.units), initial=0)
-        units = tuple(
-            Unit(text, ids, tuple(at for at in range(len(text)) if start + at in offsets))
-            for (text, ids, _), start in zip(self.units, starts, strict=False)
-        )
-        return Cutting(units, self.with_ids)
+        whole = self.text
+        bounds = [max(start - self.lag, 0) for start in starts] + [len(whole)]
+        texts = [whole[start:end] for start, end in pairwise(bounds)]
+        if not self.with_ids:
+            return [Chunk(text, None) for text in texts]
+        return list(map(Chunk, texts, id_lists))
 
-    def per_token(self) -> "Cutting":
-        return Cutting(tuple(Unit(text, ids) for text, ids, _ in self.units), self.with_ids)
+    def cut_at(self, offsets: set[int]) -> "Chunking":
+        """The same output, cut at these offsets and no others."""
+        units = []
+        for unit, start in zip(self.units, self.boundaries, strict=False):
+            cuts = tuple(cut for cut in range(len(unit.text)) if start + cut in offsets)
+            units.append(Unit(unit.text, unit.ids, cuts))
+        return Chunking(tuple(units), self.with_ids)
+
+    def per_token(self) -> "Chunking":
+        """The same output, with one token in each chunk."""
+        return Chunking(_one_chunk_each(self.units), self.with_ids)
 
 
-def cuttings(base: Cutting, seed: int) -> Iterator[tuple[str, Cutting]]:
-    """Those that a server really makes come first."""
-    starts = list(accumulate((len(unit.text) for unit in base.units), initial=0))
-    length, chance = starts[-1], random.Random(seed)
+def chunkings(base: Chunking, seed: int) -> Iterator[tuple[str, Chunking]]:
+    """Other ways to cut an output, each with its kind. Those that servers really use are first."""
+    boundaries = base.boundaries
+    length = boundaries[-1]
+    is_short = length <= EVERY_CUT_CHARS
+    most_samples = max(_SAMPLED_CHARS // max(length, 1), 5)
+    chance = random.Random(seed)
+
     for size in range(2, 9):
-        for phase in range(size if length <= EVERY_CUT_CHARS else 1):
-            yield "2 to 8 tokens a chunk", base.cut_at(set(starts[phase::size]))
+        phases = size if is_short else 1
+        for phase in range(phases):
+            yield "2 to 8 tokens a chunk", base.cut_at(set(boundaries[phase::size]))
     yield "whole", base.cut_at(set())
-    for lag in (1, 2, 3, 5, 8, 13, 40) if base.with_ids else ():
-        yield "text lagging ids", replace(base, lag=lag)
-    is_short, most = length <= EVERY_CUT_CHARS, max(_SAMPLED_CHARS // max(length, 1), 5)
-    for offset in (
-        range(1, length) if is_short else chance.sample(range(1, length), min(most, length - 1))
-    ):
-        yield "every two-way cut" if is_short else "sampled two-way cuts", base.cut_at({offset})
+    if base.with_ids:
+        for lag in _LAGS:
+            yield "text lagging ids", replace(base, lag=lag)
+    if is_short:
+        for offset in range(1, length):
+            yield "every two-way cut", base.cut_at({offset})
+    else:
+        for offset in chance.sample(range(1, length), min(most_samples, length - 1)):
+            yield "sampled two-way cuts", base.cut_at({offset})
     yield "per character", base.cut_at(set(range(length)))
-    for _ in range(min(_RANDOM_RUNS, most)):
+    for _ in range(min(_RANDOM_RUNS, most_samples)):
         density = chance.uniform(0.02, 0.5)
-        yield (
-            "random cuts",
-            base.cut_at({offset for offset in range(length) if chance.random() < density}),
-        )
+        offsets = {offset for offset in range(length) if chance.random() < density}
+        yield "random cuts", base.cut_at(offsets)
 
 
-def shrink(case: Cutting, fails: Callable[[Cutting], bool]) -> Cutting:
-    """Come as near to one token a chunk as the fault allows, and remove every token that it doesn't need."""
+def shrink(case: Chunking, fails: Callable[[Chunking], bool]) -> Chunking:
+    """A smallest case that still fails: the fewest tokens, and the nearest to one in each chunk."""
     while True:
-        smaller = _simplified(
-            case, fails, lambda units: tuple(Unit(text, ids) for text, ids, _ in units)
-        )
-        smaller = _simplified(smaller, fails, lambda units: ())
-        smaller = _fewer_cuts(smaller, fails)
+        smaller = _simplify_windows(case, fails, _one_chunk_each)
+        smaller = _simplify_windows(smaller, fails, _removed)
+        smaller = _remove_inner_cuts(smaller, fails)
         if smaller == case:
             return case
         case = smaller
 
 
-def _simplified(
-    case: Cutting,
-    fails: Callable[[Cutting], bool],
-    simplify: Callable[[tuple[Unit, ...]], tuple[Unit, ...]],
-) -> Cutting:
-    """Try `simplify` on ever smaller windows. Small ones slide, to find what can go only together."""
+def _one_chunk_each(units: Units) -> Units:
+    return tuple(Unit(unit.text, unit.ids) for unit in units)
+
+
+def _removed(units: Units) -> Units:
+    return ()
+
+
+def _simplify_windows(
+    case: Chunking, fails: Callable[[Chunking], bool], simplify: Callable[[Units], Units]
+) -> Chunking:
+    """The case after trying `simplify` on ever smaller windows, and keeping what still fails.
+
+    In a short case the windows overlap, to find the units that can be simplified only together.
+    """
     size = len(case.units)
     while size:
         start = 0
         while start < len(case.units):
-            units = case.units
-            candidate = replace(
-                case,
-                units=units[:start] + simplify(units[start : start + size]) + units[start + size :],
-            )
-            if candidate.units and candidate != case and fails(candidate):
+            end = start + size
+            units = case.units[:start] + simplify(case.units[start:end]) + case.units[end:]
+            candidate = replace(case, units=units)
+            if units and candidate != case and fails(candidate):
                 case = candidate
+            elif len(case.units) <= _SLIDING_UNITS:
+                start += 1
             else:
-                start += 1 if len(units) <= 80 else size
-        size = size // 2 if size > 16 else size - 1
+                start += size
+        if size > _HALVED_WINDOW:
+            size //= 2
+        else:
+            size -= 1
     return case
 
 
-def _fewer_cuts(case: Cutting, fails: Callable[[Cutting], bool]) -> Cutting:
-    for index, unit in enumerate(case.units):
-        for cut in filter(None, unit.cuts):
-            fewer = case.units[index]._replace(
-                cuts=tuple(each for each in case.units[index].cuts if each != cut)
-            )
-            candidate = replace(case, units=(*case.units[:index], fewer, *case.units[index + 1 :]))
-            case = candidate if fails(candidate) else case
+def _remove_inner_cuts(case: Chunking, fails: Callable[[Chunking], bool]) -> Chunking:
+    """The case without those cuts inside tokens that the fault does not need."""
+    for index, original in enumerate(case.units):
+        inner_cuts = [cut for cut in original.cuts if cut > 0]
+        for cut in inner_cuts:
+            units = list(case.units)
+            remaining = tuple(other for other in units[index].cuts if other != cut)
+            units[index] = original._replace(cuts=remaining)
+            candidate = replace(case, units=tuple(units))
+            if fails(candidate):
+                case = candidate
     return case

@@ -2,13 +2,18 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import read_json
 from workbench.core.hub import ModelFiles
 from workbench.core.values import Json
+from workbench.parsing.replay.peers.interface import Parser
 
+if TYPE_CHECKING:
+    from transformers.utils.chat_parsing import ResponseParser
+
+# A delta's field, by the name that a response template gives it.
 _FIELDS = {
     "content": "content",
     "thinking": "reasoning",
@@ -17,17 +22,52 @@ _FIELDS = {
 }
 
 
-class _Adapter:
-    """Text regions stream, and a call is sent whole when its region closes."""
+def response_template_parser(source: str | Json, tools: list[Json] | None) -> Callable[[], Parser]:
+    """A maker of parsers. `source` is the template itself, a JSON file, or a model that has one."""
+    from transformers.utils.chat_parsing import ResponseParser
 
-    def __init__(self, parser: Any) -> None:
-        self._parser, self._calls = parser, 0
+    template = _load_template(source)
 
-    def feed(self, text: str, token_ids: Any) -> list[Json]:
+    def make_parser() -> Parser:
+        return _TransformersParser(ResponseParser(template, prefix="", tools=tools))
+
+    try:
+        make_parser()
+    except (ValueError, TypeError) as error:
+        raise WorkbenchError(f"The response_template is faulty: {error}") from error
+    return make_parser
+
+
+def _load_template(source: str | Json) -> Json:
+    config: object
+    if isinstance(source, dict):
+        config = source
+    elif source.endswith(".json"):
+        config = read_json(source)
+    else:
+        config = ModelFiles(source).json("tokenizer_config.json")
+    if isinstance(config, dict):
+        template = config.get("response_template", config)
+        if isinstance(template, dict) and "fields" in template:
+            return template
+    raise WorkbenchError(
+        f"{source} has no response_template. Give a model that has one, or a JSON file."
+    )
+
+
+class _TransformersParser:
+    """transformers' events as deltas. Text streams, and a call is sent whole when it closes."""
+
+    def __init__(self, parser: "ResponseParser") -> None:
+        self._parser = parser
+        self._calls_sent = 0
+
+    def feed(self, text: str, token_ids: list[int] | None) -> list[Json]:
         return self._deltas(self._parser.feed(text))
 
     def finish(self) -> list[Json]:
-        return self._deltas(self._parser.finalize()[1])
+        _, events = self._parser.finalize()
+        return self._deltas(events)
 
     def _deltas(self, events: list[Json]) -> list[Json]:
         deltas = []
@@ -35,44 +75,16 @@ class _Adapter:
             if event["type"] == "region_chunk" and event["field"] in _FIELDS:
                 deltas.append({_FIELDS[event["field"]]: event["text"]})
             elif event["type"] == "region_close" and event["field"] == "tool_calls":
-                values = event["value"] if isinstance(event["value"], list) else [event["value"]]
-                deltas += [self._call(value.get("function", value)) for value in values]
+                calls = event["value"]
+                if not isinstance(calls, list):
+                    calls = [calls]
+                deltas += [self._call_delta(call) for call in calls]
         return deltas
 
-    def _call(self, function: Json) -> Json:
-        self._calls += 1
+    def _call_delta(self, call: Json) -> Json:
+        function = call.get("function", call)
         arguments = json.dumps(function.get("arguments", {}), ensure_ascii=False)
-        return {
-            "tool_calls": [
-                {
-                    "index": self._calls - 1,
-                    "function": {"name": function["name"], "arguments": arguments},
-                }
-            ]
-        }
-
-
-def response_template_parser(
-    source: str | Json, tools: list[Json] | None
-) -> Callable[[], _Adapter]:
-    """`source` is the template itself, a JSON file, or a model that has one."""
-    from transformers.utils.chat_parsing import ResponseParser
-
-    if isinstance(source, str):
-        config = (
-            read_json(source)
-            if source.endswith(".json")
-            else ModelFiles(source).json("tokenizer_config.json")
-        )
-    else:
-        config = source
-    template = config.get("response_template", config) if isinstance(config, dict) else {}
-    if "fields" not in template:
-        raise WorkbenchError(
-            f"{source} has no response_template. Give a model that has one, or a JSON file."
-        )
-    try:
-        ResponseParser(template, prefix="", tools=tools)
-    except (ValueError, TypeError) as error:
-        raise WorkbenchError(f"The response_template is faulty: {error}") from error
-    return lambda: _Adapter(ResponseParser(template, prefix="", tools=tools))
+        index = self._calls_sent
+        self._calls_sent += 1
+        whole = {"index": index, "function": {"name": function["name"], "arguments": arguments}}
+        return {"tool_calls": [whole]}

@@ -1,0 +1,54 @@
+"""Deltas of plain text, built without validation, which would take half of the parser's time."""
+
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from workbench.protocol.response import Delta, FunctionDelta, ToolCallDelta
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_new = object.__new__
+_set_values = vars(BaseModel)["__dict__"].__set__
+_set_given = vars(BaseModel)["__pydantic_fields_set__"].__set__
+_set_extra = vars(BaseModel)["__pydantic_extra__"].__set__
+_set_private = vars(BaseModel)["__pydantic_private__"].__set__
+
+
+def content_delta(text: str) -> Delta:
+    """`Delta(content=text)`."""
+    return _build(
+        Delta, {"role": None, "content": text, "reasoning": None, "tool_calls": []}, {"content"}
+    )
+
+
+def reasoning_delta(text: str) -> Delta:
+    """`Delta(reasoning=text)`."""
+    return _build(
+        Delta, {"role": None, "content": None, "reasoning": text, "tool_calls": []}, {"reasoning"}
+    )
+
+
+def arguments_delta(index: int, text: str) -> Delta:
+    """The delta that adds text to the arguments of a call."""
+    function = _build(FunctionDelta, {"name": None, "arguments": text}, {"arguments"})
+    call = _build(
+        ToolCallDelta,
+        {"index": index, "id": None, "type": None, "function": function},
+        {"index", "function"},
+    )
+    return _build(
+        Delta,
+        {"role": None, "content": None, "reasoning": None, "tool_calls": [call]},
+        {"tool_calls"},
+    )
+
+
+def _build(model_class: type[Model], values: dict[str, object], given: set[str]) -> Model:
+    """What `model_construct` does, without its loop over the fields. `values` has every field."""
+    model = _new(model_class)
+    _set_values(model, values)
+    _set_given(model, given)
+    _set_extra(model, None)
+    _set_private(model, None)
+    return model

@@ -1,0 +1,72 @@
+"""What every parser in a trial is told, worked out from the user's arguments."""
+
+from dataclasses import dataclass
+
+from workbench.core.errors import RequestError
+from workbench.core.values import Json
+from workbench.parsing.formats.detect import choose_format
+from workbench.parsing.formats.load import FormatLike
+from workbench.parsing.formats.spec import Format
+from workbench.parsing.output import Ids, Output, as_chunks, as_stream
+from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, text_of, token_chunks
+from workbench.parsing.stream_parser import schemas_of
+from workbench.tokens.load import as_vocabulary
+from workbench.tokens.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a parser needs besides its chunks. `ids` are all that it may meet in them."""
+
+    format: Format
+    thinking: bool | None
+    tools: list[Json] | None
+    table: Vocabulary | StandInTokens
+    ids: list[int]
+
+
+def set_up(
+    output: Output,
+    format: FormatLike | None,
+    *,
+    thinking: bool | None = None,
+    tools: list[Json] | None = None,
+    tokenizer: object = None,
+    token_ids: Ids = None,
+) -> tuple[Setting, list[Chunk]]:
+    """The setting for an output, and its chunks.
+
+    Servers' parsers want ids, so an output without them is tokenized here: by the tokenizer if
+    there is one, and else into stand-in tokens.
+    """
+    schemas_of(tools)  # Bad tools are refused now, before they could count as a parser's crash.
+    stream = as_stream(output)
+    if stream is not None:
+        output = stream.raw_output
+        if not output:
+            raise RequestError(
+                "A chat stream is parsed already. "
+                "Give the raw output, as /v1/completions returns it."
+            )
+    vocabulary = None if tokenizer is None else as_vocabulary(tokenizer)
+    chunks = as_chunks(output, token_ids, vocabulary)
+    text = text_of(chunks)
+    spec, _ = choose_format(format, text, thinking)
+    table = vocabulary or StandInTokens(spec)
+
+    if all(chunk.token_ids is None for chunk in chunks):
+        encoded = _encode(text, table)
+        if isinstance(output, str):
+            chunks = token_chunks(encoded, table)
+        else:
+            chunks = attach_ids([chunk.text for chunk in chunks], encoded, table)
+    ids: list[int] = []
+    for chunk in chunks:
+        ids += chunk.token_ids or ()
+    return Setting(spec, thinking, tools, table, ids), chunks
+
+
+def _encode(text: str, table: Vocabulary | StandInTokens) -> list[int]:
+    if isinstance(table, StandInTokens):
+        return table.encode(text)
+    return table.encode_inside(text, as_plain_text=False)
