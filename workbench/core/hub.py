@@ -15,7 +15,6 @@ from workbench.core.values import Json
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 # Long enough for one command to ask once, and short enough for a notebook to see a new commit.
 _LISTING_LIFETIME_S = 10
-_LISTING_TIMEOUT_S = 10
 _UNREACHABLE = frozenset(
     {"LocalEntryNotFoundError", "OfflineModeIsEnabled", "TransportError", "ConnectionError"}
 )
@@ -138,10 +137,10 @@ def _listing_of(model: str) -> _Listing:
 
 
 def _ask_hub(model: str) -> _Listing:
-    from huggingface_hub import model_info, resolve_revision
+    from huggingface_hub import constants, model_info, resolve_revision
 
     try:
-        info = model_info(model, timeout=_LISTING_TIMEOUT_S)
+        info = model_info(model, timeout=constants.HF_HUB_ETAG_TIMEOUT)
         if info.sha != _cached_commit(model):
             # Downloading by commit does not record where `main` points, which offline use needs.
             resolve_revision(model)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
 from typing import TypeGuard
@@ -12,8 +12,7 @@ from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.record import Record
 from workbench.core.text import differing_parts
-from workbench.protocol.dialects import Conversion
-from workbench.protocol.read import RequestLike, read_request
+from workbench.protocol.read import RequestLike
 from workbench.templates.load import is_jinja, names_file
 from workbench.templates.render import Prompt, render
 from workbench.templates.template import Template, TemplateLike, as_template
@@ -102,12 +101,11 @@ def diff(
             tokens = tokenize(source, tokenizer, trust_remote_code=trust_remote_code)
             sides.append(_side_of_tokens(tokens.tokenizer, tokens, tokens.findings))
     else:
-        chat, conversion = read_request(source, protocol)
         shared_model = model or _first_model(left, right)
         for given in (left, right):
             template, vocabulary = _parts_of(given, shared_model, trust_remote_code)
-            prompt = render(chat, template, adapt=adapt)
-            sides.append(_as_sent(_side_of_prompt(prompt, vocabulary), conversion))
+            prompt = render(source, template, adapt=adapt, protocol=protocol)
+            sides.append(_side_of_prompt(prompt, vocabulary))
     left_side, right_side = sides
     changes = list(_changes(left_side.pieces, right_side.pieces))
     return Diff(left_side, right_side, changes, same_text=left_side.text == right_side.text)
@@ -162,14 +160,6 @@ def _side_of_tokens(name: str, tokens: Tokens, findings: list[Finding]) -> Side:
         lines=tokens.lines,
         findings=findings,
     )
-
-
-def _as_sent(side: Side, conversion: Conversion | None) -> Side:
-    """The side with the conversion's findings, and with paths into the request as it was sent."""
-    if conversion is None:
-        return side
-    findings = merge_findings(conversion.findings, map(conversion.as_sent, side.findings))
-    return replace(side, findings=findings)
 
 
 def _changes(left: list[str], right: list[str]) -> Iterator[Change]:
