@@ -1,20 +1,19 @@
-"""Repeated runs of one request on a pipeline."""
+"""Timing repeated runs of one request on a local model."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
-
-import torch
 
 from workbench.core.errors import OutOfMemory, WorkbenchError
 from workbench.core.finding import Finding
 from workbench.generation.generate import Listener
+from workbench.generation.local import speed_settings
+from workbench.generation.local.bandwidth import measure_bandwidth, step_weight_bytes
+from workbench.generation.local.operator_times import time_operators
+from workbench.generation.summary import Generation
 from workbench.measuring.stats import Metrics
-from workbench.profiling import roofline
-from workbench.profiling.report import Floor, Operators, Profile, run_means
-from workbench.profiling.resources import Resources
+from workbench.profiling.report import Profile, run_means
+from workbench.profiling.resources import ResourceMeter
+from workbench.profiling.roofline import Floor, Operators, floor_of, judge_operators
 from workbench.protocol.request import ChatRequest
 from workbench.tracing.run import Completed, complete, prepare
 from workbench.tracing.setup import ModelSetup
@@ -22,141 +21,151 @@ from workbench.tracing.setup import ModelSetup
 _OPERATOR_STEPS = 4
 
 
-class Runs:
-    """The prefix cache is off, or every run after the first would skip its prefill."""
+class LocalProfiler:
+    """Runs one request again and again, and makes a profile of the runs that were measured."""
 
     def __init__(
         self,
         setup: ModelSetup,
         request: ChatRequest,
         *,
+        cancel: threading.Event,
         compile: bool = False,
         threads: int | None = None,
-        cancel: threading.Event | None = None,
     ) -> None:
         self._setup = setup
-        self._request = request
         self._model = setup.backend.model
-        self._compile, self._threads = compile, threads or torch.get_num_threads()
-        self._cancel = cancel or threading.Event()
+        self._request = request
+        self._cancel = cancel
+        self._compile = compile
+        self._threads = threads or speed_settings.thread_count()
+        self._meter = ResourceMeter()
         self._measured: list[Completed] = []
-        self._has_run = False
-        self._first_ms: float | None = None
-        self._resources = Resources()
-        self.findings: list[Finding] = []
+        self._first_run_ms: float | None = None
+        self._findings: list[Finding] = []
+        self.has_run = False
 
-    def _run(
-        self, listener: Listener | None = None, cancel: threading.Event | None = None
-    ) -> Completed:
-        setup = self._setup
-        arguments = _compiled() if self._compile else {}
-        backend = replace(setup.backend, reuse_cache=False, generate_arguments=arguments)
-        prepared = prepare(self._request, setup.assets, template=setup.template, media=setup.media)
-        return complete(prepared, backend, listener=listener, cancel=cancel)
+    def run_once(self, *, is_measured: bool) -> bool:
+        """Make a warm-up run or a measured one, and return whether to go on.
 
-    def once(self, *, measured: bool) -> bool:
-        """Returns whether it is worth going on."""
-        with _using_threads(self._threads):
-            if measured:
-                run = self._resources.measure(
-                    self._model.device, lambda: self._run(cancel=self._cancel)
-                )
-            else:
-                run = self._run(cancel=self._cancel)
-        self._has_run = True
+        Running out of memory becomes a finding. Any other error is raised.
+        """
+        with speed_settings.using_threads(self._threads):
+            run = self._measured_run() if is_measured else self._run()
+        self.has_run = True
         if isinstance(run.error, OutOfMemory):
-            self.findings.append(Finding.from_error(run.error, "generation"))
-            measured = not self._measured  # What a cut run measured is better than nothing.
+            self._findings.append(Finding.from_error(run.error, "generation"))
         elif run.error:
             raise run.error
-        if (
-            run.choices
-            and run.choices[0].generation.tokens
-            and (measured or self._first_ms is None)
-        ):
-            if self._cancel.is_set() and self._measured:
-                return False
-            self._first_ms = self._first_ms or run.choices[0].generation.metrics["generate_ms"].mean
-            self._measured += [run] if measured else []
-        return not self.findings and not self._cancel.is_set()
 
-    def explain(self, *, operators: bool) -> tuple[Floor | None, Operators | None]:
-        if not self._measured or self.findings:
-            return None, None
-        last, model = self._measured[-1], self._model
-        metrics = last.choices[0].generation.metrics
-        if "tpot_ms" not in metrics:
-            return None, None
-        step_ms = metrics["tpot_ms"].mean * len(last.choices)
+        was_cut_short = bool(self._findings) or self._cancel.is_set()
+        if not run.choices or not run.choices[0].generation.tokens:
+            return not was_cut_short
+        if self._first_run_ms is None:
+            self._first_run_ms = run.choices[0].generation.metrics["generate_ms"].mean
+        if was_cut_short and self._measured:
+            return False
+        # With no whole run to report, what a cut one measured is better than nothing.
+        if is_measured or self._findings:
+            self._measured.append(run)
+        return not was_cut_short
 
-        def run(listener: Listener) -> None:
-            if error := self._run(listener).error:
-                raise error
-
-        with _using_threads(self._threads), model.lock:
-            try:
-                floor = roofline.floor_of(model.weights, model.device, last.report.cache_bytes)
-            except RuntimeError:  # No room for the tensor that measures bandwidth.
-                return None, None
-            if not operators:
-                return floor, None
-            return floor, roofline.operators_of(model.weights, run, _OPERATOR_STEPS, step_ms, floor)
-
-    def profile(self, floor: Floor | None = None, operators: Operators | None = None) -> Profile:
-        if not self._has_run:
+    def profile(self) -> Profile:
+        """The profile of the runs so far."""
+        if not self.has_run:
             raise WorkbenchError("Nothing was run, so there is nothing to report.")
-        model, runs = self._model, [each.choices[0].generation for each in self._measured]
-        each_run = [
-            {name: stat for name, stat in run.metrics.items() if name != "load_ms"} for run in runs
-        ]
-        metrics = Metrics.pooled(each_run)
-        parts = dict.fromkeys(part for run in runs for part in run.waterfall_ms)
-        cold = {"load": model.load_ms, "first_run": self._first_ms}
-        if self._compile and self._first_ms and runs:
-            cold["compilation"] = max(self._first_ms - metrics["generate_ms"].p50, 0)
-        dtype, attention = (
-            str(model.weights.dtype).removeprefix("torch."),
-            model.weights.config._attn_implementation,
-        )
-        return Profile(
-            model=model.assets.name,
-            device=model.device.name,
+        generations = [run.choices[0].generation for run in self._measured]
+        metrics_by_run = [_warm_metrics(generation) for generation in generations]
+        metrics = Metrics.pooled(metrics_by_run)
+        profile = Profile(
+            model=self._model.assets.name,
+            device=self._model.device.name,
             settings={
-                "dtype": dtype,
-                "attention": attention,
+                "dtype": self._model.dtype_name,
+                "attention": speed_settings.attention_name(self._model.weights),
                 "threads": self._threads,
                 "compile": self._compile,
             },
-            runs=len(runs),
+            runs=len(generations),
             metrics=metrics,
-            run_means=run_means(each_run),
-            waterfall_ms=Metrics.of(
-                {part: [run.waterfall_ms.get(part, 0.0) for run in runs] for part in parts}
-            ),
-            cold_ms={name: value for name, value in cold.items() if value is not None},
-            resources=self._resources.figures(self._measured[-1].report.cache_bytes if runs else 0),
-            floor=floor,
-            operators=operators,
-            tokens=runs[-1].tokens if runs else [],
-            phases=self._measured[-1].phases if runs else [],
-            findings=self.findings,
+            run_means=run_means(metrics_by_run),
+            waterfall_ms=_pooled_waterfall(generations),
+            cold_ms=self._cold_ms(metrics),
+            resources=self._meter.figures(self._cache_bytes),
+            findings=list(self._findings),
         )
+        if not generations:
+            return profile
+        return replace(profile, tokens=generations[-1].tokens, phases=self._measured[-1].phases)
+
+    def explained_profile(self, *, operators: bool) -> Profile:
+        """The profile with the bandwidth floor, and if asked with one more run's operators."""
+        floor, by_operator = self._explain(operators=operators)
+        return replace(self.profile(), floor=floor, operators=by_operator)
+
+    @property
+    def _cache_bytes(self) -> int:
+        if not self._measured:
+            return 0
+        return self._measured[-1].report.cache_bytes
+
+    def _run(self, listener: Listener | None = None) -> Completed:
+        setup = self._setup
+        arguments = speed_settings.compile_arguments() if self._compile else {}
+        # With the prefix cache, every run after the first would skip its prefill.
+        backend = replace(setup.backend, reuse_cache=False, generate_arguments=arguments)
+        prepared = prepare(self._request, setup.assets, template=setup.template, media=setup.media)
+        return complete(prepared, backend, listener=listener, cancel=self._cancel)
+
+    def _measured_run(self) -> Completed:
+        return self._meter.measure(self._model.device, self._run)
+
+    def _run_or_raise(self, listener: Listener) -> None:
+        error = self._run(listener).error
+        if error:
+            raise error
+
+    def _explain(self, *, operators: bool) -> tuple[Floor | None, Operators | None]:
+        if not self._measured:
+            return None, None
+        choices = self._measured[-1].choices
+        tpot = choices[0].generation.metrics.get("tpot_ms")
+        if tpot is None:
+            return None, None
+        model = self._model
+        with speed_settings.using_threads(self._threads), model.lock:
+            bandwidth = measure_bandwidth(model.device)
+            if bandwidth is None:
+                return None, None
+            floor = floor_of(step_weight_bytes(model.weights) + self._cache_bytes, bandwidth)
+            if not operators:
+                return floor, None
+            times = time_operators(model.weights, self._run_or_raise, _OPERATOR_STEPS)
+        if times is None:
+            return floor, None
+        step_ms = tpot.mean * len(choices)  # A step makes a token for every choice.
+        return floor, judge_operators(times, step_ms, floor)
+
+    def _cold_ms(self, metrics: Metrics) -> dict[str, float]:
+        """The costs that are paid only once."""
+        cold_ms = {}
+        if self._model.load_ms is not None:
+            cold_ms["load"] = self._model.load_ms
+        if self._first_run_ms is not None:
+            cold_ms["first_run"] = self._first_run_ms
+            if self._compile and self._measured:
+                cold_ms["compilation"] = max(self._first_run_ms - metrics["generate_ms"].p50, 0)
+        return cold_ms
 
 
-def _compiled() -> dict[str, Any]:
-    """On CUDA, the default mode records CUDA graphs."""
-    from transformers import CompileConfig
-
-    config = CompileConfig()
-    config._compile_all_devices = True
-    return {"cache_implementation": "static", "compile_config": config}
+def _warm_metrics(generation: Generation) -> Metrics:
+    return Metrics({name: stat for name, stat in generation.metrics.items() if name != "load_ms"})
 
 
-@contextmanager
-def _using_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+def _pooled_waterfall(generations: list[Generation]) -> Metrics:
+    """The parts of the time to the first token. A run that lacks a part spent no time on it."""
+    samples: dict[str, list[float]] = {}
+    for index, generation in enumerate(generations):
+        for part, part_ms in generation.waterfall_ms.items():
+            samples.setdefault(part, [0.0] * len(generations))[index] = part_ms
+    return Metrics.of(samples)

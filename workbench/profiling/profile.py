@@ -1,23 +1,26 @@
 """`profile`: one request, several times, on a model or on a server."""
 
+import os
 import threading
-from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 from workbench.core.errors import RequestError
+from workbench.core.finding import merge_findings
 from workbench.core.validation import require_count
 from workbench.media.policy import MediaPolicy
+from workbench.profiling.plan import Progress, RunPlan
 from workbench.profiling.report import Profile
-from workbench.protocol.read import RequestLike, as_request
+from workbench.protocol.read import RequestLike, read_request
+from workbench.protocol.request import ChatRequest
 from workbench.templates.template import TemplateLike
+from workbench.tracing.pipeline import ModelLike, setup_of
 from workbench.tracing.portable import as_json
-
-Progress = Callable[[int, int], Any]
+from workbench.tracing.setup import ModelSetup
 
 
 def profile(
     request: RequestLike,
-    model: Any = None,
+    model: ModelLike | None = None,
     *,
     url: str | None = None,
     runs: int = 3,
@@ -27,54 +30,76 @@ def profile(
     compile: bool = False,
     template: TemplateLike | None = None,
     media: MediaPolicy | None = None,
+    protocol: str | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Profile:
-    """Time a request on a model, or with `url` on an OpenAI-compatible server, whose key is in OPENAI_API_KEY.
+    """Time a request on a model, or with `url` on an OpenAI-compatible server.
 
-    `operators` adds a `torch.profiler` pass. `compile` uses a static cache and `torch.compile`. `progress` gets the
-    runs done and their total. Running out of memory, or a failing server, gives findings beside what was measured.
+    >>> import workbench as wb
+    >>> request = {"messages": [{"role": "user", "content": "Count to ten."}], "max_tokens": 4}
+    >>> result = wb.profile(request, "HuggingFaceTB/SmolLM2-135M-Instruct", runs=2)
+    >>> result.metrics.input_tokens.mean, result.metrics.generated_tokens.mean
+    (34.0, 4.0)
+    >>> len(result.metrics.tpot_ms.samples)  # Three gaps in each run.
+    6
+
+    `operators` adds a run under `torch.profiler`. `compile` uses a static cache and
+    `torch.compile`. A server gets `concurrency` requests at once, in OpenAI's form, with the key
+    in OPENAI_API_KEY. Running out of memory, or a failing server, gives findings beside what was
+    measured.
     """
-    chat, report = as_request(request), progress or (lambda done, total: None)
-    check_counts(runs, warmup, concurrency)
+    chat, conversion = read_request(request, protocol)
+    require_count("concurrency", concurrency, most=1024)
+    plan = RunPlan(warmup, runs, cancel or threading.Event(), progress)
+
     if url is not None:
-        from workbench.profiling.remote import Rounds, profile_remote
+        from workbench.profiling.remote import profile_server
 
         if operators or compile:
             raise RequestError(
                 "A server can be timed only from outside. Leave out operators and compile."
             )
-        rounds = Rounds(warmup, runs, concurrency)
-        return profile_remote(
-            as_json(chat), url, model, rounds, report, cancel or threading.Event()
-        )
-    model = model or chat.model
-    if model is None or concurrency > 1:
-        raise RequestError(
-            "Give a model, or a server's URL. Concurrency needs a server; for a local batch, set n."
-        )
-    if operators and compile:
-        raise RequestError(
-            "A compiled step has no layers to tell apart. Use operators or compile, not both."
-        )
-    from workbench.profiling.local import Runs
-    from workbench.tracing.pipeline import setup_of
+        result = profile_server(as_json(chat), url, _served_name(model), plan, concurrency)
+    else:
+        model = model or chat.model
+        if model is None or concurrency > 1:
+            raise RequestError(
+                "Give a model, or a server's URL. Concurrency needs a server; "
+                "for a local batch, set n."
+            )
+        if operators and compile:
+            raise RequestError(
+                "A compiled step has no layers to tell apart. Use operators or compile, not both."
+            )
+        setup = setup_of(model).overridden(template, media)
+        result = _profile_model(chat, setup, plan, operators=operators, compile=compile)
 
-    series = Runs(
-        setup_of(model).overridden(template, media),
-        chat,
-        compile=compile,
-        cancel=cancel,
-    )
-    for index in range(warmup + runs):
-        goes_on = series.once(measured=index >= warmup)
-        report(index + 1, warmup + runs)
+    if conversion is None:
+        return result
+    return replace(result, findings=merge_findings(result.findings, conversion.findings))
+
+
+def _profile_model(
+    request: ChatRequest, setup: ModelSetup, plan: RunPlan, *, operators: bool, compile: bool
+) -> Profile:
+    from workbench.profiling.local import LocalProfiler
+
+    profiler = LocalProfiler(setup, request, cancel=plan.cancel, compile=compile)
+    for index in range(plan.total):
+        goes_on = profiler.run_once(is_measured=index >= plan.warmup)
+        plan.report(index + 1)
         if not goes_on:
-            return series.profile()
-    return series.profile(*series.explain(operators=operators))
+            return profiler.profile()
+    return profiler.explained_profile(operators=operators)
 
 
-def check_counts(runs: int, warmup: int, concurrency: int = 1) -> None:
-    require_count("runs", runs)
-    require_count("warmup", warmup, least=0)
-    require_count("concurrency", concurrency, most=1024)
+def _served_name(model: ModelLike | None) -> str | None:
+    if model is None:
+        return None
+    if not isinstance(model, str | os.PathLike):
+        raise RequestError(
+            f"With a URL, the model is the name that the server knows, not a "
+            f"{type(model).__name__}. Give that name, or leave the model out."
+        )
+    return os.fspath(model)

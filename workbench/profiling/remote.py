@@ -3,179 +3,228 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import pairwise
-from typing import Any, NamedTuple
 
 import httpx
 
 from workbench.core import limits
-from workbench.core.finding import Finding, Severity
+from workbench.core.codes import Blame
+from workbench.core.finding import Finding, merge_findings
 from workbench.core.urls import UPSTREAM_KEY_VARIABLE, api_base, without_secrets
+from workbench.core.values import Json
 from workbench.measuring.stats import Metrics
 from workbench.measuring.stopwatch import Phase
 from workbench.parsing.server_stream import Reassembly
+from workbench.profiling.plan import RunPlan
 from workbench.profiling.report import Profile, run_means
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.sse import EventSplitter
 from workbench.tracing.stream_times import Timing
 
-_CAVEATS: dict[str, tuple[Severity, str]] = {
-    "missing-usage": (
-        "warning",
-        "The server sent no usage, and chunks are not tokens, so TPOT is unknown. Turn it on.",
-    ),
-    "empty-stream": ("warning", "A stream carried no token, so it has no TTFT. Check the request."),
-    "cached-prefill": (
-        "info",
-        "The server reused a cached prefix, so TTFT omits most prefill. Turn its cache off.",
-    ),
-}
+_CONNECT_SECONDS = 10
+_QUOTED_CHARS = 300
+
+_MISSING_USAGE = Finding(
+    "missing-usage",
+    "warning",
+    "The server sent no usage, and chunks are not tokens, so TPOT is unknown. Turn it on.",
+    "generation",
+    blame="server",  # Every request asks for it.
+)
+_EMPTY_STREAM = Finding(
+    "empty-stream",
+    "warning",
+    "A stream carried no token, so it has no TTFT. Check the request.",
+    "generation",
+)
+_CACHED_PREFILL = Finding(
+    "cached-prefill",
+    "info",
+    "The server reused a cached prefix, so TTFT omits most prefill. Turn its cache off.",
+    "generation",
+)
 
 
-class Rounds(NamedTuple):
-    """Warm-up requests go one by one. Each measured run sends `concurrency` together."""
+def profile_server(
+    request: ChatRequest, url: str, model: str | None, plan: RunPlan, concurrency: int
+) -> Profile:
+    """A server's profile. A warm-up is one request, and a measured run `concurrency` together."""
+    url = api_base(url)
+    key = os.environ.get(UPSTREAM_KEY_VARIABLE, "").strip()
+    with _client(key) as client:
+        model = model or request.model or _first_served_model(client, url)
+        body = request.model_dump(mode="json")
+        body["stream"] = True
+        body["stream_options"] = {"include_usage": True}
+        if model:
+            body["model"] = model
+        timings = _time_runs(client, url, body, plan, concurrency)
 
-    warmup: int
-    runs: int
-    concurrency: int
-
-
-def _failure(code: str, message: str) -> Finding:
-    return Finding(code, "error", message, "generation")
-
-
-def _time_one(
-    client: httpx.Client, url: str, body: dict[str, Any], cancel: threading.Event
-) -> Timing:
-    timing, splitter, stream = Timing(), EventSplitter(), Reassembly()
-    request = client.build_request("POST", f"{url}/chat/completions", json=body)
-    start, is_open = time.perf_counter(), False
-
-    def take(events: Any) -> None:
-        now_ms = (time.perf_counter() - start) * 1000
-        for data in events:
-            timing.note(now_ms, stream.add(data))
-
-    try:
-        response = client.send(request, stream=True)
-        is_open = True
-        try:
-            if not response.is_success:
-                is_refused = response.status_code in (401, 403)
-                hint = (
-                    f"Set {UPSTREAM_KEY_VARIABLE}."
-                    if is_refused
-                    else "Check the URL and the model."
-                )
-                said = f"The server answered {response.status_code}: {response.read()[:300].decode(errors='replace')}"
-                timing.findings.append(_failure("server-error", f"{said} {hint}"))
-                return timing
-            for chunk in response.iter_bytes():
-                take(splitter.feed(chunk))
-                if cancel.is_set():
-                    break
-            take(splitter.finish())
-        finally:
-            response.close()
-    except httpx.HTTPError as error:
-        code, what = (
-            ("broken-stream", "The stream broke")
-            if is_open
-            else ("connection-failed", "Cannot reach the server")
-        )
-        timing.findings.append(
-            _failure(code, f"{what} at {without_secrets(url)}: {error}. Check that it is running.")
-        )
-    timing.usage = stream.usage or {}
-    timing.findings += stream.problems.values()
-    if not timing.findings and not any(choice.finish_reason for choice in stream.choices.values()):
-        timing.findings.append(
-            _failure(
-                "broken-stream", "The stream ended with no finish_reason. Check the server's log."
-            )
-        )
-    return timing
+    # If the runs ended during the warm-up, what that measured is better than nothing.
+    candidates = timings[plan.warmup :] or timings
+    measured = [timing for timing in candidates if not _failed_outright(timing)]
+    metrics_by_run = [timing.metrics() for timing in measured]
+    cold_ms = {}
+    if timings and timings[0].chunks:
+        cold_ms["first_run"] = timings[0].end_ms
+    findings = merge_findings(*(timing.findings for timing in timings), _caveats(measured))
+    return Profile(
+        model=model or "",
+        device=without_secrets(url),
+        settings={"concurrency": concurrency},
+        runs=len(measured),
+        metrics=Metrics.pooled(metrics_by_run),
+        run_means=run_means(metrics_by_run),
+        cold_ms=cold_ms,
+        phases=_chunk_phases(measured[-1]) if measured else [],
+        findings=[_without_key(finding, key) for finding in findings],
+    )
 
 
-def _served_model(client: httpx.Client, url: str) -> str | None:
+def _client(key: str) -> httpx.Client:
+    headers = {}
+    if key:
+        headers["Authorization"] = f"Bearer {key}"
+    return httpx.Client(
+        headers=headers,
+        timeout=httpx.Timeout(limits.REMOTE_SECONDS, connect=_CONNECT_SECONDS),
+        limits=httpx.Limits(max_connections=None),
+    )
+
+
+def _first_served_model(client: httpx.Client, url: str) -> str | None:
     try:
         return str(client.get(f"{url}/models").json()["data"][0]["id"])
     except (httpx.HTTPError, ValueError, LookupError, TypeError):
         return None
 
 
-def profile_remote(
-    request: ChatRequest,
-    url: str,
-    model: str | None,
-    rounds: Rounds,
-    progress: Callable[[int, int], Any],
-    cancel: threading.Event,
-) -> Profile:
-    warmup, runs, concurrency = rounds
-    url, key = api_base(url), os.environ.get(UPSTREAM_KEY_VARIABLE, "").strip()
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    timeout, pool = (
-        httpx.Timeout(limits.REMOTE_SECONDS, connect=10),
-        httpx.Limits(max_connections=None),
-    )
+def _time_runs(
+    client: httpx.Client, url: str, body: Json, plan: RunPlan, concurrency: int
+) -> list[Timing]:
+    """The timing of every request, up to the first run in which one fails outright."""
     timings: list[Timing] = []
-    with (
-        httpx.Client(headers=headers, timeout=timeout, limits=pool) as client,
-        ThreadPoolExecutor(concurrency) as workers,
-    ):
-        name = model or request.model or _served_model(client, url)
-        body = request.model_dump(mode="json") | {
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        body |= {"model": name} if name else {}
-        for index, width in enumerate([1] * warmup + [concurrency] * runs):
-            timings += workers.map(lambda _: _time_one(client, url, body, cancel), range(width))
-            progress(index + 1, warmup + runs)
-            if cancel.is_set() or any(
-                each.findings and not each.chunks for each in timings[-width:]
-            ):
+    with ThreadPoolExecutor(concurrency) as threads:
+        for index in range(plan.total):
+            requests = 1 if index < plan.warmup else concurrency
+            futures = [
+                threads.submit(_time_request, client, url, body, plan.cancel)
+                for _ in range(requests)
+            ]
+            results = [future.result() for future in futures]
+            latest = [timing for timing in results if timing is not None]
+            timings += latest
+            plan.report(index + 1)
+            if plan.cancel.is_set() or any(map(_failed_outright, latest)):
                 break
-    measured = [each for each in timings[warmup:] or timings if each.chunks or not each.findings]
-    each_run = [each.metrics() for each in measured]
-    found = {finding.code: finding for each in timings for finding in each.findings}
-    findings = [
-        replace(each, message=each.message.replace(key, "…") if key else each.message)
-        for each in found.values()
-    ]
-    bounds = [0.0, *(ms for ms, _ in measured[-1].chunks)] if measured else []
-    return Profile(
-        model=name or "",
-        device=without_secrets(url),
-        settings={"concurrency": concurrency},
-        runs=len(measured),
-        metrics=Metrics.pooled(each_run),
-        run_means=run_means(each_run),
-        cold_ms={"first_run": timings[0].end_ms} if timings[0].chunks else {},
-        phases=[
-            Phase("chunk" if start else "first token", start, end)
-            for start, end in pairwise(bounds)
-        ],
-        findings=findings + _caveats(measured),
-    )
+    return timings
+
+
+def _time_request(
+    client: httpx.Client, url: str, body: Json, cancel: threading.Event
+) -> Timing | None:
+    """The timing of one streamed request, or None if it was cancelled before it ended."""
+    timing = Timing()
+    splitter = EventSplitter()
+    stream = Reassembly()
+    request = client.build_request("POST", f"{url}/chat/completions", json=body)
+    start = time.perf_counter()
+
+    def note(events: Iterable[str]) -> None:
+        now_ms = (time.perf_counter() - start) * 1000
+        for data in events:
+            timing.note(now_ms, stream.add(data))
+
+    try:
+        response = client.send(request, stream=True)
+    except httpx.HTTPError as error:
+        failure = _network_failure("connection-failed", "Cannot reach the server", url, error)
+        return Timing(findings=[failure])
+    try:
+        if not response.is_success:
+            return Timing(findings=[_refusal(response)])
+        for chunk in response.iter_bytes():
+            if cancel.is_set():
+                return None
+            note(splitter.feed(chunk))
+        note(splitter.finish())
+    except httpx.HTTPError as error:
+        timing.findings.append(_network_failure("broken-stream", "The stream broke", url, error))
+    finally:
+        response.close()
+
+    timing.usage = stream.usage or {}
+    timing.findings += stream.problems.values()
+    is_finished = any(choice.finish_reason for choice in stream.choices.values())
+    if not is_finished and not timing.findings:
+        message = "The stream ended with no finish_reason. Check the server's log."
+        # An answer with no choice at all may be some other page, at a wrong URL.
+        blame: Blame | None = "server" if stream.choices else None
+        timing.findings.append(
+            Finding("broken-stream", "error", message, "generation", blame=blame)
+        )
+    return timing
+
+
+def _failed_outright(timing: Timing) -> bool:
+    return bool(timing.findings) and not timing.chunks
+
+
+def _network_failure(code: str, what: str, url: str, error: httpx.HTTPError) -> Finding:
+    """A finding with no blame, since the server, the network or the URL may be at fault."""
+    message = f"{what} at {without_secrets(url)}: {error}. Check that it is running."
+    return Finding(code, "error", message, "generation")
+
+
+def _refusal(response: httpx.Response) -> Finding:
+    """The finding for an error status. Answers with one status count as one cause."""
+    blame: Blame | None = None
+    advice = "Check the URL and the model."
+    if response.status_code in (401, 403):
+        advice = f"Set {UPSTREAM_KEY_VARIABLE}."
+    if response.status_code == 401:
+        blame = "client"
+    elif response.is_server_error:
+        blame = "server"
+    response.read()
+    status = str(response.status_code)
+    message = f"The server answered {status}: {response.text[:_QUOTED_CHARS]} {advice}"
+    return Finding("server-error", "error", message, "generation", blame=blame, subject=status)
+
+
+def _without_key(finding: Finding, key: str) -> Finding:
+    """The finding without the API key, which a server may quote in its error."""
+    if not key:
+        return finding
+    return replace(finding, message=finding.message.replace(key, "…"))
 
 
 def _caveats(timings: list[Timing]) -> list[Finding]:
-    whole = [each for each in timings if not each.findings]
-    cached = [
-        details.get("cached_tokens")
-        for each in whole
-        if isinstance(details := each.usage.get("prompt_tokens_details"), dict)
-    ]
-    applies = {
-        "missing-usage": any("completion_tokens" not in each.usage for each in whole),
-        "empty-stream": any(not each.chunks for each in whole),
-        "cached-prefill": any(cached),
-    }
-    return [
-        Finding(code, *_CAVEATS[code], "generation") for code, is_so in applies.items() if is_so
-    ]
+    """What limits the figures of the requests that succeeded."""
+    succeeded = [timing for timing in timings if not timing.findings]
+    caveats = []
+    if any("completion_tokens" not in timing.usage for timing in succeeded):
+        caveats.append(_MISSING_USAGE)
+    if any(not timing.chunks for timing in succeeded):
+        caveats.append(_EMPTY_STREAM)
+    if any(map(_used_cached_prefix, succeeded)):
+        caveats.append(_CACHED_PREFILL)
+    return caveats
+
+
+def _used_cached_prefix(timing: Timing) -> bool:
+    details = timing.usage.get("prompt_tokens_details")
+    return isinstance(details, dict) and bool(details.get("cached_tokens"))
+
+
+def _chunk_phases(timing: Timing) -> list[Phase]:
+    """The wait for each chunk of a stream."""
+    phases: list[Phase] = []
+    for end_ms, _ in timing.chunks:
+        if phases:
+            phases.append(Phase("chunk", phases[-1].end_ms, end_ms))
+        else:
+            phases.append(Phase("first token", 0.0, end_ms))
+    return phases

@@ -1,43 +1,70 @@
-"""One request under every combination of some settings."""
+"""`sweep`: one request under every combination of some settings."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, groupby, product
-from typing import TYPE_CHECKING, Any
+from itertools import groupby
+from typing import TYPE_CHECKING, ClassVar, Self
 
-from workbench.core.errors import RequestError, WorkbenchError
+from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike
-from workbench.core.finding import Finding
+from workbench.core.finding import Finding, merge_findings
 from workbench.core.progress import progress_bar
-from workbench.core.record import Record
-from workbench.core.text import suggestion
+from workbench.core.record import Migration, Stored
 from workbench.core.values import Json
 from workbench.core.write import write_csv
 from workbench.measuring.stats import differs, margin
 from workbench.media.policy import MediaPolicy
-from workbench.profiling.profile import Progress, check_counts
-from workbench.profiling.report import Profile
-from workbench.protocol.read import RequestLike, as_request, validate
+from workbench.profiling.axes import (
+    AxisValue,
+    combinations_of,
+    label_of,
+    parse_axes,
+    request_for,
+    weight_settings,
+    with_weights,
+)
+from workbench.profiling.plan import Progress, RunPlan
+from workbench.profiling.report import (
+    HEADLINE_METRICS,
+    Difference,
+    Profile,
+    ProfileComparison,
+    not_comparable,
+)
+from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.templates.template import TemplateLike
-from workbench.tracing.pipeline import setup_of
-from workbench.tracing.run import prepare
+from workbench.tracing.pipeline import ModelLike, setup_of
 from workbench.tracing.setup import ModelSetup
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+    from workbench.profiling.local import LocalProfiler
 
-METRICS = ("ttft_ms", "tpot_ms")
+__all__ = ["Sweep", "parse_axes", "sweep"]
+
+_UNVERSIONED_KEYS = frozenset(("model", "axes", "rows", "profiles", "findings"))
+
+
+def _with_kind(data: Json) -> Json:
+    """Version 1 of an unversioned sweep, which lacks only these two keys."""
+    return {"schema_version": 1, "kind": "sweep", **data}
 
 
 @dataclass(frozen=True)
-class Sweep(Record):
-    """`rows` has, for each combination, its means, their 95% margins, and how they stand to the first row's."""
+class Sweep(Stored):
+    """A row and a profile for each combination of settings that ran.
+
+    A row has the settings, the means, their 95% margins, and how they stand to the first row's.
+    """
 
     view = "Sweep"
+    kind = "sweep"
+    version = 1
+    migrations: ClassVar[Mapping[int, Migration]] = {0: _with_kind}
 
     model: str
     axes: list[str]
@@ -45,203 +72,224 @@ class Sweep(Record):
     profiles: list[Profile]
     findings: list[Finding]
 
+    @classmethod
+    def saved_version(cls, data: Json) -> object:
+        if "kind" not in data and data.keys() >= _UNVERSIONED_KEYS:
+            return 0
+        return super().saved_version(data)
+
+    @classmethod
+    def from_saved(cls, data: object, name: str) -> Self:
+        saved = super().from_saved(data, name)
+        has_settings = all(row.keys() >= set(saved.axes) for row in saved.rows)
+        if not has_settings or len(saved.rows) != len(saved.profiles):
+            raise WorkbenchError(
+                f"{name} is damaged at rows: each needs its settings and a profile. Save it again."
+            )
+        return saved
+
+    def compare(self, after: "Sweep | Profile") -> ProfileComparison:
+        """Each row's metrics against those of another sweep's row with the same settings."""
+        if not isinstance(after, Sweep):
+            raise not_comparable("sweep", after)
+        unpaired = after._profiles_with_settings()
+        differences: list[Difference] = []
+        for settings, profile in self._profiles_with_settings():
+            partner = next((pair for pair in unpaired if pair[0] == settings), None)
+            if partner is None:
+                continue
+            unpaired.remove(partner)
+            for difference in profile.compare(partner[1]).differences:
+                metric = f"{difference.metric} ({label_of(settings)})"
+                differences.append(replace(difference, metric=metric, settings=dict(settings)))
+        paired = len(after.rows) - len(unpaired)
+        if not paired:
+            raise WorkbenchError(
+                f"The sweeps have no setting in common: the first has {self._listing()}, and the "
+                f"second has {after._listing()}. Run both with the same values."
+            )
+        return ProfileComparison(self._title(paired), after._title(paired), differences)
+
     def to_dataframe(self) -> "DataFrame":
+        """The rows as a table."""
         import pandas as pd
 
         return pd.DataFrame(self.rows)
 
     def to_csv(self, path: PathLike) -> None:
-        names = list(dict.fromkeys(name for row in self.rows for name in row))
-        write_csv(path, [names, *([row.get(name) for name in names] for row in self.rows)])
+        """Write the rows as a table."""
+        columns: Json = {}
+        for row in self.rows:
+            columns |= dict.fromkeys(row)
+        lines = [list(map(row.get, columns)) for row in self.rows]
+        write_csv(path, [list(columns), *lines])
 
     def figure(self) -> "Figure":
+        """A matplotlib figure of each row's TTFT and TPOT, with their margins."""
         from workbench.profiling.figures import bars_figure
 
-        labels = [", ".join(f"{axis}={row[axis]}" for axis in self.axes) for row in self.rows]
-        panels = {
-            name: [(row.get(name, 0), row.get(f"{name}_margin") or 0) for row in self.rows]
-            for name in METRICS
-        }
-        return bars_figure(labels, panels)
+        panels = {}
+        for name in HEADLINE_METRICS:
+            panels[name] = [(row.get(name, 0), row.get(f"{name}_margin") or 0) for row in self.rows]
+        return bars_figure(self._labels(), panels)
 
+    def _settings_of(self, row: Json) -> Json:
+        return {axis: row[axis] for axis in self.axes}
 
-if TYPE_CHECKING:
-    from workbench.profiling.local import Runs
+    def _profiles_with_settings(self) -> list[tuple[Json, Profile]]:
+        return list(zip(map(self._settings_of, self.rows), self.profiles, strict=True))
 
-# The first two need their own copy of the weights, so they vary slowest.
-AXES = ("dtype", "attention", "compile", "threads", "image_tiling", "prompt_tokens", "batch_size")
+    def _labels(self) -> list[str]:
+        return [label_of(self._settings_of(row)) for row in self.rows]
+
+    def _listing(self) -> str:
+        return "; ".join(self._labels()) or "no rows"
+
+    def _title(self, compared_rows: int) -> str:
+        """What a comparison calls this sweep. It says so if some rows were left out."""
+        title = f"{self.model} on {self.profiles[0].device}"
+        if compared_rows < len(self.rows):
+            title += f" ({compared_rows} of {len(self.rows)} rows)"
+        return title
 
 
 def sweep(
     request: RequestLike,
-    model: Any,
+    model: ModelLike,
     *,
     runs: int = 3,
     warmup: int = 1,
     template: TemplateLike | None = None,
     media: MediaPolicy | None = None,
+    protocol: str | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
-    **axes: Sequence[Any],
+    **axes: Sequence[AxisValue],
 ) -> Sweep:
-    """Profile every combination of dtype, attention, compile, threads, image_tiling, prompt_tokens and batch_size.
+    """Profile a request under every combination of some settings.
 
-    Each takes a list of values. Runs on the same weights are interleaved, so that drift doesn't pass for an effect,
-    and every run generates exactly `max_tokens` (16 if unset). A combination that fails becomes a finding.
+    >>> import workbench as wb
+    >>> request = {"messages": [{"role": "user", "content": "Count to ten."}], "max_tokens": 2}
+    >>> model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    >>> result = wb.sweep(request, model, runs=1, prompt_tokens=[40, 60])
+    >>> [(row["input_tokens"], row["ttft_ms_vs_first"]) for row in result.rows]
+    [(40.0, 'baseline'), (60.0, 'too few runs')]
+
+    The axes are `dtype`, `attention`, `compile`, `threads`, `image_tiling`, `prompt_tokens` and
+    `batch_size`, and each takes a list of values. Every run generates exactly `max_tokens`, or 16
+    if that is unset. Runs on the same weights take turns, so that drift does not pass for an
+    effect. A combination that fails becomes a finding.
     """
-    from workbench.profiling.local import Runs
-
-    chat, cancel = as_request(request), cancel or threading.Event()
-    check_counts(runs, warmup)
-    combinations = _combinations(axes)
-    results: list[tuple[Json, Profile]] = []
-    findings: list[Finding] = []
-
-    def runs_for(settings: Json, setup: ModelSetup) -> Runs:
-        options: Json = {
-            "compile": bool(settings.get("compile")),
-            "threads": settings.get("threads"),
-            "cancel": cancel,
-        }
-        return Runs(setup, _request(chat, settings, setup), **options)
-
+    chat, conversion = read_request(request, protocol)
+    plan = RunPlan(warmup, runs, cancel or threading.Event())
+    combinations = combinations_of(axes)
+    setup = setup_of(model).overridden(template, media)
     with progress_bar("Sweeping", progress) as report:
-        done, total = count(1), len(combinations) * (warmup + runs)
-        for weights, group in groupby(
-            combinations, lambda each: {key: each[key] for key in AXES[:2] if key in each}
-        ):
-            if cancel.is_set():
+        sweeper = _Sweeper(chat, setup, plan, report, len(combinations) * plan.total)
+        for weights, group in groupby(combinations, weight_settings):
+            if plan.cancel.is_set():
                 break
-            try:
-                setup = _setup(model, weights).overridden(template, media)
-                series = [(settings, runs_for(settings, setup)) for settings in group]
-            except WorkbenchError as error:
-                if not weights:
-                    raise
-                findings.append(_failed(weights, error))
+            sweeper.run_group(weights, list(group))
+
+    findings = sweeper.findings
+    if conversion is not None:
+        findings = [*map(conversion.as_sent, findings), *conversion.findings]
+    profiles = [profile for _, profile in sweeper.results]
+    return Sweep(
+        model=setup.assets.name,
+        axes=list(combinations[0]),
+        rows=[_row(settings, profile, profiles[0]) for settings, profile in sweeper.results],
+        profiles=profiles,
+        findings=merge_findings(findings),
+    )
+
+
+class _Sweeper:
+    """Runs a sweep's combinations, and collects their profiles and findings."""
+
+    def __init__(
+        self,
+        request: ChatRequest,
+        setup: ModelSetup,
+        plan: RunPlan,
+        progress: Progress,
+        total_runs: int,
+    ) -> None:
+        self._request = request
+        self._setup = setup
+        self._plan = plan
+        self._progress = progress
+        self._total_runs = total_runs
+        self._done_runs = 0
+        self.results: list[tuple[Json, Profile]] = []
+        self.findings: list[Finding] = []
+
+    def run_group(self, weights: Json, combinations: list[Json]) -> None:
+        """Run the combinations that share one copy of the weights."""
+        try:
+            setup = with_weights(self._setup, weights)
+            profilers = [(settings, self._profiler(settings, setup)) for settings in combinations]
+        except WorkbenchError as error:
+            if not weights:  # No setting caused it.
+                raise
+            self._note(weights, Finding.from_error(error, "generation"))
+            return
+
+        running = profilers
+        for index in range(self._plan.total):
+            is_measured = index >= self._plan.warmup
+            running = [pair for pair in running if self._run_once(*pair, is_measured=is_measured)]
+
+        for settings, profiler in profilers:
+            if not profiler.has_run:
                 continue
-            findings += _take_turns(series, warmup, runs, lambda: report(next(done), total))
-            results += [(settings, each.profile()) for settings, each in series]
-    findings += [finding for _, each in results for finding in each.findings]
-    results = [(settings, each) for settings, each in results if each.runs]
-    rows = [_row(settings, each, results[0][1]) for settings, each in results]
-    name = str(getattr(getattr(model, "assets", model), "name", model))
-    return Sweep(name, list(combinations[0]), rows, [each for _, each in results], findings)
+            profile = profiler.profile()
+            for finding in profile.findings:
+                self._note(settings, finding)
+            if profile.runs:
+                self.results.append((settings, profile))
 
+    def _profiler(self, settings: Json, setup: ModelSetup) -> "LocalProfiler":
+        from workbench.profiling.local import LocalProfiler
 
-def _take_turns(
-    series: list[tuple[Json, "Runs"]], warmup: int, runs: int, ran: Callable[[], Any]
-) -> list[Finding]:
-    """One run of each in every round. Returns the findings of those that failed."""
-    live, failures = list(series), []
-    for index in range(warmup + runs):
-        for settings, each in list(live):
-            try:
-                goes_on = each.once(measured=index >= warmup)
-            except WorkbenchError as error:
-                failures.append(_failed(settings, error))
-                goes_on = False
-            if not goes_on:
-                live.remove((settings, each))
-            ran()
-    return failures
-
-
-def parse_axes(words: Sequence[str]) -> dict[str, Any]:
-    """From words such as `threads=1,2` and `compile=false,true`."""
-    axes: dict[str, Any] = {}
-    for name, _, values in (word.partition("=") for word in words):
-        switches = {"true": True, "false": False}
-        axes[name.replace("-", "_")] = [
-            int(each) if each.isdecimal() else switches.get(each.lower(), each)
-            for each in values.split(",")
-            if each
-        ]
-    if axes:
-        _combinations(axes)
-    return axes
-
-
-def _combinations(axes: dict[str, Sequence[Any]]) -> list[Json]:
-    for name, values in axes.items():
-        if name not in AXES:
-            raise RequestError(f"A sweep can't vary {name!r}. {suggestion(name, AXES)}")
-        is_count = name in ("threads", "prompt_tokens", "batch_size")
-        if isinstance(values, str) or not isinstance(values, Sequence) or not values:
-            raise RequestError(f"{name} should be a list of values to try.")
-        if is_count and not all(type(value) is int and value > 0 for value in values):
-            raise RequestError(f"{name} should hold whole numbers above zero.")
-    names = [name for name in AXES if name in axes]
-    if not names:
-        raise RequestError(f"Name something to vary: {', '.join(AXES)}.")
-    return [
-        dict(zip(names, values, strict=True)) for values in product(*(axes[name] for name in names))
-    ]
-
-
-def _failed(settings: Json, error: WorkbenchError) -> Finding:
-    return Finding(error.code, "error", f"With {settings}: {error}", "generation")
-
-
-def _setup(model: Any, weights: Json) -> ModelSetup:
-    setup = setup_of(model)
-    if not weights:
-        return setup
-    variant = setup.backend.model.variant(**weights)
-    variant.load()
-    return replace(setup, backend=replace(setup.backend, model=variant))
-
-
-def _request(chat: ChatRequest, settings: Json, setup: ModelSetup) -> ChatRequest:
-    data = {name: getattr(chat, name) for name in chat.model_fields_set}
-    data |= {"ignore_eos": True, "stop": None, "max_tokens": chat.max_tokens or 16}
-    if "batch_size" in settings:
-        data |= {"n": settings["batch_size"], "temperature": chat.temperature or 0}
-    if "image_tiling" in settings:
-        data["mm_processor_kwargs"] = {
-            **(chat.mm_processor_kwargs or {}),
-            "do_image_splitting": bool(settings["image_tiling"]),
-        }
-    request = validate(ChatRequest, data)
-    return (
-        _padded(request, settings["prompt_tokens"], setup)
-        if "prompt_tokens" in settings
-        else request
-    )
-
-
-def _padded(request: ChatRequest, length: int, setup: ModelSetup) -> ChatRequest:
-    """Filler in the last message brings the prompt up to `length`. `input_tokens` reports what it came to."""
-    prepared = prepare(request, setup.assets, template=setup.template, media=setup.media)
-    if prepared.error:
-        raise prepared.error
-    filler, last = " the" * (length - len(prepared.tokens or ())), request.messages[-1]
-    content = last.get("content") or ""
-    padded = (
-        content + filler
-        if isinstance(content, str)
-        else [*content, {"type": "text", "text": filler}]
-    )
-    return request.model_copy(
-        update={"messages": [*request.messages[:-1], {**last, "content": padded}]}
-    )
-
-
-def _row(settings: Json, own: Profile, first: Profile) -> Json:
-    row = settings | {
-        name: own.metrics[name].mean
-        for name in ("input_tokens", "throughput_tokens_per_s")
-        if name in own.metrics
-    }
-    for name in (name for name in METRICS if name in own.metrics):
-        verdict = (
-            "baseline"
-            if own is first
-            else differs(first.run_means.get(name, []), own.run_means[name])
+        return LocalProfiler(
+            setup,
+            request_for(settings, self._request, setup),
+            cancel=self._plan.cancel,
+            compile=bool(settings.get("compile")),
+            threads=settings.get("threads"),
         )
-        row |= {
-            name: own.metrics[name].mean,
-            f"{name}_margin": margin(own.run_means[name]),
-            f"{name}_vs_first": verdict,
-        }
+
+    def _run_once(self, settings: Json, profiler: "LocalProfiler", *, is_measured: bool) -> bool:
+        """Make one run of a combination, and return whether it goes on."""
+        try:
+            goes_on = profiler.run_once(is_measured=is_measured)
+        except WorkbenchError as error:
+            self._note(settings, Finding.from_error(error, "generation"))
+            goes_on = False
+        self._done_runs += 1
+        self._progress(self._done_runs, self._total_runs)
+        return goes_on
+
+    def _note(self, settings: Json, finding: Finding) -> None:
+        """Keep a finding as that of one combination, so that it is not merged with another's."""
+        message = f"With {settings}: {finding.message}"
+        self.findings.append(replace(finding, message=message, subject=label_of(settings)))
+
+
+def _row(settings: Json, profile: Profile, baseline: Profile) -> Json:
+    row = dict(settings)
+    for name in ("input_tokens", "throughput_tokens_per_s"):
+        if name in profile.metrics:
+            row[name] = profile.metrics[name].mean
+    for name in HEADLINE_METRICS:
+        if name not in profile.metrics:
+            continue
+        means = profile.run_means[name]
+        verdict = "baseline"
+        if profile is not baseline:
+            verdict = differs(baseline.run_means.get(name, []), means)
+        row[name] = profile.metrics[name].mean
+        row[f"{name}_margin"] = margin(means)
+        row[f"{name}_vs_first"] = verdict
     return row

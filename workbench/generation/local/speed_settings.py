@@ -1,0 +1,41 @@
+"""The settings of torch and transformers that decide how fast a model runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import torch
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+
+def thread_count() -> int:
+    """The number of CPU threads that torch uses now."""
+    return torch.get_num_threads()
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Run a block with so many CPU threads."""
+    count_before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(count_before)
+
+
+def attention_name(weights: "PreTrainedModel") -> str | None:
+    """The attention that a model was loaded with, such as "sdpa"."""
+    name: str | None = weights.config._attn_implementation
+    return name
+
+
+def compile_arguments() -> dict[str, object]:
+    """The arguments that make `model.generate` compile its step. On CUDA, it records graphs."""
+    from transformers import CompileConfig
+
+    config = CompileConfig()
+    config._compile_all_devices = True  # Otherwise transformers skips compiling on a CPU.
+    return {"cache_implementation": "static", "compile_config": config}
