@@ -227,6 +227,8 @@ def test_a_class_that_decodes_in_python_is_never_cached(folder):
 
 def test_a_tokenizer_that_encodes_in_python_is_not_detached(tokenizer):
     class Lowering(type(tokenizer)):
+        """Encodes text in lower case."""
+
         def _encode_plus(self, text, **options):
             return super()._encode_plus(text.lower(), **options)
 
@@ -271,6 +273,24 @@ def test_two_first_uses_at_once_import_neither_torch_nor_transformers(tokenizer,
     assert [printed_json(process) for process in processes] == [expected, expected]
     assert len(list(entries.iterdir())) == 1
     assert isinstance(in_a_new_run(folder).in_use, TokenizerCopy)
+
+
+START_UP = """import json, sys
+from contextlib import redirect_stdout
+from workbench.cli import main
+
+request, model = "data/chat.json", sys.argv[1]
+with redirect_stdout(sys.stderr):
+    assert main(["tokens", request, "--model", model]) == 0
+    assert main(["diff", request, model, model]) == 0
+    assert main(["trace", request, "--model", model, "--no-generate"]) == 0
+print(json.dumps(sorted({"torch", "transformers", "jsonschema", "gradio"} & set(sys.modules))))
+"""
+
+
+def test_commands_that_do_not_generate_import_nothing_slow():
+    from_cache(GRANITE)
+    assert printed_json(start_python(START_UP, GRANITE)) == []
 
 
 AT_ONCE = """import sys, threading, time

@@ -48,6 +48,8 @@ class Repository:
 
 def handler_for(repository):
     class Hub(QuietHandler):
+        """The two routes that loading a tokenizer needs: a model's summary, and a file."""
+
         def do_GET(self):
             path = urlsplit(self.path).path
             filename = path.rpartition("/")[2]

@@ -67,7 +67,9 @@ def _read_config(origin: str, filename: str) -> Json:
         config = read_json(path)
     except (WorkbenchError, ValueError):
         return {}
-    return config if isinstance(config, dict) else {}
+    if not isinstance(config, dict):
+        return {}
+    return config
 
 
 class TransformersVocabulary(Vocabulary):
@@ -198,7 +200,8 @@ class TransformersVocabulary(Vocabulary):
             return token
         if self._is_byte_level:
             return b"".join(_BYTE_OF_CHAR.get(char) or char.encode() for char in token)
-        if byte_token := _BYTE_TOKEN.fullmatch(token):
+        byte_token = _BYTE_TOKEN.fullmatch(token)
+        if byte_token:
             return bytes.fromhex(byte_token[1])
         # Decoded after another token, it keeps the space that it would lose at the start.
         return self.in_use.convert_tokens_to_string(["a", token]).removeprefix("a").encode()

@@ -67,7 +67,9 @@ def sealed(content: bytes) -> bytes:
 def unsealed(data: bytes) -> bytes | None:
     """The content that was sealed, or None if it is damaged."""
     checksum, _, content = data.partition(b"\n")
-    return content if checksum == _checksum(content) else None
+    if checksum != _checksum(content):
+        return None
+    return content
 
 
 def _checksum(content: bytes) -> bytes:

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import compress
 
 from workbench.core.codes import Blame
 from workbench.core.finding import Finding, Severity
@@ -43,7 +44,8 @@ def typed_control_tokens(
 ) -> Iterator[int]:
     """The positions of control tokens that came from the request, not from the template."""
     control = control_ids(vocabulary, prompt.template_source)
-    positions = [position for position, token_id in enumerate(ids) if token_id in control]
+    # The audit runs this over every token, and `compress` keeps the loop in C.
+    positions = compress(range(len(ids)), map(control.__contains__, ids))
     spans = prompt.spans
     span_index = 0
     for position in positions:
@@ -158,8 +160,10 @@ class PromptChecks:
     def _cause_of_second_bos(self) -> tuple[str, Blame]:
         """The fix for two BOS tokens at the start, and who is at fault."""
         if not self._is_in_text(0):
-            blame: Blame = "client" if self._is_in_text(1) else "tokenizer"
-            return "Tokenize with add_special_tokens=False.", blame
+            fix = "Tokenize with add_special_tokens=False."
+            if self._is_in_text(1):
+                return fix, "client"  # It asked for one more than the text has.
+            return fix, "tokenizer"
         spans = [self._prompt.span_at(start) for start, _ in self._offsets[:2]]
         for span in spans:
             if span.path is not None:
@@ -224,8 +228,9 @@ class PromptChecks:
             "The chat has assistant turns, but no token is in the mask, so it trains nothing. "
             "Check the template."
         )
-        # An answer that is not in the prompt may just as well be empty.
-        blame = self._blame_for_mask() if self._has_answer_text() else None
+        blame = None
+        if self._has_answer_text():  # Otherwise the answers may just as well be empty.
+            blame = self._blame_for_mask()
         yield Finding("empty-mask", "warning", message, "tokens", blame=blame)
 
     def _blame_for_mask(self) -> Blame | None:

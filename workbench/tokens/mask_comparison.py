@@ -134,7 +134,9 @@ def _differences(tokens: "Tokens", theirs: list[int]) -> Iterator[Finding]:
             "and the template's does not. Keep a stop token."
         )
         # Here the given mask is the better one.
-        blame: Blame | None = "template" if tokens.mask_method == "generation tags" else None
+        blame: Blame | None = None
+        if tokens.mask_method == "generation tags":
+            blame = "template"
         yield _finding(tokens, "mask-mismatch", "extra stop", message, extra_stops[0], blame)
     if missing_stops:
         message = (

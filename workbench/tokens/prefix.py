@@ -163,7 +163,9 @@ def _rendered_answer(
     if index >= len(chat.messages) or chat.messages[index]["role"] != "assistant":
         return "", asked
     replied = render(_shortened(chat, index + 1, generation_prompt=False), template)
-    start, end = replied.assistant_spans[-1] if replied.assistant_spans else (0, 0)
+    start = end = 0
+    if replied.assistant_spans:
+        start, end = replied.assistant_spans[-1]
     if replied.text.startswith(asked.text):
         return replied.text[len(asked.text) : end].rstrip("\n"), replied
     return replied.text[start:end].rstrip("\n"), asked

@@ -120,10 +120,11 @@ def copy_of(tokenizer: object) -> TokenizerCopy | None:
             model_max_length=tokenizer.model_max_length,
             split_special_tokens=tokenizer.split_special_tokens,
         )
-        is_exact = _agree(tokenizer, copy)
+        if not _agree(tokenizer, copy):
+            return None
     except Exception:  # `tokenizers` raises no narrower class for a part written in Python.
         return None
-    return copy if is_exact else None
+    return copy
 
 
 def _works_in_python(tokenizer: FastTokenizer) -> bool:

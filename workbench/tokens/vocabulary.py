@@ -127,7 +127,9 @@ class Vocabulary(ABC):
         """What a token stands for. Ids that pad the model's vocabulary stand for nothing."""
         data = self._bytes_by_id.get(token_id)
         if data is None:
-            data = self._spell(token_id) if 0 <= token_id < self.size else b""
+            data = b""
+            if 0 <= token_id < self.size:
+                data = self._spell(token_id)
             self._bytes_by_id[token_id] = data
         return data
 

@@ -9,8 +9,9 @@ from workbench.core.values import Json
 from workbench.parsing.formats.load import FormatLike, load_format, shipped
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.recorder import Parse, RecordingParser
+from workbench.parsing.stream_parser import StreamParser
 from workbench.protocol.request import ChatRequest
-from workbench.protocol.response import Message
+from workbench.protocol.response import Message, assemble
 from workbench.templates.capabilities import probe
 from workbench.templates.engine.program import Program
 from workbench.templates.masks import frame_of
@@ -132,7 +133,9 @@ def round_trip_format(program: Program) -> Format | None:
     message = {"role": "assistant", "content": "", "tool_calls": [call]}
     text = completion_of(program, message, [TOOL]) or ""
     for spec in shipped().values():
-        if _is_trial_call(parse_text(text, spec, None, [TOOL]).message):
+        # A recorded parse would check the call's schema, and importing jsonschema can take seconds.
+        parser = StreamParser(spec, tools=[TOOL])
+        if _is_trial_call(assemble([*parser.feed(text), *parser.finish()])):
             return spec
     return None
 
