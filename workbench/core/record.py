@@ -134,6 +134,10 @@ class Stored(Record):
                 f"{name} has schema_version {saved!r}, and this release reads {cls.version}. "
                 "Upgrade chat-workbench."
             )
-        for version in range(saved, cls.version):
-            data = cls.migrations[version](data)
+        try:
+            for version in range(saved, cls.version):
+                data = cls.migrations[version](data)
+        except (LookupError, TypeError, AttributeError) as error:
+            message = f"{name} is damaged: it is no whole {cls.kind} of version {saved}."
+            raise WorkbenchError(message) from error
         return data
