@@ -29,7 +29,7 @@ class Record:
     """
 
     view: ClassVar[str]
-    """Its key among the views of `views/static/main.js`. A key that has none shows as JSON."""
+    """Its key in `VIEWS`, in `views/static/views.js`. A key that is not there shows as JSON."""
 
     __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(ser_json_inf_nan="null")
     __dataclass_fields__: ClassVar[dict[str, Any]]

@@ -10,8 +10,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
+from workbench.core import limits
 from workbench.core.errors import ContextLengthError, RequestError, WorkbenchError
 from workbench.core.finding import Finding, Stage, merge_findings
+from workbench.core.values import private_copy
 from workbench.generation import grammars
 from workbench.generation.assets import ModelAssets
 from workbench.generation.backend import Backend, BackendReport, GenerationParams, ModelInputs
@@ -195,6 +197,8 @@ def prepare(
     """
     stopwatch = Stopwatch(_HOST_CLOCK)
     chat, conversion = read_request(request, protocol)
+    if purpose != "audit":  # An audit is done with a row before anyone can change it.
+        chat = _private(chat)
     if token_ids is not None:
         token_ids = assets.vocabulary.check_ids(token_ids)
         message = {"role": "user", "content": assets.vocabulary.text_of(token_ids)}
@@ -218,7 +222,7 @@ def prepare(
         stopwatch.switch("template")
         checks = ROW_CHECKS if purpose == "audit" else ALL_CHECKS
         prompt = PromptBuilder(
-            chat, chosen_template, adapt=adapt, checks=checks, layout=layout
+            chat, chosen_template, adapt=adapt, checks=checks, layout=layout, conversion=conversion
         ).prompt()
 
         stage = "tokens"
@@ -299,6 +303,16 @@ def complete(
         cancel=cancel or threading.Event(),
     )
     return Completed(prepared, generated.choices, generated.phases, generated.report)
+
+
+def _private(request: ChatRequest) -> ChatRequest:
+    """A copy that shares no list or dict with the caller's request."""
+    given = {name: value for name, value in request if name in request.model_fields_set}
+    try:
+        return request.model_copy(update=private_copy(given))
+    except RecursionError as error:
+        limit = f"the limit of {limits.JSON_DEPTH} levels"
+        raise RequestError(f"The request is nested past {limit}. Flatten it.") from error
 
 
 def _load_media(

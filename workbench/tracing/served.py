@@ -149,7 +149,7 @@ def _with_answer(trace: Trace) -> Trace:
     choices = []
     answers = []
     for index in sorted(stream.choices) or [0]:
-        parse = stream.record(index, request.tool_schemas)
+        parse = stream.record(index, request.tool_schemas, has_named_tool=bool(request.named_tool))
         reason = stream.choices[index].finish_reason if index in stream.choices else None
         generation = _generation(parse, delta_times.get(index, []), reason, timing, trace.upstream)
         choices.append(TracedChoice(generation, parse))
