@@ -96,9 +96,13 @@ class Stored(Record):
     def to_dict(self) -> Json:
         return {"schema_version": self.version, "kind": self.kind, **super().to_dict()}
 
+    def saved_json(self) -> str:
+        """The text that `save` writes."""
+        return self.to_json()
+
     def save(self, path: PathLike) -> None:
         """Write the record as JSON. A crash leaves the old file or the new one."""
-        write_atomically(path, self.to_json() + "\n")
+        write_atomically(path, self.saved_json() + "\n")
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
