@@ -27,6 +27,10 @@ _REQUEST = {
         blame="client",
     ),
     "unusable-input": Code("A file or an argument can't be used", "Follow the message"),
+    "work-limit": Code(
+        "A template, a pattern or a parser took too much time or memory, and was stopped",
+        "Look for an endless step, or give a smaller input",
+    ),
     "unreadable-row": Code(
         "A dataset's row can't be read", "Repair or remove the row", blame="data"
     ),

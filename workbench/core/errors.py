@@ -88,3 +88,9 @@ class TemplateRefusal(RenderError):
 
 class RenderLimitError(RenderError):
     """The template asked for more time, memory or depth than `core.limits` allows."""
+
+
+class WorkLimitError(WorkbenchError):
+    """Work in a worker process passed its time or memory limit, and was killed."""
+
+    code = "work-limit"

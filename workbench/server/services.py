@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from workbench.core.isolation import Workers
 from workbench.generation.assets import ModelAssets
 from workbench.generation.local.backend import LocalBackend
 from workbench.generation.model_cache import load_assets, load_model
@@ -19,6 +20,7 @@ class Services:
         self.settings = settings
         self.history = History()
         self.scheduler = Scheduler()
+        self.workers = Workers()
 
     def assets(self, name: str) -> ModelAssets:
         """A model without its weights."""

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from functools import lru_cache
 from pathlib import Path
 
+from workbench.core import worker
 from workbench.core.errors import ModelError
 from workbench.core.hub import ModelFiles
 from workbench.tokens import cache
@@ -33,7 +34,8 @@ def as_vocabulary(tokenizer: object, *, trust_remote_code: bool = False) -> Voca
         return tokenizer
     if isinstance(tokenizer, str | os.PathLike):
         files = ModelFiles(tokenizer)
-        return _load(files.location, files.stamp, trust_remote_code)
+        with worker.loading():
+            return _load(files.location, files.stamp, trust_remote_code)
     if is_tiktoken(tokenizer):
         return _wrap_tiktoken(tokenizer)
     if hasattr(tokenizer, "get_added_tokens_decoder"):  # A `tokenizers.Tokenizer`.
