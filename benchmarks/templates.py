@@ -1,11 +1,13 @@
-"""Rendering and tokenizing against transformers. WORKBENCH_TEMPLATE_CORPUS names a folder of templates."""
+"""Rendering and tokenizing, against transformers.
+
+WORKBENCH_TEMPLATE_CORPUS names a folder of templates. Without it, the shipped examples are used.
+"""
 
 import os
 import statistics
 import tracemalloc
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
@@ -14,117 +16,167 @@ import workbench as wb
 from benchmarks.measure import interleaved, report
 from tests.support import SMOL
 from workbench import examples
+from workbench.core.values import Json
 
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 MASKED = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.role == 'assistant' %}"
-    "{% generation %}{{ m.content }}<|im_end|>{% endgeneration %}{% else %}{{ m.content }}<|im_end|>{% endif %}"
+    "{% generation %}{{ m.content }}<|im_end|>{% endgeneration %}"
+    "{% else %}{{ m.content }}<|im_end|>{% endif %}"
     "{{ '\\n' }}{% endfor %}"
 )
+SHORT_TEMPLATE_CHARS = 2000
 
 
-def chat(length: int) -> list[dict[str, Any]]:
+def chat(length: int) -> list[Json]:
+    """Messages in which the user and the assistant take turns."""
     text = "The tide turns at six, and the harbour office opens an hour later. "
+    roles = ("user", "assistant")
     return [
-        {"role": ("user", "assistant")[at % 2], "content": f"{at}: {text * 2}"}
-        for at in range(length)
+        {"role": roles[index % 2], "content": f"{index}: {text * 2}"} for index in range(length)
     ]
 
 
-def theirs(messages: Any, tools: Any, source: str) -> Any:
+def corpus(pattern: str) -> list[wb.Template]:
+    folder = os.environ.get("WORKBENCH_TEMPLATE_CORPUS") or Path(examples.__file__).parent
+    files = sorted(Path(folder).glob(pattern))
+    return [wb.Template.load(file).with_tokens(TOKENS) for file in files]
+
+
+def render_theirs(request: Json, source: str) -> object:
     return render_jinja_template(
-        [messages], tools, chat_template=source, add_generation_prompt=True, **TOKENS
+        [request["messages"]],
+        request.get("tools"),
+        chat_template=source,
+        add_generation_prompt=True,
+        **TOKENS,
     )
 
 
-def rendering() -> None:
-    folder = os.environ.get("WORKBENCH_TEMPLATE_CORPUS")
-    files = sorted(Path(folder or Path(examples.__file__).parent).glob("*.jinja"))
-    for name, messages, tools in (
-        ("3 messages", chat(3), None),
-        ("11 messages, a tool", chat(11), examples.WEATHER["tools"]),
-    ):
-        ratios, checked = [], []
-        for file in files:
-            template = wb.Template.load(file).with_tokens(TOKENS)
-            ours = partial(wb.render, {"messages": messages, "tools": tools}, template, adapt=False)
-            try:
-                ours()
-            except wb.WorkbenchError:
-                continue
-            works = (
-                partial(theirs, messages, tools, template.source),
-                lambda f=ours: f().spans,
-                lambda f=ours: f().findings,
-            )
-            base, spans, everything = interleaved(*works, repeats=10)
-            ratios.append(spans / base)
-            checked.append(everything / base)
-        detail = f"median of {len(ratios)} templates; with all findings too: {statistics.median(checked):.1f}"
-        report(
-            f"render with spans / transformers ({name})",
-            statistics.median(ratios),
-            detail,
-            at_most=1.5,
+def render_ours(request: Json, template: wb.Template, field: str, *, adapt: bool = False) -> object:
+    """One field of the prompt. Reading it is part of the cost, since some are made on demand."""
+    return getattr(wb.render(request, template, adapt=adapt), field)
+
+
+def can_render(request: Json, template: wb.Template) -> bool:
+    try:
+        wb.render(request, template, adapt=False)
+    except wb.WorkbenchError:
+        return False
+    return True
+
+
+def rendering(name: str, request: Json) -> None:
+    """The cost of a source map, and of all findings, on a typical template."""
+    with_spans = []
+    with_findings = []
+    for template in corpus("*.jinja"):
+        if not can_render(request, template):
+            continue
+        theirs_s, spans_s, findings_s = interleaved(
+            partial(render_theirs, request, template.source),
+            partial(render_ours, request, template, "spans"),
+            partial(render_ours, request, template, "findings"),
+            repeats=10,
         )
+        with_spans.append(spans_s / theirs_s)
+        with_findings.append(findings_s / theirs_s)
+    report(
+        f"render with spans / transformers ({name})",
+        statistics.median(with_spans),
+        f"median of {len(with_spans)} templates; "
+        f"with all findings too: {statistics.median(with_findings):.1f}",
+        at_most=1.5,
+    )
+
+
+def short_templates() -> None:
+    """The cost of a source map where it weighs most: on templates that do little else."""
+    request = {"messages": chat(41)}
+    ratios = {}
+    for template in [wb.Template.load(SMOL), *corpus("**/*.jinja")]:
+        is_short = len(template.source) < SHORT_TEMPLATE_CHARS
+        if not is_short or "string" not in template.capabilities.content["user"]:
+            continue
+        theirs_s, *ours_s = interleaved(
+            partial(render_theirs, request, template.source),
+            partial(render_ours, request, template, "spans", adapt=False),
+            partial(render_ours, request, template, "spans", adapt=True),
+            rounds=15,
+            repeats=50,
+        )
+        ratios[Path(template.name).name] = max(ours_s) / theirs_s
+    worst = max(ratios, key=ratios.__getitem__)
+    report(
+        "render with spans / transformers (41 messages, short template)",
+        ratios[worst],
+        f"worst of {len(ratios)}: {worst}; median: {statistics.median(ratios.values()):.2f}",
+        at_most=1.5,
+    )
 
 
 def masks() -> None:
-    tokenizer, messages = AutoTokenizer.from_pretrained(SMOL), chat(12)
+    """The cost of token ids with an assistant mask."""
+    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    messages = chat(12)
     request = {"messages": messages, "add_generation_prompt": False}
-    base = partial(
-        tokenizer.apply_chat_template,
-        messages,
-        chat_template=MASKED,
-        return_assistant_tokens_mask=True,
-    )
     untagged = MASKED.replace("{% generation %}", "").replace("{% endgeneration %}", "")
+
+    def theirs() -> list[int]:
+        encoded = tokenizer.apply_chat_template(
+            messages, chat_template=MASKED, return_assistant_tokens_mask=True
+        )
+        return encoded["assistant_masks"]
+
+    def ours(template: wb.Template) -> list[int]:
+        return wb.tokenize(wb.render(request, template), tokenizer).assistant_mask
+
     for name, template in (("tags", wb.Template(MASKED)), ("inferred", wb.Template(untagged))):
-
-        def ours(template: wb.Template = template) -> list[int]:
-            return wb.tokenize(wb.render(request, template), tokenizer).assistant_mask
-
-        assert ours() == base()["assistant_masks"]
-        slow, fast = interleaved(base, ours, repeats=30)
+        assert ours(template) == theirs()
+        theirs_s, ours_s = interleaved(theirs, partial(ours, template), repeats=30)
         report(
             f"ids and mask ({name}) / apply_chat_template",
-            fast / slow,
-            f"{fast * 1e6:.0f} µs",
+            ours_s / theirs_s,
+            f"{ours_s * 1e6:.0f} µs",
             at_most=1.5,
         )
 
 
 def scaling() -> None:
+    """Whether time and memory grow in step with the number of messages."""
     template = wb.Template.load(SMOL)
 
-    def everything(messages: Any) -> Any:
+    def everything(messages: list[Json]) -> object:
         prompt = wb.render(messages, template)
         return prompt.assistant_spans, prompt.findings, prompt
 
-    def peak(messages: Any) -> int:
+    def peak_bytes(messages: list[Json]) -> int:
         tracemalloc.start()
         everything(messages)
-        size = tracemalloc.get_traced_memory()[1]
+        _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        return size
+        return peak
 
-    small, large = chat(1000), chat(10_000)
-    short, long = interleaved(lambda: everything(small), lambda: everything(large))
+    small = chat(1000)
+    large = chat(10_000)
+    small_s, large_s = interleaved(partial(everything, small), partial(everything, large))
     report(
         "10,000 messages / 1,000: time",
-        long / short,
-        f"{long * 1000:.0f} ms, with mask and findings",
+        large_s / small_s,
+        f"{large_s * 1000:.0f} ms, with mask and findings",
         at_most=12,
     )
     report(
         "10,000 messages / 1,000: memory",
-        peak(large) / peak(small),
+        peak_bytes(large) / peak_bytes(small),
         "peak, by tracemalloc",
         at_most=12,
     )
 
 
 if __name__ == "__main__":
-    rendering()
+    rendering("3 messages", {"messages": chat(3), "tools": None})
+    rendering("11 messages, a tool", {"messages": chat(11), "tools": examples.WEATHER["tools"]})
+    short_templates()
     masks()
     scaling()

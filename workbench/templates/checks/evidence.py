@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 
 from workbench.core.values import Json, private_copy
 from workbench.protocol.request import ChatRequest
@@ -15,6 +16,8 @@ from workbench.templates.engine.source_map import Span
 
 _MESSAGE_LOOP = r"\bfor\s+\w+\s+in\s+\S*(messages|msgs)\b"
 _COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
+_ROLE = itemgetter("role")
+_CONTENT = itemgetter("content")
 
 
 class RequestSnapshot:
@@ -25,18 +28,23 @@ class RequestSnapshot:
     """
 
     def __init__(self, request: ChatRequest, *, is_plain: bool) -> None:
-        self.messages: list[Json]
-        if is_plain:  # The messages hold only strings.
-            self.messages = list(map(dict.copy, request.messages))
+        self.roles: list[str] = list(map(_ROLE, request.messages))
+        if is_plain:  # Roles and texts are all there is, and two lists are cheaper than the dicts.
+            self._texts: list[str] = list(map(_CONTENT, request.messages))
         else:
             self.messages = private_copy(request.messages)
-        self.roles: list[str] = [message["role"] for message in self.messages]
         self.quoted_tool_names = list(map(_quoted_name, request.tools or ()))
         self.has_documents = bool(request.documents)
         self.sets_generation_prompt = request.add_generation_prompt is not None
         self.variable_names = list(request.chat_template_kwargs or ())
         extra = request.model_extra or {}
         self.unknown_fields = [name for name, value in extra.items() if value is not None]
+
+    @cached_property
+    def messages(self) -> list[Json]:
+        """The messages. Those of a plain chat are put together again only when a check asks."""
+        pairs = zip(self.roles, self._texts, strict=True)
+        return [{"role": role, "content": text} for role, text in pairs]
 
 
 def _quoted_name(tool: Json) -> str:

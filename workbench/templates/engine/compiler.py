@@ -17,6 +17,7 @@ from workbench.templates.engine.shortcuts import Term
 from workbench.templates.engine.traced import Piece, Traced, make
 
 _BODIES = ("body", "else_", "elif_")
+_MACRO_NAMES = ("caller", "kwargs", "varargs")
 
 
 class Checkpoint(NamedTuple):
@@ -42,7 +43,7 @@ class TracingGenerator(CodeGenerator):
         self._branch_starts: dict[int, tuple[str, nodes.Node]] = {}
         self._conditional: dict[int, Checkpoint] = {}
         self._untraced: set[int] = set()
-        self._prologues: dict[int, str] = {}
+        self._prologues: dict[int, list[str]] = {}
 
     def enter_frame(self, frame: Frame) -> None:
         # `jinja2.meta` finds the variables too, but evaluates constant expressions with no limit.
@@ -55,6 +56,8 @@ class TracingGenerator(CodeGenerator):
         super().write_commons()
         self.writeline("R = environment.current()")
         self.writeline("M = R.source_map")
+        self.writeline("texts = M.texts")
+        self.writeline("spans = M.spans")
         self.writeline("reached = R.reached")
         self.writeline("text = R.text")
         self.writeline("concat = R.join")
@@ -66,7 +69,8 @@ class TracingGenerator(CodeGenerator):
         return len(self.checkpoints) - 1
 
     def blockvisit(self, body: Iterable[nodes.Node], frame: Frame) -> None:
-        self.writeline(self._prologues.pop(id(body), "pass"))
+        for code in self._prologues.pop(id(body), ["pass"]):
+            self.writeline(code)
         for statement in body:
             branch, owner = self._branch_starts.get(id(statement), (None, statement))
             line, column, _ = site_of(owner)
@@ -116,7 +120,7 @@ class TracingGenerator(CodeGenerator):
             variable = node.target.name
             item = f"l_{frame.symbols.level + 1}_{variable}"  # As Jinja will name it.
         outer_scope = self.temporary_identifier()
-        self._prologues[id(node.body)] = f"R.enter({item}, {outer_scope})"
+        self._prologues[id(node.body)] = shortcuts.entered(item, outer_scope)
         self._name_branch(node.body, "for", node)
         self._name_branch(node.else_, "else", None)
         self._loop_variables.append(variable)
@@ -191,7 +195,7 @@ class TracingGenerator(CodeGenerator):
             operands = _operands(child)
             if isinstance(child, nodes.TemplateData):
                 self._output_data(child, frame, is_hot)
-            elif frame.eval_ctx.volatile or frame.eval_ctx.autoescape:
+            elif _may_escape(frame):
                 self._output_value(
                     "(R.escape if context.eval_ctx.autoescape else text)", child, frame
                 )
@@ -255,6 +259,18 @@ class TracingGenerator(CodeGenerator):
         sites = tuple(term.site for term in terms)
         self.writeline(f"else: yield from R.terms({values}, {sites})")
 
+    def visit_CallBlock(self, node: nodes.CallBlock, frame: Frame) -> None:
+        is_generation = isinstance(node.call.node, nodes.ExtensionAttribute)
+        takes_arguments = any(name.name in _MACRO_NAMES for name in node.find_all(nodes.Name))
+        if not is_generation or takes_arguments or _may_escape(frame):
+            super().visit_CallBlock(node, frame)
+            return
+        # Call the body directly: going through a `Macro` costs more than most bodies do.
+        self.macro_body(node, frame)
+        self.start_write(frame, node)
+        self.write("R.generated(macro())")
+        self.end_write(frame)
+
     # Operators
 
     def _visit_all(self, arguments: list[nodes.Expr], frame: Frame, *, own: bool = False) -> None:
@@ -315,6 +331,11 @@ class TracingGenerator(CodeGenerator):
 
     def visit_Mod(self, node: nodes.Mod, frame: Frame) -> None:  # type: ignore[override]
         self._visit_operator("modulo", node, frame)
+
+
+def _may_escape(frame: Frame) -> bool:
+    """Whether output may be inside `{% autoescape %}`."""
+    return frame.eval_ctx.volatile or bool(frame.eval_ctx.autoescape)
 
 
 def _string_literal(node: nodes.Node) -> str | None:

@@ -6,16 +6,12 @@ underscore, so the sandbox hides them from it.
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
 from typing import Any
 
 from workbench.core import limits
 from workbench.core.errors import RequestError
 from workbench.core.values import Json
 from workbench.templates.engine.traced import Scope, Traced, disguise, from_field
-
-_CACHED_MESSAGES = 100
-_STANDARD_ROLES = frozenset(["system", "developer", "user", "assistant", "tool"])
 
 
 class Fields(Json):
@@ -155,12 +151,12 @@ def trace_messages(messages: list[Json]) -> tuple[Items, list[int]]:
             traced_messages.append(_trace_message(message, index))
             elaborate.append(index)
             continue
-        # With a short template, tracing is a quarter of the render. So a plain message costs no
-        # call, and takes all that does not depend on its text from a cache.
-        if index < _CACHED_MESSAGES and role in _STANDARD_ROLES:
-            scope, path, traced_role, content_path = _cached_frame(index, role)
+        # With a short template, tracing is a fifth of the render. So a plain message costs no
+        # call, and all that does not depend on its text is made in advance.
+        if index < _USUAL_MESSAGES and role in _USUAL_ORIGINS:
+            scope, path, traced_role, content_path = _USUAL_ORIGINS[role][index]
         else:
-            scope, path, traced_role, content_path = _frame(index, role)
+            scope, path, traced_role, content_path = _origins(index, role)
         text = Traced(content)
         text._pieces = ((len(content), None, content_path, scope),)
         copy = Fields(message)
@@ -172,14 +168,18 @@ def trace_messages(messages: list[Json]) -> tuple[Items, list[int]]:
     return traced_messages, elaborate
 
 
-def _frame(index: int, role: str) -> tuple[Scope, str, Traced, str]:
+def _origins(index: int, role: str) -> tuple[Scope, str, Traced, str]:
     """A message's scope, its path, its traced role, and the path of its content."""
     path = f"messages[{index}]"
     scope = Scope(index, path)
     return scope, path, from_field(role, f"{path}.role", scope), f"{path}.content"
 
 
-_cached_frame = lru_cache(maxsize=None)(_frame)
+_USUAL_MESSAGES = 100
+_USUAL_ORIGINS = {
+    role: [_origins(index, role) for index in range(_USUAL_MESSAGES)]
+    for role in ("user", "assistant")
+}
 
 
 def _trace_message(message: Json, index: int) -> Fields:

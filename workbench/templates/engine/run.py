@@ -4,7 +4,6 @@ import operator
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from functools import reduce
-from time import monotonic
 from typing import Any, Literal
 
 from jinja2 import Undefined
@@ -55,19 +54,15 @@ class Run(Budget):
 
     # Whose text is being written
 
-    def enter(self, item: object, outer: Scope | None) -> None:
-        """Begin a turn of a loop. If it is over messages, parts or tools, `item` is the scope."""
-        if monotonic() > self.deadline:
-            self.overdue()
-        self.scope = outer
-        if type(item) is Fields:
-            scope = item._scope
-            if scope is not None and scope.item == item._path:
-                self.scope = scope
-
     def visit(self, item: object) -> object:
-        """Enter the scope of `messages[i]`, which a loop over indexes has looked up."""
-        self.enter(item, self.scope)
+        """Make `messages[i]` the scope, now that a loop over indexes has looked it up.
+
+        Only a message, a content part or a tool is a scope. A loop over those themselves enters
+        each by `shortcuts.entered`.
+        """
+        self.tick()
+        if type(item) is Fields and item._scope and item._scope.item == item._path:
+            self.scope = item._scope
         return item
 
     def own(self, literal: Traced) -> Traced:

@@ -139,12 +139,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         owner = None
         if kind is MethodType or kind is BuiltinMethodType:
             owner = function.__self__
-        is_ours = (
-            kind is Macro
-            or function is SafeNamespace
-            or type(owner) is Fields
-            or type(owner) is GenerationTag
-        )
+        is_ours = kind is Macro or function is SafeNamespace or type(owner) is Fields
         if not is_ours and not isinstance(owner, str | bytes | int):
             CURRENT.get().tick()
             return super().call(context, function, *args, **kwargs)

@@ -1,11 +1,12 @@
 """Python code that does the commonest things in a chat template without a call.
 
-A short template spends its time on three things, once for each message: looking up a field,
-adding strings, and writing them. The code here handles each for the types that it expects. It
-checks those types first, and leaves anything else to the general code in `Run` and `Sandbox`,
-which gives the same result more slowly.
+A short template spends its time on a few things, once for each message: entering the loop,
+looking up a field, adding strings, and writing them. The code here handles each for the types
+that it expects. It checks those types first, and leaves anything else to the general code in
+`Run` and `Sandbox`, which gives the same result more slowly.
 """
 
+from time import monotonic
 from typing import NamedTuple
 
 from jinja2.runtime import LoopContext
@@ -20,6 +21,7 @@ NAMES = {
     "NO_SCOPE": NO_SCOPE,
     "Span": Span,
     "Traced": Traced,
+    "monotonic": monotonic,
     "new_tuple": new_tuple,
 }
 """The globals that the code needs."""
@@ -82,31 +84,49 @@ def added(terms: list[Term]) -> str:
     return f"R.joined({texts}, {as_tuple(pieces)})"
 
 
+def entered(item: str, outer_scope: str) -> list[str]:
+    """Statements that begin a turn of a loop: check the time, and set the scope as `Run.visit`."""
+    is_scope = f"type({item}) is Fields and (owner := {item}._scope) and owner.item == {item}._path"
+    return [
+        "if monotonic() > R.deadline: R.overdue()",
+        f"R.scope = owner if {is_scope} else {outer_scope}",
+    ]
+
+
 def written(terms: list[Term]) -> list[str]:
     """Statements that add the terms to the source map `M`, as `SourceMap.write` would."""
-    lines = [
-        f"M.texts += {as_tuple([term.code for term in terms])}",
-        "owner = R.scope or NO_SCOPE",
-        "end = M.end",
-    ]
+    lines = [f"texts.append({term.code})" for term in terms]
+    lines.append("owner = R.scope or NO_SCOPE")
+    lines.append("end = M.end")
     # As in `Run.terms`, a sum that holds a plain string is written from its first term's site.
     is_one_output = any(term.is_token for term in terms)
     for term in terms:
         site = terms[0].site if is_one_output else term.site
         if term.is_token:
-            lines += _template_span(f"len({term.code})", site)
+            lines.append(_span(f"len({term.code})", site, "None"))
         elif term.literal is None or len(term.literal._pieces) > _MOST_PIECES:
-            lines.append(f"end = M.place({term.code}, end, {site}, owner, R)")
+            lines += _value_spans(term.code, site)
         else:
             for length, own_site, _, _ in term.literal._pieces:
-                lines += _template_span(str(length), own_site or site)
+                lines.append(_span(str(length), own_site or site, "None"))
     lines.append("M.end = end")
-    lines.append(f"if end > {UNCHECKED_CHARS}: R.limit(end, len(M.spans))")
+    lines.append(f"if end > {UNCHECKED_CHARS}: R.limit(end, len(spans))")
     return lines
 
 
-def _template_span(length: str, site: Site) -> list[str]:
-    """Statements that add one span of the template's own text."""
+def _value_spans(code: str, site: Site) -> list[str]:
+    """Statements that add a traced string's spans. It is mostly one field of the current item."""
+    return [
+        f"match {code}._pieces:",
+        "    case [[length, None, path, scope]] if scope is owner:",
+        f"        {_span('length', site, 'path')}",
+        "    case _:",
+        f"        end = M.place({code}, end, {site}, owner, R)",
+    ]
+
+
+def _span(length: str, site: Site, path: str) -> str:
+    """A statement that adds one span of the current item, and moves `end` past it."""
     line, column, _ = site
-    values = f"(start, end, {line}, {column}, None, owner.message, owner.item)"
-    return ["start = end", f"end += {length}", f"M.spans.append(new_tuple(Span, {values}))"]
+    values = f"end, (end := end + {length}), {line}, {column}, {path}, owner.message, owner.item"
+    return f"spans.append(new_tuple(Span, ({values})))"
