@@ -7,7 +7,7 @@ TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 
 
 def transformers_render(source, messages, tools=None, **options):
-    """None where it fails."""
+    """The text that transformers renders, or None where it fails."""
     from transformers.utils.chat_template_utils import (
         _normalize_chat_messages,
         render_jinja_template,
@@ -22,14 +22,17 @@ def transformers_render(source, messages, tools=None, **options):
 
 
 def field(request, path):
+    """The value at a path, which may lead into JSON text."""
     value = request
     for key, index in re.findall(r"(\w+)|\[(\d+)\]", path):
-        value = json.loads(value) if isinstance(value, str) else value
+        if isinstance(value, str):
+            value = json.loads(value)
         value = value[key or int(index)]
     return value
 
 
 def assert_covered(prompt):
+    """The spans cover the text exactly, and each lies inside the template."""
     lines = prompt.template_source.split("\n")
     assert "".join(prompt.text[span.start : span.end] for span in prompt.spans) == prompt.text
     for span in prompt.spans:
@@ -39,8 +42,10 @@ def assert_covered(prompt):
 
 
 def text_from(prompt, path):
+    """All the text that came from one request field."""
     return "".join(prompt.text[span.start : span.end] for span in prompt.spans if span.path == path)
 
 
 def masked(prompt):
+    """The texts that are trained."""
     return [prompt.text[start:end] for start, end in prompt.assistant_spans]

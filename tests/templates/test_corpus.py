@@ -14,12 +14,25 @@ TOOLS = [tool("tide", port="string", days="integer")]
 RESULT = {"role": "tool", "tool_call_id": "a1b2c3d4e", "content": "TOOL_ONE"}
 CHATS = {
     "plain": [user("USER_ONE é🌊"), assistant("SAID_ONE"), user("USER_TWO"), assistant("SAID_TWO")],
-    "system": [{"role": "system", "content": "SYSTEM_ONE"}, user("USER_ONE"), assistant("SAID_ONE")],
-    "object": [user("USER_ONE"), assistant("", tool_calls=[call("tide", {"port": "SAID_PORT", "days": 2})]), RESULT, assistant("SAID_TWO")],
-    "openai": [user("USER_ONE"), assistant(None, tool_calls=[call("tide", '{"port": "SAID_PORT"}')]), RESULT],
+    "system": [
+        {"role": "system", "content": "SYSTEM_ONE"},
+        user("USER_ONE"),
+        assistant("SAID_ONE"),
+    ],
+    "object": [
+        user("USER_ONE"),
+        assistant("", tool_calls=[call("tide", {"port": "SAID_PORT", "days": 2})]),
+        RESULT,
+        assistant("SAID_TWO"),
+    ],
+    "openai": [
+        user("USER_ONE"),
+        assistant(None, tool_calls=[call("tide", '{"port": "SAID_PORT"}')]),
+        RESULT,
+    ],
     "reasoning": [user("USER_ONE"), assistant("SAID_ONE", reasoning_content="SAID_THOUGHT")],
     "parts": [user([text("USER_ONE"), text("USER_TWO")]), assistant([text("SAID_ONE")])],
-}  # fmt: skip
+}
 
 
 def requests():
@@ -42,6 +55,11 @@ def rendered(template, **options):
             yield request, None
 
 
+def without_generation_tags(source):
+    source = re.sub(r"(\{%-?)\s*generation\s*(-?%\})", r"\1 if true \2", source)
+    return re.sub(r"(\{%-?)\s*endgeneration\s*(-?%\})", r"\1 endif \2", source)
+
+
 def test_same_bytes_as_transformers_and_every_word_has_its_path(corpus_file):
     template = wb.Template.load(corpus_file)
     for request, prompt in rendered(template, adapt=False):
@@ -53,15 +71,12 @@ def test_same_bytes_as_transformers_and_every_word_has_its_path(corpus_file):
             assert_covered(prompt)
             for word in re.finditer(r"(USER|SAID|SYSTEM|TOOL)_(ONE|TWO|PORT|THOUGHT)", prompt.text):
                 value = field(request, prompt.span_at(word.start()).path)
-                assert isinstance(value, str) and word[0] in value
+                assert isinstance(value, str)
+                assert word[0] in value
 
 
 def test_inferred_masks_hold_the_assistants_text_and_no_other(corpus_file):
-    source = re.sub(
-        r"(\{%-?)\s*(end)?generation\s*(-?%\})",
-        lambda tag: f"{tag[1]} {'endif' if tag[2] else 'if true'} {tag[3]}",
-        corpus_file.read_text(),
-    )
+    source = without_generation_tags(corpus_file.read_text())
     for request, prompt in rendered(wb.Template(source)):
         if prompt:
             inside = "\0".join(masked(prompt))
@@ -70,16 +85,24 @@ def test_inferred_masks_hold_the_assistants_text_and_no_other(corpus_file):
             if source != corpus_file.read_text():
                 header = frame_of(wb.Template(source).program(tools=False)).header
                 exact = masked(wb.render(request, wb.Template.load(corpus_file)))
-                assert [each.strip() for each in masked(prompt)] == [
-                    each.removeprefix(header).strip() for each in exact if each.strip()
-                ]
+                expected = [turn.removeprefix(header).strip() for turn in exact if turn.strip()]
+                assert [turn.strip() for turn in masked(prompt)] == expected
 
 
 @pytest.mark.parametrize(
     ("name", "stop"),
-    [("Qwen3", "<|im_end|>"), ("Llama-3.2", "<|eot_id|>"), ("Gemma-3", "<end_of_turn>"), ("Mistral-Nemo", "</s>"), ("MiniMax-M2", "[e~["),
-     ("DeepSeek-V3.1", "<｜end▁of▁sentence｜>"), ("Phi-3", "<|end|>"), ("Zephyr-7B-beta", "</s>"), ("Nemotron-Nano-v2", "<SPECIAL_12>")],
-)  # fmt: skip
+    [
+        ("Qwen3", "<|im_end|>"),
+        ("Llama-3.2", "<|eot_id|>"),
+        ("Gemma-3", "<end_of_turn>"),
+        ("Mistral-Nemo", "</s>"),
+        ("MiniMax-M2", "[e~["),
+        ("DeepSeek-V3.1", "<｜end▁of▁sentence｜>"),
+        ("Phi-3", "<|end|>"),
+        ("Zephyr-7B-beta", "</s>"),
+        ("Nemotron-Nano-v2", "<SPECIAL_12>"),
+    ],
+)
 def test_masks_end_with_the_stop_token_and_skip_the_header(corpus, name, stop):
     request = {
         "messages": CHATS["plain"],
@@ -87,7 +110,9 @@ def test_masks_end_with_the_stop_token_and_skip_the_header(corpus, name, stop):
         "chat_template_kwargs": TOKENS,
     }
     first, last = masked(wb.render(request, wb.Template.load(corpus / f"{name}.jinja")))
-    assert first.startswith("SAID_ONE") and first.endswith(stop) and last.endswith(stop)
+    assert first.startswith("SAID_ONE")
+    assert first.endswith(stop)
+    assert last.endswith(stop)
 
 
 def test_a_following_role_marker_counts_when_it_is_a_stop_token(corpus):
@@ -105,26 +130,27 @@ def test_an_ordinary_openai_request_renders_wherever_the_template_has_calls(corp
         call("tide", '{"port": "Cork"}', "call_2"),
     ]
     results = [
-        {"role": "tool", "tool_call_id": each["id"], "content": [text("At six.")]} for each in calls
+        {"role": "tool", "tool_call_id": made["id"], "content": [text("At six.")]} for made in calls
     ]
     messages = [{"role": "developer", "content": "Be brief."}, user([text("When?")])]
-    can = template.capabilities
-    messages += [assistant(None, tool_calls=calls), *results] if can.tool_calls else []
-    tools = [*TOOLS, {"type": "function", "function": {"name": "ping"}}] if can.tools else None
+    capabilities = template.capabilities
+    expected_words = ["Be brief.", "When?"]
+    if capabilities.tool_calls:
+        messages += [assistant(None, tool_calls=calls), *results]
+        expected_words += ["Brest", "Cork"]
+    tools = None
+    if capabilities.tools:
+        tools = [*TOOLS, {"type": "function", "function": {"name": "ping"}}]
     if corpus_file.stem in ("Mistral-7B-Instruct-v0.3", "Mistral-Nemo"):
-        messages += [
-            assistant("At six."),
-            user("Thanks."),
-        ]  # They write the system text only in a final user turn.
-    if can.content["user"]:
+        # They write the system text only in a final user turn.
+        messages += [assistant("At six."), user("Thanks.")]
+    if capabilities.content["user"]:
         prompt = wb.render(
             {"messages": messages, "tools": tools, "chat_template_kwargs": TOKENS}, template
         )
         assert codes(prompt, "error") == []
-        assert all(
-            word in prompt.text
-            for word in ["Be brief.", "When?", *(["Brest", "Cork"] if can.tool_calls else [])]
-        )
+        for word in expected_words:
+            assert word in prompt.text
     else:
         assert codes(wb.lint(template), "error") == ["render-error"]
 
@@ -146,19 +172,36 @@ ROUND_TRIPS = {
     "gemma4": ["Gemma-4"],
     "glm45": ["GLM-4-MoE", "GLM-4.6-llamacpp"],
     "harmony": ["gpt-oss", "gpt-oss-trl-training"],
-    "hermes": ["Granite-4.0", "Hermes-2-Pro-and-3-tool_use", "QwQ-32B", "Qwen2.5", "Qwen3", "Qwen3-2025-05", "Qwen3-Instruct-2507", "Qwen3-VL", "Qwen3-trl-training"],
+    "hermes": [
+        "Granite-4.0",
+        "Hermes-2-Pro-and-3-tool_use",
+        "QwQ-32B",
+        "Qwen2.5",
+        "Qwen3",
+        "Qwen3-2025-05",
+        "Qwen3-Instruct-2507",
+        "Qwen3-VL",
+        "Qwen3-trl-training",
+    ],
     "kimi_k2": ["Kimi-K2-2025-07", "Kimi-K2.5"],
     "llama3_json": ["Llama-3.1-and-3.3", "Llama-3.2", "Llama-4-axolotl"],
     "minimax_m2": ["MiniMax-M2"],
     "mistral": ["Mistral-7B-Instruct-v0.3", "Mistral-Nemo", "Mistral-Small-3.2-llamacpp"],
-    "qwen3_coder": ["Nemotron-3-Nano", "Nemotron-3-Ultra", "Qwen3-Coder", "Qwen3.5-nothink", "Qwen3.5-think"],
+    "qwen3_coder": [
+        "Nemotron-3-Nano",
+        "Nemotron-3-Ultra",
+        "Qwen3-Coder",
+        "Qwen3.5-nothink",
+        "Qwen3.5-think",
+    ],
     "seed_oss": ["Seed-OSS"],
-}  # fmt: skip
+}
 
 
 def test_round_trip(corpus_file):
     template = wb.Template.load(corpus_file)
-    program, can = template.program(tools=True), template.capabilities
+    program = template.program(tools=True)
+    capabilities = template.capabilities
     expected = next(
         (name for name, stems in ROUND_TRIPS.items() if corpus_file.stem in stems), None
     )
@@ -181,8 +224,8 @@ def test_round_trip(corpus_file):
                 stops={"type": "array", "items": {}},
             )
         ]
-        wanted = [("run", values), ("run", {"count": 1})][: 1 + can.parallel_calls]
-        calls = [call(*each, f"call_{index}") for index, each in enumerate(wanted)]
+        wanted = [("run", values), ("run", {"count": 1})][: 1 + capabilities.parallel_calls]
+        calls = [call(*made, f"call_{index}") for index, made in enumerate(wanted)]
         output = completion_of(
             program, assistant("", tool_calls=calls, reasoning_content="Hm."), tools
         )

@@ -1,17 +1,13 @@
+"""What a render reports, and how a request is fitted to a template."""
+
 import re
 
 import pytest
 
 import workbench as wb
 from tests.support import assistant, call, codes, only, problems, text, tool, user
+from tests.templates.samples import ARGUMENTS, CHATML, IMAGE, PARTS
 from workbench import examples
-
-CHATML = "{% for m in messages %}<|im_start|>{{ m.role + '\\n' + m.content }}<|im_end|>{% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
-PARTS = (
-    "{% for p in messages[0].content %}{{ p.text if p.type == 'text' else '<image>' }}{% endfor %}"
-)
-ARGUMENTS = "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}{% endfor %}"
-IMAGE = {"type": "image_url", "image_url": {"url": "x"}}
 
 
 def test_a_sound_request_has_no_findings():
@@ -21,12 +17,12 @@ def test_a_sound_request_has_no_findings():
 
 def test_arguments_are_decoded_once():
     messages = [assistant("", tool_calls=[call("f", '{"port": "Brest"}')])]
-    raw, adapted = (wb.render(messages, ARGUMENTS, adapt=adapt) for adapt in (False, True))
-    assert (raw.text, problems(raw)) == (
-        'f"{\\"port\\": \\"Brest\\"}"',
-        ["double-encoded-arguments"],
-    )
-    assert (adapted.text, codes(adapted)) == ('f{"port": "Brest"}', ["adapted-request"])
+    raw = wb.render(messages, ARGUMENTS, adapt=False)
+    adapted = wb.render(messages, ARGUMENTS)
+    assert raw.text == 'f"{\\"port\\": \\"Brest\\"}"'
+    assert problems(raw) == ["double-encoded-arguments"]
+    assert adapted.text == 'f{"port": "Brest"}'
+    assert codes(adapted) == ["adapted-request"]
 
 
 @pytest.mark.parametrize(
@@ -34,25 +30,19 @@ def test_arguments_are_decoded_once():
     [('"{\\"a\\": 1}"', "double-encoded-arguments"), ("{a", "invalid-arguments")],
 )
 def test_arguments_that_no_adaptation_can_mend(arguments, code):
-    assert problems(wb.render([assistant("", tool_calls=[call("f", arguments)])], ARGUMENTS)) == [
-        code
-    ]
+    messages = [assistant("", tool_calls=[call("f", arguments)])]
+    assert problems(wb.render(messages, ARGUMENTS)) == [code]
 
 
 def test_list_and_null_content():
     source = "[{{ messages[0].content }}]"
-    assert (
-        only(wb.render([user([text("hi")])], source, adapt=False), "python-repr").path
-        == "messages[0].content"
-    )
+    raw = wb.render([user([text("hi")])], source, adapt=False)
+    assert only(raw, "python-repr").path == "messages[0].content"
     assert wb.render([user([text("hi")])], source).text == "[hi]"
     assert wb.render([user(None)], source, adapt=False).text == "[]"
     assert wb.render([user(None)], "{{ '[' + messages[0].content + ']' }}").text == "[]"
-    assert problems(
-        wb.render(
-            [user(None)], "{% for m in messages %}{{ m.get('content') }}{% endfor %}", adapt=False
-        )
-    ) == ["python-repr"]
+    printing = "{% for m in messages %}{{ m.get('content') }}{% endfor %}"
+    assert problems(wb.render([user(None)], printing, adapt=False)) == ["python-repr"]
     assert wb.render([user("hi")], PARTS).text == "hi"
 
 
@@ -63,19 +53,19 @@ def test_dropped_messages_are_named():
         user("U"),
         {"role": "system", "content": "S"},
     ]
-    raw, adapted = (wb.render(messages, source, adapt=adapt) for adapt in (False, True))
-    assert [(each.code, each.path) for each in raw.findings] == [
+    raw = wb.render(messages, source, adapt=False)
+    adapted = wb.render(messages, source)
+    assert [(finding.code, finding.path) for finding in raw.findings] == [
         ("dropped-message", "messages[0]"),
         ("dropped-message", "messages[2]"),
     ]
-    assert (adapted.text, only(adapted, "dropped-message").path) == ("[D][U]", "messages[2]")
+    assert adapted.text == "[D][U]"
+    assert only(adapted, "dropped-message").path == "messages[2]"
 
 
 def test_a_role_that_the_template_only_prints():
-    assert (
-        only(wb.render([user("a"), {"role": "gpt", "content": "b"}], CHATML), "unknown-role").path
-        == "messages[1].role"
-    )
+    prompt = wb.render([user("a"), {"role": "gpt", "content": "b"}], CHATML)
+    assert only(prompt, "unknown-role").path == "messages[1].role"
 
 
 def test_a_message_that_is_only_a_switch_is_not_dropped():
@@ -85,76 +75,51 @@ def test_a_message_that_is_only_a_switch_is_not_dropped():
 
 def test_a_template_file_renders_without_its_models_tokens():
     prompt = wb.render([user("a")], "{{ bos_token + messages[0].content }}")
-    assert (prompt.text, codes(prompt)) == ("a", ["undefined-variable"])
+    assert prompt.text == "a"
+    assert codes(prompt) == ["undefined-variable"]
 
 
 def test_a_repeated_message_that_is_dropped_is_still_found():
-    assert (
-        only(
-            wb.render([user("same"), user("same")], "{{ messages[0].content }}"), "dropped-message"
-        ).path
-        == "messages[1]"
-    )
+    prompt = wb.render([user("same"), user("same")], "{{ messages[0].content }}")
+    assert only(prompt, "dropped-message").path == "messages[1]"
 
 
 def test_a_system_message_moves_into_the_user_turn_where_it_is_refused():
     source = "{% for m in messages %}{{ raise_exception('No system') if m.role == 'system' }}[{{ m.content }}]{% endfor %}"
     prompt = wb.render([{"role": "system", "content": "S"}, user("U")], source)
-    assert (prompt.text, prompt.span_at(1).path, codes(prompt)) == (
-        "[S\n\nU]",
-        "messages[0].content",
-        ["adapted-request"],
-    )
+    assert prompt.text == "[S\n\nU]"
+    assert prompt.span_at(1).path == "messages[0].content"
+    assert codes(prompt) == ["adapted-request"]
     assert only(wb.lint(source), "template-limit").severity == "info"
 
 
 def test_dropped_tools_calls_and_images():
-    assert (
-        "'tide'"
-        in only(
-            wb.render({"messages": [user("u")], "tools": [tool("tide")]}, CHATML), "dropped-tools"
-        ).message
-    )
-    assert (
-        only(
-            wb.render([user("u"), assistant("a", tool_calls=[call("f", "{}")])], CHATML),
-            "dropped-field",
-        ).path
-        == "messages[1].tool_calls[0]"
-    )
-    assert (
-        only(wb.render([user([text("u"), IMAGE])], CHATML), "dropped-field").path
-        == "messages[0].content[1]"
-    )
+    with_tool = wb.render({"messages": [user("u")], "tools": [tool("tide")]}, CHATML)
+    assert "'tide'" in only(with_tool, "dropped-tools").message
+    with_call = wb.render([user("u"), assistant("a", tool_calls=[call("f", "{}")])], CHATML)
+    assert only(with_call, "dropped-field").path == "messages[1].tool_calls[0]"
+    with_image = wb.render([user([text("u"), IMAGE])], CHATML)
+    assert only(with_image, "dropped-field").path == "messages[0].content[1]"
 
 
 def test_a_prefix_break_is_a_cost_not_an_error():
     source = "{% for m in messages %}[{{ m.role }}]{% if m.reasoning_content and loop.last %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}{% endfor %}"
     prompt = wb.render([user("a"), assistant("b", reasoning_content="r"), user("c")], source)
     finding = only(prompt, "prefix-break")
-    assert (finding.offset, finding.path, finding.severity, problems(prompt)) == (
-        18,
-        "messages[1]",
-        "info",
-        [],
-    )
+    assert finding.offset == 18
+    assert finding.path == "messages[1]"
+    assert finding.severity == "info"
+    assert problems(prompt) == []
 
 
 def test_typed_placeholders_and_lost_order():
-    assert (
-        only(
-            wb.render([user([text("what is an <image> tag?"), IMAGE])], PARTS),
-            "placeholder-mismatch",
-        ).path
-        == "messages[0].content[0].text"
-    )
+    typed = wb.render([user([text("what is an <image> tag?"), IMAGE])], PARTS)
+    assert only(typed, "placeholder-mismatch").path == "messages[0].content[0].text"
     parts = [text("old:"), IMAGE, text("new:"), IMAGE]
     sorting = "{% for p in messages[0].content if p.type != 'text' %}<image>{% endfor %}{% for p in messages[0].content %}{{ p.text }}{% endfor %}"
     assert problems(wb.render([user(parts)], sorting)) == ["reordered-content"]
-    assert (wb.render([user(parts)], PARTS).text, problems(wb.render([user(parts)], PARTS))) == (
-        "old:<image>new:<image>",
-        [],
-    )
+    assert wb.render([user(parts)], PARTS).text == "old:<image>new:<image>"
+    assert problems(wb.render([user(parts)], PARTS)) == []
 
 
 @pytest.mark.parametrize(
@@ -190,14 +155,12 @@ def test_lint_finds_each_cause_once_with_its_line():
 
 
 def test_capabilities():
-    can = wb.Template(examples.template("tool_calling")).capabilities
-    assert (can.tools, can.parallel_calls, can.arguments, can.content["user"], can.images) == (
-        True,
-        True,
-        ["object"],
-        ["string"],
-        False,
-    )
+    capabilities = wb.Template(examples.template("tool_calling")).capabilities
+    assert capabilities.tools is True
+    assert capabilities.parallel_calls is True
+    assert capabilities.arguments == ["object"]
+    assert capabilities.content["user"] == ["string"]
+    assert capabilities.images is False
     assert wb.Template(PARTS).capabilities.content["user"] == ["parts"]
 
 
@@ -220,16 +183,10 @@ def test_a_generation_prompt_after_an_answer_is_pointed_out():
 
 
 def test_a_misspelt_key_is_reported_and_other_keys_are_not():
-    assert (
-        only(wb.render([{"role": "user", "contnet": "hi"}], CHATML), "dropped-field").path
-        == "messages[0].contnet"
-    )
-    assert (
-        wb.render(
-            [{**user("hi"), "weight": 1, "source": "web", "context_id": "7"}], CHATML
-        ).findings
-        == []
-    )
+    misspelt = wb.render([{"role": "user", "contnet": "hi"}], CHATML)
+    assert only(misspelt, "dropped-field").path == "messages[0].contnet"
+    annotated = {**user("hi"), "weight": 1, "source": "web", "context_id": "7"}
+    assert wb.render([annotated], CHATML).findings == []
 
 
 def test_request_fields_that_were_meant_for_the_template():
@@ -240,20 +197,18 @@ def test_request_fields_that_were_meant_for_the_template():
         "user": "someone",
     }
     first, second = wb.render(request, CHATML + "{{ enable_thinking }}").findings
-    assert (first.path, "chat_template_kwargs" in first.message) == ("enable_thinking", True)
-    assert (second.path, "'tools'" in second.message) == ("tool", True)
+    assert first.path == "enable_thinking"
+    assert "chat_template_kwargs" in first.message
+    assert second.path == "tool"
+    assert "'tools'" in second.message
 
 
 def test_text_that_is_no_template():
-    assert (
-        "Template.load"
-        in only(wb.render([user("a")], wb.Template("path/x.jinja")), "dropped-message").message
-    )
-    assert (
-        codes(wb.lint(wb.Template("Dear diary.")))
-        == codes(wb.lint(wb.Template("Dear diary.")), "error")
-        != []
-    )
+    prompt = wb.render([user("a")], wb.Template("path/x.jinja"))
+    assert "Template.load" in only(prompt, "dropped-message").message
+    findings = wb.lint(wb.Template("Dear diary."))
+    assert findings != []
+    assert codes(findings) == codes(findings, "error")
 
 
 def test_a_broken_prefix_names_the_line_of_each_rendering():

@@ -1,3 +1,5 @@
+"""Finding templates in folders, config files, GGUF files and Hub models."""
+
 import json
 
 import pytest
@@ -48,7 +50,8 @@ def test_gguf(tmp_path):
     writer.write_kv_data_to_file()
     writer.close()
     template = wb.Template.load(tmp_path / "model.gguf")
-    assert (texts(template), template.stop_tokens) == (["<s>plain", "1 tools"], ("</s>",))
+    assert texts(template) == ["<s>plain", "1 tools"]
+    assert template.stop_tokens == ("</s>",)
     (tmp_path / "cut.gguf").write_bytes((tmp_path / "model.gguf").read_bytes()[:-9])
     with pytest.raises(wb.WorkbenchError, match="damaged or cut"):
         wb.Template.load(tmp_path / "cut.gguf")

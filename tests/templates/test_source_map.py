@@ -1,3 +1,5 @@
+"""The engine: transformers' bytes, the origin of each character, and the limits."""
+
 import time
 
 import pytest
@@ -8,19 +10,43 @@ import workbench as wb
 from tests.support import assistant, call, tool, user
 from tests.templates.oracle import TOKENS, assert_covered, masked, text_from, transformers_render
 from workbench.core import limits
+from workbench.templates.engine.budget import Budget
 
 CONTENT = "messages[0].content"
 EXPRESSIONS = [
-    ("c[1:4]", "ide"), ("c.strip('T ')", "ide, high"), ("c.split(', ')[1]", "high "), ("c.rsplit(None, 1)[0]", "Tide,"),
-    ("c.replace('high', 'LOW')", "Tide,  "), ("c | replace(', ', '-')", "Tidehigh "), ("c | upper", "TIDE, HIGH "),
-    ("c | title", "Tide, High "), ("c.capitalize()", "Tide, high "), ("c | trim", "Tide, high"), ("c[::-1]", " hgih ,ediT"),
-    ("'<' ~ c ~ '>'", "Tide, high "), ("'-'.join(c.split())", "Tide,high"), ("[c, 'x', 1] | join('+')", "Tide, high "),
-    ("'{} {{}} {x!s:>3}'.format(c, x=1)", "Tide, high "), ("'%s=%d%%' % (c, 2)", "Tide, high "), ("'%(a)s' | format(a=c)", "Tide, high "),
-    ("c | tojson", "Tide, high "), ("{'k': [c]} | tojson(indent=2)", "Tide, high "), ("[c]", "Tide, high "), ("c | safe", "Tide, high "),
-    ("('a\\n' ~ c) | indent(2)", "Tide, high "), ("c | center(15)", "Tide, high "), ("c | list | first", "T"), ("c * 2", "Tide, high " * 2),
-    ("c.partition(',')[2]", " high "), ("c | default('x')", "Tide, high "), ("c.splitlines()[0]", "Tide, high "), ("c | string | e", "Tide, high "),
-    ("'<' + (c | safe)", "Tide, high "), ("messages | map(attribute='content') | join", "Tide, high "), ("c | truncate(100)", "Tide, high "),
-]  # fmt: skip
+    ("c[1:4]", "ide"),
+    ("c.strip('T ')", "ide, high"),
+    ("c.split(', ')[1]", "high "),
+    ("c.rsplit(None, 1)[0]", "Tide,"),
+    ("c.replace('high', 'LOW')", "Tide,  "),
+    ("c | replace(', ', '-')", "Tidehigh "),
+    ("c | upper", "TIDE, HIGH "),
+    ("c | title", "Tide, High "),
+    ("c.capitalize()", "Tide, high "),
+    ("c | trim", "Tide, high"),
+    ("c[::-1]", " hgih ,ediT"),
+    ("'<' ~ c ~ '>'", "Tide, high "),
+    ("'-'.join(c.split())", "Tide,high"),
+    ("[c, 'x', 1] | join('+')", "Tide, high "),
+    ("'{} {{}} {x!s:>3}'.format(c, x=1)", "Tide, high "),
+    ("'%s=%d%%' % (c, 2)", "Tide, high "),
+    ("'%(a)s' | format(a=c)", "Tide, high "),
+    ("c | tojson", "Tide, high "),
+    ("{'k': [c]} | tojson(indent=2)", "Tide, high "),
+    ("[c]", "Tide, high "),
+    ("c | safe", "Tide, high "),
+    ("('a\\n' ~ c) | indent(2)", "Tide, high "),
+    ("c | center(15)", "Tide, high "),
+    ("c | list | first", "T"),
+    ("c * 2", "Tide, high " * 2),
+    ("c.partition(',')[2]", " high "),
+    ("c | default('x')", "Tide, high "),
+    ("c.splitlines()[0]", "Tide, high "),
+    ("c | string | e", "Tide, high "),
+    ("'<' + (c | safe)", "Tide, high "),
+    ("messages | map(attribute='content') | join", "Tide, high "),
+    ("c | truncate(100)", "Tide, high "),
+]
 
 
 def expression(code):
@@ -133,13 +159,15 @@ def test_an_error_names_the_line_and_the_message():
             [user("a"), user("b")],
             "{% for m in messages %}\n{{ m.content + (1 if loop.last else '') }}{% endfor %}",
         )
-    assert (caught.value.line, caught.value.path) == (2, "messages[1]")
+    assert caught.value.line == 2
+    assert caught.value.path == "messages[1]"
 
 
 def test_generation_tags_are_exact_inside_macros():
     source = "{% macro t(m) %}<{{ m.role }}>{% if m.role == 'assistant' %}{% generation %}{{ m.content }}!{% endgeneration %}{% endif %}{% endmacro %}{% for m in messages %}{{ t(m) | trim }}{% endfor %}"
     prompt = wb.render([user("u"), assistant("a"), user("v"), assistant("b")], source)
-    assert (masked(prompt), prompt.mask_method) == (["a!", "b!"], "generation tags")
+    assert masked(prompt) == ["a!", "b!"]
+    assert prompt.mask_method == "generation tags"
 
 
 @pytest.mark.parametrize(
@@ -186,18 +214,40 @@ DOUBLING = "{% set n = namespace(s=START) %}{% for i in range(100) %}{% set n.s 
 @pytest.mark.parametrize(
     "source",
     [
-        "{{ 'a' * 10**10 }}", "{{ [1] * 10**10 }}", "{{ 9 ** (9 ** 9) }}", "{% autoescape 9 ** (9 ** 9) %}{% endautoescape %}", "{{ 'a'.center(10**10) }}", "{{ 'a' | center(10**10) }}",
-        "{{ '{:>9999999999}'.format(1) }}", "{{ '%9999999999d' % 1 }}", "{{ '%*d' % (10**10, 1) }}", "{{ [1] | tojson(indent=10**10) }}",
-        "{{ 'a\nb' | indent(10**10) }}", "{{ ('a' * 10**6).replace('a', 'b' * 10**6) }}", "{{ ('a' * 10**6).join(['x'] * 10**5) }}",
-        "{{ [1] | batch(10**10, 0) | list }}", "{{ lipsum(10**9) }}", "{{ range(10**9) | list }}", "{{ 'a'.encode().zfill(10**10) }}",
+        "{{ 'a' * 10**10 }}",
+        "{{ [1] * 10**10 }}",
+        "{{ 9 ** (9 ** 9) }}",
+        "{% autoescape 9 ** (9 ** 9) %}{% endautoescape %}",
+        "{{ 'a'.center(10**10) }}",
+        "{{ 'a' | center(10**10) }}",
+        "{{ '{:>9999999999}'.format(1) }}",
+        "{{ '%9999999999d' % 1 }}",
+        "{{ '%*d' % (10**10, 1) }}",
+        "{{ [1] | tojson(indent=10**10) }}",
+        "{{ 'a\nb' | indent(10**10) }}",
+        "{{ ('a' * 10**6).replace('a', 'b' * 10**6) }}",
+        "{{ ('a' * 10**6).join(['x'] * 10**5) }}",
+        "{{ [1] | batch(10**10, 0) | list }}",
+        "{{ lipsum(10**9) }}",
+        "{{ range(10**9) | list }}",
+        "{{ 'a'.encode().zfill(10**10) }}",
         "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}",
         "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(60) }}",
         "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
         "{% set r = range(99999) %}{% for a in r %}{% for b in r if false %}{% endfor %}{% endfor %}",
-        *(DOUBLING.replace("START", start).replace("STEP", step) for start, step in
-          [("'ab'", "n.s + n.s"), ("'ab'", "n.s ~ n.s"), ("[1]", "[n.s, n.s]"), ("[1]", "n.s + n.s"), ("3", "n.s * n.s"), ("1", "namespace(a=n.s, b=n.s)")]),
+        *(
+            DOUBLING.replace("START", start).replace("STEP", step)
+            for start, step in [
+                ("'ab'", "n.s + n.s"),
+                ("'ab'", "n.s ~ n.s"),
+                ("[1]", "[n.s, n.s]"),
+                ("[1]", "n.s + n.s"),
+                ("3", "n.s * n.s"),
+                ("1", "namespace(a=n.s, b=n.s)"),
+            ]
+        ),
     ],
-)  # fmt: skip
+)
 def test_runaway_templates_are_refused(source, monkeypatch):
     monkeypatch.setattr(limits, "RENDER_SECONDS", 0.2)
     monkeypatch.setattr(limits, "RENDER_ITEMS", 100_000)
@@ -206,8 +256,6 @@ def test_runaway_templates_are_refused(source, monkeypatch):
 
 
 def test_waiting_does_not_count_against_the_time_limit(monkeypatch):
-    from workbench.templates.engine.budget import Budget
-
     monkeypatch.setattr(limits, "RENDER_SECONDS", 0.02)
     budget = Budget(0)
     time.sleep(0.03)
