@@ -6,6 +6,7 @@ WORKBENCH_TEMPLATE_CORPUS names a folder of templates. Without it, the shipped e
 import os
 import statistics
 import tracemalloc
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
 import workbench as wb
-from benchmarks.measure import interleaved, report
+from benchmarks.measure import interleaved, report, seconds
 from tests.support import SMOL
 from workbench import examples
 from workbench.core.values import Json
@@ -90,6 +91,17 @@ def rendering(name: str, request: Json) -> None:
     )
 
 
+def paired_ratio(ours: Callable[[], object], theirs: Callable[[], object]) -> float:
+    """The median ratio of times taken back to back.
+
+    The worst of many ratios picks up any noise, and a change in the machine's speed hits both
+    halves of a pair alike.
+    """
+    ours()
+    theirs()
+    return statistics.median(seconds(ours, 20) / seconds(theirs, 20) for _ in range(21))
+
+
 def short_templates() -> None:
     """The cost of a source map where it weighs most: on templates that do little else."""
     request = {"messages": chat(41)}
@@ -98,14 +110,11 @@ def short_templates() -> None:
         is_short = len(template.source) < SHORT_TEMPLATE_CHARS
         if not is_short or "string" not in template.capabilities.content["user"]:
             continue
-        theirs_s, *ours_s = interleaved(
-            partial(render_theirs, request, template.source),
-            partial(render_ours, request, template, "spans", adapt=False),
-            partial(render_ours, request, template, "spans", adapt=True),
-            rounds=15,
-            repeats=50,
-        )
-        ratios[Path(template.name).name] = max(ours_s) / theirs_s
+        theirs = partial(render_theirs, request, template.source)
+        raw = partial(render_ours, request, template, "spans", adapt=False)
+        adapted = partial(render_ours, request, template, "spans", adapt=True)
+        slower = max(paired_ratio(raw, theirs), paired_ratio(adapted, theirs))
+        ratios[Path(template.name).name] = slower
     worst = max(ratios, key=ratios.__getitem__)
     report(
         "render with spans / transformers (41 messages, short template)",

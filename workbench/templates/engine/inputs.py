@@ -142,17 +142,17 @@ def _towards_json(value: Any) -> object:
 
 def trace_messages(messages: list[Json]) -> tuple[Items, list[int]]:
     """The traced messages, and the indexes of those that are more than a role and some text."""
-    traced_messages = items((), "messages", None)
+    traced_messages = []
     elaborate = []
     for index, message in enumerate(messages):
-        role = message["role"]
         content = message.get("content")
-        if len(message) != 2 or type(content) is not str or type(role) is not str or not content:
+        if len(message) != 2 or type(content) is not str or not content:
             traced_messages.append(_trace_message(message, index))
             elaborate.append(index)
             continue
         # With a short template, tracing is a fifth of the render. So a plain message costs no
         # call, and all that does not depend on its text is made in advance.
+        role = message["role"]
         if index < _USUAL_MESSAGES and role in _USUAL_ORIGINS:
             scope, path, traced_role, content_path = _USUAL_ORIGINS[role][index]
         else:
@@ -165,14 +165,15 @@ def trace_messages(messages: list[Json]) -> tuple[Items, list[int]]:
         copy["role"] = traced_role
         copy["content"] = text
         traced_messages.append(copy)
-    return traced_messages, elaborate
+    return items(traced_messages, "messages", None), elaborate
 
 
 def _origins(index: int, role: str) -> tuple[Scope, str, Traced, str]:
     """A message's scope, its path, its traced role, and the path of its content."""
     path = f"messages[{index}]"
     scope = Scope(index, path)
-    return scope, path, from_field(role, f"{path}.role", scope), f"{path}.content"
+    traced_role = from_field(str.__str__(role), f"{path}.role", scope)  # It may be an enum.
+    return scope, path, traced_role, f"{path}.content"
 
 
 _USUAL_MESSAGES = 100
