@@ -37,7 +37,8 @@ def test_no_public_name_is_also_a_submodule():
 def test_only_the_run_takes_a_request_through_the_stages():
     assert files_that_call("generate") == {"tracing/run.py"}
     builders = {name for name in files_that_call("PromptBuilder") if "templates/" not in name}
-    assert builders == {"tracing/run.py"}
+    assert builders == {"tracing/template_work.py"}
+    assert files_that_call("TemplateWork") == {"tracing/run.py"}
 
 
 def test_all_torch_code_is_in_the_local_backend():

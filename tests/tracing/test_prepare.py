@@ -8,9 +8,12 @@ import workbench as wb
 from tests.servers import Script, api_server, scripted_server, wait_until
 from tests.support import SMOL, assistant, codes, only, text, tool, user
 from tests.tracing.scripted import TEMPLATE, byte_assets
+from workbench.core.isolation import Budget, Workers
 from workbench.generation.model_cache import load_assets, load_model
+from workbench.measuring.stopwatch import totals
 from workbench.server.services import Services
 from workbench.server.settings import Settings
+from workbench.tracing import run
 from workbench.tracing.pipeline import setup_of
 from workbench.tracing.run import prepare
 
@@ -106,3 +109,18 @@ def test_an_edited_folder_is_read_again(tmp_path):
     assert wb.trace([user("a")], tmp_path, generate=False).prompt.text.startswith("<user>")
     (tmp_path / "chat_template.jinja").write_text("Q: {{ messages[0].content }}")
     assert wb.trace([user("a")], tmp_path, generate=False).prompt.text == "Q: a"
+
+
+def test_a_template_in_a_worker_gives_the_same_trace_or_is_stopped(monkeypatch):
+    request = {"messages": [user([text("a")])], "tools": [tool("tide")], "temprature": 1}
+    endless = "{{ ('a' * 3000000).strip('b' * 3000000 + 'a') }}"
+    workers = Workers()
+    isolated = prepare(request, ASSETS, template=TEMPLATE, runner=workers)
+    monkeypatch.setattr(run, "_TEMPLATE_BUDGET", Budget(0.2, "The template"))
+    stopped = prepare(request, ASSETS, template=endless, runner=workers).to_trace()
+    workers.close()
+
+    assert isolated.to_trace() == prepare(request, ASSETS, template=TEMPLATE).to_trace()
+    assert totals(isolated.phases)["template"] > 0
+    assert (stopped.failure.code, stopped.failure.stage) == ("work-limit", "template")
+    assert stopped.request.messages == request["messages"]

@@ -38,12 +38,17 @@ class Budget:
     seconds: float = limits.WORK_SECONDS
     subject: str = "The work"
     """What the error says was stopped."""
+    seconds_per_mb: float = limits.WORK_SECONDS_PER_MB
+    """The further time for each MB of the call's arguments."""
 
     @classmethod
     def for_input(cls, size_bytes: int, subject: str = "The work") -> "Budget":
-        """The budget for work that rightly takes longer on a larger input."""
-        extra_seconds = limits.WORK_SECONDS_PER_MB * size_bytes / limits.MB
-        return cls(limits.WORK_SECONDS + extra_seconds, subject)
+        """The budget for an input of this size, whatever the size of the arguments."""
+        return cls(subject=subject).fixed_for(size_bytes)
+
+    def fixed_for(self, size_bytes: int) -> "Budget":
+        extra_seconds = self.seconds_per_mb * size_bytes / limits.MB
+        return Budget(self.seconds + extra_seconds, self.subject, seconds_per_mb=0)
 
 
 class Cancelled(Exception):
@@ -91,6 +96,7 @@ class Workers:
         is killed and `WorkLimitError` is raised. `on_progress` answers `core.worker.report`.
         """
         call = pickle.dumps((function, args))
+        budget = budget.fixed_for(len(call))
         with self._worker() as worker:
             worker.begin(call, budget)
             while True:

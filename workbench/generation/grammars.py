@@ -9,7 +9,6 @@ from workbench.core.errors import RequestError
 from workbench.core.values import Json
 from workbench.parsing.formats.spec import Format, Writing
 from workbench.protocol.request import ChatRequest, ResponseFormat, StructuredOutputs
-from workbench.templates.template import Template
 from workbench.tokens.vocabulary import Vocabulary
 
 # Unbounded, a small model can go on with whitespace for ever.
@@ -34,8 +33,8 @@ def constraint_of(
     request: ChatRequest,
     spec: Format,
     vocabulary: Vocabulary,
-    template: Template,
     thinking: bool | None,
+    may_think: bool,
 ) -> OutputConstraint | None:
     """The constraint that a request puts on an output in this format."""
     requested = _requested_grammar(request, spec, vocabulary.added_ids)
@@ -48,7 +47,7 @@ def constraint_of(
         is_call=forces_a_call(request),
         output_format=spec,
         thinking=thinking,
-        may_think=template.capabilities.reasoning,
+        may_think=may_think,
     )
 
 

@@ -71,6 +71,11 @@ class Stopwatch:
         finally:
             self.switch(outer)
 
+    def add(self, name: str, length_ms: float) -> None:
+        """Count a phase that was timed elsewhere, during the wait that this one is in."""
+        now_ms = self.now_ms()
+        self._measured.append(Phase(name, now_ms, now_ms + length_ms))
+
     def start_ms(self, index: int) -> float:
         """When the phase with this index began. This waits until the device has got there."""
         if index < len(self._measured):

@@ -101,7 +101,9 @@ def _check_axes(axes: Mapping[str, object]) -> None:
 
 def _padded(request: ChatRequest, prompt_tokens: int, setup: ModelSetup) -> ChatRequest:
     """The request with filler in its last message, to bring the prompt up to about this length."""
-    prepared = prepare(request, setup.assets, template=setup.template, media=setup.media)
+    prepared = prepare(
+        request, setup.assets, template=setup.template, media=setup.media, runner=setup.runner
+    )
     if prepared.error:
         raise prepared.error
     filler = _FILLER_TOKEN * (prompt_tokens - len(prepared.tokens or ()))

@@ -114,7 +114,13 @@ class LocalProfiler:
         arguments = speed_settings.compile_arguments() if self._compile else {}
         # With the prefix cache, every run after the first would skip its prefill.
         backend = replace(setup.backend, reuse_cache=False, generate_arguments=arguments)
-        prepared = prepare(self._request, setup.assets, template=setup.template, media=setup.media)
+        prepared = prepare(
+            self._request,
+            setup.assets,
+            template=setup.template,
+            media=setup.media,
+            runner=setup.runner,
+        )
         return complete(prepared, backend, listener=listener, cancel=self._cancel)
 
     def _measured_run(self) -> Completed:

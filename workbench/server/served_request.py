@@ -90,6 +90,7 @@ class ServedRequest:
             media=setup.media,
             token_ids=self._token_ids,
             is_queued=True,
+            runner=setup.runner,
         )
         listener = self._emit if self.request.stream else None
         completed = complete(self.prepared, setup.backend, listener=listener, cancel=self._cancel)

@@ -45,7 +45,7 @@ class Services:
             trust_remote_code=settings.trusts(name),
         )
         backend = LocalBackend(model, processor_pattern=settings.processor_pattern)
-        return ModelSetup(backend, self.template(name), settings.media)
+        return ModelSetup(backend, self.template(name), settings.media, self.workers)
 
     @cached_property
     def _operators_template(self) -> Template:

@@ -56,6 +56,7 @@ def trace(
         template=setup.template,
         format=spec,
         media=setup.media,
+        runner=setup.runner,
     )
     if not generate:
         return prepared.to_trace()

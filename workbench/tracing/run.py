@@ -13,6 +13,7 @@ from typing import Literal
 from workbench.core import limits
 from workbench.core.errors import ContextLengthError, RequestError, WorkbenchError
 from workbench.core.finding import Finding, Stage, merge_findings
+from workbench.core.isolation import IN_PROCESS, Budget, Runner
 from workbench.core.values import private_copy
 from workbench.generation import grammars
 from workbench.generation.assets import ModelAssets
@@ -23,9 +24,8 @@ from workbench.measuring.stopwatch import WAITING, Clock, Phase, Stopwatch
 from workbench.media.load import LoadedItem, Media, media_record
 from workbench.media.policy import MediaPolicy
 from workbench.media.tracker import Tracker
-from workbench.parsing.formats.detect import format_for, thinking_of
+from workbench.parsing.formats.detect import thinking_of
 from workbench.parsing.formats.load import FormatLike, load_format
-from workbench.parsing.formats.spec import Format
 from workbench.parsing.recorder import RecordingParser
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.read import RequestLike, read_request
@@ -33,12 +33,13 @@ from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion
 from workbench.templates.adapt import MediaLayout
 from workbench.templates.checks import ALL_CHECKS, ROW_CHECKS
-from workbench.templates.render import Prompt, PromptBuilder
+from workbench.templates.render import Prompt
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.tokenize import Tokenization, Tokens, tokenize
 from workbench.tracing import ignored_fields
 from workbench.tracing.portable import as_json
 from workbench.tracing.response import build_response, empty_response
+from workbench.tracing.template_work import OutputPlan, TemplateWork, run_template
 from workbench.tracing.trace import Trace
 
 Purpose = Literal["generation", "inspection", "audit"]
@@ -52,6 +53,7 @@ Purpose = Literal["generation", "inspection", "audit"]
 
 _VERBATIM = Template("{{ messages[0].content }}", name="token ids")
 _HOST_CLOCK = Clock()
+_TEMPLATE_BUDGET = Budget(subject="The template")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +61,6 @@ class Prepared:
     """A request up to its tokens. A stage that was not reached is None, and `error` says why."""
 
     assets: ModelAssets
-    template: Template
     purpose: Purpose
     request: ChatRequest
     conversion: Conversion | None
@@ -67,8 +68,7 @@ class Prepared:
     prompt: Prompt | None = None
     tokens: Tokens | None = None
     inputs: ModelInputs | None = None
-    output_format: Format | None = None
-    format_findings: Sequence[Finding] = ()
+    output_plan: OutputPlan | None = None
     error: WorkbenchError | None = None
     failure: Finding | None = None
     """The error as a finding."""
@@ -91,7 +91,7 @@ class Prepared:
             self.prompt.findings if self.prompt else (),
             [_as_sent(finding, self.conversion) for finding in self._ignored_fields()],
             token_findings,
-            self.format_findings,
+            self.output_plan.findings if self.output_plan and not self.error else (),
         )
 
     def to_trace(self) -> Trace:
@@ -185,6 +185,7 @@ def prepare(
     sanitize_control_tokens: bool = False,
     token_ids: Sequence[int] | None = None,
     is_queued: bool = False,
+    runner: Runner = IN_PROCESS,
 ) -> Prepared:
     """Take a request through the stages that need no weights.
 
@@ -193,7 +194,7 @@ def prepare(
     model's processor to expand.
 
     `token_ids` are fed as they are, in place of the messages. `is_queued` says that the request
-    waited in a queue, which has used its `priority`.
+    waited in a queue, which has used its `priority`. `runner` is where the template runs.
     """
     stopwatch = Stopwatch(_HOST_CLOCK)
     chat, conversion = read_request(request, protocol)
@@ -208,22 +209,27 @@ def prepare(
     chosen_template = assets.template(template)
     named_format = None if format is None else load_format(format)
 
-    loaded = layout = prompt = tokens = inputs = output_format = error = failure = None
-    format_findings: Sequence[Finding] = ()
+    loaded = layout = prompt = tokens = inputs = output_plan = error = failure = None
     stage: Stage = "media"
     try:
         if purpose == "generation":
             loaded, layout = _load_media(chat, assets, media or MediaPolicy(), stopwatch)
-            stage = "template"
-            stopwatch.switch(WAITING)
-            output_format, format_findings = format_for(chat, chosen_template, named_format)
 
         stage = "template"
-        stopwatch.switch("template")
-        checks = ROW_CHECKS if purpose == "audit" else ALL_CHECKS
-        prompt = PromptBuilder(
-            chat, chosen_template, adapt=adapt, checks=checks, layout=layout, conversion=conversion
-        ).prompt()
+        work = TemplateWork(
+            request=chat,
+            conversion=conversion,
+            template=chosen_template,
+            adapt=adapt,
+            checks=ROW_CHECKS if purpose == "audit" else ALL_CHECKS,
+            layout=layout,
+            is_answered=purpose == "generation",
+            named_format=named_format,
+        )
+        rendered = runner.run(run_template, work, budget=_TEMPLATE_BUDGET)
+        stopwatch.add("template", rendered.render_ms)
+        prompt = rendered.prompt
+        output_plan = rendered.output_plan
 
         stage = "tokens"
         if loaded:
@@ -241,7 +247,6 @@ def prepare(
 
     return Prepared(
         assets=assets,
-        template=chosen_template,
         purpose=purpose,
         request=chat,
         conversion=conversion,
@@ -249,8 +254,7 @@ def prepare(
         prompt=prompt,
         tokens=tokens,
         inputs=inputs,
-        output_format=output_format,
-        format_findings=() if error else format_findings,
+        output_plan=output_plan,
         error=error,
         failure=failure,
         phases=stopwatch.phases(),
@@ -274,14 +278,15 @@ def complete(
     if prepared.error:
         return Completed(prepared, phases=prepared.phases)
     prompt = prepared.prompt
-    spec = prepared.output_format
-    if prompt is None or prepared.inputs is None or spec is None:
+    plan = prepared.output_plan
+    if prompt is None or prepared.inputs is None or plan is None:
         raise ValueError("Only a request that was prepared for generation can be completed.")
+    spec = plan.format
     request = prepared.request
     vocabulary = prepared.assets.vocabulary
     thinking = thinking_of(prompt, request, spec)
     try:
-        constraint = grammars.constraint_of(request, spec, vocabulary, prepared.template, thinking)
+        constraint = grammars.constraint_of(request, spec, vocabulary, thinking, plan.may_think)
     except RequestError as error:
         return Completed(prepared, phases=prepared.phases, report=BackendReport(error=error))
     params = GenerationParams(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from workbench.core.isolation import IN_PROCESS, Runner
 from workbench.generation.assets import ModelAssets
 from workbench.generation.local.backend import LocalBackend
 from workbench.media.policy import MediaPolicy
@@ -17,6 +18,7 @@ class ModelSetup:
     backend: LocalBackend
     template: TemplateLike | None = None
     media: MediaPolicy | None = None
+    runner: Runner = IN_PROCESS
 
     @property
     def assets(self) -> ModelAssets:

@@ -1,0 +1,69 @@
+"""All that a run asks of its template, as one function, so that a worker process can do it."""
+
+import time
+from dataclasses import dataclass
+
+from workbench.core.finding import Finding
+from workbench.parsing.formats.detect import format_for
+from workbench.parsing.formats.spec import Format
+from workbench.protocol.dialects import Conversion
+from workbench.protocol.request import ChatRequest
+from workbench.templates.adapt import MediaLayout
+from workbench.templates.capabilities import probe
+from workbench.templates.checks import Check
+from workbench.templates.render import Prompt, PromptBuilder
+from workbench.templates.template import Template
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TemplateWork:
+    """A request, and how to render it."""
+
+    request: ChatRequest
+    conversion: Conversion | None
+    template: Template
+    adapt: bool
+    checks: tuple[Check, ...]
+    layout: MediaLayout | None
+    is_answered: bool
+    """Whether there will be an output, whose format must then be known."""
+    named_format: Format | None
+
+
+@dataclass(frozen=True, slots=True)
+class OutputPlan:
+    """How the answer will be read. `findings` say where the format is a guess."""
+
+    format: Format
+    findings: list[Finding]
+    may_think: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Rendered:
+    """The work's outcome. `render_ms` leaves out probing the template, which is paid once."""
+
+    prompt: Prompt
+    render_ms: float
+    output_plan: OutputPlan | None
+
+
+def run_template(work: TemplateWork) -> Rendered:
+    """Render the request, and find out from the template how its answer is written."""
+    request = work.request
+    output_plan = None
+    if work.is_answered:
+        spec, findings = format_for(request, work.template, work.named_format)
+        capabilities = probe(work.template.program(tools=bool(request.tools)))
+        output_plan = OutputPlan(spec, findings, capabilities.reasoning)
+    start = time.perf_counter()
+    builder = PromptBuilder(
+        request,
+        work.template,
+        adapt=work.adapt,
+        checks=work.checks,
+        layout=work.layout,
+        conversion=work.conversion,
+    )
+    prompt = builder.prompt()
+    return Rendered(prompt, (time.perf_counter() - start) * 1000, output_plan)
