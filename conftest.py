@@ -1,6 +1,17 @@
-"""The docstrings' examples run as tests, each in an empty folder."""
+"""What the tests and the docstrings' examples share. Each example runs in an empty folder."""
+
+import tempfile
 
 import pytest
+
+
+def pytest_configure(config):
+    """Give the whole run, doctests and child processes included, a cache folder of its own."""
+    folder = tempfile.TemporaryDirectory(prefix="workbench-cache-")
+    environment = pytest.MonkeyPatch()
+    environment.setenv("WORKBENCH_CACHE_DIR", folder.name)
+    config.add_cleanup(folder.cleanup)
+    config.add_cleanup(environment.undo)
 
 
 def pytest_collection_modifyitems(items):

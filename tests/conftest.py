@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -33,15 +32,6 @@ def pytest_generate_tests(metafunc):
             f"WORKBENCH_TEMPLATE_CORPUS names {folder}, which has no templates"
         )
         metafunc.parametrize("corpus_file", files, ids=[file.stem for file in files])
-
-
-def pytest_configure(config):
-    """Give the whole run, doctests and child processes included, a cache folder of its own."""
-    folder = tempfile.TemporaryDirectory(prefix="workbench-cache-")
-    environment = pytest.MonkeyPatch()
-    environment.setenv("WORKBENCH_CACHE_DIR", folder.name)
-    config.add_cleanup(folder.cleanup)
-    config.add_cleanup(environment.undo)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import workbench as wb
 from tests.support import assistant, call, tool, user
 from tests.templates.oracle import TOKENS, assert_covered, masked, text_from, transformers_render
 from workbench.core import limits
-from workbench.templates.engine.budget import Budget
+from workbench.templates.engine.budget import RenderBudget
 
 CONTENT = "messages[0].content"
 EXPRESSIONS = [
@@ -257,7 +257,7 @@ def test_runaway_templates_are_refused(source, monkeypatch):
 
 def test_waiting_does_not_count_against_the_time_limit(monkeypatch):
     monkeypatch.setattr(limits, "RENDER_SECONDS", 0.02)
-    budget = Budget(0)
+    budget = RenderBudget(0)
     time.sleep(0.03)
     budget.tick()
     assert budget.deadline > time.monotonic() - 0.02

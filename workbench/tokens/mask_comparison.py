@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 _IGNORED_LABEL = -100
 
 
-class Tensor(Protocol):
+class ArrayLike(Protocol):
     """A torch tensor or a numpy array."""
 
     def tolist(self) -> object: ...
 
 
-def compare_masks(given: Sequence[int] | Tensor, tokens: "Tokens") -> list[Finding]:
+def compare_masks(given: Sequence[int] | ArrayLike, tokens: "Tokens") -> list[Finding]:
     """How a mask of zeros and ones, or a list of labels, differs from `tokens.assistant_mask`."""
     if tokens.mask_method is None:
         raise RequestError(

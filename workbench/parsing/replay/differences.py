@@ -8,7 +8,7 @@ from workbench.core.text import differing_parts, quote
 from workbench.protocol.response import Message
 
 
-class Difference(NamedTuple):
+class FieldDifference(NamedTuple):
     """A field that differs, one word for how it does, and a phrase for a finding."""
 
     field: str
@@ -32,29 +32,29 @@ def fields_of(message: Message, *, loose: bool = False) -> dict[str, str]:
 
 def first_difference(
     expected: Message, found: Message, *, loose: bool = False
-) -> Difference | None:
+) -> FieldDifference | None:
     """The first field in which two messages differ, as `fields_of` gives them; or None."""
     expected_fields = fields_of(expected, loose=loose)
     found_fields = fields_of(found, loose=loose)
     for name in expected_fields | found_fields:
         call, _, _ = name.partition(".")
         if name not in found_fields:
-            return Difference("tool_calls", "lost", f"{call} is missing")
+            return FieldDifference("tool_calls", "lost", f"{call} is missing")
         if name not in expected_fields:
-            return Difference("tool_calls", "added", f"{call} is extra")
+            return FieldDifference("tool_calls", "added", f"{call} is extra")
         if expected_fields[name] != found_fields[name]:
             return _text_difference(name, expected_fields[name], found_fields[name])
     return None
 
 
-def _text_difference(name: str, expected: str, found: str) -> Difference:
+def _text_difference(name: str, expected: str, found: str) -> FieldDifference:
     _, lost, added = differing_parts(expected, found)
     if not added:
         kind = "lost" if found else "emptied"
-        return Difference(name, kind, f"{name} loses {quote(lost)}")
+        return FieldDifference(name, kind, f"{name} loses {quote(lost)}")
     if not lost:
-        return Difference(name, "added", f"{name} gains {quote(added)}")
-    return Difference(name, "changed", f"{name} has {quote(added)} in place of {quote(lost)}")
+        return FieldDifference(name, "added", f"{name} gains {quote(added)}")
+    return FieldDifference(name, "changed", f"{name} has {quote(added)} in place of {quote(lost)}")
 
 
 def _loosened(name: str, text: str) -> str:

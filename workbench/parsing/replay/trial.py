@@ -10,7 +10,7 @@ from workbench.core import limits
 from workbench.core.text import quote
 from workbench.parsing.formats.detect import parse_text
 from workbench.parsing.replay.chunkings import Chunking, chunkings, shrink
-from workbench.parsing.replay.differences import Difference, first_difference
+from workbench.parsing.replay.differences import FieldDifference, first_difference
 from workbench.parsing.replay.peers.interface import Outcome, Runner, our_parser
 from workbench.parsing.replay.setting import Setting
 from workbench.protocol.response import Message
@@ -151,16 +151,16 @@ class Trial:
         return {finding.code for finding in parse.findings}
 
 
-def _difference(usual: Outcome, other: Outcome) -> Difference | None:
+def _difference(usual: Outcome, other: Outcome) -> FieldDifference | None:
     """How a run differs from the one at one token a chunk, if it does."""
     if other.raised and not usual.raised:
-        return Difference("parser", "raises", f"it raises {other.raised}")
+        return FieldDifference("parser", "raises", f"it raises {other.raised}")
     if usual.raised and not other.raised:
-        return Difference("parser", "raises", "it stops raising")
+        return FieldDifference("parser", "raises", "it stops raising")
     return first_difference(usual.message, other.message)
 
 
-def _symptom(difference: Difference) -> _Symptom:
+def _symptom(difference: FieldDifference) -> _Symptom:
     _, _, field = difference.field.rpartition(".")
     return _Symptom(field, difference.kind)
 

@@ -11,7 +11,7 @@ _MEMORY_CHECK_CHARS = 64 * limits.MB
 _BYTES_PER_ITEM = 8
 
 
-class Budget:
+class RenderBudget:
     """The time and memory of one render. Each method raises `RenderLimitError` past a limit."""
 
     def __init__(self, messages: int) -> None:

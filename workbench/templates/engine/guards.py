@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from workbench.templates.engine.budget import Budget
+from workbench.templates.engine.budget import RenderBudget
 from workbench.templates.engine.traced import pieces_of
 
 _PADDING = ("center", "ljust", "rjust", "zfill", "to_bytes")
 _CHARS_PER_WORD = 8
 
 
-def guard_method(budget: Budget, owner: Any, name: str, args: Sequence[object]) -> None:
+def guard_method(budget: RenderBudget, owner: Any, name: str, args: Sequence[object]) -> None:
     """Refuse a call on a string, bytes or a number before it builds too much."""
     first = args[0] if args else None
     if name in _PADDING and isinstance(first, int):
@@ -37,7 +37,7 @@ def guard_method(budget: Budget, owner: Any, name: str, args: Sequence[object]) 
         budget.allot(len(owner))
 
 
-def guard_filter(budget: Budget, name: str, value: object, options: Sequence[object]) -> None:
+def guard_filter(budget: RenderBudget, name: str, value: object, options: Sequence[object]) -> None:
     """Refuse one of Jinja's filters before it builds too much."""
     numbers = [abs(option) for option in options if isinstance(option, int)]
     widest = max([*numbers, _longest_string(options, default=0)])

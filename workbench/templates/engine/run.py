@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from jinja2 import Undefined
 
-from workbench.templates.engine.budget import Budget
+from workbench.templates.engine.budget import RenderBudget
 from workbench.templates.engine.inputs import Fields, Integer, Items, Real
 from workbench.templates.engine.source_map import SourceMap
 from workbench.templates.engine.stringify import PYTHON_STYLE, Printer, percent_format
@@ -37,7 +37,7 @@ _SEQUENCES = (str, list, tuple, bytes)
 _UNCHECKED_CHARS = 100_000
 
 
-class Run(Budget):
+class Run(RenderBudget):
     """One render in progress.
 
     `scope` is the request item being rendered. `reached` has a flag for each of the program's

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from workbench.protocol.messages import message_index
-from workbench.templates.engine.budget import Budget
+from workbench.templates.engine.budget import RenderBudget
 from workbench.templates.engine.traced import NO_SCOPE, Scope, Site, Traced
 
 UNCHECKED_CHARS = 1_000_000
@@ -57,12 +57,14 @@ class SourceMap:
         last = self.spans[-1]
         return last.line, last.column, False
 
-    def write(self, text: Traced, site: Site, scope: Scope | None, budget: Budget) -> None:
+    def write(self, text: Traced, site: Site, scope: Scope | None, budget: RenderBudget) -> None:
         """Add text. Pieces that have no site or scope of their own get these."""
         self.texts.append(text)
         self.end = self.place(text, self.end, site, scope or NO_SCOPE, budget)
 
-    def place(self, text: Traced, start: int, site: Site, scope: Scope, budget: Budget) -> int:
+    def place(
+        self, text: Traced, start: int, site: Site, scope: Scope, budget: RenderBudget
+    ) -> int:
         """Add the spans of text that begins at `start`, and return its end."""
         for length, own_site, path, own_scope in text._pieces:
             line, column, _ = own_site or site

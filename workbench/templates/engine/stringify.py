@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jinja2.sandbox import SandboxedEnvironment, SandboxedFormatter
 
 from workbench.core.values import Json
-from workbench.templates.engine.budget import Budget
+from workbench.templates.engine.budget import RenderBudget
 from workbench.templates.engine.inputs import Fields, Integer, Items, Real
 from workbench.templates.engine.traced import (
     Piece,
@@ -69,7 +69,7 @@ class Printer:
     together with whatever follows it.
     """
 
-    def __init__(self, style: Style, budget: Budget) -> None:
+    def __init__(self, style: Style, budget: RenderBudget) -> None:
         self._style = style
         self._budget = budget
         self._parts: list[str] = []
@@ -203,7 +203,7 @@ def _scalar_path(value: object, outer: str | None, key: object) -> str | None:
     return f"{outer}.{key}"
 
 
-def percent_format(form: Traced, values: Any, text_of: TextOf, budget: Budget) -> str:
+def percent_format(form: Traced, values: Any, text_of: TextOf, budget: RenderBudget) -> str:
     """`form % values`, one field at a time."""
     positional = list(values) if isinstance(values, tuple) else [values]
     parts: list[str] = []
@@ -236,7 +236,9 @@ def percent_format(form: Traced, values: Any, text_of: TextOf, budget: Budget) -
 class TracingFormatter(SandboxedFormatter):
     """One call of `str.format`, with the sandbox's checks on attribute access."""
 
-    def __init__(self, environment: SandboxedEnvironment, text_of: TextOf, budget: Budget) -> None:
+    def __init__(
+        self, environment: SandboxedEnvironment, text_of: TextOf, budget: RenderBudget
+    ) -> None:
         super().__init__(environment)
         self._text_of = text_of
         self._budget = budget
