@@ -14,14 +14,14 @@ from workbench.core.record import Record
 from workbench.templates.render import Prompt
 from workbench.tokens import checks
 from workbench.tokens.load import as_vocabulary
-from workbench.tokens.mask_comparison import Tensor, compare_masks
+from workbench.tokens.mask_comparison import ArrayLike, compare_masks
 from workbench.tokens.origins import TokenOrigins
 from workbench.tokens.vocabulary import Offsets, Vocabulary
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-GivenIds = Sequence[int] | Tensor | Mapping[str, object]
+GivenIds = Sequence[int] | ArrayLike | Mapping[str, object]
 """One sequence of ids: as a list, a tensor, a batch of one, or what a tokenizer returns."""
 
 _START = itemgetter(0)
@@ -73,7 +73,7 @@ class Tokens(Record):
         """The number of tokens for each message, for `tools`, and for the `template`'s own text."""
         return dict(Counter(map(_counted_under, self.messages, self.items)))
 
-    def compare_mask(self, mask: Sequence[int] | Tensor) -> list[Finding]:
+    def compare_mask(self, mask: Sequence[int] | ArrayLike) -> list[Finding]:
         """How a trainer's mask differs from `assistant_mask`.
 
         `mask` is zeros and ones, or `labels`: the ids, with -100 where a token is ignored.
