@@ -49,6 +49,9 @@ _REQUEST = {
     "media-error": Code(
         "A media item was refused, or the model can't take it", "Follow the message"
     ),
+    "blanked-key": Code(
+        "The prompt holds a key, which the trace blanks", "Keep keys out of the prompt", once=True
+    ),
     "media-converted": Code(
         "An item was rotated, composited, scaled or resampled", "Do the same in your loader"
     ),

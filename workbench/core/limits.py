@@ -5,6 +5,7 @@ MB = 2**20
 FILE_BYTES = 256 * MB
 JSON_DEPTH = 100
 ROW_CHARS = 32 * MB
+PACKED_VALUES = 20_000_000  # In a saved trace, once it is unpacked.
 
 TEMPLATE_CHARS = MB
 RENDER_SECONDS = 4.0
@@ -21,6 +22,9 @@ WORK_MEMORY_BYTES = 1280 * MB
 
 PEER_SECONDS = 180.0
 SHRINK_SECONDS = 20.0
+
+PROMPT_BYTES = 16 * MB
+PROMPT_TOKENS = 2_500_000
 
 MEDIA_BYTES = 64 * MB
 MEDIA_ITEMS = 32  # Of one modality in one request, unless the policy says otherwise.

@@ -1,6 +1,7 @@
 """The base of every stage's result, and of the results that are saved to files."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cache
@@ -20,6 +21,24 @@ AS_OBJECT = PlainSerializer(lambda row: row._asdict())
 Migration = Callable[[Json], Json]
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Damage(WorkbenchError):
+    """A saved record's values contradict one another at `path`."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(reason, path=path)
+
+
+def json_text(
+    value: object, *, indent: int | None = None, separators: tuple[str, str] | None = None
+) -> str:
+    """JSON text that can be written as UTF-8: half of a character becomes U+FFFD."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent, separators=separators)
+    if text.isascii():
+        return text
+    return _LONE_SURROGATE.sub("\ufffd", text)
 
 
 class Record:
@@ -61,7 +80,7 @@ class Record:
 
     def to_json(self, *, indent: int | None = None) -> str:
         """The record as JSON text."""
-        return json.dumps(self.to_dict(), ensure_ascii=False, indent=indent)
+        return json_text(self.to_dict(), indent=indent)
 
     @classmethod
     def from_dict(cls, data: object) -> Self:
@@ -90,6 +109,7 @@ class Stored(Record):
 
     kind: ClassVar[str]
     version: ClassVar[int]
+    """The version of `to_dict()`."""
     migrations: ClassVar[Mapping[int, Migration]] = {}
     """For each older version, the function that turns its data into the next version's."""
 
@@ -124,18 +144,26 @@ class Stored(Record):
                 f"{name} is not a saved {cls.kind}. Give a file that `--save` or `.save()` wrote."
             )
         try:
-            return cls.from_dict(cls._migrated(data, name))
+            record = cls.from_dict(cls._migrated(data, name))
+            record.check()
+        except Damage as error:
+            message = f"{name} is damaged at {error.path}: {error}. Save it again."
+            raise WorkbenchError(message) from error
         except ValidationError as error:
             place, reason = first_problem(error)
             message = f"{name} is damaged at {place}: {reason}. Save it again."
             raise WorkbenchError(message) from error
+        return record
+
+    def check(self) -> None:
+        """Raise `Damage` if the fields, though of the right types, don't fit together."""
 
     @classmethod
     def _migrated(cls, data: Json, name: str) -> Json:
         saved = cls.saved_version(data)
         if not isinstance(saved, int) or saved not in (*cls.migrations, cls.version):
             raise WorkbenchError(
-                f"{name} has schema_version {saved!r}, and this release reads {cls.version}. "
+                f"{name} has schema_version {saved!r}, which this release can't read. "
                 "Upgrade chat-workbench."
             )
         try:

@@ -3,12 +3,18 @@
 import base64
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
+
+from workbench.core.values import Json
 
 if TYPE_CHECKING:
     from ahocorasick_rs import BytesAhoCorasick
+
+Place = Literal["settings", "secret", "prompt", "media"]
+"""Where a value lies in a request, which decides whether it can be a key."""
 
 BLANK = "…"
 """What stands in the place of a key."""
@@ -58,6 +64,7 @@ _PROMPT_FIELDS = {
     *("guided_json", "structured_outputs", "json_schema", "logit_bias"),
 }
 _CALL_FIELDS = {"tool_calls", "function_call", "arguments", "parameters", "input_schema"}
+_TEXT_FIELDS = {"role", "content"}
 _MEDIA_WORDS = ("image", "audio", "video", "file", "document")
 _PLACEHOLDERS = {
     *("anything", "lm-studio", "lmstudio", "password", "placeholder", "required", "undefined"),
@@ -69,13 +76,17 @@ _SHORTEST_KEY_AS_USER = 16  # Beside a password, a shorter user name is just a n
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SCHEME = re.compile(r"\s{0,8}[a-zA-Z][a-zA-Z0-9+.-]{0,15}://")
-_USERINFO = re.compile(r"(?<=://)[^/?#]*(?=@)")
+_SCHEMELESS = re.compile(r"(?!data:)[^\s?]{1,2000}\?")
+# The second branch takes a password in which a slash was left unescaped, but not a port.
+_USERINFO = re.compile(r"(?<=://)(?:[^/?#]*|[^/?#:@\[]*:(?!\d*[/?#])[^@]{0,200})(?=@)")
 _PARAMETER = re.compile(r"(?<=[?&;#])([^?&;#=]{1,100})=([^&#]+)")
 _CREDENTIAL = re.compile(r"(?:bearer|basic|token|key|api-?key) +(\S+)", re.IGNORECASE)
 # What comes just before a value in JSON, a header, a query or a URL's userinfo.
 _NAME_BEFORE = re.compile(rb"""([\w-]+)\\?["']?\s*[:=]\s*\\?["']?(?:\w+ )?\Z""")
 _USERINFO_BEFORE = re.compile(rb":(?://|\\/\\/)(?:[^/\s:@]*:)?\Z")
 _LOOK_BEHIND_BYTES = 80
+_SHORTEST_CUT_KEY = 4
+_LONGEST_QUOTE = 400
 
 
 def is_secret_name(name: str) -> bool:
@@ -151,8 +162,9 @@ class Blanker:
     """
 
     def __init__(self, secrets: Iterable[str]) -> None:
+        self._secrets = sorted(set(secrets) - {""}, key=_is_distinctive)
         is_distinctive = {}
-        for secret in sorted(set(secrets) - {""}, key=_is_distinctive):
+        for secret in self._secrets:
             for spelling in _spellings(secret):
                 is_distinctive[_utf8(spelling)] = _is_distinctive(secret)
         self._is_distinctive = list(is_distinctive.values())
@@ -178,6 +190,21 @@ class Blanker:
             return text
         return "".join(pieces) + _from_utf8(data[position:])
 
+    def message(self, message: str) -> str:
+        """A message without the keys, nor the start of one at which a quotation was cut off."""
+        *cut_parts, last_part = self.text(message).split("…")
+        return "…".join([*map(self._without_cut_key, cut_parts), last_part])
+
+    def pieces(self, pieces: Sequence[str]) -> list[str]:
+        """A streamed text's pieces, each as long as it was, without the keys that span them."""
+        whole = self.text("".join(pieces), keep_length=True)
+        bounds = accumulate(map(len, pieces), initial=0)
+        return [whole[start:end] for start, end in pairwise(bounds)]
+
+    def request(self, request: Json) -> Json:
+        """A copy of a request without the keys. Its messages' texts keep their lengths."""
+        return self._fields(request, "settings")
+
     def json(self, value: object, *, keep_length: bool = False) -> object:
         """A copy of a JSON value, with the keys blanked in every string."""
         if isinstance(value, str):
@@ -188,30 +215,64 @@ class Blanker:
             return {name: self.json(item, keep_length=keep_length) for name, item in value.items()}
         return value
 
+    def _fields(self, fields: Json, place: Place | None) -> Json:
+        return {
+            name: self._value(value, _place_of(str(name), fields, place))
+            for name, value in fields.items()
+        }
+
+    def _value(self, value: object, place: Place | None) -> object:
+        if isinstance(value, dict):
+            return self._fields(value, place)
+        if isinstance(value, list | tuple):
+            return [self._value(item, place) for item in value]
+        if not isinstance(value, str) or not value:
+            return value
+        if place == "secret":
+            return BLANK
+        if _is_url(value, place):
+            value = blank_url(value)
+        return self.text(value, keep_length=True)
+
+    def _without_cut_key(self, text: str) -> str:
+        for secret in self._secrets:
+            start = text.find(secret[:_SHORTEST_CUT_KEY], -min(len(secret), _LONGEST_QUOTE))
+            if start >= 0 and _is_distinctive(secret) and secret.startswith(text[start:]):
+                text = text[:start]
+        return text
+
 
 def _sensitive_texts(request: object) -> Iterator[tuple[str, bool]]:
     """Each string that is a key or a URL which may hold one, and whether it is a URL."""
     # A stack in place of recursion, since a request that was refused may nest without limit.
-    waiting = [(request, "settings")]
+    waiting: list[tuple[object, Place]] = [(request, "settings")]
     while waiting:
         value, place = waiting.pop()
         if isinstance(value, str):
             if place == "secret":
                 yield value, False
-            elif place != "prompt" and _SCHEME.match(value):
+            elif _is_url(value, place):
                 yield value, True
         elif isinstance(value, list | tuple):
             waiting += [(item, place) for item in value]
         elif isinstance(value, dict):
             for name, item in value.items():
+                if item is None or (name in _TEXT_FIELDS and type(item) is str):
+                    continue  # Most of a request, so the look at its place is saved.
                 inner = _place_of(str(name), value, place)
                 if inner is not None:
                     waiting.append((item, inner))
 
 
-def _place_of(name: str, parent: dict[object, object], place: str) -> str | None:
+def _is_url(value: str, place: Place | None) -> bool:
+    if place == "media" and _SCHEMELESS.match(value):
+        return True
+    return place in ("settings", "media") and bool(_SCHEME.match(value))
+
+
+def _place_of(name: str, parent: Json, place: Place | None) -> Place | None:
     """What kind of place a field is, given its parent's kind. None if it can hold no key."""
-    if place == "secret":
+    if place in (None, "secret"):
         return place
     kind = str(parent.get("type", ""))
     if place == "settings" or kind == "mcp":  # Such a tool has the address and key of a server.
@@ -271,6 +332,8 @@ def _is_a_secret_value(data: bytes, start: int, end: int) -> bool:
         return False
     before = data[max(0, start - _LOOK_BEHIND_BYTES) : start]
     if after in (b"@", b":") and _USERINFO_BEFORE.search(before):
+        return True
+    if before.endswith(b"Bearer "):
         return True
     if b":" not in before and b"=" not in before:
         return False

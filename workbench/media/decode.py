@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, Self
@@ -87,9 +88,10 @@ def _listed_frames(source: object, policy: MediaPolicy) -> Decoded:
     if not 0 < len(listed) <= most:
         raise refusal(f"it lists {len(listed)} frames. Give 1 to {most}")
     frames = []
+    started = time.monotonic()
     for frame in listed:
         if isinstance(frame, str):
-            frame = fetch(frame, policy)
+            frame = fetch(frame, policy, started)
         seen, _ = images.as_seen(images.as_image(frame))
         frames.append(seen)
     return _pictures(frames, f"{len(frames)} frames", [])

@@ -1,9 +1,10 @@
 """Timing an OpenAI-compatible server from the client's side, as `vllm bench serve` does."""
 
+import json
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,6 +13,8 @@ import httpx
 from workbench.core import limits
 from workbench.core.codes import Blame
 from workbench.core.finding import Finding, merge_findings
+from workbench.core.http import READABLE_ENCODINGS, BodyDecoder, BodyTooLarge, hide_keys_in_logs
+from workbench.core.secrets import BLANK, Blanker, secrets_in, secrets_in_url
 from workbench.core.urls import UPSTREAM_KEY_VARIABLE, api_base, without_secrets
 from workbench.core.values import Json
 from workbench.measuring.stats import Metrics
@@ -51,11 +54,12 @@ def profile_server(
     request: ChatRequest, url: str, model: str | None, plan: RunPlan, concurrency: int
 ) -> Profile:
     """A server's profile. A warm-up is one request, and a measured run `concurrency` together."""
-    url = api_base(url)
     key = os.environ.get(UPSTREAM_KEY_VARIABLE, "").strip()
+    body = request.model_dump(mode="json")
+    blanker = Blanker({key} | secrets_in_url(url) | secrets_in(body))
+    url = api_base(url)
     with _client(key) as client:
         model = model or request.model or _first_served_model(client, url)
-        body = request.model_dump(mode="json")
         body["stream"] = True
         body["stream_options"] = {"include_usage": True}
         if model:
@@ -71,7 +75,7 @@ def profile_server(
         cold_ms["first_run"] = timings[0].end_ms
     findings = merge_findings(*(timing.findings for timing in timings), _caveats(measured))
     return Profile(
-        model=model or "",
+        model=blanker.text(model or ""),
         device=without_secrets(url),
         settings={"concurrency": concurrency},
         runs=len(measured),
@@ -79,12 +83,13 @@ def profile_server(
         run_means=run_means(metrics_by_run),
         cold_ms=cold_ms,
         phases=_chunk_phases(measured[-1]) if measured else [],
-        findings=[_without_key(finding, key) for finding in findings],
+        findings=[_without_keys(finding, key, blanker) for finding in findings],
     )
 
 
 def _client(key: str) -> httpx.Client:
-    headers = {}
+    hide_keys_in_logs()
+    headers = dict(READABLE_ENCODINGS)
     if key:
         headers["Authorization"] = f"Bearer {key}"
     return httpx.Client(
@@ -96,9 +101,17 @@ def _client(key: str) -> httpx.Client:
 
 def _first_served_model(client: httpx.Client, url: str) -> str | None:
     try:
-        return str(client.get(f"{url}/models").json()["data"][0]["id"])
-    except (httpx.HTTPError, ValueError, LookupError, TypeError):
+        with client.stream("GET", f"{url}/models") as response:
+            listing = json.loads(b"".join(_content(response)))
+        return str(listing["data"][0]["id"])
+    except (httpx.HTTPError, BodyTooLarge, ValueError, LookupError, TypeError, RecursionError):
         return None
+
+
+def _content(response: httpx.Response) -> Iterator[bytes]:
+    """An answer as it arrives, decoded. It raises `BodyTooLarge` at the limit."""
+    decoder = BodyDecoder(response, limits.BODY_BYTES)
+    return map(decoder.decode, response.iter_raw())
 
 
 def _time_runs(
@@ -145,12 +158,12 @@ def _time_request(
     try:
         if not response.is_success:
             return Timing(findings=[_refusal(response)])
-        for chunk in response.iter_bytes():
+        for chunk in _content(response):
             if cancel.is_set():
                 return None
             note(splitter.feed(chunk))
         note(splitter.finish())
-    except httpx.HTTPError as error:
+    except (httpx.HTTPError, BodyTooLarge) as error:
         timing.findings.append(_network_failure("broken-stream", "The stream broke", url, error))
     finally:
         response.close()
@@ -172,7 +185,7 @@ def _failed_outright(timing: Timing) -> bool:
     return bool(timing.findings) and not timing.chunks
 
 
-def _network_failure(code: str, what: str, url: str, error: httpx.HTTPError) -> Finding:
+def _network_failure(code: str, what: str, url: str, error: Exception) -> Finding:
     """A finding with no blame, since the server, the network or the URL may be at fault."""
     message = f"{what} at {without_secrets(url)}: {error}. Check that it is running."
     return Finding(code, "error", message, "generation")
@@ -188,17 +201,20 @@ def _refusal(response: httpx.Response) -> Finding:
         blame = "client"
     elif response.is_server_error:
         blame = "server"
-    response.read()
+    text = b"".join(_content(response)).decode(errors="replace")
+    if len(text) > _QUOTED_CHARS:
+        text = f"{text[:_QUOTED_CHARS]}…"
     status = str(response.status_code)
-    message = f"The server answered {status}: {response.text[:_QUOTED_CHARS]} {advice}"
+    message = f"The server answered {status}: {text} {advice}"
     return Finding("server-error", "error", message, "generation", blame=blame, subject=status)
 
 
-def _without_key(finding: Finding, key: str) -> Finding:
-    """The finding without the API key, which a server may quote in its error."""
-    if not key:
-        return finding
-    return replace(finding, message=finding.message.replace(key, "…"))
+def _without_keys(finding: Finding, own_key: str, blanker: Blanker) -> Finding:
+    """The finding without the keys, which a server may quote. Ours goes however short it is."""
+    message = blanker.message(finding.message)
+    if own_key:
+        message = message.replace(own_key, BLANK)
+    return replace(finding, message=message)
 
 
 def _caveats(timings: list[Timing]) -> list[Finding]:

@@ -17,6 +17,7 @@ from workbench.tokens.vocabulary import Offsets, Vocabulary, context_length_of
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 # transformers writes a huge `model_max_length` where there is no limit.
 _NO_LIMIT = 10**9
+_LONG_TEXT_CHARS = 20_000
 _LOADING_ORIGINAL = threading.Lock()
 
 
@@ -161,9 +162,11 @@ class TransformersVocabulary(Vocabulary):
     def _encode(self, text: str, add_special_tokens: bool) -> tuple[list[int], Offsets]:
         tokenizer = self.in_use
         if isinstance(tokenizer, TokenizerCopy):
-            encoding = tokenizer.backend_tokenizer.encode(
-                text, add_special_tokens=add_special_tokens
-            )
+            backend = tokenizer.backend_tokenizer
+            if len(text) < _LONG_TEXT_CHARS:
+                encoding = backend.encode(text, add_special_tokens=add_special_tokens)
+            else:  # `encode` would hold the GIL, and so stop every other thread.
+                (encoding,) = backend.encode_batch([text], add_special_tokens=add_special_tokens)
             return encoding.ids, encoding.offsets
         if is_fast(tokenizer):
             batch = tokenizer(

@@ -2,13 +2,16 @@
 
 import codecs
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Protocol
 
 from workbench.core.errors import RequestError
 from workbench.core.files import require_whole_characters
 from workbench.core.values import Json
+from workbench.tokens import size_limits
 
 Offsets = list[tuple[int, int]]
 """For each token, the character at which it starts and the one after its last."""
@@ -16,6 +19,8 @@ Offsets = list[tuple[int, int]]
 _CONTEXT_LENGTH_KEYS = ("max_position_embeddings", "n_positions", "seq_length")
 # How far `align` looks past text that the tokenizer dropped or changed.
 _MOST_SKIPPED_BYTES = 16
+_BEGINS_A_CHAR = bytes(not 0x80 <= byte < 0xC0 for byte in range(256))
+_FEW_IDS = 10_000  # So few can spell no text that is too long.
 
 
 class TokenTable(Protocol):
@@ -103,10 +108,15 @@ class Vocabulary(ABC):
         return with_special[:1] == [self.bos_id] and without[:1] != [self.bos_id]
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> tuple[list[int], Offsets]:
-        """A text's ids, and the characters that each stands for."""
+        """A text's ids, and the characters that each stands for. Too long a text is refused."""
         if not text.isascii():
             require_whole_characters(text, "The text")
+        size_limits.require_encodable(text, self._count_tokens)
         return self._encode(text, add_special_tokens)
+
+    def _count_tokens(self, text: str) -> int:
+        ids, _ = self._encode(text, False)
+        return len(ids)
 
     def encode_inside(self, text: str, *, as_plain_text: bool) -> list[int]:
         """The ids of text from the middle of a prompt. In plain text, no added token is matched."""
@@ -147,11 +157,7 @@ class Vocabulary(ABC):
         A token that the text doesn't hold, such as an added BOS, gets no width.
         """
         data = text.encode()
-        char_of_byte: list[int] = []
-        for index, char in enumerate(text):
-            char_of_byte += [index] * len(char.encode())
-        char_of_byte.append(len(text))
-
+        char_of_byte = _char_of_each_byte(data)
         offsets = []
         position = 0
         for token_id in ids:
@@ -166,6 +172,7 @@ class Vocabulary(ABC):
 
     def check_ids(self, ids: Sequence[object]) -> list[int]:
         """The ids as a new list of integers. Anything but this tokenizer's ids is refused."""
+        size_limits.require_tokens(len(ids))
         checked = []
         for index, value in enumerate(ids):
             token_id = _as_integer(value)
@@ -175,7 +182,17 @@ class Vocabulary(ABC):
                     f"{self.size - 1}. Check that the ids come from this tokenizer."
                 )
             checked.append(token_id)
+        if len(checked) > _FEW_IDS:
+            size_limits.require_bytes(sum(map(len, map(self.token_bytes, checked))))
         return checked
+
+
+def _char_of_each_byte(data: bytes) -> Sequence[int]:
+    """For each byte of UTF-8, and for the place after the last, the index of its character."""
+    if data.isascii():
+        return range(len(data) + 1)
+    beginnings = data[1:].translate(_BEGINS_A_CHAR) + b"\x01"
+    return array("I", accumulate(beginnings, initial=0))
 
 
 def _as_integer(value: object) -> int | None:

@@ -7,7 +7,7 @@ has a backend answer it. Every host, the audit and the profiler call these two.
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
 from workbench.core import limits
@@ -37,6 +37,7 @@ from workbench.templates.render import Prompt
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.tokenize import Tokenization, Tokens, tokenize
 from workbench.tracing import ignored_fields
+from workbench.tracing.keyless import findings_without_keys, keys_of, without_keys
 from workbench.tracing.portable import as_json
 from workbench.tracing.response import build_response, empty_response
 from workbench.tracing.template_work import OutputPlan, TemplateWork, run_template
@@ -78,7 +79,18 @@ class Prepared:
 
     @property
     def findings(self) -> list[Finding]:
-        """What all these stages found, with one finding for each cause."""
+        """What all these stages found, with one finding for each cause. None quotes a key."""
+        findings = self._findings()
+        if not findings or not self.keys:
+            return findings
+        return findings_without_keys(findings, self.keys)
+
+    @cached_property
+    def keys(self) -> set[str]:
+        """The keys in the request, which no trace or finding may keep."""
+        return keys_of(self.request, self.conversion)
+
+    def _findings(self) -> list[Finding]:
         token_findings = self.tokens.findings if self.tokens is not None else []
         if self.has_given_ids:  # Ids are a whole prompt, so control tokens belong in them.
             token_findings = [
@@ -96,6 +108,10 @@ class Prepared:
 
     def to_trace(self) -> Trace:
         """The stages so far as a trace."""
+        return without_keys(self.exact_trace(), self.keys)
+
+    def exact_trace(self) -> Trace:
+        """The stages so far with any keys still in them, so not fit to be stored or shown."""
         sample_rate = self.assets.sample_rate if self.loaded_media else None
         return Trace(
             model=self.assets.name,
@@ -153,8 +169,12 @@ class Completed:
 
     def to_trace(self, head: ChatCompletion | None = None) -> Trace:
         """The whole run as a trace. `head` has the response's id, if a stream has sent it."""
+        return without_keys(self.exact_trace(head), self.prepared.keys)
+
+    def exact_trace(self, head: ChatCompletion | None = None) -> Trace:
+        """The whole run with any keys still in it, from which its own client is answered."""
         prepared = self.prepared
-        trace = prepared.to_trace()
+        trace = prepared.exact_trace()
         if self.report.error:
             failure = _failure(self.report.error, "generation", prepared.conversion)
             trace = replace(trace, failure=failure)

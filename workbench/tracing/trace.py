@@ -1,9 +1,11 @@
 """One request, with the record of every stage that it reached."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
+from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
-from workbench.core.record import Stored
+from workbench.core.record import Stored, json_text
 from workbench.core.values import Json
 from workbench.generation.generate import TracedChoice
 from workbench.generation.summary import Generation
@@ -14,6 +16,9 @@ from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion
 from workbench.templates.render import Prompt
 from workbench.tokens.tokenize import Tokens
+from workbench.tracing import integrity, packing
+
+_MOST_PLAIN_ROWS = 4000
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +84,45 @@ class Trace(Stored):
         data = super().to_dict()
         first = data["choices"][0] if self.choices else {}
         return data | {"generation": first.get("generation"), "parse": first.get("parse")}
+
+    def saved_json(self) -> str:
+        """The text that `save` writes: `to_json()`, or for a long trace the packed format 2."""
+        if self._rows() <= _MOST_PLAIN_ROWS:
+            return self.to_json()
+        try:
+            return json_text(packing.pack(self.to_dict()))
+        except WorkbenchError:  # Packed, it would be refused as a bomb.
+            return self.to_json()
+
+    @classmethod
+    def from_dict(cls, data: object) -> Self:
+        """The trace that gave this `to_dict()`, or whose `saved_json()` decodes to this."""
+        if isinstance(data, dict) and data.get("schema_version") == packing.VERSION:
+            data = packing.unpack(data)
+        return super().from_dict(data)
+
+    @classmethod
+    def _migrated(cls, data: Json, name: str) -> Json:
+        if cls.saved_version(data) == packing.VERSION:
+            return data
+        return super()._migrated(data, name)
+
+    def check(self) -> None:
+        if self.prompt is not None:
+            integrity.check_prompt(self.prompt)
+        if self.tokens is not None:
+            integrity.check_tokens(self.tokens, self.prompt)
+        for index, choice in enumerate(self.choices):
+            integrity.check_choice(choice, index)
+
+    def _rows(self) -> int:
+        """The number of tokens, spans, steps and chunks, which is what makes a trace large."""
+        rows = len(self.chunks) + sum(len(choice.parse.steps) for choice in self.choices)
+        if self.prompt is not None:
+            rows += len(self.prompt.spans)
+        if self.tokens is not None:
+            rows += len(self.tokens)
+        return rows
 
     def __repr__(self) -> str:
         findings = len(self.findings)

@@ -1,0 +1,194 @@
+"""A trace without the keys of its request.
+
+In a prompt or an output a key becomes as many asterisks, so that spans and offsets stay true. The
+ids of its tokens would spell it, so they are replaced too.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from workbench.core.finding import Finding, merge_findings
+from workbench.core.secrets import Blanker, secrets_in
+from workbench.core.values import Json
+from workbench.generation.generate import TracedChoice
+from workbench.generation.summary import GeneratedToken, Generation
+from workbench.parsing.recorder import Parse, Step
+from workbench.protocol.dialects import Conversion
+from workbench.protocol.request import ChatRequest
+from workbench.protocol.response import ChatCompletion, Delta
+from workbench.tokens.tokenize import Tokens
+from workbench.tracing.trace import Trace
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_BLANKED_ID = -1
+_BLANKED_PROMPT = Finding(
+    "blanked-key",
+    "info",
+    "The prompt holds a key from the request, and a model would read it. Here it shows as "
+    "asterisks, and its tokens have negative ids.",
+    "template",
+)
+
+
+def keys_of(request: ChatRequest, conversion: Conversion | None) -> set[str]:
+    """The keys in a request, as it was sent and as it was converted."""
+    keys = secrets_in({**vars(request), **(request.model_extra or {})})
+    if conversion is not None:
+        keys |= secrets_in(conversion.original)
+    return keys
+
+
+def findings_without_keys(findings: Iterable[Finding], keys: Collection[str]) -> list[Finding]:
+    """The findings, with the keys blanked wherever they quote one."""
+    return _findings(findings, Blanker(keys))
+
+
+def without_keys(trace: Trace, keys: Collection[str]) -> Trace:
+    """The trace with these keys blanked in every stage."""
+    if not keys:
+        return trace
+    blanker = Blanker(keys)
+    findings = _findings(trace.findings, blanker)
+    prompt = trace.prompt
+    if prompt is not None:
+        text = blanker.text(prompt.text, keep_length=True)
+        if text != prompt.text:
+            findings = merge_findings(findings, [_BLANKED_PROMPT])
+        prompt = replace(prompt, text=text, findings=_findings(prompt.findings, blanker))
+    return replace(
+        trace,
+        request=ChatRequest.model_validate(blanker.request(trace.request.model_dump())),
+        conversion=_conversion(trace.conversion, blanker),
+        prompt=prompt,
+        tokens=_tokens(trace.tokens, blanker),
+        choices=[_choice(choice, blanker) for choice in trace.choices],
+        response=_response(trace.response, blanker),
+        findings=findings,
+        failure=_finding(trace.failure, blanker) if trace.failure else None,
+        chunks=[replace(chunk, data=blanker.text(chunk.data)) for chunk in trace.chunks],
+    )
+
+
+def _findings(findings: Iterable[Finding], blanker: Blanker) -> list[Finding]:
+    return merge_findings(_finding(finding, blanker) for finding in findings)
+
+
+def _finding(finding: Finding, blanker: Blanker) -> Finding:
+    finding = replace(finding, message=blanker.message(finding.message))
+    if finding.subject is not None:
+        finding = replace(finding, subject=blanker.message(finding.subject))
+    if finding.request is not None:
+        finding = replace(finding, request=blanker.request(finding.request))
+    return finding
+
+
+def _conversion(conversion: Conversion | None, blanker: Blanker) -> Conversion | None:
+    if conversion is None:
+        return None
+    return replace(
+        conversion,
+        original=blanker.request(conversion.original),
+        converted=blanker.request(conversion.converted),
+        findings=_findings(conversion.findings, blanker),
+    )
+
+
+def _tokens(tokens: Tokens | None, blanker: Blanker) -> Tokens | None:
+    """The tokens of the blanked text. Each blanked piece gets a negative id of its own."""
+    if tokens is None:
+        return None
+    tokens = replace(tokens, findings=_findings(tokens.findings, blanker))
+    text = blanker.text(tokens.text, keep_length=True)
+    if text == tokens.text:
+        return tokens
+    ids = list(tokens.ids)
+    made_up_ids: dict[str, int] = {}
+    for position, (start, end) in enumerate(tokens.offsets):
+        piece = text[start:end]
+        if piece != tokens.text[start:end]:
+            ids[position] = made_up_ids.setdefault(piece, _BLANKED_ID - len(made_up_ids))
+    known = tokens.spellings | {
+        token_id: piece.encode().hex() for piece, token_id in made_up_ids.items()
+    }
+    spellings = {token_id: known[token_id] for token_id in ids}
+    return replace(tokens, text=text, ids=ids, spellings=spellings)
+
+
+def _choice(choice: TracedChoice, blanker: Blanker) -> TracedChoice:
+    return TracedChoice(_generation(choice.generation, blanker), _parse(choice.parse, blanker))
+
+
+def _generation(generation: Generation, blanker: Blanker) -> Generation:
+    tokens: list[GeneratedToken] = []
+    texts = blanker.pieces([token.text for token in generation.tokens])
+    token_ids = list(generation.token_ids)
+    for position, (token, text) in enumerate(zip(generation.tokens, texts, strict=True)):
+        if text != token.text:
+            token = replace(token, id=None, text=text, alternatives=[])
+            if position < len(token_ids):
+                token_ids[position] = _BLANKED_ID
+        tokens.append(token)
+    return replace(
+        generation,
+        text=blanker.text(generation.text, keep_length=True),
+        token_ids=token_ids,
+        tokens=tokens,
+        findings=_findings(generation.findings, blanker),
+    )
+
+
+def _parse(parse: Parse, blanker: Blanker) -> Parse:
+    parse = replace(parse, findings=_findings(parse.findings, blanker))
+    text = blanker.text(parse.text, keep_length=True)
+    if text == parse.text:
+        return parse
+    deltas = iter(_deltas(parse.deltas, blanker))
+    steps = []
+    for step in parse.steps:
+        own_deltas = [next(deltas) for _ in step.deltas]
+        steps.append(replace(_step(step, text), deltas=own_deltas))
+    return replace(parse, text=text, message=_model(parse.message, blanker), steps=steps)
+
+
+def _step(step: Step, blanked_output: str) -> Step:
+    end = step.start + len(step.text)
+    text = blanked_output[step.start : end]
+    if text != step.text:
+        step = replace(step, text=text, token_ids=None)
+    held = blanked_output[max(0, end - len(step.held)) : end]
+    return replace(step, held=held)
+
+
+def _deltas(deltas: list[Delta], blanker: Blanker) -> list[Delta]:
+    """The deltas, without a key that is spread over several of them."""
+    values = [delta.model_dump() for delta in deltas]
+    functions: list[Json] = []
+    for value in values:
+        functions += [call["function"] for call in value.get("tool_calls", ())]
+    for owners, name in ((values, "content"), (values, "reasoning"), (functions, "arguments")):
+        writers = [owner for owner in owners if name in owner]
+        pieces = blanker.pieces([owner[name] for owner in writers])
+        for owner, piece in zip(writers, pieces, strict=True):
+            owner[name] = piece
+    return [Delta.model_validate(value) for value in values]
+
+
+def _response(response: ChatCompletion | None, blanker: Blanker) -> ChatCompletion | None:
+    """The response. A choice that repeats a key loses its logprobs, which spell it."""
+    if response is None:
+        return None
+    choices = []
+    for choice in response.choices:
+        message = _model(choice.message, blanker)
+        if message != choice.message:
+            choice = choice.model_copy(update={"message": message, "logprobs": None})
+        choices.append(choice)
+    return response.model_copy(update={"choices": choices})
+
+
+def _model(model: Model, blanker: Blanker) -> Model:
+    return model.model_validate(blanker.json(model.model_dump(), keep_length=True))
