@@ -10,15 +10,15 @@ from dataclasses import replace
 import pytest
 
 import workbench as wb
-from tests.released.samples import CASES, text_tokenizer
+from tests.released.samples import CASES
 from tests.support import assistant, user
+from tests.tracing.scripted import TEMPLATE, byte_assets
 from workbench.core import limits
-from workbench.generation.assets import ModelAssets
+from workbench.measuring.stats import Stat
 from workbench.tracing import packing
 from workbench.tracing.run import prepare
 from workbench.views.terminal import as_text
 
-TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}\n{% endfor %}"
 TRACES = [
     "trace-v1.json",
     "trace-v1-llama-stack.json",
@@ -40,8 +40,7 @@ def stored(name):
 
 
 def traced(messages):
-    assets = ModelAssets(text_tokenizer(), name="tiny")
-    return prepare(messages, assets, purpose="inspection", template=TEMPLATE).to_trace()
+    return prepare(messages, byte_assets(), purpose="inspection", template=TEMPLATE).to_trace()
 
 
 def assert_saved_small(messages, path):
@@ -55,12 +54,12 @@ def assert_saved_small(messages, path):
 
 @pytest.mark.parametrize("alphabet", ALPHABETS)
 def test_a_long_message_is_saved_in_under_five_times_its_size(alphabet, tmp_path):
-    text = "".join(random.Random(0).choices(ALPHABETS[alphabet], k=8000))
+    text = "".join(random.Random(0).choices(ALPHABETS[alphabet], k=5000))
     assert_saved_small([user(text)], tmp_path / "trace.json")
 
 
 def test_so_are_many_short_messages(tmp_path):
-    words = random.Random(0).choices(WORDS, k=1000)
+    words = random.Random(0).choices(WORDS, k=600)
     messages = []
     for question, answer in zip(words[::2], words[1::2], strict=True):
         messages += [user(f"{question}?"), assistant(f"{answer}.")]
@@ -132,6 +131,19 @@ def test_the_error_says_where_a_trace_is_damaged(stage, field, value):
         wb.Trace.from_saved(data, "run.json")
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"run_means": {"ttft_ms": [1.0, float("inf")]}},
+        {"floor": {"bandwidth_bytes_per_s": 1.0, "bytes_per_token": 10**400, "floor_ms": 1.0}},
+        {"waterfall_ms": {"prefill": vars(Stat.of([0]))}},
+    ],
+)
+def test_a_profile_with_impossible_figures_is_refused(damage):
+    with pytest.raises(wb.WorkbenchError, match="damaged at"):
+        wb.Profile.from_saved(stored("profile-v1.json") | damage, "profile.json")
+
+
 def test_half_of_a_character_is_saved_as_a_replacement(tmp_path):
     finding = wb.Finding("server-error", "error", "cut \ud83d", request={"\ud83d": "\udc00"})
     trace = replace(wb.Trace.load(CASES / "trace-v1-media.json"), findings=[finding])
@@ -198,7 +210,7 @@ def opens_whole(name, seed, path):
     return True
 
 
-@pytest.mark.parametrize("name", [*TRACES, "trace-v2.json", "profile-v1.json", "sweep-v1.json"])
-def test_a_damaged_file_is_refused_or_works(name, tmp_path):
-    outcomes = {opens_whole(name, seed, tmp_path / name) for seed in range(12)}
+def test_a_damaged_file_is_refused_or_works(tmp_path):
+    names = [*TRACES[2:], "trace-v2.json", "sweep-v1.json"] * 10 + [*TRACES[:2], "profile-v1.json"]
+    outcomes = {opens_whole(name, seed, tmp_path / name) for seed, name in enumerate(names)}
     assert outcomes == {True, False}

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import TYPE_CHECKING, Annotated
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike
 from workbench.core.finding import Finding
-from workbench.core.record import AS_OBJECT, Record, Stored
+from workbench.core.record import AS_OBJECT, Damage, Record, Stored
 from workbench.core.values import Json
 from workbench.core.write import write_atomically, write_csv
 from workbench.generation.summary import GeneratedToken
@@ -26,6 +26,7 @@ HEADLINE_METRICS = ("ttft_ms", "tpot_ms")
 _COLUMNS = ("metric", "mean", "std", "p50", "p90", "p99", "samples")
 _PHASE_TRACK = 1
 _TOKEN_TRACK = 2
+_LARGEST_FIGURE = 1e100  # Sums and squares of anything smaller stay finite.
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,19 @@ class Profile(Stored):
         if isinstance(data, dict) and Sweep.saved_version(data) is not None:
             return Sweep.from_saved(data, name)
         return super().from_saved(data, name)
+
+    def check(self) -> None:
+        waterfall_ms = [stat.mean for stat in self.waterfall_ms.values()]
+        figures = {f"run_means.{name}": means for name, means in self.run_means.items()}
+        for name, stat in (*self.metrics.items(), *self.waterfall_ms.items()):
+            figures[name] = [stat.mean, stat.std, stat.p50, stat.p90, stat.p99, *stat.samples]
+        if self.floor is not None:
+            figures["floor"] = list(astuple(self.floor))
+        for place, numbers in figures.items():
+            if not all(abs(number) < _LARGEST_FIGURE for number in numbers):
+                raise Damage(place, "a figure is out of range")
+        if waterfall_ms and sum(waterfall_ms) <= 0:
+            raise Damage("waterfall_ms", "its parts should add up to a time")
 
     def compare(self, after: "Profile | Sweep") -> ProfileComparison:
         """Each metric against another profile's, and whether the difference is more than noise."""

@@ -4,13 +4,13 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.progress import progress_bar
-from workbench.core.record import Migration, Stored
+from workbench.core.record import Damage, Migration, Stored
 from workbench.core.values import Json
 from workbench.core.write import write_csv
 from workbench.measuring.stats import differs, margin
@@ -78,15 +78,12 @@ class Sweep(Stored):
             return 0
         return super().saved_version(data)
 
-    @classmethod
-    def from_saved(cls, data: object, name: str) -> Self:
-        saved = super().from_saved(data, name)
-        has_settings = all(row.keys() >= set(saved.axes) for row in saved.rows)
-        if not has_settings or len(saved.rows) != len(saved.profiles):
-            raise WorkbenchError(
-                f"{name} is damaged at rows: each needs its settings and a profile. Save it again."
-            )
-        return saved
+    def check(self) -> None:
+        has_settings = all(row.keys() >= set(self.axes) for row in self.rows)
+        if not has_settings or len(self.rows) != len(self.profiles):
+            raise Damage("rows", "each needs its settings and a profile")
+        for profile in self.profiles:
+            profile.check()
 
     def compare(self, after: "Sweep | Profile") -> ProfileComparison:
         """Each row's metrics against those of another sweep's row with the same settings."""

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from workbench.core.finding import Finding, merge_findings
+from workbench.core.finding import Finding, Findings, merge_findings
 from workbench.core.secrets import Blanker, secrets_in
 from workbench.core.values import Json
 from workbench.generation.generate import TracedChoice
@@ -74,7 +74,7 @@ def without_keys(trace: Trace, keys: Collection[str]) -> Trace:
 
 
 def _findings(findings: Iterable[Finding], blanker: Blanker) -> list[Finding]:
-    return merge_findings(_finding(finding, blanker) for finding in findings)
+    return Findings(_finding(finding, blanker) for finding in findings)
 
 
 def _finding(finding: Finding, blanker: Blanker) -> Finding:

@@ -31,6 +31,7 @@ _RUN_COLUMNS = ("assistant_mask", "spans", "lines", "paths", "items", "messages"
 _RISING_COLUMNS = ("start", "end", "message", "messages", "spans")
 _PATH_COLUMNS = ("path", "paths", "item", "items")
 _IN_MESSAGE = re.compile(r"messages\[(0|[1-9][0-9]{0,9})\](.*)")
+_MOST_SLOWLY_PACKED_BYTES = 4 * limits.MB
 _SMALLEST_WINDOW_BYTES = 4096
 _LARGEST_WINDOW_BYTES = 16 * limits.MB
 
@@ -52,6 +53,8 @@ def pack(trace: Json) -> Json:
     _require_within_limits(data)
     window_bytes = min(max(len(data), _SMALLEST_WINDOW_BYTES), _LARGEST_WINDOW_BYTES)
     settings = {"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": window_bytes}
+    if "request" in bulk and len(data) < _MOST_SLOWLY_PACKED_BYTES:
+        settings["preset"] = 6  # Short messages are mostly structure, which this packs better.
     packed = base64.b64encode(lzma.compress(data, filters=[settings])).decode()
     return trace | {"schema_version": VERSION, "packed": packed}
 
