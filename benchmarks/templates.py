@@ -15,7 +15,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 import workbench as wb
 from benchmarks.measure import interleaved, report, seconds
-from tests.support import SMOL
+from tests.support import GRANITE, SMOL
 from workbench import examples
 from workbench.core.values import Json
 
@@ -183,9 +183,41 @@ def scaling() -> None:
     )
 
 
+def diff_scaling() -> None:
+    """Whether a diff's time grows in step with its input. A template's own time is told apart."""
+    named = [*corpus("Qwen3.jinja"), *corpus("gpt-oss.jinja")]
+    left, right = named or corpus("*.jinja")[:2]
+
+    def repeated(length: int) -> list[Json]:
+        return [{**message, "content": "Go on.\nYes."} for message in chat(length)]
+
+    def text(length: int) -> str:
+        return "".join(message["content"] for message in chat(length))
+
+    def render_both(messages: list[Json]) -> object:
+        return [wb.render(messages, template).findings for template in (left, right)]
+
+    templates = partial(wb.diff, left=left, right=right)
+    cases = [
+        ("renders alone", chat, render_both),
+        ("varied chat", chat, templates),
+        ("repetitive chat", repeated, templates),
+        ("varied chat, tokens", chat, partial(templates, model=SMOL)),
+        ("repetitive chat, tokens", repeated, partial(templates, model=SMOL)),
+        ("two tokenizers", text, partial(wb.diff, left=SMOL, right=GRANITE)),
+    ]
+    for name, build, work in cases:
+        small_s, large_s = interleaved(
+            partial(work, build(500)), partial(work, build(4000)), rounds=3
+        )
+        detail = f"{large_s * 1000:.0f} ms"
+        report(f"diff of 4,000 messages / 500 ({name})", large_s / small_s, detail, at_most=12)
+
+
 if __name__ == "__main__":
     rendering("3 messages", {"messages": chat(3), "tools": None})
     rendering("11 messages, a tool", {"messages": chat(11), "tools": examples.WEATHER["tools"]})
     short_templates()
     masks()
     scaling()
+    diff_scaling()

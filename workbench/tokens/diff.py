@@ -2,26 +2,25 @@
 
 import os
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
 from typing import TypeGuard
 
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.record import Record
-from workbench.core.text import differing_parts
 from workbench.protocol.read import RequestLike
 from workbench.templates.load import is_jinja, names_file
 from workbench.templates.render import Prompt, render
 from workbench.templates.template import Template, TemplateLike, as_template
+from workbench.tokens.alignment import Anchor, Change, align
 from workbench.tokens.models import load_text_parts
 from workbench.tokens.tokenize import Tokens, tokenize
 from workbench.tokens.vocabulary import Vocabulary
 
 _WORD = re.compile(r"<[^<>\s]+>|\w+|.", re.DOTALL)
-_MOST_PAIRS = 4_000_000  # Alignment is quadratic. A larger changed block is shown whole.
 
 
 @dataclass(frozen=True)
@@ -42,16 +41,6 @@ class Side(Record):
     findings: list[Finding]
 
 
-@dataclass(frozen=True)
-class Change(Record):
-    """One difference: the pieces `left[0]:left[1]` stand in place of `right[0]:right[1]`."""
-
-    view = "Change"
-
-    left: tuple[int, int]
-    right: tuple[int, int]
-
-
 @dataclass(frozen=True, repr=False)
 class Diff(Record):
     """Two sides and their differences. With `same_text`, only their tokens can differ."""
@@ -65,6 +54,15 @@ class Diff(Record):
 
     def __repr__(self) -> str:
         return f"Diff({self.left.name!r}, {self.right.name!r}, {len(self.changes)} changes)"
+
+
+@dataclass(frozen=True)
+class _PlacedSide:
+    """A side, with the character at which each piece starts, and the prompt if there is one."""
+
+    side: Side
+    starts: list[int]
+    prompt: Prompt | None
 
 
 def diff(
@@ -99,16 +97,18 @@ def diff(
             raise RequestError("Plain text has no protocol. Give a request, or leave it out.")
         for tokenizer in (left, right):
             tokens = tokenize(source, tokenizer, trust_remote_code=trust_remote_code)
-            sides.append(_side_of_tokens(tokens.tokenizer, tokens, tokens.findings))
+            sides.append(_side_of_tokens(tokens, None))
     else:
         shared_model = model or _first_model(left, right)
         for given in (left, right):
             template, vocabulary = _parts_of(given, shared_model, trust_remote_code)
             prompt = render(source, template, adapt=adapt, protocol=protocol)
             sides.append(_side_of_prompt(prompt, vocabulary))
-    left_side, right_side = sides
-    changes = list(_changes(left_side.pieces, right_side.pieces))
-    return Diff(left_side, right_side, changes, same_text=left_side.text == right_side.text)
+    left_side, right_side = (placed.side for placed in sides)
+    same_text = left_side.text == right_side.text
+    anchors = _shared_starts(*sides) if same_text else _message_starts(*sides)
+    changes = align(left_side.pieces, right_side.pieces, anchors)
+    return Diff(left_side, right_side, changes, same_text)
 
 
 def _is_only_template(side: object) -> TypeGuard[TemplateLike]:
@@ -133,25 +133,31 @@ def _parts_of(
     return load_text_parts(shared_model, side, trust_remote_code=trust_remote_code)
 
 
-def _side_of_prompt(prompt: Prompt, vocabulary: Vocabulary | None) -> Side:
+def _side_of_prompt(prompt: Prompt, vocabulary: Vocabulary | None) -> _PlacedSide:
     if vocabulary is not None:
-        tokens = tokenize(prompt, vocabulary)
-        findings = merge_findings(prompt.findings, tokens.findings)
-        return _side_of_tokens(prompt.template_name, tokens, findings)
-    words = list(_WORD.finditer(prompt.text))
-    return Side(
+        return _side_of_tokens(tokenize(prompt, vocabulary), prompt)
+    words = _WORD.findall(prompt.text)
+    starts = [0, *accumulate(map(len, words))][:-1]
+    span_starts = [span.start for span in prompt.spans]
+    side = Side(
         name=prompt.template_name,
         tokenizer=None,
         text=prompt.text,
-        pieces=[word[0] for word in words],
+        pieces=words,
         ids=None,
-        lines=[prompt.span_at(word.start()).line for word in words],
+        lines=[prompt.spans[bisect_right(span_starts, start) - 1].line for start in starts],
         findings=prompt.findings,
     )
+    return _PlacedSide(side, starts, prompt)
 
 
-def _side_of_tokens(name: str, tokens: Tokens, findings: list[Finding]) -> Side:
-    return Side(
+def _side_of_tokens(tokens: Tokens, prompt: Prompt | None) -> _PlacedSide:
+    name = tokens.tokenizer
+    findings = tokens.findings
+    if prompt is not None:
+        name = prompt.template_name
+        findings = merge_findings(prompt.findings, tokens.findings)
+    side = Side(
         name=name,
         tokenizer=tokens.tokenizer,
         text=tokens.text,
@@ -160,47 +166,50 @@ def _side_of_tokens(name: str, tokens: Tokens, findings: list[Finding]) -> Side:
         lines=tokens.lines,
         findings=findings,
     )
+    return _PlacedSide(side, [start for start, _ in tokens.offsets], prompt)
 
 
-def _changes(left: list[str], right: list[str]) -> Iterator[Change]:
-    """The differences, found first between whole rows, and then within the rows that changed."""
-    left_rows = _rows(left)
-    right_rows = _rows(right)
-    left_starts = [0, *accumulate(map(len, left_rows))]
-    right_starts = [0, *accumulate(map(len, right_rows))]
-    for changed_rows in _align(left_rows, right_rows, even_if_huge=True):
-        left_start, left_end = (left_starts[row] for row in changed_rows.left)
-        right_start, right_end = (right_starts[row] for row in changed_rows.right)
-        left_block = left[left_start:left_end]
-        right_block = right[right_start:right_end]
-        for change in _align(left_block, right_block, even_if_huge=False):
-            yield _shifted(change, left_start, right_start)
+def _shared_starts(left: _PlacedSide, right: _PlacedSide) -> Iterator[Anchor]:
+    """The pieces that start at the same character of the same text."""
+    right_index = 0
+    last_start = 0
+    for left_index, start in enumerate(left.starts):
+        while right_index < len(right.starts) and right.starts[right_index] < start:
+            right_index += 1
+        if right_index == len(right.starts):
+            return
+        # The tokens of one character's bytes share a start.
+        if start > last_start and right.starts[right_index] == start:
+            yield left_index, right_index
+            last_start = start
 
 
-def _rows(pieces: list[str]) -> list[tuple[str, ...]]:
-    """The pieces, cut after each one that holds a newline."""
-    ends = [index + 1 for index, piece in enumerate(pieces[:-1]) if "\n" in piece]
-    return [tuple(pieces[start:end]) for start, end in pairwise([0, *ends, len(pieces)])]
+def _message_starts(left: _PlacedSide, right: _PlacedSide) -> Iterator[Anchor]:
+    """The pieces at which the same message's text starts."""
+    left_pieces = _first_pieces(left)
+    right_pieces = _first_pieces(right)
+    anchors = [
+        (index, right_pieces[path]) for path, index in left_pieces.items() if path in right_pieces
+    ]
+    end = (len(left.starts), len(right.starts))
+    last = (0, 0)
+    for anchor, following in pairwise([*anchors, end]):
+        # A template may move a message, as Mistral's puts the system prompt in the last turn.
+        if _is_before(last, anchor) and _is_before(anchor, following):
+            yield anchor
+            last = anchor
 
 
-def _align(
-    left: Sequence[Hashable], right: Sequence[Hashable], *, even_if_huge: bool
-) -> Iterator[Change]:
-    """The differences of two sequences. A huge one is aligned roughly, or else is one change."""
-    shared, left, right = differing_parts(left, right)
-    is_huge = len(left) * len(right) > _MOST_PAIRS
-    if is_huge and not even_if_huge:
-        yield _shifted(Change((0, len(left)), (0, len(right))), shared, shared)
-        return
-    matcher = SequenceMatcher(None, left, right, autojunk=is_huge)
-    for tag, left_start, left_end, right_start, right_end in matcher.get_opcodes():
-        if tag != "equal":
-            change = Change((left_start, left_end), (right_start, right_end))
-            yield _shifted(change, shared, shared)
+def _is_before(first: Anchor, second: Anchor) -> bool:
+    return first[0] <= second[0] and first[1] <= second[1]
 
 
-def _shifted(change: Change, left_by: int, right_by: int) -> Change:
-    return Change(
-        (change.left[0] + left_by, change.left[1] + left_by),
-        (change.right[0] + right_by, change.right[1] + right_by),
-    )
+def _first_pieces(placed: _PlacedSide) -> dict[str, int]:
+    """The piece at which each message's content starts, by its path in the request."""
+    pieces: dict[str, int] = {}
+    for span in placed.prompt.spans if placed.prompt else ():
+        if span.message is None or span.path is None or span.path in pieces:
+            continue
+        if ".content" in span.path:
+            pieces[span.path] = max(bisect_right(placed.starts, span.start) - 1, 0)
+    return pieces
