@@ -53,6 +53,7 @@ class ModelAssets:
         self.trust_remote_code = trust_remote_code
         self._text_source = source if tokenizer is None else tokenizer
         self._given_config = config
+        self._last_template: Template | None = None
         self.vocabulary = as_vocabulary(self._text_source, trust_remote_code=trust_remote_code)
         self.name: str = name or (self.files or self.vocabulary).name
 
@@ -60,7 +61,11 @@ class ModelAssets:
         """The model's template, or another in its place, with the model's special tokens."""
         if override is None:
             return self._own_template
-        return template_for(self._text_source, self.vocabulary, override)
+        if override is self._last_template:  # It has them. An audit gives it for every row.
+            return override
+        template = template_for(self._text_source, self.vocabulary, override)
+        self._last_template = template
+        return template
 
     @cached_property
     def _own_template(self) -> Template:

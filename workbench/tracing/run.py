@@ -32,7 +32,7 @@ from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion
 from workbench.templates.adapt import MediaLayout
-from workbench.templates.checks import ALL_CHECKS, ROW_CHECKS
+from workbench.templates.checks import ALL_CHECKS, ROW_CHECKS, drops
 from workbench.templates.render import Prompt, PromptBuilder
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.tokenize import Tokenization, Tokens, tokenize
@@ -52,6 +52,8 @@ Purpose = Literal["generation", "inspection", "audit"]
 
 _VERBATIM = Template("{{ messages[0].content }}", name="token ids")
 _HOST_CLOCK = Clock()
+# Which of its fields a template ignores differs from row to row.
+_AUDIT_CHECKS = (*ROW_CHECKS, drops.misplaced_fields, drops.unread_variables)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -220,7 +222,7 @@ def prepare(
 
         stage = "template"
         stopwatch.switch("template")
-        checks = ROW_CHECKS if purpose == "audit" else ALL_CHECKS
+        checks = _AUDIT_CHECKS if purpose == "audit" else ALL_CHECKS
         prompt = PromptBuilder(
             chat, chosen_template, adapt=adapt, checks=checks, layout=layout, conversion=conversion
         ).prompt()
@@ -253,7 +255,7 @@ def prepare(
         format_findings=() if error else format_findings,
         error=error,
         failure=failure,
-        phases=stopwatch.phases(),
+        phases=stopwatch.phases() if purpose == "generation" else [],
         is_queued=is_queued,
         has_given_ids=token_ids is not None,
     )
