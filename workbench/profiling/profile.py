@@ -2,14 +2,17 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
-from workbench.core.errors import RequestError
-from workbench.core.finding import merge_findings
+from workbench.core.errors import RequestError, WorkbenchError
+from workbench.core.finding import Finding, merge_findings
 from workbench.core.validation import require_count
 from workbench.media.policy import MediaPolicy
 from workbench.profiling.plan import Progress, RunPlan
 from workbench.profiling.report import Profile
+from workbench.protocol.dialects import Conversion
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.templates.template import TemplateLike
@@ -73,7 +76,8 @@ def profile(
                 "A compiled step has no layers to tell apart. Use operators or compile, not both."
             )
         setup = setup_of(model).overridden(template, media)
-        result = _profile_model(chat, setup, plan, operators=operators, compile=compile)
+        with _errors_as_sent(conversion):
+            result = _profile_model(chat, setup, plan, operators=operators, compile=compile)
 
     if conversion is None:
         return result
@@ -92,6 +96,19 @@ def _profile_model(
         if not goes_on:
             return profiler.profile()
     return profiler.explained_profile(operators=operators)
+
+
+@contextmanager
+def _errors_as_sent(conversion: Conversion | None) -> Iterator[None]:
+    """Make the paths of a block's errors point into the request as it was sent."""
+    try:
+        yield
+    except WorkbenchError as error:
+        if conversion is not None:
+            sent = conversion.as_sent(Finding(error.code, "error", str(error), path=error.path))
+            error.path = sent.path
+            error.args = (sent.message,)
+        raise
 
 
 def _served_name(model: ModelLike | None) -> str | None:
