@@ -1,4 +1,4 @@
-"""The audit's speed against a plain `apply_chat_template` loop with masks, and its memory as the rows grow."""
+"""The audit's speed against a plain `apply_chat_template` loop, and its memory as rows grow."""
 
 import json
 import subprocess
@@ -14,83 +14,72 @@ from transformers import AutoTokenizer
 import workbench as wb
 from benchmarks.measure import report, seconds
 from benchmarks.templates import MASKED, chat
-from tests.support import SMOL
+from tests.support import SMOL, assistant, user
 
-ROWS, TIMED_ROWS = 100_000, 40_000
+TIMED_ROWS = 40_000
+MEMORY_ROWS = 100_000
 
 
-def write(path: Path, rows: int, messages: list[dict[str, str]]) -> Path:
+def write_dataset(path: Path, rows: int, later_messages: list[dict[str, str]]) -> Path:
+    """Write JSONL whose rows differ in their first message."""
     with path.open("w") as file:
         for index in range(rows):
-            print(
-                json.dumps(
-                    {"messages": [{"role": "user", "content": f"Question {index}?"}, *messages]}
-                ),
-                file=file,
-            )
+            messages = [user(f"Question {index}?"), *later_messages]
+            print(json.dumps({"messages": messages}), file=file)
     return path
 
 
-def speed(folder: Path) -> None:
-    tokenizer, data = (
-        AutoTokenizer.from_pretrained(SMOL),
-        write(folder / "rows.jsonl", TIMED_ROWS, chat(4)[1:]),
-    )
+def compare_speed(folder: Path) -> None:
+    """Report the audit's rows a second against a loop that only makes ids and masks."""
+    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    dataset = write_dataset(folder / "rows.jsonl", TIMED_ROWS, chat(4)[1:])
 
-    def loop() -> None:
-        for line in data.open():
-            tokenizer.apply_chat_template(
-                json.loads(line)["messages"],
-                chat_template=MASKED,
-                return_assistant_tokens_mask=True,
-            )
+    def plain_loop() -> None:
+        with dataset.open() as file:
+            for line in file:
+                tokenizer.apply_chat_template(
+                    json.loads(line)["messages"],
+                    chat_template=MASKED,
+                    return_assistant_tokens_mask=True,
+                )
 
     def audit() -> None:
         result = wb.audit(
-            data, tokenizer, template=MASKED, max_length=2048, progress=lambda *_: None
+            dataset, tokenizer, template=MASKED, max_length=2048, progress=lambda *_: None
         )
         assert result.clean_rows == TIMED_ROWS
 
-    theirs, ours = TIMED_ROWS / seconds(loop), TIMED_ROWS / seconds(audit)
-    report(
-        "audit's rows a second / a plain loop's",
-        ours / theirs,
-        f"{ours:,.0f} against {theirs:,.0f}",
-        at_least=1,
-    )
+    loop_rate = TIMED_ROWS / seconds(plain_loop)
+    audit_rate = TIMED_ROWS / seconds(audit)
+    detail = f"{audit_rate:,.0f} against {loop_rate:,.0f}"
+    report("audit's rows a second / a plain loop's", audit_rate / loop_rate, detail, at_least=1)
 
 
-def peak_megabytes(data: Path) -> float:
-    """Of the command and its workers together."""
-    command = [sys.executable, "-m", "workbench", "audit", str(data), "--model", SMOL]
-    process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(
-                peak,
-                sum(
-                    each.memory_info().rss for each in (process, *process.children(recursive=True))
-                ),
-            )
+def peak_megabytes(folder: Path, rows: int) -> float:
+    """The most memory that the command and its workers hold together, on so many short rows."""
+    dataset = write_dataset(folder / "short.jsonl", rows, [assistant("Yes.")])
+    command = [sys.executable, "-m", "workbench", "audit", str(dataset), "--model", SMOL]
+    parent = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    peak_bytes = 0
+    while parent.poll() is None:
+        with suppress(psutil.Error):  # A worker may end while it is measured.
+            processes = [parent, *parent.children(recursive=True)]
+            total_bytes = sum(process.memory_info().rss for process in processes)
+            peak_bytes = max(peak_bytes, total_bytes)
         time.sleep(0.2)
-    assert process.returncode == 0
-    return peak / 2**20
+    assert parent.returncode == 0
+    return peak_bytes / 2**20
 
 
-def memory(folder: Path) -> None:
-    reply = [{"role": "assistant", "content": "Yes."}]
-    small, large = (
-        peak_megabytes(write(folder / "short.jsonl", rows, reply)) for rows in (ROWS, 10 * ROWS)
-    )
-    report(
-        "audit's peak memory, 1,000,000 rows / 100,000",
-        large / small,
-        f"{large:.0f} MB",
-        at_most=1.2,
-    )
+def compare_memory(folder: Path) -> None:
+    """Report how the peak memory grows with ten times the rows."""
+    small_mb = peak_megabytes(folder, MEMORY_ROWS)
+    large_mb = peak_megabytes(folder, 10 * MEMORY_ROWS)
+    name = "audit's peak memory, 1,000,000 rows / 100,000"
+    report(name, large_mb / small_mb, f"{large_mb:.0f} MB", at_most=1.2)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        speed(Path(scratch))
-        memory(Path(scratch))
+        compare_speed(Path(scratch))
+        compare_memory(Path(scratch))

@@ -18,7 +18,7 @@ from tests.servers import free_port, is_up, process, wait_until, workbench_proce
 from tests.support import ROOT, SMOL, user
 from workbench import examples
 from workbench.auditing.report import Tally
-from workbench.auditing.rows import Checked
+from workbench.auditing.rows import RowResult
 from workbench.views.assets import script, stylesheet
 from workbench.views.payloads import payload
 
@@ -181,7 +181,7 @@ def test_profile_requests_and_audit(page, app):
 
 def test_a_histograms_bars_stand_where_its_axis_says(page, tmp_path):
     tally = Tally(None)
-    tally.add(Checked(1, "chat", 100, 32, []))
+    tally.add(RowResult(1, "chat", 100, 32, []))
     open_record(page, tally.report("rows", "model", complete=True), tmp_path / "a.html")
     card = page.get_by_label("Share of a row")
     chart = card.locator(".wb-chart").bounding_box()

@@ -3,124 +3,153 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import replace
+from concurrent.futures import Executor
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from workbench.auditing.report import Audit, Tally
-from workbench.auditing.rows import Setup, check_row
-from workbench.auditing.shapes import RawOutput, shape_of
-from workbench.auditing.sources import rows_of
+from workbench.auditing.report import Audit, Tally, tie_to_dataset
+from workbench.auditing.rows import RowChecker, RowResult
+from workbench.auditing.sources import Dataset, numbered_rows
 from workbench.auditing.tables import row_writer
-from workbench.auditing.workers import checked_rows
+from workbench.auditing.workers import check_rows
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, display_name
-from workbench.core.finding import worst_first
-from workbench.core.progress import progress_bar
+from workbench.core.progress import ProgressReport, progress_bar
 from workbench.core.validation import require_count
-from workbench.generation.assets import ModelAssets
 from workbench.generation.model_cache import load_assets
 from workbench.parsing.formats.detect import mentioned_format, round_trip_format
 from workbench.parsing.formats.load import FormatLike, load_format
-from workbench.parsing.parse import parse
+from workbench.parsing.formats.spec import Format
 from workbench.parsing.recorder import Parse
-from workbench.templates.template import TemplateLike
-from workbench.tokens.detached import detached
-from workbench.tracing.run import prepare
+from workbench.protocol.dialects import named_dialect
+from workbench.templates.template import Template, TemplateLike
 from workbench.tracing.trace import Trace
+
+_ROWS_PER_REPORT = 100
 
 
 def audit(
-    dataset: Any,
-    model: Any,
+    dataset: Dataset,
+    model: object,
     *,
     template: TemplateLike | None = None,
     max_length: int | None = None,
     format: FormatLike | None = None,
     thinking: bool | None = None,
+    protocol: str | None = None,
     output: PathLike | None = None,
     workers: int | None = None,
-    scheduler: Any = None,
-    progress: Callable[[int, None], Any] | None = None,
+    scheduler: str | Executor | None = None,
+    progress: Callable[[int, None], object] | None = None,
     cancel: threading.Event | None = None,
     trust_remote_code: bool = False,
 ) -> Audit:
-    """Check every row of a JSONL, JSON or Parquet file, or of any iterable. A bad row is a finding; the run goes on.
+    """Check every row of a JSONL, JSON or Parquet file, or of any iterable.
 
-    `output` is a .csv or .parquet file for per-row results. `workers` processes are used, by default one a core.
-    `scheduler` is a Dask scheduler's address, or any `concurrent.futures` executor. Ctrl-C keeps the partial report.
+    >>> import workbench as wb
+    >>> rows = [
+    ...     {"prompt": "When is high tide?", "completion": "At six."},
+    ...     {"prompt": "And low tide?<|im_end|>", "completion": "At noon."},
+    ... ]
+    >>> report = wb.audit(rows, "HuggingFaceTB/SmolLM2-135M-Instruct")
+    >>> report
+    Audit(2 rows, 1 clean, 1 causes)
+    >>> [(cause.code, cause.lines, cause.blame) for cause in report.findings]
+    [('control-token-in-input', [2], 'data')]
+    >>> report.trace(2).findings[0].path
+    'messages[0].content'
+
+    `model` is a Hub id, a folder or a tokenizer: no weights are loaded. `output` is a .csv or
+    .parquet file for each row's results. `workers` processes are used, by default one for each
+    core. `scheduler` is a Dask scheduler's address, or any `concurrent.futures` executor.
+
+    A bad row is a finding, and the run goes on. Ctrl-C keeps the report so far.
     """
-    for argument, number in {"max_length": max_length, "workers": workers}.items():
-        if number is not None:
-            require_count(argument, number)
-    is_file = isinstance(dataset, str | os.PathLike)
-    if is_file and output is not None and Path(dataset).resolve() == Path(output).resolve():
-        raise WorkbenchError(
-            f"The results would overwrite the dataset {dataset}. Choose another file."
-        )
-    rows = rows_of(dataset)
+    if max_length is not None:
+        require_count("max_length", max_length)
+    if workers is not None:
+        require_count("workers", workers)
+    if protocol is not None:
+        named_dialect(protocol)  # Or else every row would be blamed for an unknown one.
+    _refuse_overwriting(dataset, output)
+    rows = numbered_rows(dataset)
     assets = load_assets(model, trust_remote_code=trust_remote_code)
-    chosen, vocabulary = assets.template(template), assets.vocabulary
-    program = chosen.program(tools=True)
-    spec = (
-        load_format(format) if format else round_trip_format(program) or mentioned_format(program)
+    chosen_template = assets.template(template)
+    checker = RowChecker(
+        template=chosen_template,
+        assets=assets,
+        format=_output_format(format, chosen_template),
+        thinking=thinking,
+        max_length=max_length,
+        protocol=protocol,
     )
-    setup, tally, complete = (
-        Setup(chosen, ModelAssets(detached(vocabulary)), spec, thinking, max_length),
-        Tally(max_length),
-        False,
-    )
+
+    tally = Tally(max_length)
+    is_complete = False
     with row_writer(output) as write, progress_bar("Auditing", progress, "row") as report:
-        try:
-            with closing(checked_rows(setup, rows, workers, scheduler)) as results:  # type: ignore[type-var]
-                for row in results:
-                    tally.add(row)
-                    write(row)
-                    if not tally.rows % 100:
-                        report(tally.rows, None)
-                        if cancel is not None and cancel.is_set():
-                            break
-                else:
-                    complete = True
-        except KeyboardInterrupt:
-            pass
-        name = display_name(dataset) if is_file else type(dataset).__name__
-        if complete and not tally.rows:
-            raise WorkbenchError(
-                f"{name if is_file else 'The dataset'} has no rows. Check that it is the right one."
-            )
-    result = tally.report(name, vocabulary.name, complete=complete)
-    result.__dict__["_open_row"] = partial(
-        _open_row, dataset, Setup(chosen, assets, spec, thinking, max_length)
-    )
+        results = check_rows(checker.portable(), rows, workers, scheduler)
+        with suppress(KeyboardInterrupt), closing(results):
+            is_complete = _collect(results, tally, write, report, cancel or threading.Event())
+        if is_complete and not tally.rows:  # Raised in here, so that no output file is left.
+            name = _file_name(dataset) or "The dataset"
+            raise WorkbenchError(f"{name} has no rows. Check that it is the right one.")
+
+    source = _file_name(dataset) or type(dataset).__name__
+    result = tally.report(source, assets.vocabulary.name, complete=is_complete)
+    tie_to_dataset(result, partial(_open_row, dataset, checker))
     return result
 
 
-def _open_row(dataset: Any, setup: Setup, line: int) -> Parse | Trace:
-    """With the findings that only an audit makes."""
-    if isinstance(dataset, Iterator) or (isinstance(dataset, str) and dataset == "-"):
+def _collect(
+    results: Iterator[RowResult],
+    tally: Tally,
+    write: Callable[[RowResult], None],
+    report: ProgressReport,
+    cancel: threading.Event,
+) -> bool:
+    """Count and write each row's result, and return whether the last row was reached."""
+    for result in results:
+        tally.add(result)
+        write(result)
+        if tally.rows % _ROWS_PER_REPORT == 0:
+            report(tally.rows, None)
+            if cancel.is_set():
+                return False
+    return True
+
+
+def _file_name(dataset: Dataset) -> str | None:
+    if isinstance(dataset, str | os.PathLike):
+        return display_name(dataset)
+    return None
+
+
+def _refuse_overwriting(dataset: Dataset, output: PathLike | None) -> None:
+    if output is None or not isinstance(dataset, str | os.PathLike):
+        return
+    if Path(dataset).expanduser().resolve() == Path(output).expanduser().resolve():
+        raise WorkbenchError(
+            f"The results would overwrite the dataset {dataset}. Choose another file."
+        )
+
+
+def _output_format(named: FormatLike | None, template: Template) -> Format | None:
+    """The format of raw outputs. With None, each output's own is detected."""
+    program = template.program(tools=True)  # A broken template fails here, not in every row.
+    if named:
+        return load_format(named)
+    return round_trip_format(program) or mentioned_format(program)
+
+
+def _open_row(dataset: Dataset, checker: RowChecker, line: int) -> Parse | Trace:
+    """Read the dataset again up to a row, and trace that row."""
+    is_standard_input = isinstance(dataset, str) and dataset == "-"
+    if is_standard_input or isinstance(dataset, Iterator):
         raise WorkbenchError(
             "A stream can be read only once. Audit a file or a list to open its rows."
         )
-    found = next((pair for pair in rows_of(dataset) if pair[0] == line), None)
-    if found is None:
-        raise WorkbenchError(f"There is no row at line {line}.")
-    shape, own = shape_of(found[1]), check_row(setup, *found).findings
-    if isinstance(shape, RawOutput):
-        record: Parse | Trace = parse(
-            [shape.text], setup.format, thinking=setup.thinking, tools=shape.tools
-        )
-    else:
-        record = prepare(
-            shape.request,
-            setup.assets,
-            purpose="inspection",
-            template=setup.template,
-            adapt=not shape.is_training,
-        ).to_trace()
-    shown = {finding.code for finding in record.findings if finding.severity != "info"}
-    added = {finding.code: finding for finding in own if finding.code not in shown}
-    others = [finding for finding in record.findings if finding.code not in added]
-    return replace(record, findings=worst_first([*others, *added.values()]))
+    for number, row in numbered_rows(dataset):
+        if number == line:
+            return checker.trace(row)
+    raise WorkbenchError(f"There is no row at line {line}.")

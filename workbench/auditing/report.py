@@ -1,39 +1,55 @@
-"""The audit's report."""
+"""The audit's report, and the tally that adds rows up to one."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from workbench.auditing.rows import Checked
+from workbench.auditing.rows import RowResult
+from workbench.core.codes import Blame
 from workbench.core.errors import WorkbenchError
-from workbench.core.finding import SEVERITY_RANK, Severity
+from workbench.core.finding import SEVERITY_RANK, Finding, Severity
 from workbench.core.record import Record
+from workbench.parsing.recorder import Parse
+from workbench.tracing.trace import Trace
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-_LINES, _EXAMPLES, _BINS = 100, 5, 40
+RowOpener = Callable[[int], Parse | Trace]
+
+_MOST_LINES = 100
+_MOST_EXAMPLES = 5
+_LENGTH_BINS = 40
+_PERCENT_BIN_WIDTH = 5
 
 
 @dataclass
 class Cause:
-    """`lines` are the first rows that have it. `examples` maps a few of them to their messages."""
+    """The rows that have a finding of one code and severity.
+
+    `lines` are the first of them, and `examples` maps a few to their messages. `blame` is None
+    unless all their findings agree on it.
+    """
 
     code: str
     severity: Severity
     count: int = 0
     lines: list[int] = field(default_factory=list)
     examples: dict[int, str] = field(default_factory=dict)
+    blame: Blame | None = None
 
     @property
     def message(self) -> str:
+        """The first row's message."""
         return next(iter(self.examples.values()))
 
 
 @dataclass(frozen=True)
 class Histogram:
-    """`counts[i]` is for the values from `i * width` up to the next."""
+    """Counts in bins of one width: `counts[i]` is for the values from `i * width` on."""
 
     width: int
     counts: list[int]
@@ -41,9 +57,11 @@ class Histogram:
 
 @dataclass(frozen=True, repr=False)
 class Audit(Record):
-    """`rates` is the share of raw outputs that have each code. `complete` is false after an interruption.
+    """What is wrong in a dataset, by cause, and how long its rows are.
 
-    `tokens` and `lengths` count whole rows. `kept_tokens` and the trained figures count what `max_length` leaves.
+    `tokens` and `lengths` count whole rows, while `kept_tokens` and the trained figures count what
+    `max_length` leaves. `rates` is the share of raw outputs that have each code. `complete` is
+    false after an interruption.
     """
 
     view = "Audit"
@@ -62,110 +80,141 @@ class Audit(Record):
     trained_percent: Histogram
     rates: dict[str, float]
 
-    def trace(self, line: int) -> Any:
-        """One row as a `Trace` up to its tokens, or as a `Parse` if it is a raw output. No weights are loaded."""
-        if "_open_row" not in self.__dict__:
+    def trace(self, line: int) -> Parse | Trace:
+        """One row as a `Trace` up to its tokens, or as a `Parse` if it is a raw output.
+
+        It has the row's findings, and the infos that the report leaves out. No weights are loaded.
+        """
+        open_row: RowOpener | None = vars(self).get("_open_row")
+        if open_row is None:
             raise WorkbenchError(
                 "This report is no longer tied to its dataset. Run the audit again."
             )
-        return self.__dict__["_open_row"](line)
+        return open_row(line)
 
     def to_dataframe(self) -> "DataFrame":
+        """A table with a row for each cause."""
         import pandas as pd
 
-        names = ["code", "severity", "count", "lines", "message"]
-        return pd.DataFrame(
-            [[getattr(cause, name) for name in names] for cause in self.findings], columns=names
-        )
+        rows = [
+            [cause.code, cause.severity, cause.count, cause.lines, cause.message, cause.blame]
+            for cause in self.findings
+        ]
+        columns = ["code", "severity", "count", "lines", "message", "blame"]
+        return pd.DataFrame(rows, columns=columns)
 
     def figure(self) -> "Figure":
+        """A matplotlib figure of the two histograms."""
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(11, 3), layout="constrained")
-        panels = (
-            (self.lengths, "tokens in a row"),
-            (self.trained_percent, "% of a row that is trained"),
-        )
-        for axes, (bins, label) in zip(figure.subplots(1, 2), panels, strict=True):
-            axes.bar(
-                [index * bins.width for index in range(len(bins.counts))],
-                bins.counts,
-                bins.width,
-                align="edge",
-            )
-            axes.set(xlabel=label, ylabel="rows")
+        left, right = figure.subplots(1, 2)
+        _draw_histogram(left, self.lengths, "tokens in a row")
+        _draw_histogram(right, self.trained_percent, "% of a row that is trained")
         return figure
 
     def __repr__(self) -> str:
         return f"Audit({self.rows:,} rows, {self.clean_rows:,} clean, {len(self.findings)} causes)"
 
 
+def tie_to_dataset(report: Audit, open_row: RowOpener) -> None:
+    """Give a report the function behind its `trace`. It is no field, so it is not serialised."""
+    vars(report)["_open_row"] = open_row
+
+
 class Tally:
-    """Its size doesn't grow with the number of rows."""
+    """Adds up rows' results, in memory that does not grow with their number."""
 
     def __init__(self, max_length: int | None) -> None:
+        self.rows = 0
         self._max_length = max_length
-        self.rows = self._clean = self._trained = 0
-        self._kinds: Counter[str] = Counter()
-        self._lengths: Counter[int] = Counter()
-        self._percents: Counter[int] = Counter()
-        self._in_outputs: Counter[str] = Counter()
-        self._causes: dict[tuple[str, str], Cause] = {}
+        self._clean_rows = 0
+        self._trained_tokens = 0
+        self._rows_by_kind: Counter[str] = Counter()
+        self._rows_by_length: Counter[int] = Counter()
+        self._rows_by_trained_percent: Counter[int] = Counter()
+        self._outputs_by_code: Counter[str] = Counter()
+        self._causes: dict[tuple[str, Severity], Cause] = {}
 
-    def add(self, row: Checked) -> None:
+    def add(self, row: RowResult) -> None:
+        """Count one more row."""
         self.rows += 1
-        self._kinds[row.kind] += 1
-        self._clean += all(finding.severity == "info" for finding in row.findings)
+        self._rows_by_kind[row.kind] += 1
         if row.tokens is not None:
-            self._lengths[row.tokens] += 1
-        if row.tokens and row.trained is not None:
-            self._trained += row.trained
-            self._percents[min(100 * row.trained // self._kept(row.tokens), 99)] += 1
-        if row.kind == "output":
-            parsing = [finding for finding in row.findings if finding.stage != "request"]
-            self._in_outputs.update(
-                {finding.code for finding in parsing if finding.severity != "info"}
-            )
-        for key, finding in {(each.code, each.severity): each for each in row.findings}.items():
-            cause = self._causes.setdefault(key, Cause(*key))
-            cause.count += 1
-            if cause.count <= _LINES:
-                cause.lines.append(row.line)
-                if (
-                    len(cause.examples) < _EXAMPLES
-                    and finding.message not in cause.examples.values()
-                ):
-                    cause.examples[row.line] = finding.message
+            self._rows_by_length[row.tokens] += 1
+        if row.tokens and row.trained_tokens is not None:
+            self._trained_tokens += row.trained_tokens
+            percent = 100 * row.trained_tokens // self._kept_length(row.tokens)
+            self._rows_by_trained_percent[min(percent, 99)] += 1  # 100% goes in the last bin.
 
-    def _kept(self, length: int) -> int:
-        return min(length, self._max_length or length)
+        faults = [finding for finding in row.findings if finding.severity != "info"]
+        if not faults:
+            self._clean_rows += 1
+        if row.kind == "output":
+            parser_codes = {finding.code for finding in faults if finding.stage != "request"}
+            self._outputs_by_code.update(parser_codes)
+        if row.findings:
+            self._add_to_causes(row)
 
     def report(self, source: str, model: str, *, complete: bool) -> Audit:
+        """The report of the rows so far."""
+        lengths = self._rows_by_length
+        outputs = self._rows_by_kind["output"]
         return Audit(
             source=source,
             model=model,
             rows=self.rows,
-            kinds=dict(self._kinds),
-            clean_rows=self._clean,
+            kinds=dict(self._rows_by_kind),
+            clean_rows=self._clean_rows,
             complete=complete,
-            findings=sorted(
-                self._causes.values(),
-                key=lambda cause: (SEVERITY_RANK[cause.severity], -cause.count),
-            ),
-            tokens=sum(length * rows for length, rows in self._lengths.items()),
-            kept_tokens=sum(self._kept(length) * rows for length, rows in self._lengths.items()),
-            trained_tokens=self._trained,
-            lengths=_binned(self._lengths, max(self._lengths, default=0) // _BINS + 1),
-            trained_percent=_binned(self._percents, 5),
-            rates={
-                code: count / self._kinds["output"]
-                for code, count in sorted(self._in_outputs.items())
-            },
+            findings=sorted(self._causes.values(), key=_worst_and_commonest_first),
+            tokens=sum(length * rows for length, rows in lengths.items()),
+            kept_tokens=sum(self._kept_length(length) * rows for length, rows in lengths.items()),
+            trained_tokens=self._trained_tokens,
+            lengths=_histogram(lengths, max(lengths, default=0) // _LENGTH_BINS + 1),
+            trained_percent=_histogram(self._rows_by_trained_percent, _PERCENT_BIN_WIDTH),
+            rates={code: rows / outputs for code, rows in sorted(self._outputs_by_code.items())},
         )
 
+    def _add_to_causes(self, row: RowResult) -> None:
+        """Count a row once for each cause, however many findings of that cause it has."""
+        counted = set()
+        for finding in row.findings:
+            key = (finding.code, finding.severity)
+            if key not in self._causes:
+                self._causes[key] = Cause(finding.code, finding.severity, blame=finding.blame)
+            cause = self._causes[key]
+            if cause.blame != finding.blame:
+                cause.blame = None
+            if key not in counted:
+                counted.add(key)
+                _count_row(cause, row.line, finding)
 
-def _binned(values: Counter[int], width: int) -> Histogram:
-    counts = [0] * (max(values, default=-1) // width + 1)
-    for value, rows in values.items():
+    def _kept_length(self, length: int) -> int:
+        return min(length, self._max_length or length)
+
+
+def _count_row(cause: Cause, line: int, finding: Finding) -> None:
+    cause.count += 1
+    if cause.count > _MOST_LINES:
+        return
+    cause.lines.append(line)
+    if len(cause.examples) < _MOST_EXAMPLES and finding.message not in cause.examples.values():
+        cause.examples[line] = finding.message
+
+
+def _worst_and_commonest_first(cause: Cause) -> tuple[int, int]:
+    return SEVERITY_RANK[cause.severity], -cause.count
+
+
+def _histogram(rows_by_value: Counter[int], width: int) -> Histogram:
+    counts = [0] * (max(rows_by_value, default=-1) // width + 1)
+    for value, rows in rows_by_value.items():
         counts[value // width] += rows
     return Histogram(width, counts)
+
+
+def _draw_histogram(axes: "Axes", histogram: Histogram, label: str) -> None:
+    starts = [index * histogram.width for index in range(len(histogram.counts))]
+    axes.bar(starts, histogram.counts, histogram.width, align="edge")
+    axes.set(xlabel=label, ylabel="rows")

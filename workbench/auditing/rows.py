@@ -1,172 +1,160 @@
-"""What a worker does with a batch of rows."""
+"""Checking one row. Its result in the report and its trace come from the same findings."""
 
-import os
-import pickle
-import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import filterfalse
+from typing import NamedTuple
 
 from workbench.auditing.shapes import ChatRow, RawOutput, shape_of
+from workbench.auditing.training import training_findings
 from workbench.core.errors import RenderError, WorkbenchError
-from workbench.core.finding import Finding, Severity
-from workbench.core.text import quote
+from workbench.core.finding import Finding, Severity, merge_findings
 from workbench.generation.assets import ModelAssets
-from workbench.parsing.arguments import schema_problem
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.parse import parse
-from workbench.protocol.request import ChatRequest
-from workbench.templates.adapt import decode_arguments
+from workbench.parsing.recorder import Parse
 from workbench.templates.template import Template
-from workbench.tracing.run import prepare
+from workbench.tokens.detached import detached
+from workbench.tracing.run import Prepared, Purpose, prepare
+from workbench.tracing.trace import Trace
 
-_ABOUT_TRAINING = ("empty-mask", "stop-token-untrained")
+_TRAINING_CODES = ("empty-mask", "stop-token-untrained")
+# The other infos of a chat are about the template, and would be the same for every row.
+_LISTED_INFOS = ("converted-request", "ignored-field", "uncounted-media")
 
 
-@dataclass(frozen=True)
-class Setup:
+class RowResult(NamedTuple):
+    """One row's result. `kind` is "chat", "output" or "unreadable".
+
+    `tokens` is None for a row that gave no prompt, and `trained_tokens` for all but training rows.
+    """
+
+    line: int
+    kind: str
+    tokens: int | None
+    trained_tokens: int | None
+    findings: list[Finding]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowChecker:
+    """All that it takes to check a row."""
+
     template: Template
     assets: ModelAssets
     format: Format | None
     thinking: bool | None
     max_length: int | None
+    protocol: str | None
 
-    def packed(self) -> bytes:
-        """It travels with every batch, so that any executor works, and a worker that is replaced needs nothing."""
-        return zlib.compress(pickle.dumps(self), 1)
+    def portable(self) -> "RowChecker":
+        """A checker with the same results that is cheap to pickle, for the workers."""
+        assets = ModelAssets(detached(self.assets.vocabulary))
+        return replace(self, assets=assets, template=assets.template(self.template))
 
+    def check(self, line: int, row: object) -> RowResult:
+        """A row's result. A row that can't be used gives a finding, and raises nothing."""
+        try:
+            shape = shape_of(row, self.protocol)
+            if isinstance(shape, RawOutput):
+                return self._check_output(line, shape)
+            return self._check_chat(line, shape)
+        except WorkbenchError as error:
+            return RowResult(line, "unreadable", None, None, [_unreadable(error)])
 
-class Checked(NamedTuple):
-    """`tokens` is None for a row that gave no prompt."""
-
-    line: int
-    kind: str
-    tokens: int | None
-    trained: int | None
-    findings: list[Finding]
-
-
-@lru_cache(maxsize=1)
-def _unpacked(packed: bytes) -> Setup:
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-    setup: Setup = pickle.loads(zlib.decompress(packed))  # Made by `packed`, in this run.
-    return setup
-
-
-def check_batch(packed: bytes, rows: list[tuple[int, Any]]) -> list[Checked]:
-    setup = _unpacked(packed)
-    return [check_row(setup, line, row) for line, row in rows]
-
-
-def check_row(setup: Setup, line: int, row: Any) -> Checked:
-    try:
-        shape = shape_of(row)
+    def trace(self, row: object) -> Parse | Trace:
+        """A row's whole record. A row that is neither a valid request nor an output raises."""
+        shape = shape_of(row, self.protocol)
         if isinstance(shape, RawOutput):
-            return _check_output(setup, line, shape)
-        return _check_chat(setup, line, shape)
-    except RenderError as error:
-        finding = Finding("render-error", "error", str(error), line=error.line, path=error.path)
-        return Checked(line, "chat", None, None, [finding])
-    except WorkbenchError as error:
-        finding = Finding("unreadable-row", "error", str(error), "request", path=error.path)
-        return Checked(line, "unreadable", None, None, [finding])
+            parsed = self._parse(shape)
+            return replace(parsed, findings=self._output_findings(shape, parsed))
+        own = self._chat_findings(shape, self._prepare(shape, "audit"))
+        inspected = self._prepare(shape, "inspection")
+        # Of the checks that an audit skips, only infos are added, so the row's verdict stands.
+        infos = filterfalse(_is_listed, self._chat_findings(shape, inspected))
+        failure = inspected.failure
+        if failure is not None and shape.is_training:
+            failure = _blaming_data(failure)
+        return replace(inspected.to_trace(), findings=merge_findings(own, infos), failure=failure)
 
+    @property
+    def _unmeasured_severity(self) -> Severity:
+        """The severity of a row that can't be measured, which must not pass for one that fits."""
+        return "info" if self.max_length is None else "warning"
 
-def _check_output(setup: Setup, line: int, output: RawOutput) -> Checked:
-    found = parse([output.text], setup.format, thinking=setup.thinking, tools=output.tools).findings
-    findings = [each for each in found if each.code != "detected-format"]
-    if output.may_be_example:
-        text = (
-            "The row was parsed as a model's raw output, so no template, mask or length check ran. If it is a "
-            "training example, give it as messages, or as prompt and completion."
+    def _parse(self, output: RawOutput) -> Parse:
+        return parse([output.text], self.format, thinking=self.thinking, tools=output.tools)
+
+    def _check_output(self, line: int, output: RawOutput) -> RowResult:
+        findings = self._output_findings(output, self._parse(output))
+        listed = [finding for finding in findings if finding.code != "detected-format"]
+        return RowResult(line, "output", None, None, listed)
+
+    def _output_findings(self, output: RawOutput, parsed: Parse) -> list[Finding]:
+        if not output.may_be_example:
+            return parsed.findings
+        message = (
+            "The row was parsed as a model's raw output, so no template, mask or length check ran. "
+            "If it is a training example, give it as messages, or as prompt and completion."
         )
-        findings.append(Finding("read-as-output", _unchecked_length(setup), text, "request"))
-    return Checked(line, "output", None, None, findings)
+        notice = Finding("read-as-output", self._unmeasured_severity, message, "request")
+        return merge_findings(parsed.findings, [notice])
 
+    def _prepare(self, chat: ChatRow, purpose: Purpose) -> Prepared:
+        """The row as a trainer renders it, or adapted to the template as a server does."""
+        prepared = self._run_stages(chat, purpose, adapt=not chat.is_training)
+        if chat.is_training and prepared.conversion is not None:
+            # Its forms, such as lists of parts, are now the conversion's and not the dataset's.
+            return self._run_stages(chat, purpose, adapt=True)
+        return prepared
 
-def _unchecked_length(setup: Setup) -> Severity:
-    """A row that can't be measured must not pass for one that fits."""
-    return "info" if setup.max_length is None else "warning"
-
-
-def _check_chat(setup: Setup, line: int, chat: ChatRow) -> Checked:
-    prepared = prepare(
-        chat.request,
-        setup.assets,
-        purpose="audit",
-        template=setup.template,
-        adapt=not chat.is_training,
-    )
-    if prepared.error:
-        raise prepared.error
-    assert prepared.tokens is not None
-    request = prepared.request
-    mask, findings = prepared.tokens.assistant_mask, dict[str, Finding]()
-    for finding in prepared.findings:
-        if finding.code == "uncounted-media":
-            findings[finding.code] = replace(finding, severity=_unchecked_length(setup))
-        elif finding.severity != "info" and (
-            chat.is_training or finding.code not in _ABOUT_TRAINING
-        ):
-            findings.setdefault(finding.code, finding)
-    if not chat.is_training:
-        return Checked(line, "chat", len(mask), None, list(findings.values()))
-    is_explained = not findings.keys().isdisjoint(
-        ("dropped-message", "dropped-field", "unknown-role")
-    )
-    for finding in (
-        *(() if is_explained else _no_answer(request)),
-        *_cut(mask, setup.max_length),
-        *_calls(request),
-    ):
-        findings.setdefault(finding.code, finding)
-    return Checked(line, "chat", len(mask), sum(mask[: setup.max_length]), list(findings.values()))
-
-
-def _no_answer(request: ChatRequest) -> Iterator[Finding]:
-    answers = {
-        at: message for at, message in enumerate(request.messages) if message["role"] == "assistant"
-    }
-    if not answers:
-        text = "The row has no assistant turn, so it trains nothing. Add one."
-        yield Finding("empty-mask", "warning", text, "tokens")
-    for index, message in answers.items():
-        said = (
-            value.strip() if isinstance(value, str) else value
-            for key, value in message.items()
-            if key != "role"
+    def _run_stages(self, chat: ChatRow, purpose: Purpose, *, adapt: bool) -> Prepared:
+        return prepare(
+            chat.request,
+            self.assets,
+            purpose=purpose,
+            protocol=self.protocol,
+            template=self.template,
+            adapt=adapt,
         )
-        if not any(said):
-            text = f"messages[{index}] is empty, so it teaches the model to say nothing. Fill it, or drop the row."
-            yield Finding("empty-answer", "warning", text, "request", path=f"messages[{index}]")
+
+    def _check_chat(self, line: int, chat: ChatRow) -> RowResult:
+        prepared = self._prepare(chat, "audit")
+        listed = list(filter(_is_listed, self._chat_findings(chat, prepared)))
+        if prepared.tokens is None:
+            kind = "chat" if isinstance(prepared.error, RenderError) else "unreadable"
+            return RowResult(line, kind, None, None, listed)
+        trained_tokens = None
+        if chat.is_training:
+            trained_tokens = sum(prepared.tokens.assistant_mask[: self.max_length])
+        return RowResult(line, "chat", len(prepared.tokens), trained_tokens, listed)
+
+    def _chat_findings(self, chat: ChatRow, prepared: Prepared) -> list[Finding]:
+        """The stages' findings as they apply to this kind of row, with the audit's own."""
+        if prepared.error and not isinstance(prepared.error, RenderError):
+            return [_unreadable(prepared.error)]
+        findings = []
+        for finding in prepared.findings:
+            if finding.code == "uncounted-media":
+                findings.append(replace(finding, severity=self._unmeasured_severity))
+            elif chat.is_training:
+                findings.append(_blaming_data(finding))
+            elif finding.code not in _TRAINING_CODES:
+                findings.append(finding)
+        if chat.is_training:
+            findings += training_findings(prepared, findings, self.max_length)
+        return merge_findings(findings)
 
 
-def _cut(mask: list[int], max_length: int | None) -> Iterator[Finding]:
-    if max_length is not None and (lost := sum(mask[max_length:])):
-        cut = f"Cutting {len(mask):,} tokens to {max_length:,} loses {lost:,} of the {sum(mask):,} trained ones"
-        text = f"{cut}. Raise the length, or drop the row."
-        yield Finding("truncated-answer", "warning", text, "tokens", token=max_length)
+def _is_listed(finding: Finding) -> bool:
+    return finding.severity != "info" or finding.code in _LISTED_INFOS
 
 
-def _calls(request: ChatRequest) -> Iterator[Finding]:
-    """Calls that don't fit the row's own tools. The template checks report arguments that are no object."""
-    schemas = request.tool_schemas
-    for index, message in enumerate(request.messages if schemas else ()):
-        for position, call in enumerate(message.get("tool_calls") or ()):
-            function, path = call.get("function", call), f"messages[{index}].tool_calls[{position}]"
-            arguments = function.get("arguments")
-            if isinstance(
-                arguments, dict
-            ):  # Parquet gives every row each key that any row has, as null.
-                arguments = {key: value for key, value in arguments.items() if value is not None}
-            else:
-                arguments = decode_arguments(str(arguments or ""))
-            if function["name"] not in schemas:
-                text = f"{path} calls {quote(function['name'])}, which is not among the row's tools. Add it."
-                yield Finding("unknown-tool", "warning", text, "request", path=path)
-            elif arguments is not None and (
-                problem := schema_problem(arguments, schemas[function["name"]])
-            ):
-                text = f"The arguments of {path} {problem}. Repair the call."
-                yield Finding("invalid-arguments", "warning", text, "request", path=path)
+def _blaming_data(finding: Finding) -> Finding:
+    """The finding for a training row, which no client has sent."""
+    if finding.blame == "client":
+        return replace(finding, blame="data")
+    return finding
+
+
+def _unreadable(error: WorkbenchError) -> Finding:
+    return Finding("unreadable-row", "error", str(error), "request", path=error.path)

@@ -1,157 +1,158 @@
-"""The shapes that rows come in, as a chat or as a model's raw output."""
+"""Telling what a row is: a training example, a logged request or a model's raw output."""
 
-import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
-from workbench.auditing.sources import JsonText, Unreadable
-from workbench.core.errors import RequestError, WorkbenchError
-from workbench.core.files import require_whole_characters
+from workbench.auditing.json_rows import JsonText, Unreadable, decode_json
+from workbench.auditing.layouts import as_openai_tool, messages_of
+from workbench.core.errors import RequestError
 from workbench.core.values import Json
+from workbench.protocol.dialects import request_dialect
+from workbench.protocol.request import ChatRequest
+from workbench.tracing.ignored_fields import meant_field
 
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "observation": "tool"}
 _OUTPUT_KEYS = ("output", "raw_output", "generated_text", "completion", "response", "text")
 _EXAMPLE_KEYS = ("prompt", "question", "input", "text")
-_REQUEST_KEYS = ("max_tokens", "max_completion_tokens", "temperature", "stream", "sampling_params")
-_KEPT = (
-    "tools",
-    "documents",
-    "chat_template_kwargs",
-    "add_generation_prompt",
-    "continue_final_message",
+_KEYS_THAT_MAY_HOLD_JSON = ("tools", "messages", "conversations")
+_TRAINER_KEYS = frozenset(
+    (
+        "tools",
+        "documents",
+        "chat_template_kwargs",
+        "add_generation_prompt",
+        "continue_final_message",
+    )
 )
+"""The columns, besides the messages, that a trainer hands to the template."""
+
+# Request fields that, spelt so or nearly so, are also common names for a dataset's columns.
+_COLUMN_LIKE_FIELDS = frozenset(
+    ("messages", "tools", "documents", "model", "seed", "n", "priority")
+)
+_SERVING_FIELDS = frozenset(ChatRequest.model_fields) - _COLUMN_LIKE_FIELDS - _TRAINER_KEYS
+_REQUEST_SIGNS = _SERVING_FIELDS | {"model", "sampling_params"}
+# No request field, but transformers' name for one: synthetic datasets record it.
+_GENERATION_COLUMN = "max_new_tokens"
 
 
 class ChatRow(NamedTuple):
-    """A training example is rendered as a trainer renders it, and a logged request as a server does."""
+    """A training example, rendered as a trainer does it, or a request, as a server does."""
 
     request: Json
     is_training: bool
 
 
 class RawOutput(NamedTuple):
-    """`may_be_example` says that the row's keys are also those of some training sets."""
+    """A model's output. `may_be_example` says that some training sets have the same keys."""
 
     text: str
-    tools: Any
+    tools: list[Json] | None
     may_be_example: bool
 
 
-def shape_of(row: Any) -> ChatRow | RawOutput:
+def shape_of(row: object, protocol: str | None = None) -> ChatRow | RawOutput:
+    """What a row is. One that is nothing known raises a `RequestError`."""
+    columns = _as_mapping(row)
+    batch_body = columns.get("body")
+    is_batch_line = isinstance(batch_body, dict)
+    if isinstance(batch_body, dict):
+        columns = batch_body
+    fields = _given_fields(columns)
+    messages = messages_of(fields)
+    is_answered = _ends_with_answer(messages)
+
+    # Beside messages, `text` is their rendered form, and no output.
+    has_rendered_text = messages is not None and "text" in fields
+    if not is_answered and not has_rendered_text:
+        output = _raw_output(fields)
+        if output is not None:
+            return output
+    if messages is None:
+        raise RequestError(
+            "The row has no messages, conversations, prompt and completion, or output. "
+            f"It has: {list(fields)[:8]}."
+        )
+    fields["messages"] = messages
+    if is_batch_line or (not is_answered and _looks_like_request(fields, protocol)):
+        return ChatRow(fields, is_training=False)
+    return ChatRow(_training_request(fields), is_training=True)
+
+
+def _as_mapping(row: object) -> Mapping[str, object]:
     if isinstance(row, Unreadable):
         raise RequestError(row.reason)
     if isinstance(row, JsonText):
-        row = _decoded(row.text, "The row")
-    row = row.tolist() if hasattr(row, "tolist") else row  # pandas reads Parquet's lists as arrays.
+        row = decode_json(row.text, "The row")
+    if isinstance(row, dict | Mapping):
+        return row
+    if hasattr(row, "tolist"):  # pandas reads Parquet's lists as arrays.
+        row = row.tolist()
     if isinstance(row, list) and row:
-        row = {
-            "conversations" if isinstance(row[0], dict) and "from" in row[0] else "messages": row
-        }
-    if not isinstance(row, dict | Mapping):
-        raise RequestError(
-            f"The row is {'null' if row is None else f'a {type(row).__name__}'}, not an object. Remove it."
-        )
-    is_batch_line = isinstance(row.get("body"), dict)
-    row = {
-        key: value
-        for key, value in (row["body"] if is_batch_line else row).items()
-        if value is not None
-    }
-    for key in ("tools", "messages", "conversations"):
-        if isinstance(row.get(key), str):
-            row[key] = _decoded(row[key], key) if row[key].strip() else None
-    if row.get("tools") and isinstance(row["tools"], list) and "conversations" in row:
-        row["tools"] = [_as_tool(tool) for tool in row["tools"]]
-    output = next((row[key] for key in _OUTPUT_KEYS if isinstance(row.get(key), str)), None)
-    messages = _messages(row)
-    last = messages[-1] if isinstance(messages, list) and messages else None
-    ends_answered = isinstance(last, dict) and last.get("role") == "assistant"
-    if output is not None and not ends_answered and (messages is None or "text" not in row):
-        return RawOutput(output, row.get("tools"), any(key in row for key in _EXAMPLE_KEYS))
-    if messages is None:
-        raise RequestError(
-            f"The row has no messages, conversations, prompt and completion, or output. It has: {list(row)[:8]}."
-        )
-    if is_batch_line or (
-        not ends_answered and ("model" in row or any(key in row for key in _REQUEST_KEYS))
-    ):
-        return ChatRow({**row, "messages": messages}, is_training=False)
-    return ChatRow(
-        {
-            "messages": messages,
-            "add_generation_prompt": False,
-            **{key: row[key] for key in _KEPT if key in row},
-        },
-        is_training=True,
-    )
+        if isinstance(row[0], dict) and "from" in row[0]:
+            return {"conversations": row}
+        return {"messages": row}
+    what = "null" if row is None else f"a {type(row).__name__}"
+    raise RequestError(f"The row is {what}, not an object. Remove it.")
 
 
-def _decoded(text: str, name: str) -> Any:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        reason = (
-            f"{error.msg}, column {error.colno}"
-            if isinstance(error, json.JSONDecodeError)
-            else "it is too deep or long"
-        )
-        raise RequestError(f"{name} is broken JSON ({reason}). Repair or remove it.") from error
-    try:
-        if not text.isascii() or "\\ud" in text or "\\uD" in text:
-            require_whole_characters(json.dumps(value, ensure_ascii=False), name)
-    except WorkbenchError as error:
-        raise RequestError(
-            f"{name} holds bytes that are not UTF-8, or half of a character. Save it as UTF-8."
-        ) from error
-    return value
+def _given_fields(columns: Mapping[str, object]) -> Json:
+    """A copy of the columns without their nulls, and with lists that were stored as text read."""
+    fields: Json = {key: value for key, value in columns.items() if value is not None}
+    for key in _KEYS_THAT_MAY_HOLD_JSON:
+        text = fields.get(key)
+        if isinstance(text, str):
+            fields[key] = decode_json(text, key) if text.strip() else None
+    if "conversations" in fields and isinstance(fields.get("tools"), list):
+        fields["tools"] = [as_openai_tool(tool) for tool in fields["tools"]]
+    return fields
 
 
-def _as_tool(tool: Any) -> Any:
-    return (
-        {"type": "function", "function": tool}
-        if isinstance(tool, dict) and "function" not in tool
-        else tool
-    )
+def _ends_with_answer(messages: object) -> bool:
+    if not isinstance(messages, list) or not messages:
+        return False
+    last = messages[-1]
+    return isinstance(last, dict) and last.get("role") == "assistant"
 
 
-def _messages(row: Json) -> Any:
-    if "messages" in row:
-        return row["messages"]
-    if isinstance(row.get("conversations"), list):
-        system = [{"role": "system", "content": row["system"]}] if row.get("system") else []
-        return [*system, *map(_from_sharegpt, row["conversations"])]
-    if "instruction" in row and ("output" in row or "response" in row):
-        prompt = "\n\n".join(
-            str(row[key]) for key in ("instruction", "input", "context") if row.get(key)
-        )
-        row = {"prompt": prompt, "completion": row.get("output", row.get("response"))}
-    elif "question" in row and "answer" in row:
-        row = {"prompt": row["question"], "completion": row["answer"]}
-    if "prompt" in row and "completion" in row:
-        sides = (("user", row["prompt"]), ("assistant", row["completion"]))
-        return [
-            each
-            for role, side in sides
-            for each in (side if isinstance(side, list) else [{"role": role, "content": side}])
-        ]
+def _raw_output(fields: Json) -> RawOutput | None:
+    for key in _OUTPUT_KEYS:
+        if isinstance(fields.get(key), str):
+            may_be_example = not fields.keys().isdisjoint(_EXAMPLE_KEYS)
+            return RawOutput(fields[key], fields.get("tools"), may_be_example)
     return None
 
 
-def _from_sharegpt(turn: Any) -> Any:
-    if not isinstance(turn, dict) or not isinstance(turn.get("from"), str):
-        return turn
-    if turn["from"] != "function_call":
-        return {
-            "role": _SHAREGPT_ROLES.get(turn["from"], turn["from"]),
-            "content": turn.get("value"),
-        }
-    called = (
-        _decoded(turn["value"], "A function_call")
-        if isinstance(turn.get("value"), str)
-        else turn.get("value")
-    )
-    calls = [
-        {"type": "function", "function": each}
-        for each in (called if isinstance(called, list) else [called])
-    ]
-    return {"role": "assistant", "content": "", "tool_calls": calls}
+def _looks_like_request(fields: Json, protocol: str | None) -> bool:
+    """Whether a chat with no final answer was sent to a server, and is no unfinished example."""
+    if not _REQUEST_SIGNS.isdisjoint(fields):
+        return True
+    if any(_misspelt_field(key) in _SERVING_FIELDS for key in fields):
+        return True
+    if protocol is not None:
+        return protocol != "openai_chat"
+    _, evidence = request_dialect(fields)
+    return evidence is not None
+
+
+def _training_request(fields: Json) -> Json:
+    """What a trainer takes of a row. Plain misspellings stay too, so that they are reported."""
+    request: Json = {"messages": fields["messages"], "add_generation_prompt": False}
+    for key, value in fields.items():
+        if key in _TRAINER_KEYS or (key != _GENERATION_COLUMN and _misspelt_field(key)):
+            request[key] = value
+    return request
+
+
+@lru_cache(maxsize=256)  # Every row has much the same keys.
+def _misspelt_field(key: object) -> str | None:
+    """The request field that a key misspells, unless it may as well be a dataset's own column."""
+    if not isinstance(key, str):
+        return None
+    meant = meant_field(key)
+    if meant is None or meant in _COLUMN_LIKE_FIELDS:
+        return None
+    # A slip seldom hits the first letter: `team` is no `stream`, nor `num_tokens` `min_tokens`.
+    if key[0].lower() != meant[0]:
+        return None
+    return meant

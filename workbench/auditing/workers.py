@@ -1,79 +1,98 @@
-"""Batches through an executor, in order, a few at a time, and again if a worker dies."""
+"""Checking rows in other processes: in order, a few batches at a time, and again if one dies."""
 
 import os
+import pickle
+import signal
+import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache
 from itertools import chain, islice
-from typing import Any
+from typing import NamedTuple
 
-from workbench.auditing.rows import Checked, Setup, check_batch, check_row
-from workbench.auditing.sources import JsonText
+from workbench.auditing.json_rows import JsonText
+from workbench.auditing.rows import RowChecker, RowResult
+from workbench.auditing.sources import NumberedRow
 from workbench.core.errors import WorkbenchError
 
-Batch = list[tuple[int, Any]]
+_Batch = list[NumberedRow]
 
-_BATCH_ROWS, _BATCH_CHARS = 2000, 4_000_000
-_ATTEMPTS = 3
+_BATCH_ROWS = 2000
+_BATCH_CHARS = 4_000_000
+_BATCHES_PER_WORKER = 2  # One to work on, and one that waits.
+_MOST_ATTEMPTS = 3
+_DASK_CONNECT_SECONDS = 10
 
 
-def _batches(rows: Iterator[tuple[int, Any]]) -> Iterator[Batch]:
-    batch: Batch = []
+class _Pool(NamedTuple):
+    """Some workers. `executor()` is called for each batch, so that it can replace a broken one."""
+
+    executor: Callable[[], Executor]
+    workers: int
+
+
+def check_rows(
+    checker: RowChecker,
+    rows: Iterator[NumberedRow],
+    workers: int | None,
+    scheduler: str | Executor | None,
+) -> Generator[RowResult, None, None]:
+    """Each row's result, in the order of the rows. Closing this stops the workers."""
+    batches = _batches(rows)
+    first_batches = list(islice(batches, 2))
+    batches = chain(first_batches, batches)
+    is_small = len(first_batches) < 2  # Starting processes would take longer than the work.
+    if scheduler is None and (workers == 1 or is_small):
+        for line, row in chain.from_iterable(batches):
+            yield checker.check(line, row)
+        return
+    with _pool(workers, scheduler) as pool:
+        yield from _check_in_pool(pool, checker, batches)
+
+
+def _batches(rows: Iterator[NumberedRow]) -> Iterator[_Batch]:
+    batch: _Batch = []
     chars = 0
     for line, row in rows:
         batch.append((line, row))
-        chars += len(row.text) if isinstance(row, JsonText) else 0
+        if isinstance(row, JsonText):
+            chars += len(row.text)
         if len(batch) >= _BATCH_ROWS or chars >= _BATCH_CHARS:
             yield batch
-            batch, chars = [], 0
+            batch = []
+            chars = 0
     if batch:
         yield batch
 
 
-def checked_rows(
-    setup: Setup, rows: Iterator[tuple[int, Any]], workers: int | None, scheduler: Any
-) -> Iterator[Checked]:
-    batches = _batches(rows)
-    head = list(islice(batches, 2))
-    if scheduler is None and (
-        workers == 1 or len(head) < 2
-    ):  # Starting processes would take longer.
-        yield from (
-            check_row(setup, line, row) for batch in chain(head, batches) for line, row in batch
-        )
-        return
-    with _executors(workers, scheduler) as (executor, width):
-        yield from _in_order(executor, setup.packed(), chain(head, batches), 2 * width)
-
-
-def _in_order(
-    executor: Callable[[], Executor], packed: bytes, batches: Iterator[Batch], most: int
-) -> Iterator[Checked]:
-    waiting: deque[Batch] = deque()
-    futures: deque[Future[list[Checked]]] = deque()
+def _check_in_pool(
+    pool: _Pool, checker: RowChecker, batches: Iterator[_Batch]
+) -> Iterator[RowResult]:
+    # The checker goes with every batch, so any executor works, and a new worker needs no setup.
+    packed_checker = zlib.compress(pickle.dumps(checker), 1)
+    most_unfinished = _BATCHES_PER_WORKER * pool.workers
+    unfinished: deque[_Batch] = deque()
+    futures: deque[Future[list[RowResult]]] = deque()  # Of the first unfinished batches.
     failures = 0
     try:
         while True:
-            waiting.extend(islice(batches, most - len(waiting)))
-            if not waiting:
+            unfinished.extend(islice(batches, most_unfinished - len(unfinished)))
+            if not unfinished:
                 return
             try:
-                futures.extend(
-                    executor().submit(check_batch, packed, batch)
-                    for batch in list(waiting)[len(futures) :]
-                )
+                for batch in islice(unfinished, len(futures), None):
+                    futures.append(pool.executor().submit(_check_batch, packed_checker, batch))
                 results = futures[0].result()
             except BrokenExecutor as error:
                 futures.clear()
-                if (failures := failures + 1) == _ATTEMPTS:
-                    place = f"rows {waiting[0][0][0]} to {waiting[-1][-1][0]}"
-                    raise WorkbenchError(
-                        f"Workers died {failures} times on {place}. Check memory, or use one."
-                    ) from error
+                failures += 1
+                if failures == _MOST_ATTEMPTS:
+                    raise _workers_died(unfinished) from error
                 continue
             failures = 0
-            waiting.popleft()
+            unfinished.popleft()
             futures.popleft()
             yield from results
     finally:
@@ -81,43 +100,66 @@ def _in_order(
             future.cancel()
 
 
-def _ignore_interrupts() -> None:
-    """Ctrl-C reaches the whole process group, and is the parent's to handle."""
-    import signal
+def _workers_died(batches: deque[_Batch]) -> WorkbenchError:
+    first_line, _ = batches[0][0]
+    last_line, _ = batches[-1][-1]
+    return WorkbenchError(
+        f"Workers died {_MOST_ATTEMPTS} times on rows {first_line} to {last_line}. "
+        "Check memory, or use one."
+    )
 
+
+def _check_batch(packed_checker: bytes, batch: _Batch) -> list[RowResult]:
+    """What a worker runs."""
+    checker = _unpack(packed_checker)
+    return [checker.check(line, row) for line, row in batch]
+
+
+@lru_cache(maxsize=1)
+def _unpack(packed_checker: bytes) -> RowChecker:
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    checker: RowChecker = pickle.loads(zlib.decompress(packed_checker))  # This run pickled it.
+    return checker
+
+
+def _pool(workers: int | None, scheduler: str | Executor | None) -> AbstractContextManager[_Pool]:
+    if scheduler is None:
+        return _process_pool(workers)
+    if isinstance(scheduler, Executor):
+        return nullcontext(_Pool(lambda: scheduler, workers or os.cpu_count() or 1))
+    return _dask_pool(scheduler)
+
+
+@contextmanager
+def _process_pool(workers: int | None) -> Iterator[_Pool]:
+    # loky, unlike multiprocessing, neither forks threads nor runs the caller's script again.
+    from loky import cpu_count, get_reusable_executor
+
+    count = workers or cpu_count()
+    pool = _Pool(lambda: get_reusable_executor(count, initializer=_ignore_interrupts), count)
+    try:
+        yield pool
+    finally:
+        get_reusable_executor(count, initializer=_ignore_interrupts).shutdown(kill_workers=True)
+
+
+def _ignore_interrupts() -> None:
+    """Leave Ctrl-C, which reaches the whole process group, to the parent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 @contextmanager
-def _executors(workers: int | None, scheduler: Any) -> Iterator[tuple[Callable[[], Executor], int]]:
-    """A function that gives a working executor, and how many batches it runs at once."""
-    if isinstance(scheduler, Executor):
-        yield (lambda: scheduler), workers or os.cpu_count() or 1
-        return
-    with ExitStack() as stack:
-        if scheduler is not None:
-            client = stack.enter_context(_dask_client(scheduler))
-            executor = client.get_executor(pure=False)
-            yield (lambda: executor), max(sum(client.nthreads().values()), 1)
-            return
-        # loky, unlike multiprocessing, neither forks threads nor runs the caller's script again.
-        from loky import cpu_count, get_reusable_executor
-
-        def pool() -> Any:
-            return get_reusable_executor(workers or cpu_count(), initializer=_ignore_interrupts)
-
-        stack.callback(lambda: pool().shutdown(kill_workers=True))
-        yield pool, workers or cpu_count()
-
-
-def _dask_client(address: str) -> Any:
+def _dask_pool(address: str) -> Iterator[_Pool]:
     try:
         from distributed import Client
     except ImportError as error:
         raise WorkbenchError("A scheduler needs Dask. Install the 'dask' extra.") from error
     try:
-        return Client(address, timeout=10, set_as_default=False)
+        client = Client(address, timeout=_DASK_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise WorkbenchError(
-            f"Cannot reach a Dask scheduler at {address}. Check the address."
-        ) from error
+        message = f"Cannot reach a Dask scheduler at {address}. Check the address."
+        raise WorkbenchError(message) from error
+    with client:
+        executor = client.get_executor(pure=False)
+        threads = sum(client.nthreads().values())
+        yield _Pool(lambda: executor, max(threads, 1))
