@@ -7,8 +7,10 @@ import pytest
 import workbench as wb
 from tests.support import user
 from workbench.cli import main
+from workbench.core.write import write_atomically
 
-CHAT, SOURCE = [user("a")], "{{ messages[0].content }}"
+CHAT = [user("a")]
+SOURCE = "{{ messages[0].content }}"
 
 
 @pytest.mark.parametrize(
@@ -37,8 +39,6 @@ def test_labels_are_never_silently_ignored(capsys):
 
 
 def test_half_of_a_character_is_shown_but_not_written(tmp_path):
-    from workbench.core.write import write_atomically
-
     prompt = wb.render([user("a\ud83db")], SOURCE)
     assert b"a\\ud83db" in prompt.to_html().encode()
     with pytest.raises(wb.WorkbenchError, match="half of a character"):

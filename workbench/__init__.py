@@ -1,10 +1,10 @@
 """Follow one chat request through template, tokens, generation and parser.
 
-Names are imported when they are first used, so that `import workbench` loads neither torch nor Gradio.
+Each name is imported when it is first used, so `import workbench` loads none of the stages.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from workbench.auditing.audit import audit
@@ -51,6 +51,7 @@ __all__ = [
     "trace",
 ]
 
+# The module that defines each name.
 _HOMES = {
     "Finding": "core.finding",
     "MediaPolicy": "media.policy",
@@ -75,10 +76,12 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'workbench' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"workbench.{_HOMES[name]}"), name)
+    home = import_module(f"workbench.{_HOMES[name]}")
+    value = getattr(home, name)
+    globals()[name] = value  # The next use does not come here.
     return value
 
 

@@ -1,4 +1,4 @@
-"""The views' ES modules as one module, since a widget or a single file can't import by path."""
+"""The views' script and stylesheet, as text that any host can embed."""
 
 import re
 from functools import cache
@@ -8,26 +8,32 @@ _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+?)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=const|function)", re.MULTILINE)
 
 
-def _read(name: str) -> str:
-    return (resources.files(__package__) / "static" / name).read_text("utf-8")
-
-
 @cache
 def script() -> str:
-    """Each module after those that it imports. Top-level names must be unique across the modules."""
+    """The ES modules joined into one, since a widget or a single file can't import by path.
+
+    Each comes after those that it imports. Top-level names must be unique across the modules.
+    """
     modules: dict[str, str] = {}
-
-    def add(name: str) -> None:
-        source = _read(name)
-        for imported in _IMPORT.findall(source):
-            if imported not in modules:
-                add(imported)
-        modules[name] = _EXPORT.sub("", _IMPORT.sub("", source))
-
-    add("main.js")
+    _add_module("main.js", modules)
     return "\n".join(modules.values())
 
 
 @cache
 def stylesheet() -> str:
+    """The CSS of all the views."""
     return _read("views.css")
+
+
+def _add_module(name: str, modules: dict[str, str]) -> None:
+    """Add a module's source, without its imports and exports, after the modules that it needs."""
+    source = _read(name)
+    for imported in _IMPORT.findall(source):
+        if imported not in modules:
+            _add_module(imported, modules)
+    without_imports = _IMPORT.sub("", source)
+    modules[name] = _EXPORT.sub("", without_imports)
+
+
+def _read(name: str) -> str:
+    return (resources.files(__package__) / "static" / name).read_text("utf-8")

@@ -1,16 +1,22 @@
 """What a view is sent: a record as one JSON string, with its long lists made compact."""
 
+from __future__ import annotations
+
 import json
+from collections.abc import Callable
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from workbench.core.record import Record
 from workbench.core.values import Json
-from workbench.parsing.recorder import Parse
-from workbench.templates.render import Prompt
-from workbench.tokens.tokenize import Tokens, texts_by_id
-from workbench.tracing.trace import Trace
+
+if TYPE_CHECKING:  # Showing one record loads no other stage.
+    from workbench.parsing.recorder import Parse
+    from workbench.templates.render import Prompt
+    from workbench.tokens.tokenize import Tokens
+    from workbench.tracing.trace import Trace
 
 # In the order in which parser.js unpacks them.
 _step_row = attrgetter(
@@ -56,14 +62,8 @@ def view_data(record: Record | None) -> Json | None:
     """What a record's view reads of it."""
     if record is None:
         return None
-    if isinstance(record, Trace):
-        return _trace_data(record)
-    if isinstance(record, Prompt):
-        return _prompt_data(record)
-    if isinstance(record, Tokens):
-        return _tokens_data(record)
-    if isinstance(record, Parse):
-        return _parse_data(record)
+    if record.view in _COMPACT_FORMS:
+        return _COMPACT_FORMS[record.view](record)
     return record.to_dict()
 
 
@@ -110,6 +110,8 @@ def _prompt_data(prompt: Prompt) -> Json:
 
 
 def _tokens_data(tokens: Tokens) -> Json:
+    from workbench.tokens.tokenize import texts_by_id
+
     # Many tokens share one line, path, message and role. Each such origin is sent once.
     origins: dict[tuple[object, ...], int] = {}
     rows = zip(tokens.lines, tokens.paths, tokens.messages, tokens.roles, strict=True)
@@ -144,3 +146,12 @@ def _parse_data(parse: Parse) -> Json:
         "steps": list(map(_step_row, parse.steps)),
         "segments": [[segment.start, segment.end, segment.kind] for segment in parse.segments],
     }
+
+
+# By `Record.view`. Any other view reads the record's `to_dict()`.
+_COMPACT_FORMS: dict[str, Callable[..., Json]] = {
+    "Parse": _parse_data,
+    "Prompt": _prompt_data,
+    "Tokens": _tokens_data,
+    "Trace": _trace_data,
+}

@@ -1,4 +1,4 @@
-"""Notebook widgets. Each shows one record, and has a `selection` that Python can read, set and link."""
+"""Notebook widgets. Each shows one record, and has a `selection` to read, set and link."""
 
 from workbench.widgets.views import (
     ParserWidget,

@@ -1,0 +1,91 @@
+"""`workbench parse`: step through a model's output, or put a parser on trial."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypedDict
+
+import workbench as wb
+from workbench.cli.output import emit, note
+from workbench.core.files import read_json, read_text
+from workbench.core.finding import worst_first
+from workbench.core.progress import progress_bar
+from workbench.core.values import Json
+from workbench.core.write import write_atomically
+from workbench.parsing.formats.load import load_format
+from workbench.parsing.output import Output, in_pieces, read_output
+
+if TYPE_CHECKING:
+    from workbench.parsing.replay.check import ReplayCheck
+    from workbench.tokens.vocabulary import Vocabulary
+
+
+class _Context(TypedDict):
+    """What every parser is told beside the output."""
+
+    thinking: bool | None
+    tools: list[Json] | None
+    tokenizer: Vocabulary | None
+
+
+def run(arguments: Namespace) -> int:
+    spec = None
+    if arguments.format:
+        spec = load_format(arguments.format)
+    output, how_read = read_output(read_text(arguments.output), as_text=arguments.text)
+    if how_read:
+        note(f"{how_read} To read it as plain text, add --text.")
+    context = _Context(
+        thinking=arguments.thinking, tools=_tools(arguments.tools), tokenizer=_tokenizer(arguments)
+    )
+
+    is_checking = arguments.check or arguments.export_test
+    if arguments.parser and not is_checking:
+        comparison = wb.compare_parser(
+            output, spec, parser=arguments.parser, python=arguments.python, **context
+        )
+        return emit(comparison, arguments)
+    parsed = wb.parse(in_pieces(output, spec, arguments.thinking), spec, **context)
+    if not is_checking:
+        return emit(parsed, arguments)
+    check = _checked(output, context, arguments)
+    findings = worst_first([*check.findings, *parsed.findings])
+    return emit(replace(check, findings=findings), arguments)
+
+
+def _checked(output: Output, context: _Context, arguments: Namespace) -> ReplayCheck:
+    """The replay check. What it finds is written as a test if `--export-test` asks."""
+    with progress_bar("Replaying") as progress:
+        check = wb.check_parser(
+            output,
+            arguments.format,
+            parser=arguments.parser,
+            python=arguments.python,
+            progress=lambda runs: progress(runs, None),
+            **context,
+        )
+    if arguments.export_test and check.counterexamples:
+        write_atomically(arguments.export_test, check.to_pytest())
+    elif arguments.export_test:
+        note("The check found no difference, so no test was written.")
+    return check
+
+
+def _tools(path: str | None) -> list[Json] | None:
+    """The tools in a file that holds a list of them, one of them, or a request."""
+    if path is None:
+        return None
+    content = read_json(path)
+    if isinstance(content, dict):
+        content = content.get("tools", [content])
+    tools: list[Json] = content  # The parser checks them.
+    return tools
+
+
+def _tokenizer(arguments: Namespace) -> Vocabulary | None:
+    if not arguments.tokenizer:
+        return None
+    from workbench.tokens.load import as_vocabulary
+
+    return as_vocabulary(arguments.tokenizer, trust_remote_code=arguments.trust_remote_code)

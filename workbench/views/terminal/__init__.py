@@ -1,0 +1,54 @@
+"""Records as readable text, for the terminal and for pages that can't run scripts.
+
+To add a view, write a function that yields a record's lines, and list it in `_BODIES`. These
+modules import the records' classes only as types, so showing one record loads no other stage.
+"""
+
+import io
+from collections.abc import Callable
+
+from rich.console import Console
+
+from workbench.core.record import Record
+from workbench.views.terminal import audits, parsers, profiles, prompts, traces
+from workbench.views.terminal.parts import Lines, finding_lines, plain, show
+
+_TEXT_COLUMNS = 110
+
+# By `Record.view`. Each function yields all of a record but its findings.
+_BODIES: dict[str, Callable[..., Lines]] = {
+    "Audit": audits.audit_lines,
+    "Diff": prompts.diff_lines,
+    "Generation": traces.timing_lines,
+    "Lint": prompts.lint_lines,
+    "Parse": parsers.parse_lines,
+    "ParserComparison": parsers.comparison_lines,
+    "PrefixComparison": prompts.prefix_lines,
+    "Profile": profiles.profile_lines,
+    "ProfileComparison": profiles.comparison_lines,
+    "Prompt": prompts.prompt_lines,
+    "ReplayCheck": parsers.replay_lines,
+    "Report": lambda report: iter(()),  # It has only findings.
+    "Sweep": profiles.sweep_lines,
+    "Tokens": prompts.token_lines,
+    "Trace": traces.trace_lines,
+}
+
+
+def describe(record: Record) -> Lines:
+    """A record's lines, and then its findings. A record with no view here shows as JSON."""
+    if record.view in _BODIES:
+        yield from _BODIES[record.view](record)
+    else:
+        yield plain(record.to_json(indent=2))
+    # An audit's findings are causes, which its body lists.
+    if hasattr(record, "findings") and record.view != "Audit":
+        yield from finding_lines(record.findings)
+
+
+def as_text(record: Record) -> str:
+    """What `describe` yields, without colours."""
+    buffer = io.StringIO()
+    console = Console(file=buffer, width=_TEXT_COLUMNS, color_system=None, force_jupyter=False)
+    show(describe(record), console)
+    return buffer.getvalue().lstrip("\n")

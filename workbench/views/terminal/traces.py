@@ -1,0 +1,58 @@
+"""A whole trace, and a generation's timings, as text."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from workbench.core.text import count
+from workbench.views.terminal.parsers import message_lines, output_lines
+from workbench.views.terminal.parts import Lines, heading, plain, table
+from workbench.views.terminal.prompts import count_lines, prompt_lines
+
+if TYPE_CHECKING:
+    from workbench.generation.summary import Generation
+    from workbench.tracing.trace import Trace
+
+_MAIN_METRICS = ("ttft_ms", "tpot_ms", "generate_ms")
+
+
+def trace_lines(trace: Trace) -> Lines:
+    """Each stage that the request reached, in order."""
+    yield heading("Request", _request_note(trace))
+    if trace.media:
+        rows = [(item.path, item.description, item.fed_tiles, item.tokens) for item in trace.media]
+        yield table(["part", "as sent", "tiles", "tokens"], rows)
+    if trace.prompt:
+        yield from prompt_lines(trace.prompt)
+    if trace.tokens:
+        yield from count_lines(trace.tokens)
+    if trace.response is None:
+        return
+    for choice, answer in zip(trace.choices, trace.response.choices, strict=False):
+        yield from output_lines(choice.parse)
+        yield from timing_lines(choice.generation)
+        yield heading("Response", f"finish_reason: {answer.finish_reason}")
+        yield from message_lines(answer.message)
+
+
+def timing_lines(generation: Generation) -> Lines:
+    """The main timings, and what the time to the first token went on."""
+    yield heading("Timings", f"{generation.device}, {generation.dtype}")
+    measured = [name for name in _MAIN_METRICS if name in generation.metrics]
+    yield plain(", ".join(f"{name} {generation.metrics[name].mean:,.1f}" for name in measured))
+    parts = [f"{part} {time_ms:,.1f}" for part, time_ms in generation.waterfall_ms.items()]
+    yield plain("TTFT: " + ", ".join(parts), "dim")
+
+
+def _request_note(trace: Trace) -> str:
+    messages = count(len(trace.request.messages), "message")
+    tools = count(len(trace.request.tools or ()), "tool")
+    note = f"{messages}, {tools}; {trace.model}"
+    if trace.conversion is None:
+        return note
+    from workbench.protocol.dialects import DIALECTS
+
+    protocol = trace.conversion.protocol
+    if protocol in DIALECTS:  # A trace from a later release may have another.
+        protocol = DIALECTS[protocol].title
+    return f"{note}; converted from {protocol}"
