@@ -1,4 +1,7 @@
-"""The whole workbench. On a Hugging Face Space, set the secret WORKBENCH_API_KEY."""
+"""The whole workbench.
+
+On a Hugging Face Space, set the secret WORKBENCH_API_KEY.
+"""
 
 import os
 import sys
@@ -6,5 +9,7 @@ import sys
 from workbench.cli import main
 
 if __name__ == "__main__":
-    on_space = ["--host", "0.0.0.0", "--port", "7860"] if "SPACE_ID" in os.environ else []
-    raise SystemExit(main(["ui", *on_space, *sys.argv[1:]]))
+    arguments = ["ui"]
+    if "SPACE_ID" in os.environ:  # A Space is reached at this address.
+        arguments += ["--host", "0.0.0.0", "--port", "7860"]
+    raise SystemExit(main([*arguments, *sys.argv[1:]]))

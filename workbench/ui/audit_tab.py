@@ -1,9 +1,8 @@
-"""The Audit tab."""
+"""The Audit tab: every row of a dataset, checked with the draft's model and template."""
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
 import gradio as gr
 
@@ -12,99 +11,136 @@ from workbench.auditing.report import Audit
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_integers
 from workbench.examples import SAMPLE_DATASET
-from workbench.ui.controls import button, closable, download_button, python_box, stops, toolbar
-from workbench.ui.events import Updates, in_background, notice, on
+from workbench.ui.controls import Download, button, download_button, toolbar, wire_close, wire_stop
+from workbench.ui.draft import Draft
+from workbench.ui.events import Updates, Values, notice, on
 from workbench.ui.mount import view
-from workbench.ui.results import WITHOUT_REQUEST, ResultPane
-from workbench.ui.shared import Shared
+from workbench.ui.results import RequestedResult
+from workbench.ui.scripts import call, python_box
+from workbench.ui.tasks import in_background
+from workbench.ui.workspace import Workspace
 from workbench.views.payloads import payload
 
 _EMPTY = "With no dataset, Audit checks a small sample that has planted faults."
-_ROWS = "rows.csv"
+_ROWS_FILE = "rows.csv"
+_DEPENDS_ON = ("model", "template")
 
 
 class AuditTab:
-    def __init__(self, shared: Shared) -> None:
-        self._shared, self._audit, self._folder = shared, gr.State(None), gr.State(None)
+    """The dataset's form, the last audit as `result`, and the trace of a row that was opened."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._build()
+        self._wire()
+
+    def _build(self) -> None:
+        self._audit = gr.State(None)
+        self._rows_folder = gr.State(None)  # It is deleted when the state lets go of it.
+        form = self._build_form()
+        with toolbar() as buttons:
+            self._run_button = button("Audit", primary=True)
+            self._stop_button = button("Stop")
+        self.status = view("audit-status")
+        self.result = RequestedResult(self._workspace, "audit-view", notice(_EMPTY), options=form)
+        with buttons:
+            hint = "Press Audit."
+            download_button("Rows as CSV", _rows_file, self._rows_folder, self.status, hint)
+        self._row = view("audit-row")
+        self._code = python_box()
+
+    def _build_form(self) -> list[gr.Component]:
+        is_local = not self._workspace.settings.is_shared
         with gr.Row(equal_height=True):
             self._file = gr.File(label="Dataset: JSONL, JSON, gzip or Parquet", height=160, scale=2)
             with gr.Column(scale=2):
-                self._path = gr.Textbox(
-                    "", label="Or its path", visible=not shared.settings.is_shared
-                )
+                self._path = gr.Textbox("", label="Or its path", visible=is_local)
                 self._length = gr.Textbox("", label="Max length, in tokens", placeholder="no limit")
-        with toolbar() as buttons:
-            run, stop = button("Audit", primary=True), button("Stop")
-        self.status = view("audit-status")
-        self.result = ResultPane(
-            shared, "audit-view", notice(_EMPTY), settings=[self._file, self._path, self._length]
-        )
-        with buttons:
-            download_button("Rows as CSV", _rows, self._folder, self.status, "Press Audit.")
-        self._row, self._code = view("audit-row"), python_box()
-        outputs = [self._audit, self._folder, *self.result.outputs, self._row, self._code]
-        on([run.click], self._run, self.result.inputs, outputs, self.status)
-        on([self.result.view.input], self._open, {self._audit}, [self._row], self.status)
-        closable(self._row, self.status)
-        stops(stop, shared.session, "audit")
+        return [self._file, self._path, self._length]
 
-    def _dataset(self, values: Updates) -> Path:
-        path, upload = values[self._path].strip(), values[self._file]
+    def _wire(self) -> None:
+        outputs = [self._audit, self._rows_folder, *self.result.outputs, self._row, self._code]
+        on([self._run_button.click], self._run, self.result.inputs, outputs, self.status)
+        on([self.result.view.input], self._open_row, {self._audit}, [self._row], self.status)
+        wire_close(self._row, self.status)
+        wire_stop(self._stop_button, self._workspace.session, "audit")
+
+    def _dataset(self, values: Values) -> Path:
+        path = values[self._path].strip()
+        upload = values[self._file]
         if path:
-            self._shared.settings.require_local("Reading a path")
+            self._workspace.settings.require_local("Reading a path")
         if path and upload:
             raise WorkbenchError("There is both an uploaded file and a path. Clear one of them.")
         return Path(path or upload or SAMPLE_DATASET)
 
-    def _run(self, values: Updates) -> Iterator[Updates]:
-        shared, draft, dataset = self._shared, self._shared.draft(values), self._dataset(values)
-        lengths = parse_integers(
-            values[self._length].replace(",", ""), "Max length"
-        )  # 4,096 is one number.
-        if lengths[1:]:
+    def _max_length(self, values: Values) -> int | None:
+        text = values[self._length].replace(",", "")  # 4,096 is one number.
+        numbers = parse_integers(text, "Max length")
+        if not numbers:
+            return None
+        if len(numbers) > 1:
             raise WorkbenchError("Max length should be one whole number, such as 4096.")
-        length = lengths[0] if lengths else None
-        template, vocabulary = yield from shared.loading(values, "audit", self.status)
-        task, folder, done = values[shared.session].begin("audit"), tempfile.TemporaryDirectory(), 0
+        return numbers[0]
 
-        def count(rows: int, total: None) -> None:
-            nonlocal done
-            done = rows
+    def _run(self, values: Values) -> Iterator[Updates]:
+        workspace = self._workspace
+        draft = workspace.draft(values)
+        dataset = self._dataset(values)
+        max_length = self._max_length(values)
+        yield from workspace.load_assets(values, "audit", self.status)
+        task = values[workspace.session].begin("audit")
+        rows_folder = TemporaryDirectory()
+        rows_done = 0
+
+        def count_rows(done: int, total: None) -> None:
+            nonlocal rows_done
+            rows_done = done
 
         def work() -> Audit:
-            hooks: dict[str, Any] = {
-                "output": Path(folder.name, _ROWS),
-                "progress": count,
-                "cancel": task.cancel,
-            }
-            return audit(dataset, vocabulary, template=template, max_length=length, **hooks)
-
-        result = yield from in_background(
-            work, task, self.status, lambda: notice(f"{done:,} rows checked")
-        )
-        name = dataset.name if values[self._file] else str(dataset)
-        call = f"wb.audit({name!r}, model, template=template, max_length={length})"
-        yield {
-            self._audit: result,
-            self._folder: folder,
-            **self.result.show(
-                payload(result, notice=draft.template_notice),
-                draft,
-                "Audit",
-                WITHOUT_REQUEST,
-                values,
-            ),
-            self._row: "",
-            self._code: shared.python(draft, call, request=False),
-        }
-
-    def _open(self, values: Updates, event: gr.EventData) -> Updates:
-        return {
-            self._row: payload(
-                values[self._audit].trace(int(event.value)), title=f"Row {event.value}"
+            return audit(
+                dataset,
+                workspace.assets(draft).vocabulary,
+                template=workspace.template(draft),
+                max_length=max_length,
+                output=Path(rows_folder.name, _ROWS_FILE),
+                progress=count_rows,
+                cancel=task.cancel,
             )
+
+        def progress() -> str:
+            return notice(f"{rows_done:,} rows checked")
+
+        record = yield from in_background(work, task, self.status, progress)
+        content = payload(record, notice=draft.template_notice)
+        shown = self.result.show(
+            content, draft, button="Audit", depends_on=_DEPENDS_ON, options_in=values
+        )
+        yield {
+            self._audit: record,
+            self._rows_folder: rows_folder,
+            **shown,
+            self._row: "",
+            self._code: self._script(values, draft),
         }
 
+    def _script(self, values: Values, draft: Draft) -> str:
+        dataset = self._dataset(values)
+        if values[self._file]:  # The user knows an upload by its name, not by Gradio's copy.
+            dataset = Path(dataset.name)
+        line = call(
+            "wb.audit",
+            repr(str(dataset)),
+            "model",
+            "template=template",
+            max_length=self._max_length(values),
+        )
+        return self._workspace.script(draft, line, with_request=False)
 
-def _rows(folder: tempfile.TemporaryDirectory[str]) -> tuple[str, str]:
-    return _ROWS, Path(folder.name, _ROWS).read_bytes().decode()
+    def _open_row(self, values: Values, event: gr.EventData) -> Updates:
+        trace = values[self._audit].trace(int(event.value))
+        return {self._row: payload(trace, title=f"Row {event.value}")}
+
+
+def _rows_file(folder: TemporaryDirectory[str]) -> Download:
+    return Download(_ROWS_FILE, Path(folder.name, _ROWS_FILE).read_bytes().decode())

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import gradio as gr
 
@@ -13,191 +12,211 @@ from workbench.server.services import Services
 from workbench.server.settings import Settings
 from workbench.tracing.trace import Trace
 from workbench.ui.audit_tab import AuditTab
-from workbench.ui.controls import button, stops
-from workbench.ui.draft import Draft, as_editor_text, normalise
-from workbench.ui.events import QUIET, Updates, notice, on
-from workbench.ui.mount import request_editor
+from workbench.ui.controls import button
+from workbench.ui.draft import Draft, as_editor_text
+from workbench.ui.events import QUIET, Updates, Values, notice, on
 from workbench.ui.parser_tab import ParserTab
 from workbench.ui.profile_tab import ProfileTab
 from workbench.ui.requests_tab import RequestsTab
-from workbench.ui.session import Session
-from workbench.ui.shared import Shared
 from workbench.ui.template_tab import TemplateTab
 from workbench.ui.tokens_tab import TokensTab
 from workbench.ui.trace_tab import TraceTab
-from workbench.ui.undo import Undoing
+from workbench.ui.workspace import Workspace
 
-_RECORDED = (
+_TAB_NAMES = ("Trace", "Template", "Tokens", "Parser", "Profile", "Requests", "Audit")
+_RECORDED_NOTICE = (
     "A recorded trace, made with an example template. Press Run for a live one on the model's own."
 )
-_TABS = ("Trace", "Template", "Tokens", "Parser", "Profile", "Requests", "Audit")
+_HOUR_SECONDS = 3600
+_DAY_SECONDS = 86400
 
 
-def _blocks(title: str) -> Any:
+def parser_page(settings: Settings) -> gr.Blocks:
+    """The Parser tab as a page of its own."""
+    with _blocks("chat-workbench: parser") as blocks:
+        gr.Markdown("## Parser debugger")
+        ParserTab(settings)
+    return blocks
+
+
+def workbench_page(services: Services, opened: Trace | None = None) -> gr.Blocks:
+    """The whole app. It begins with the `opened` trace, or else with a recorded one."""
+    with _blocks("chat-workbench") as blocks:
+        _WorkbenchPage(services, opened).wire(blocks)
+    return blocks
+
+
+def _blocks(title: str) -> gr.Blocks:
     return gr.Blocks(
-        title=title, analytics_enabled=False, fill_width=True, delete_cache=(3600, 86400)
+        title=title,
+        analytics_enabled=False,
+        fill_width=True,
+        delete_cache=(_HOUR_SECONDS, _DAY_SECONDS),  # Each hour, delete uploads older than a day.
     )
 
 
-def parser_page(settings: Settings) -> Any:
-    with _blocks("chat-workbench: parser") as page:
-        gr.Markdown("## Parser debugger")
-        ParserTab(settings)
-    return page
+class _WorkbenchPage:
+    """The workspace, the tabs, and the events that concern more than one of them."""
 
+    def __init__(self, services: Services, opened: Trace | None) -> None:
+        settings = services.settings
+        if opened is None:
+            trace = Trace.load(examples.RECORDED_TRACE)
+            draft = Draft(trace.model, as_editor_text(examples.WEATHER))
+            trace_notice = _RECORDED_NOTICE
+        else:
+            trace = opened
+            draft = Draft.of(opened, settings.models[0])
+            trace_notice = ""
+        self._build_frame(services, replace(draft, model=settings.model or draft.model))
+        self._build_tabs(trace, draft, trace_notice)
 
-def workbench_page(services: Services, opened: Trace | None = None) -> Any:
-    with _blocks("chat-workbench") as page:
-        _Page(services, opened, page)
-    return page
-
-
-class _Page:
-    def __init__(self, services: Services, opened: Trace | None, page: Any) -> None:
-        first = opened or Trace.load(examples.RECORDED_TRACE)
-        model = first.model or services.settings.models[0]
-        draft = (
-            Draft.of(opened, model) if opened else Draft(model, as_editor_text(examples.WEATHER))
-        )
+    def _build_frame(self, services: Services, draft: Draft) -> None:
         with gr.Row():
             with gr.Column(scale=0, min_width=350, elem_id="side"):
-                self._side(services, replace(draft, model=services.settings.model or draft.model))
-            with gr.Column(min_width=600), gr.Tabs() as self._tabs:
-                tabs = {name: gr.Tab(name, id=name) for name in _TABS}
-        shared = self._shared
-        with tabs["Trace"]:
-            self._trace = TraceTab(shared, first, draft, "" if opened else _RECORDED)
-        with tabs["Template"]:
-            template = TemplateTab(shared)
-        with tabs["Tokens"]:
-            tokens = TokensTab(shared)
-        with tabs["Parser"]:
-            self._parser = ParserTab(services.settings, shared)
-            with self._parser.buttons:
-                self._take = button("Take the trace's output")
-        with tabs["Profile"]:
-            profile = ProfileTab(shared)
-        with tabs["Requests"]:
-            requests = RequestsTab(shared)
-        with tabs["Audit"]:
-            audit = AuditTab(shared)
-        self._follow(tabs, {"Template": template, "Tokens": tokens}, requests)
-        self._trace.result.watch(tabs["Trace"].select, page.load)
-        template.result.watch()
-        profile.result.watch(tabs["Profile"].select)
-        audit.result.watch(tabs["Audit"].select)
-        self._wire()
+                gr.Markdown("## chat-workbench")
+                self._example = gr.Dropdown(
+                    list(examples.EXAMPLES), value=None, label="Load an example", filterable=False
+                )
+                self._workspace = Workspace(services, draft)
+            with gr.Column(min_width=600), gr.Tabs() as self._tab_bar:
+                self._tabs = {name: gr.Tab(name, id=name) for name in _TAB_NAMES}
+        self._open_tab_name = gr.State("Trace")
 
-    def _side(self, services: Services, draft: Draft) -> None:
-        settings = services.settings
-        offered = list(
-            dict.fromkeys([*settings.models, *(() if settings.is_shared else examples.MODELS)])
-        )
-        gr.Markdown("## chat-workbench")
-        self._example = gr.Dropdown(
-            list(examples.EXAMPLES), value=None, label="Load an example", filterable=False
-        )
-        model = gr.Dropdown(offered, value=draft.model, label="Model", allow_custom_value=True)
-        session = gr.State(Session(draft.template_source))
-        with gr.Row(elem_id="actions"):
-            self._run = gr.Button("Run", variant="primary", min_width=80, scale=2)
-            stop = gr.Button("Stop", min_width=50)
-            undoing = Undoing(session)
-        self._shared = Shared(
-            services, model, request_editor(draft.request_text, normalise), session, undoing
-        )
-        stops(stop, session)
+    def _build_tabs(self, trace: Trace, made_from: Draft, trace_notice: str) -> None:
+        workspace = self._workspace
+        with self._tabs["Trace"]:
+            self._trace = TraceTab(workspace, trace, made_from, trace_notice)
+        with self._tabs["Template"]:
+            self._template = TemplateTab(workspace)
+        with self._tabs["Tokens"]:
+            self._tokens = TokensTab(workspace)
+        with self._tabs["Parser"]:
+            self._parser = ParserTab(workspace.settings, workspace)
+            with self._parser.toolbar:
+                self._take_output_button = button("Take the trace's output")
+        with self._tabs["Profile"]:
+            self._profile = ProfileTab(workspace)
+        with self._tabs["Requests"]:
+            self._requests = RequestsTab(workspace)
+        with self._tabs["Audit"]:
+            self._audit = AuditTab(workspace)
 
-    def _wire(self) -> None:
-        shared, trace, parser = self._shared, self._trace, self._parser
-        traced = [*trace.outputs, self._tabs]
+    def wire(self, blocks: gr.Blocks) -> None:
+        """Connect the events between the tabs. Each tab has connected its own."""
+        self._wire_open_tab()
+        self._trace.result.watch(self._tabs["Trace"].select, blocks.load)
+        self._template.result.watch()
+        self._profile.result.watch(self._tabs["Profile"].select)
+        self._audit.result.watch(self._tabs["Audit"].select)
+        self._workspace.undo.wire([*self._workspace.fields, *self._parser.form.fields])
+        self._wire_actions()
+
+    def _wire_open_tab(self) -> None:
+        """Have only the open tab follow the draft, or the history."""
+        outputs = [self._open_tab_name, self._requests.timer]
+        for name, tab in self._tabs.items():
+            tab.select(partial(_tab_opened, name), None, outputs, **QUIET)
+        self._requests.watch(self._tabs["Requests"].select)
+        self._wire_live_tab("Template", self._template)
+        self._wire_live_tab("Tokens", self._tokens)
+
+    def _wire_live_tab(self, name: str, tab: TemplateTab | TokensTab) -> None:
+        def show_if_open(values: Values) -> Iterator[Updates]:
+            if values[self._open_tab_name] == name:
+                yield from tab.show(values)
+            else:
+                yield {}
+
+        opened = self._tabs[name].select
+        on([opened], tab.show, tab.inputs, tab.outputs, tab.status, on_error=tab.live.on_error)
         on(
-            [self._run.click],
+            self._workspace.changes,
+            show_if_open,
+            {self._open_tab_name, *tab.inputs},
+            tab.outputs,
+            tab.status,
+            on_error=tab.live.on_error,
+            trigger_mode="always_last",
+        )
+
+    def _wire_actions(self) -> None:
+        workspace = self._workspace
+        parser_fields = self._parser.form.fields
+        trace_outputs = [*self._trace.outputs, self._tab_bar]
+        on(
+            [workspace.run_button.click],
             self._run_trace,
-            shared.inputs,
-            traced,
-            trace.status,
+            workspace.inputs,
+            trace_outputs,
+            self._trace.status,
             trigger_mode="multiple",
         )
-        shared.undoing.wire([shared.model, shared.editor, *parser.fields])
-        inputs, outputs = (
-            {trace.trace, shared.session, *parser.fields},
-            [*parser.fields, *shared.undoing.outputs],
-        )
-        on([self._take.click], self._take_output, inputs, outputs, parser.status)
-        # Not `input`, which Gradio also sends when the box loses focus.
-        outputs = [self._example, *traced, *shared.outputs, *parser.fields, parser.status]
-        inputs = {self._example, *shared.inputs, *parser.fields}
         on(
-            [self._example.change],
+            [self._take_output_button.click],
+            self._take_output,
+            {self._trace.trace, workspace.session, *parser_fields},
+            [*parser_fields, *workspace.undo.outputs],
+            self._parser.status,
+        )
+        on(
+            [self._example.change],  # Not `input`, which also comes when the box loses focus.
             self._load_example,
-            inputs,
-            outputs,
-            trace.status,
+            {self._example, *workspace.inputs, *parser_fields},
+            [
+                self._example,
+                *trace_outputs,
+                *workspace.outputs,
+                *parser_fields,
+                self._parser.status,
+            ],
+            self._trace.status,
             trigger_mode="multiple",
         )
 
-    def _follow(
-        self, tabs: dict[str, Any], live: dict[str, TemplateTab | TokensTab], requests: RequestsTab
-    ) -> None:
-        """Only the open tab follows the draft, or the history."""
-        current = gr.State("Trace")
+    def _run_trace(self, values: Values) -> Iterator[Updates]:
+        yield {self._tab_bar: gr.Tabs(selected="Trace")}
+        yield from self._trace.run(values, self._workspace.draft(values))
 
-        def opened(name: str) -> tuple[str, Any]:
-            return name, gr.Timer(active=name == "Requests")
-
-        def if_open(name: str, values: Updates) -> Iterator[Updates]:
-            yield from live[name].show(values) if values[current] == name else [{}]
-
-        for name, tab in tabs.items():
-            tab.select(partial(opened, name), None, [current, requests.timer], **QUIET)
-        requests.watch(tabs["Requests"].select)
-        for name, each in live.items():
-            follow = partial(
-                on, outputs=each.outputs, status=each.status, on_error=each.live.failed
-            )
-            follow([tabs[name].select], each.show, each.inputs)
-            follow(
-                self._shared.changes,
-                partial(if_open, name),
-                {current, *each.inputs},
-                trigger_mode="always_last",
-            )
-
-    def _run_trace(self, values: Updates) -> Iterator[Updates]:
-        yield {self._tabs: gr.Tabs(selected="Trace")}
-        yield from self._trace.run(values, self._shared.draft(values))
-
-    def _load_example(self, values: Updates) -> Iterator[Updates]:
-        """The box is emptied again, so that the same example can be loaded twice."""
-        shared, name = self._shared, values[self._example]
-        if name is None:
+    def _load_example(self, values: Values) -> Iterator[Updates]:
+        """Show the chosen example, and empty the box so that the same one can be chosen again."""
+        name = values[self._example]
+        if name is None:  # The box has just been emptied.
             yield {self._trace.status: gr.skip()}
             return
         example = examples.EXAMPLES[name]
         if example.chunks:
-            filled = shared.undoing.replace(values, self._parser.filled(example.chunks, "kimi_k2"))
-            filled[self._parser.status] = notice(example.hint)
-            yield {**filled, self._example: None, self._tabs: gr.Tabs(selected="Parser")}
+            yield self._show_parser_example(values, example)
             return
-        draft = Draft(
-            example.model or shared.settings.models[0],
-            as_editor_text(example.request),
-            example.template,
-        )
+        model = example.model or self._workspace.settings.models[0]
+        draft = Draft(model, as_editor_text(example.request), example.template)
         yield {
-            **shared.replace(values, draft),
+            **self._workspace.replace(values, draft),
             self._example: None,
-            self._tabs: gr.Tabs(selected="Trace"),
+            self._tab_bar: gr.Tabs(selected="Trace"),
         }
         yield from self._trace.run(values, draft, generate=False, label=f"{name}. {example.hint}")
 
-    def _take_output(self, values: Updates) -> Updates:
-        trace = values[self._trace.trace]
-        if trace.parse is None:
+    def _show_parser_example(self, values: Values, example: examples.Example) -> Updates:
+        filled = self._parser.form.filled(example.chunks, example.format)
+        return {
+            **self._workspace.undo.replace(values, filled),
+            self._parser.status: notice(example.hint),
+            self._example: None,
+            self._tab_bar: gr.Tabs(selected="Parser"),
+        }
+
+    def _take_output(self, values: Values) -> Updates:
+        """Put the trace's output in the Parser tab's form."""
+        trace: Trace = values[self._trace.trace]
+        parse = trace.parse
+        if parse is None:
             raise WorkbenchError("The trace has no output yet. Press Run first.")
-        chunks = [step.text for step in trace.parse.steps if step.text]
-        filled = self._parser.filled(
-            chunks, trace.parse.format, trace.parse.thinking, trace.request.tools
-        )
-        return self._shared.undoing.replace(values, filled)
+        chunks = [step.text for step in parse.steps if step.text]
+        filled = self._parser.form.filled(chunks, parse.format, parse.thinking, trace.request.tools)
+        return self._workspace.undo.replace(values, filled)
+
+
+def _tab_opened(name: str) -> tuple[str, gr.Timer]:
+    """The open tab's name, and the history's timer, which runs only while its tab is open."""
+    return name, gr.Timer(active=name == "Requests")

@@ -1,150 +1,212 @@
-"""The Profile tab."""
+"""The Profile tab: time the request on the model or on a server, or sweep some settings."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import gradio as gr
 
 from workbench.core.errors import WorkbenchError
 from workbench.profiling.profile import profile
 from workbench.profiling.report import Profile
-from workbench.profiling.sweep import parse_axes, sweep
-from workbench.ui.controls import button, closable, download_button, python_box, stops, toolbar
-from workbench.ui.events import Updates, in_background, notice, on
+from workbench.profiling.sweep import Sweep, parse_axes, sweep
+from workbench.protocol.read import RequestLike
+from workbench.ui.controls import (
+    Download,
+    button,
+    download_button,
+    stored_file,
+    toolbar,
+    wire_close,
+    wire_stop,
+)
+from workbench.ui.draft import Draft
+from workbench.ui.events import Updates, Values, notice, on
 from workbench.ui.mount import view
-from workbench.ui.progress import loading_progress
-from workbench.ui.results import EVERYTHING, ResultPane
-from workbench.ui.shared import Shared, script
+from workbench.ui.results import WHOLE_DRAFT, RequestedResult, join_notices
+from workbench.ui.scripts import call, python_box, script
+from workbench.ui.tasks import Task, in_background, loading_progress
+from workbench.ui.workspace import Workspace
 from workbench.views.payloads import payload
 
 _EMPTY = "Press Profile to time the request on the model. The prefix cache is off for it."
-_OPERATOR_AXES = {"compile", "threads", "dtype", "attention"}
+_STOPPED_EARLY = "Stopped early: this covers only the runs made so far."
+_AXES_HINT = "threads=1,2 prompt_tokens=256,1024"
+# These change how the model is loaded or run for everyone, so a visitor may not sweep them.
+_OPERATORS_AXES = {"compile", "threads", "dtype", "attention"}
+
+
+@dataclass(frozen=True)
+class _Measurement:
+    """What the form asks for: `profile` or `sweep`, and its options."""
+
+    function: Callable[..., Profile | Sweep]
+    options: dict[str, object]
+
+    @property
+    def is_remote(self) -> bool:
+        return "url" in self.options
 
 
 class ProfileTab:
-    def __init__(self, shared: Shared) -> None:
-        self._shared, self._record = shared, gr.State(None)
-        controls = self._form()
+    """The form, the last profile or sweep as `result`, and above that the last comparison."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._build()
+        self._wire()
+
+    def _build(self) -> None:
+        self._record = gr.State(None)
+        form = self._build_form()
         with toolbar() as buttons:
-            run, stop = button("Profile", primary=True), button("Stop")
-            self._saved = gr.UploadButton(
+            self._run_button = button("Profile", primary=True)
+            self._stop_button = button("Stop")
+            self._upload = gr.UploadButton(
                 "Compare with a saved one", file_types=[".json"], size="sm"
             )
-        self.status, self._report = view("profile-status"), view("profile-report")
-        self.result = ResultPane(shared, "profile-view", notice(_EMPTY), settings=controls)
+        self.status = view("profile-status")
+        self._report = view("profile-report")
+        self.result = RequestedResult(self._workspace, "profile-view", notice(_EMPTY), options=form)
         with buttons:
-            for label, make in _EXPORTS.items():
-                download_button(label, make, self._record, self.status, "Press Profile.")
+            hint = "Press Profile."
+            download_button("Save", stored_file, self._record, self.status, hint)
+            download_button("CSV", _csv_file, self._record, self.status, hint)
+            download_button("Chrome trace", _chrome_trace_file, self._record, self.status, hint)
         self._code = python_box()
-        outputs = [self._record, *self.result.outputs, self._report, self._code]
-        on([run.click], self._run, self.result.inputs, outputs, self.status)
-        on([self._saved.upload], self._compare, {self._saved, self._record}, outputs, self.status)
-        closable(self._report, self.status)
-        stops(stop, shared.session, "profile")
 
-    def _form(self) -> list[Any]:
+    def _build_form(self) -> list[gr.Component]:
         with gr.Row(equal_height=True):
             self._runs = gr.Number(3, label="Runs", precision=0, min_width=80)
             self._warmup = gr.Number(1, label="Warm-up runs", precision=0, min_width=110)
-            hint = "threads=1,2 prompt_tokens=256,1024"
-            self._axes = gr.Textbox("", label="Sweep (optional)", placeholder=hint, scale=3)
-            self._operators = gr.Checkbox(label="Time by layer", min_width=140)
-        is_local = not self._shared.settings.is_shared
+            self._axes = gr.Textbox("", label="Sweep (optional)", placeholder=_AXES_HINT, scale=3)
+            self._by_layer = gr.Checkbox(label="Time by layer", min_width=140)
+        is_local = not self._workspace.settings.is_shared
         with gr.Accordion("A server in place of the model", open=False, visible=is_local), gr.Row():
             self._url = gr.Textbox(
                 "", label="Base URL", placeholder="http://127.0.0.1:8000/v1", scale=3
             )
             self._concurrency = gr.Number(1, label="Concurrency", precision=0)
-        return [self._runs, self._warmup, self._axes, self._operators, self._url, self._concurrency]
+        return [self._runs, self._warmup, self._axes, self._by_layer, self._url, self._concurrency]
 
-    def _call(self, values: Updates) -> tuple[Callable[..., Any], dict[str, Any]]:
-        url, axes = values[self._url].strip(), parse_axes(values[self._axes].split())
-        if url or axes.keys() & _OPERATOR_AXES:
-            self._shared.settings.require_local(
+    def _wire(self) -> None:
+        outputs = [self._record, *self.result.outputs, self._report, self._code]
+        on([self._run_button.click], self._run, self.result.inputs, outputs, self.status)
+        on([self._upload.upload], self._open, {self._upload, self._record}, outputs, self.status)
+        wire_close(self._report, self.status)
+        wire_stop(self._stop_button, self._workspace.session, "profile")
+
+    def _read_form(self, values: Values) -> _Measurement:
+        url = values[self._url].strip()
+        axes = parse_axes(values[self._axes].split())
+        by_layer = values[self._by_layer]
+        if url or axes.keys() & _OPERATORS_AXES:
+            self._workspace.settings.require_local(
                 "Profiling a server, or sweeping how the model is loaded,"
             )
         if url and axes:
             raise WorkbenchError("A sweep varies a local model. Clear the URL or the sweep.")
-        if values[self._operators] and (url or axes):
+        if by_layer and (url or axes):
             raise WorkbenchError(
                 "Time by layer is for one setting on a local model. Untick it, or clear the rest."
             )
         counts = {"runs": values[self._runs] or 0, "warmup": values[self._warmup] or 0}
         if url:
-            return profile, {**counts, "url": url, "concurrency": values[self._concurrency] or 1}
-        return (
-            (sweep, counts | axes)
-            if axes
-            else (profile, {**counts, "operators": values[self._operators]})
+            concurrency = values[self._concurrency] or 1
+            return _Measurement(profile, {**counts, "url": url, "concurrency": concurrency})
+        if axes:
+            return _Measurement(sweep, {**counts, **axes})
+        return _Measurement(profile, {**counts, "operators": by_layer})
+
+    def _run(self, values: Values) -> Iterator[Updates]:
+        draft = self._workspace.draft(values)
+        measurement = self._read_form(values)
+        request = draft.request  # Unusable text must not end the run under way.
+        task = values[self._workspace.session].begin("profile")
+        record = yield from self._measure(measurement, request, draft, task)
+
+        notices: list[str | None] = []
+        if task.cancel.is_set():
+            notices.append(_STOPPED_EARLY)
+        depends_on: tuple[str, ...] = ("request", "protocol")
+        arguments = ["request"]
+        if not measurement.is_remote:
+            notices.append(draft.template_notice)
+            depends_on = WHOLE_DRAFT
+            arguments += ["model", "template=template"]
+        content = payload(record, notice=join_notices(*notices))
+        shown = self.result.show(
+            content, draft, button="Profile", depends_on=depends_on, options_in=values
         )
+        function = f"wb.{measurement.function.__name__}"
+        line = call(function, *arguments, protocol=draft.protocol, **measurement.options)
+        yield {
+            self._record: record,
+            **shown,
+            self._report: "",
+            self._code: self._workspace.script(draft, line),
+        }
 
-    def _run(self, values: Updates) -> Iterator[Updates]:
-        shared, draft = self._shared, self._shared.draft(values)
-        (function, options), request = self._call(values), draft.request
-        task, is_remote = values[shared.session].begin("profile"), "url" in options
-        counts: list[tuple[int, int]] = []
+    def _measure(
+        self, measurement: _Measurement, request: RequestLike, draft: Draft, task: Task
+    ) -> Generator[Updates, None, Profile | Sweep]:
+        runs_done = ""
 
-        def work() -> Any:
-            model = None if is_remote else shared.services.setup(draft.model)
-            hooks = {"progress": lambda *count: counts.append(count), "cancel": task.cancel}
-            media = shared.settings.media_for_ui
-            return function(
-                request, model, template=draft.template, media=media, **options, **hooks
+        def count_runs(done: int, total: int) -> None:
+            nonlocal runs_done
+            runs_done = f"{done} of {total} runs done"
+
+        def work() -> Profile | Sweep:
+            setup = None
+            if not measurement.is_remote:
+                setup = self._workspace.services.setup(draft.model)
+            return measurement.function(
+                request,
+                setup,
+                protocol=draft.protocol,
+                template=draft.template,
+                media=self._workspace.settings.media_for_ui,
+                progress=count_runs,
+                cancel=task.cancel,
+                **measurement.options,
             )
 
         def progress() -> str:
-            return notice(
-                "{} of {} runs done".format(*counts[-1])
-                if counts
-                else f"First run{loading_progress()}"
-            )
+            return notice(runs_done or f"First run{loading_progress()}")
 
-        record = yield from in_background(work, task, self.status, progress)
-        stopped = (
-            "Stopped early: this covers only the runs made so far."
-            if task.cancel.is_set()
-            else None
-        )
-        notes = " ".join(filter(None, [stopped, None if is_remote else draft.template_notice]))
-        depends_on = ("request",) if is_remote else EVERYTHING
-        arguments = [] if is_remote else ["model", "template=template"]
-        arguments += [f"{name}={value!r}" for name, value in options.items()]
-        yield {
-            self._record: record,
-            **self.result.show(payload(record, notice=notes), draft, "Profile", depends_on, values),
+        return in_background(work, task, self.status, progress)
+
+    def _open(self, values: Values) -> Updates:
+        """Compare a saved profile or sweep with the shown one. With none of its kind, show it."""
+        path = Path(values[self._upload])
+        saved = Profile.load(path)
+        current = values[self._record]
+        if current is not None and current.kind == saved.kind:
+            title = f"{path.name} against the one below"
+            return {self._report: payload(saved.compare(current), title=title)}
+        opened = f"Opened from {path.name}. Open another {saved.kind} to compare the two."
+        return {
+            self._record: saved,
+            **self.result.show_unrelated(payload(saved, notice=opened)),
             self._report: "",
-            self._code: shared.python(
-                draft, f"wb.{function.__name__}(request, {', '.join(arguments)})"
-            ),
+            self._code: script(f"wb.Profile.load({path.name!r})"),
         }
 
-    def _compare(self, values: Updates) -> Updates:
-        saved, current = Profile.load(values[self._saved]), values[self._record]
-        name = Path(values[self._saved]).name
-        if isinstance(current, Profile):
-            return {
-                self._report: payload(saved.compare(current), title=f"{name} against the one below")
-            }
-        content = payload(saved, notice=f"Opened from {name}. Open another to compare the two.")
-        code = script(f"wb.Profile.load({name!r})")
-        return {self._record: saved, **self.result.show_unrelated(content), self._code: code}
+
+def _csv_file(record: Profile | Sweep) -> Download:
+    return _written_file(f"{record.kind}.csv", record.to_csv)
 
 
-def _exported(method: str, name: str) -> Callable[[Any], tuple[str, str]]:
-    def make(record: Any) -> tuple[str, str]:
-        if not hasattr(record, method):
-            raise WorkbenchError("A sweep has no single run to export. Profile one setting.")
-        with tempfile.TemporaryDirectory() as folder:
-            getattr(record, method)(Path(folder, name))
-            return name, Path(folder, name).read_bytes().decode()
-
-    return make
+def _chrome_trace_file(record: Profile | Sweep) -> Download:
+    if isinstance(record, Sweep):
+        raise WorkbenchError("A sweep has no single run to export. Profile one setting.")
+    return _written_file("chrome-trace.json", record.to_chrome_trace)
 
 
-_EXPORTS: dict[str, Callable[[Any], tuple[str, str]]] = {
-    "Save": lambda record: (f"{type(record).__name__.lower()}.json", record.to_json()),
-    "CSV": _exported("to_csv", "profile.csv"),
-    "Chrome trace": _exported("to_chrome_trace", "chrome-trace.json"),
-}
+def _written_file(name: str, write: Callable[[Path], None]) -> Download:
+    """What `write` puts in a file, with its line ends as they are."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, name)
+        write(path)
+        return Download(name, path.read_bytes().decode())

@@ -5,81 +5,84 @@ from dataclasses import replace
 import gradio as gr
 
 from workbench.core.errors import WorkbenchError
-from workbench.ui.controls import button, python_box, toolbar, trace_downloads
-from workbench.ui.draft import as_editor_text
-from workbench.ui.events import QUIET, Updates, on
+from workbench.ui.controls import button, toolbar, trace_download_buttons
+from workbench.ui.draft import Draft
+from workbench.ui.events import QUIET, Trigger, Updates, Values, on
 from workbench.ui.mount import view
-from workbench.ui.shared import Shared, script
+from workbench.ui.scripts import python_box, script
+from workbench.ui.workspace import Workspace
 from workbench.views.payloads import custom_payload, payload
 
-_CLIENT = """from openai import OpenAI
+_CLIENT_SCRIPT = """from openai import OpenAI
 
-client = OpenAI(base_url="http://127.0.0.1:7860/v1", api_key="unused")  # The address in your browser, plus /v1.
-client.chat.completions.create(model={model!r}, messages=[{{"role": "user", "content": "Hello"}}])"""
-_CHOOSE = "Click a request in the list first."
+# The address in your browser, plus /v1.
+client = OpenAI(base_url="http://127.0.0.1:7860/v1", api_key="unused")
+messages = [{{"role": "user", "content": "Hello"}}]
+client.chat.completions.create(model={model!r}, messages=messages)"""
+_CHOOSE_FIRST = "Click a request in the list first."
 
 
 class RequestsTab:
-    def __init__(self, shared: Shared) -> None:
-        self._shared, self._history = shared, shared.services.history
-        self._trace, self._seen = gr.State(None), gr.State(None)
+    """The history's list, and the trace of the request that was clicked in it."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._history = workspace.services.history
+        self._build()
+        self._wire()
+
+    def _build(self) -> None:
+        self._trace = gr.State(None)
+        self._newest_listed = gr.State(None)
         self._list = view("requests-list")
         with toolbar() as buttons:
-            take = button("Put this request in the editor")
+            self._take_button = button("Put this request in the editor")
         self.status = view("requests-status")
         with buttons:
-            trace_downloads(self._trace, self.status, _CHOOSE)
-        self._view, self._code = (
-            view("requests-view"),
-            python_box(_CLIENT.format(model=shared.settings.models[0])),
-        )
+            trace_download_buttons(self._trace, self.status, _CHOOSE_FIRST)
+        self._view = view("requests-view")
+        self._code = python_box(_CLIENT_SCRIPT.format(model=self._workspace.settings.models[0]))
         self.timer = gr.Timer(1, active=False)
-        on(
-            [self._list.input],
-            self._open,
-            {self._seen},
-            [self._trace, self._view, self._code],
-            self.status,
-        )
-        on([take.click], self._take, {self._trace, *shared.inputs}, shared.outputs, self.status)
 
-    def watch(self, opened: object) -> None:
-        gr.on(
-            [opened, self.timer.tick],
-            self._refresh,
-            {self._seen},
-            [self._list, self._seen],
-            **QUIET,
-        )
+    def _wire(self) -> None:
+        workspace = self._workspace
+        outputs = [self._trace, self._view, self._code]
+        on([self._list.input], self._open, {self._newest_listed}, outputs, self.status)
+        inputs = {self._trace, *workspace.inputs}
+        on([self._take_button.click], self._take, inputs, workspace.outputs, self.status)
 
-    def _refresh(self, values: Updates) -> Updates:
-        latest = self._history.latest
-        if latest == values[self._seen]:
-            return {self._seen: latest}
-        return {
-            self._list: custom_payload("History", {"entries": self._history.entries()}),
-            self._seen: latest,
-        }
+    def watch(self, tab_opened: Trigger) -> None:
+        """Refresh the list when the tab is opened, and on each tick of `timer`."""
+        triggers = [tab_opened, self.timer.tick]
+        outputs = [self._list, self._newest_listed]
+        gr.on(triggers, self._refresh, {self._newest_listed}, outputs, **QUIET)
 
-    def _open(self, values: Updates, event: gr.EventData) -> Updates:
-        trace = self._history.open(str(event.value))
-        path = (
-            "trace.json"
-            if self._shared.settings.is_shared
-            else str(self._history.folder / str(event.value))
-        )
+    def _refresh(self, values: Values) -> Updates:
+        newest = self._history.latest
+        updates: Updates = {self._newest_listed: newest}
+        if newest != values[self._newest_listed]:
+            updates[self._list] = custom_payload("History", {"entries": self._history.entries()})
+        return updates
+
+    def _open(self, values: Values, event: gr.EventData) -> Updates:
+        name = str(event.value)
+        trace = self._history.open(name)
+        path = str(self._history.folder / name)
+        if self._workspace.settings.is_shared:  # A visitor has only the file that Save gives.
+            path = "trace.json"
         return {
             self._trace: trace,
             self._view: payload(trace),
             self._code: script(f"wb.Trace.load({path!r})"),
         }
 
-    def _take(self, values: Updates) -> Updates:
-        trace, draft = values[self._trace], self._shared.draft(values)
+    def _take(self, values: Values) -> Updates:
+        """Put the open trace's request in the editor, as it was sent. An edited template stays."""
+        trace = values[self._trace]
         if trace is None:
-            raise WorkbenchError(_CHOOSE)
-        model = (
-            draft.model if trace.upstream else trace.model or draft.model
-        )  # Another server's names are its own.
-        request = as_editor_text(trace.request.model_dump())
-        return self._shared.replace(values, replace(draft, model=model, request_text=request))
+            raise WorkbenchError(_CHOOSE_FIRST)
+        current = self._workspace.draft(values)
+        taken = replace(Draft.of(trace, current.model), template_source=current.template_source)
+        if trace.upstream:  # Another server's names for its models mean nothing here.
+            taken = replace(taken, model=current.model)
+        return self._workspace.replace(values, taken)

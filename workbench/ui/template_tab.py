@@ -7,156 +7,195 @@ import gradio as gr
 
 from workbench.templates.lint import report
 from workbench.templates.template import Template
-from workbench.tokens.diff import diff
-from workbench.tracing.run import prepare
-from workbench.ui.controls import button, python_box, toolbar
-from workbench.ui.events import Updates, on
+from workbench.tokens.diff import Diff, diff
+from workbench.tracing.run import Prepared
+from workbench.ui.controls import button, toolbar
+from workbench.ui.events import Updates, Values, on
 from workbench.ui.mount import view
-from workbench.ui.progress import while_loading
-from workbench.ui.results import WITHOUT_REQUEST, LiveResult, ResultPane
-from workbench.ui.shared import Shared
-from workbench.views.payloads import custom_payload, json_text, payload, view_data
+from workbench.ui.results import LiveResult, RequestedResult
+from workbench.ui.scripts import call, python_box
+from workbench.ui.tasks import while_loading
+from workbench.ui.workspace import Workspace
+from workbench.views.payloads import custom_payload, payload, shown_request, view_data
+
+_OTHER_HINT = "with another model, or a template's path; if empty, with the model's own template"
 
 
 class TemplateTab:
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
+    """The template editor with its `live` output, and above it the `result` of Lint or Diff."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._build()
+        self.inputs = {*workspace.inputs, self._adapt}
+        self.outputs = [*self.live.outputs, self._code]
+        self._wire_editor()
+        self._wire_reports()
+
+    def _build(self) -> None:
         with toolbar():
-            lint = button("Lint")
+            self._lint_button = button("Lint")
             self._upload = gr.UploadButton("Open a template", size="sm")
-            reset = button("Use the model's")
+            self._reset_button = button("Use the model's")
             self._adapt = gr.Checkbox(
                 True, label="Adapt the request to it", container=False, min_width=200
             )
         with toolbar():
-            compare = button("Diff")
-            hint = (
-                "with another model, or a template's path; if empty, with the model's own template"
-            )
+            self._diff_button = button("Diff")
             self._other = gr.Textbox(
-                "", label="Compare with", show_label=False, placeholder=hint, container=False
+                "", label="Compare with", show_label=False, placeholder=_OTHER_HINT, container=False
             )
         self.status = view("template-status")
-        self.result = ResultPane(
-            shared, "template-report", leads="template-view", settings=[self._adapt, self._other]
+        self.result = RequestedResult(
+            self._workspace,
+            "template-report",
+            follower_id="template-view",
+            options=[self._adapt, self._other],
         )
-        self.live, self._code = LiveResult("template-view"), python_box()
-        self.inputs, self.outputs = {*shared.inputs, self._adapt}, [*self.live.outputs, self._code]
-        wiring = (self.inputs, self.outputs, self.status, self.live.failed)
-        self.result.watch_after(
-            on([self.live.view.input], self._edit, *wiring, trigger_mode="always_last")
-        )
-        on([self._adapt.change], self.show, *wiring)
-        on(
-            [reset.click],
-            lambda values: self._use(values, None),
-            shared.inputs,
-            shared.outputs,
-            self.status,
-        )
-        on(
-            [self._upload.upload],
-            self._open,
-            {*shared.inputs, self._upload},
-            shared.outputs,
-            self.status,
-        )
-        reports = [*self.result.outputs, self._code]
-        on([lint.click], self._lint, self.inputs, reports, self.status)
-        on(
-            [compare.click, self._other.submit],
-            self._diff,
-            {*self.inputs, self._other},
-            reports,
-            self.status,
-        )
-        on(
-            [self.result.view.input],
-            lambda _: self.result.show_unrelated(),
-            {self._adapt},
-            reports,
-            self.status,
-        )
+        self.live = LiveResult("template-view")
+        self._code = python_box()
 
-    def show(self, values: Updates) -> Iterator[Updates]:
-        yield from self._shared.loading(values, "template", self.status)
-        yield self._rendered(values)
-
-    def _rendered(self, values: Updates, *, typed: bool = False) -> Updates:
-        draft = self._shared.draft(values)
-        (template, _), adapt = self._shared.text_parts(draft), values[self._adapt]
-        assets = self._shared.services.assets(draft.model)
-        trace = prepare(
-            draft.request, assets, purpose="inspection", template=template, adapt=adapt
-        ).to_trace()
-        data = {
-            "request": json_text(trace.request),
-            "findings": trace.findings,
-            "prompt": view_data(trace.prompt),
-            "tokens": view_data(trace.tokens),
-        }
-        session, source = values[self._shared.session], draft.template_source
-        if (
-            source is None
-        ):  # The model's own changes with the model, and for named templates with the request.
-            source = trace.prompt.template_source if trace.prompt else template.source
-            session.own_template = (draft.model, _as_typed(source))
-        # The editor takes the source only with a new revision. Typing makes none, so no answer undoes it.
-        revision = (
-            None
-            if typed and draft.template_source
-            else f"{session.revision} {hash(session.own_template)}"
+    def _wire_editor(self) -> None:
+        workspace = self._workspace
+        edited = on(
+            [self.live.view.input],
+            self._edit,
+            self.inputs,
+            self.outputs,
+            self.status,
+            on_error=self.live.on_error,
+            trigger_mode="always_last",
         )
+        self.result.watch_after(edited)
+        on(
+            [self._adapt.change],
+            self.show,
+            self.inputs,
+            self.outputs,
+            self.status,
+            on_error=self.live.on_error,
+        )
+        inputs = workspace.inputs
+        outputs = workspace.outputs
+        on([self._reset_button.click], self._reset, inputs, outputs, self.status)
+        on([self._upload.upload], self._open, {*inputs, self._upload}, outputs, self.status)
+
+    def _wire_reports(self) -> None:
+        outputs = [*self.result.outputs, self._code]
+        diff_triggers = [self._diff_button.click, self._other.submit]
+        on([self._lint_button.click], self._lint, self.inputs, outputs, self.status)
+        on(diff_triggers, self._diff, {*self.inputs, self._other}, outputs, self.status)
+        on([self.result.view.input], self._close_report, {self._adapt}, outputs, self.status)
+
+    def show(self, values: Values) -> Iterator[Updates]:
+        """Show the draft's template and what it makes of the request."""
+        yield from self._workspace.load_assets(values, "template", self.status)
+        yield self._editor_page(values)
+
+    def _edit(self, values: Values, event: gr.EventData) -> Updates:
+        """Take the source that was typed. It counts as edited only while it differs."""
+        session = values[self._workspace.session]
+        model = self._workspace.draft(values).model
+        source = str(event.value)
+        if (model, source) == session.own_template:
+            session.template_source = None
+        else:
+            session.template_source = source
+        return self._editor_page(values, was_typed=True)
+
+    def _editor_page(self, values: Values, *, was_typed: bool = False) -> Updates:
+        workspace = self._workspace
+        session = values[workspace.session]
+        draft = workspace.draft(values)
+        adapt = values[self._adapt]
+        prepared = workspace.inspect(draft, adapt=adapt)
+
+        source = draft.template_source
+        if source is None:
+            source = _source_in_use(prepared)
+            # A textarea has one kind of line end.
+            session.own_template = (draft.model, source.replace("\r\n", "\n"))
+        # The editor takes `source` only with a new revision. The answer to typing has none, so
+        # that it can't undo what has been typed since.
+        revision = None
+        if not (was_typed and draft.template_source):
+            revision = f"{session.revision} {hash(session.own_template)}"
+
         content = custom_payload(
-            "Editing", data, source=source, revision=revision, notice=draft.template_notice
+            "Editing",
+            _editing_data(prepared),
+            source=source,
+            revision=revision,
+            notice=draft.template_notice,
         )
-        code = self._shared.python(draft, f"wb.render(request, template, adapt={adapt})")
-        return {**self.live.show(content), self._code: code}
+        line = call("wb.render", "request", "template", adapt=adapt, protocol=draft.protocol)
+        return {**self.live.show(content), self._code: workspace.script(draft, line)}
 
-    def _edit(self, values: Updates, event: gr.EventData) -> Updates:
-        session, model, source = (
-            values[self._shared.session],
-            self._shared.draft(values).model,
-            str(event.value),
-        )
-        session.template_source = None if (model, source) == session.own_template else source
-        return self._rendered(values, typed=True)
+    def _reset(self, values: Values) -> Updates:
+        return self._use_source(values, None)
 
-    def _use(self, values: Updates, source: str | None) -> Updates:
-        return self._shared.replace(
-            values, replace(self._shared.draft(values), template_source=source)
-        )
+    def _open(self, values: Values) -> Updates:
+        return self._use_source(values, Template.load(values[self._upload]).source)
 
-    def _open(self, values: Updates) -> Updates:
-        return self._use(values, Template.load(values[self._upload]).source)
+    def _use_source(self, values: Values, source: str | None) -> Updates:
+        draft = replace(self._workspace.draft(values), template_source=source)
+        return self._workspace.replace(values, draft)
 
-    def _lint(self, values: Updates) -> Iterator[Updates]:
-        draft = self._shared.draft(values)
-        template, _ = yield from self._shared.loading(values, "report", self.status)
-        content = payload(report(template), title="Lint, on built-in conversations")
-        code = self._shared.python(draft, "wb.lint(template)", request=False)
-        yield {**self.result.show(content, draft, "Lint", WITHOUT_REQUEST), self._code: code}
+    def _lint(self, values: Values) -> Iterator[Updates]:
+        workspace = self._workspace
+        draft = workspace.draft(values)
+        yield from workspace.load_assets(values, "report", self.status)
+        lint = report(workspace.template(draft))
+        content = payload(lint, title="Lint, on built-in conversations")
+        yield {
+            **self.result.show(content, draft, button="Lint", depends_on=("model", "template")),
+            self._code: workspace.script(draft, "wb.lint(template)", with_request=False),
+        }
 
-    def _diff(self, values: Updates) -> Iterator[Updates]:
-        shared, draft, adapt = self._shared, self._shared.draft(values), values[self._adapt]
+    def _diff(self, values: Values) -> Iterator[Updates]:
+        workspace = self._workspace
+        draft = workspace.draft(values)
+        options = {"adapt": values[self._adapt], "protocol": draft.protocol}
         other = values[self._other].strip() or draft.model
-        shared.settings.require_allowed(other)
+        workspace.settings.require_allowed(other)
 
-        def work() -> str:
-            template, vocabulary = shared.text_parts(draft)
-            return payload(
-                diff(draft.request, template, other, model=vocabulary, adapt=adapt), title="Diff"
+        def compare() -> Diff:
+            # `other` stays a name, because only `diff` tells a model's from a template's path.
+            return diff(
+                draft.request,
+                workspace.template(draft),
+                other,
+                model=workspace.assets(draft).vocabulary,
+                trust_remote_code=workspace.settings.trusts(other),
+                **options,
             )
 
-        content = yield from while_loading(
-            work, values[shared.session].begin("report"), self.status, other
-        )
-        code = shared.python(
-            draft, f"wb.diff(request, template, {other!r}, model=model, adapt={adapt})"
-        )
-        yield {**self.result.show(content, draft, "Diff", settings=values), self._code: code}
+        task = values[workspace.session].begin("report")
+        difference = yield from while_loading(compare, task, self.status, other)
+        content = payload(difference, title="Diff")
+        line = call("wb.diff", "request", "template", repr(other), "model=model", **options)
+        yield {
+            **self.result.show(content, draft, button="Diff", options_in=values),
+            self._code: workspace.script(draft, line),
+        }
+
+    def _close_report(self, values: Values) -> Updates:
+        return self.result.show_unrelated()
 
 
-def _as_typed(source: str) -> str:
-    """A textarea has one kind of line end."""
-    return source.replace("\r\n", "\n")
+def _source_in_use(prepared: Prepared) -> str:
+    """The template's source. Of a model's several named templates, the request chooses one."""
+    if prepared.prompt is None:
+        return prepared.template.source
+    return prepared.prompt.template_source
+
+
+def _editing_data(prepared: Prepared) -> dict[str, object]:
+    """The data of the Editing view."""
+    trace = prepared.to_trace()
+    return {
+        "request": shown_request(trace),
+        "findings": trace.findings,
+        "prompt": view_data(trace.prompt),
+        "tokens": view_data(trace.tokens),
+    }

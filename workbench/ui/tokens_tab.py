@@ -6,132 +6,158 @@ import gradio as gr
 
 from workbench.core.files import parse_integers
 from workbench.core.finding import Report
-from workbench.templates.render import render
-from workbench.tokens.diff import diff
+from workbench.tokens.diff import Diff, diff
 from workbench.tokens.prefix import compare_prefix
 from workbench.tokens.tokenize import Tokens, tokenize
-from workbench.ui.controls import button, closable, python_box, toolbar
+from workbench.ui.controls import button, toolbar, wire_close
 from workbench.ui.draft import Draft
-from workbench.ui.events import Updates, on
+from workbench.ui.events import Updates, Values, on
 from workbench.ui.mount import view
-from workbench.ui.progress import while_loading
 from workbench.ui.results import LiveResult
-from workbench.ui.shared import Shared, TextParts
-from workbench.views.payloads import payload
+from workbench.ui.scripts import call, python_box
+from workbench.ui.tasks import while_loading
+from workbench.ui.workspace import Workspace
+from workbench.views.payloads import custom_payload, payload, view_data
 
-REQUEST, TEXT, IDS = "The request", "Plain text", "Token ids"
+_REQUEST = "The request"
+_TEXT = "Plain text"
+_IDS = "Token ids"
+_LABELS_HINT = "[0, 0, 1, …] or [-100, -100, 42, …]; press Enter"
 
 
 class TokensTab:
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
+    """The `live` tokens of the chosen source, and above them the last comparison."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._build()
+        self.inputs = {*workspace.inputs, self._source, self._text}
+        self.outputs = [*self.live.outputs, self._report, self._code, self._text]
+        self._wire()
+
+    def _build(self) -> None:
         with toolbar():
             self._source = gr.Radio(
-                [REQUEST, TEXT, IDS], value=REQUEST, show_label=False, container=False
+                [_REQUEST, _TEXT, _IDS], value=_REQUEST, show_label=False, container=False
             )
-            prefix = button("Check the prefix cache")
+            self._prefix_button = button("Check the prefix cache")
         self._text = gr.Textbox(
             "", label="Text or ids", lines=3, max_lines=8, visible=False, elem_classes="code"
         )
-        with gr.Accordion(
-            "Compare with another tokenizer, or with your trainer's mask", open=False
-        ):
+        title = "Compare with another tokenizer, or with your trainer's mask"
+        with gr.Accordion(title, open=False):
             self._other = gr.Textbox(
                 "", label="Another tokenizer", placeholder="A Hub id or a folder; press Enter"
             )
-            hint = "[0, 0, 1, …] or [-100, -100, 42, …]; press Enter"
-            self._labels = gr.Textbox("", label="Your mask or labels", placeholder=hint)
-        self.status, self._report = (
-            view("tokens-status"),
-            view("tokens-report", leads="tokens-view"),
-        )
-        self.live, self._code = LiveResult("tokens-view"), python_box()
-        self.inputs = {*shared.inputs, self._source, self._text}
-        self.outputs = [*self.live.outputs, self._report, self._code, self._text]
-        # Gradio's `input` event misses pasting and deleting.
-        changes = [self._source.change, self._text.change]
+            self._labels = gr.Textbox("", label="Your mask or labels", placeholder=_LABELS_HINT)
+        self.status = view("tokens-status")
+        self._report = view("tokens-report", follower_id="tokens-view")
+        self.live = LiveResult("tokens-view")
+        self._code = python_box()
+
+    def _wire(self) -> None:
         on(
-            changes,
+            [self._source.change, self._text.change],  # `input` misses pasting and deleting.
             self.show,
             self.inputs,
             self.outputs,
             self.status,
-            self.live.failed,
+            on_error=self.live.on_error,
             trigger_mode="always_last",
         )
-        on([prefix.click], self._prefix, self.inputs, self.outputs, self.status)
-        on(
-            [self._other.submit],
-            self._compare,
-            {*self.inputs, self._other},
-            self.outputs,
-            self.status,
-        )
-        on(
-            [self._labels.submit],
-            self._mask,
-            {*self.inputs, self._labels},
-            self.outputs,
-            self.status,
-        )
-        closable(self._report, self.status)
+        inputs = {*self.inputs, self._other, self._labels}
+        on([self._prefix_button.click], self._compare_prefix, inputs, self.outputs, self.status)
+        on([self._other.submit], self._compare_tokenizers, inputs, self.outputs, self.status)
+        on([self._labels.submit], self._compare_mask, inputs, self.outputs, self.status)
+        wire_close(self._report, self.status)
 
-    def _tokens(self, values: Updates, draft: Draft, parts: TextParts) -> Tokens:
-        template, vocabulary = parts
-        is_request = values[self._source] == REQUEST
-        return tokenize(
-            render(draft.request, template) if is_request else self._given(values), vocabulary
-        )
-
-    def _given(self, values: Updates) -> str | list[int]:
-        text: str = values[self._text]
-        return text if values[self._source] == TEXT else parse_integers(text, "The ids")
-
-    def _python(self, values: Updates, draft: Draft, last_line: str) -> str:
-        is_request = values[self._source] == REQUEST
-        source = "wb.render(request, template)" if is_request else repr(self._given(values))
-        return self._shared.python(
-            draft, f"tokens = wb.tokenize({source}, model)", last_line, request=is_request
-        )
-
-    def show(self, values: Updates) -> Iterator[Updates]:
-        draft, is_request = self._shared.draft(values), values[self._source] == REQUEST
+    def show(self, values: Values) -> Iterator[Updates]:
+        """Show the tokens of the request, or of the tab's own text or ids."""
+        draft = self._workspace.draft(values)
+        is_request = values[self._source] == _REQUEST
         yield {self._text: gr.update(visible=not is_request), self._report: ""}
-        parts = yield from self._shared.loading(values, "tokens", self.status)
-        content = payload(
-            self._tokens(values, draft, parts), notice=draft.template_notice if is_request else None
-        )
-        yield {**self.live.show(content), self._code: self._python(values, draft, "tokens")}
+        yield from self._workspace.load_assets(values, "tokens", self.status)
+        if is_request:
+            content = self._request_payload(draft)
+        else:
+            content = payload(self._tokens(values, draft))
+        yield {**self.live.show(content), self._code: self._script(values, draft, "tokens")}
 
-    def _prefix(self, values: Updates) -> Iterator[Updates]:
-        draft = self._shared.draft(values)
-        template, vocabulary = yield from self._shared.loading(values, "report", self.status)
-        result = compare_prefix(draft.request, vocabulary, template=template)
-        code = self._shared.python(draft, "wb.compare_prefix(request, model, template=template)")
+    def _request_payload(self, draft: Draft) -> str:
+        """The request's tokens, with the findings of every stage and not only their own."""
+        prepared = self._workspace.inspect(draft)
+        data = view_data(prepared.tokens)
+        if data is None:  # A stage failed, and the findings say why.
+            return payload(Report(prepared.findings), notice=draft.template_notice)
+        data["findings"] = prepared.findings
+        return custom_payload(Tokens.view, data, notice=draft.template_notice)
+
+    def _tokens(self, values: Values, draft: Draft) -> Tokens:
+        """The tokens of the chosen source. Raises if the request does not get that far."""
+        if values[self._source] != _REQUEST:
+            return tokenize(self._text_or_ids(values), self._workspace.assets(draft).vocabulary)
+        prepared = self._workspace.inspect(draft)
+        if prepared.error is not None:
+            raise prepared.error
+        assert prepared.tokens is not None
+        return prepared.tokens
+
+    def _text_or_ids(self, values: Values) -> str | list[int]:
+        text: str = values[self._text]
+        if values[self._source] == _IDS:
+            return parse_integers(text, "The ids")
+        return text
+
+    def _script(self, values: Values, draft: Draft, last_line: str) -> str:
+        """A script that sets `tokens`, and ends with this line."""
+        is_request = values[self._source] == _REQUEST
+        if is_request:
+            source = call("wb.render", "request", "template", protocol=draft.protocol)
+        else:
+            source = repr(self._text_or_ids(values))
+        first_line = f"tokens = wb.tokenize({source}, model)"
+        return self._workspace.script(draft, first_line, last_line, with_request=is_request)
+
+    def _compare_prefix(self, values: Values) -> Iterator[Updates]:
+        workspace = self._workspace
+        draft = workspace.draft(values)
+        yield from workspace.load_assets(values, "report", self.status)
+        comparison = compare_prefix(
+            draft.request,
+            workspace.assets(draft).vocabulary,
+            template=workspace.template(draft),
+            protocol=draft.protocol,
+        )
+        line = call(
+            "wb.compare_prefix", "request", "model", "template=template", protocol=draft.protocol
+        )
         yield {
-            self._report: payload(result, title="This turn against the previous one"),
-            self._code: code,
+            self._report: payload(comparison, title="This turn against the previous one"),
+            self._code: workspace.script(draft, line),
         }
 
-    def _compare(self, values: Updates) -> Iterator[Updates]:
-        shared, draft, other = self._shared, self._shared.draft(values), values[self._other].strip()
-        shared.settings.require_allowed(other)
+    def _compare_tokenizers(self, values: Values) -> Iterator[Updates]:
+        workspace = self._workspace
+        draft = workspace.draft(values)
+        other = values[self._other].strip()
 
-        def work() -> str:
-            parts = shared.text_parts(draft)
-            result = diff(self._tokens(values, draft, parts).text, parts[1], other)
-            return payload(result, title="Two tokenizers")
+        def compare() -> Diff:
+            other_vocabulary = workspace.services.assets(other).vocabulary
+            text = self._tokens(values, draft).text
+            return diff(text, workspace.assets(draft).vocabulary, other_vocabulary)
 
-        content = yield from while_loading(
-            work, values[shared.session].begin("report"), self.status, other
-        )
-        code = self._python(values, draft, f"wb.diff(tokens.text, model, {other!r})")
-        yield {self._report: content, self._code: code}
+        task = values[workspace.session].begin("report")
+        difference = yield from while_loading(compare, task, self.status, other)
+        yield {
+            self._report: payload(difference, title="Two tokenizers"),
+            self._code: self._script(values, draft, f"wb.diff(tokens.text, model, {other!r})"),
+        }
 
-    def _mask(self, values: Updates) -> Updates:
-        draft, labels = self._shared.draft(values), parse_integers(values[self._labels], "The mask")
-        result = Report(
-            self._tokens(values, draft, self._shared.text_parts(draft)).compare_mask(labels)
-        )
-        code = self._python(values, draft, f"tokens.compare_mask({labels})")
-        return {self._report: payload(result, title="Your mask against this one"), self._code: code}
+    def _compare_mask(self, values: Values) -> Updates:
+        draft = self._workspace.draft(values)
+        labels = parse_integers(values[self._labels], "The mask")
+        findings = self._tokens(values, draft).compare_mask(labels)
+        return {
+            self._report: payload(Report(findings), title="Your mask against this one"),
+            self._code: self._script(values, draft, f"tokens.compare_mask({labels})"),
+        }
