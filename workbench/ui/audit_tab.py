@@ -23,7 +23,7 @@ from workbench.views.payloads import payload
 
 _EMPTY = "With no dataset, Audit checks a small sample that has planted faults."
 _ROWS_FILE = "rows.csv"
-_DEPENDS_ON = ("model", "template")
+_DEPENDS_ON = ("protocol", "model", "template")
 
 
 class AuditTab:
@@ -102,6 +102,7 @@ class AuditTab:
                 dataset,
                 workspace.assets(draft).vocabulary,
                 template=workspace.template(draft),
+                protocol=draft.protocol,
                 max_length=max_length,
                 output=Path(rows_folder.name, _ROWS_FILE),
                 progress=count_rows,
@@ -133,6 +134,7 @@ class AuditTab:
             repr(str(dataset)),
             "model",
             "template=template",
+            protocol=draft.protocol,
             max_length=self._max_length(values),
         )
         return self._workspace.script(draft, line, with_request=False)
