@@ -132,6 +132,7 @@ def test_a_template_that_fails_is_a_finding_unless_it_is_unusable(
         "trace - --no-generate",
         "profile - --runs 1 --warmup 0",
         "profile - --runs 1 --warmup 0 --sweep batch_size=1",
+        "audit - --workers 1",
     ],
 )
 def test_every_command_takes_a_protocol_and_says_when_it_converted(

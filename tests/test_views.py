@@ -8,7 +8,7 @@ from importlib import import_module
 import pytest
 
 import workbench as wb
-from tests.support import ROOT, tool, user
+from tests.support import ROOT, SMOL, tool, user
 from workbench import widgets
 from workbench.core.record import Record, Stored
 from workbench.protocol.paths import follow
@@ -96,3 +96,11 @@ def test_the_terminal_blames_nobody_where_the_finding_does_not():
     text = as_text(wb.render(LLAMA_STACK, "{{ messages[0].content[0].text }}", adapt=False))
     (title,) = [line for line in text.splitlines() if "converted-request" in line]
     assert "at fault" not in title
+
+
+@pytest.mark.model
+def test_the_terminal_says_who_is_at_fault_for_an_audits_cause():
+    row = {"messages": [user("Tide?")], "tools": [tool("tide")]}
+    text = as_text(wb.audit([row], SMOL, workers=1))
+    (title,) = [line for line in text.splitlines() if line.startswith("error dropped-tools")]
+    assert title.endswith("at fault: template")

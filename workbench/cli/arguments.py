@@ -157,6 +157,7 @@ def _profile(flags: Flags) -> None:
 
 def _audit(flags: Flags) -> None:
     flags.input("dataset", metavar="DATASET", help="JSONL, gzipped JSONL, a JSON array or Parquet")
+    _protocol(flags)
     flags.input("--model", role="model", required=True, help=_MODEL)
     _template(flags)
     flags.number("--max-length", "report answers that truncation would cut")

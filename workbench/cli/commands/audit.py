@@ -10,6 +10,7 @@ def run(arguments: Namespace) -> int:
     result = audit(
         arguments.dataset,
         arguments.model,
+        protocol=arguments.protocol,
         template=arguments.template,
         max_length=arguments.max_length,
         format=arguments.format,

@@ -41,5 +41,5 @@ def _token_totals(audit: Audit) -> str:
 def _cause_lines(cause: Cause) -> Lines:
     first_lines = [str(line) for line in cause.lines[:_MOST_LINES]]
     place = f"{count(cause.count, 'row')}; first at line {listing(first_lines, _MOST_LINES)}"
-    yield Text.assemble("\n", finding_title(cause.severity, cause.code, place, None))
+    yield Text.assemble("\n", finding_title(cause.severity, cause.code, place, cause.blame))
     yield plain(f"  {cause.message}")
