@@ -18,6 +18,8 @@ RENDER_MEMORY_BYTES = 1024 * MB
 WORKERS = 3
 WORK_SECONDS = 5.0  # More than RENDER_SECONDS, whose error can name the template's line.
 WORK_SECONDS_PER_MB = 10.0
+PARSER_WORK_SECONDS = 30.0  # More than SHRINK_SECONDS.
+AUDIT_WORK_SECONDS = 60.0  # Rows come in batches, from several processes.
 WORK_MEMORY_BYTES = 1280 * MB
 
 PEER_SECONDS = 180.0

@@ -1,8 +1,11 @@
 """What the endpoint and the app share: the settings, the models, the history and the queue."""
 
+import threading
+from contextlib import suppress
 from functools import cached_property
 
-from workbench.core.isolation import Workers
+from workbench.core.errors import WorkbenchError
+from workbench.core.isolation import Budget, Workers
 from workbench.generation.assets import ModelAssets
 from workbench.generation.local.backend import LocalBackend
 from workbench.generation.model_cache import load_assets, load_model
@@ -21,6 +24,16 @@ class Services:
         self.history = History()
         self.scheduler = Scheduler()
         self.workers = Workers()
+
+    def start_a_worker(self) -> None:
+        """Have a worker do its imports now, so that the first action does not wait for them."""
+        from workbench.server.actions import try_template
+
+        def start() -> None:
+            with suppress(WorkbenchError):
+                self.workers.run(try_template, Template("{{ messages }}"), budget=Budget())
+
+        threading.Thread(target=start, daemon=True).start()
 
     def assets(self, name: str) -> ModelAssets:
         """A model without its weights."""

@@ -64,6 +64,7 @@ class Prepared:
     """A request up to its tokens. A stage that was not reached is None, and `error` says why."""
 
     assets: ModelAssets
+    template: Template
     purpose: Purpose
     request: ChatRequest
     conversion: Conversion | None
@@ -270,6 +271,7 @@ def prepare(
 
     return Prepared(
         assets=assets,
+        template=chosen_template,
         purpose=purpose,
         request=chat,
         conversion=conversion,

@@ -6,11 +6,13 @@ from tempfile import TemporaryDirectory
 
 import gradio as gr
 
-from workbench.auditing.audit import audit
 from workbench.auditing.report import Audit
+from workbench.core import limits
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_integers
+from workbench.core.isolation import Budget
 from workbench.examples import SAMPLE_DATASET
+from workbench.server import actions
 from workbench.ui.controls import Download, button, download_button, toolbar, wire_close, wire_stop
 from workbench.ui.draft import Draft
 from workbench.ui.events import Updates, Values, notice, on
@@ -23,6 +25,7 @@ from workbench.views.payloads import payload
 
 _EMPTY = "With no dataset, Audit checks a small sample that has planted faults."
 _ROWS_FILE = "rows.csv"
+_ROWS_BUDGET = Budget(limits.AUDIT_WORK_SECONDS, "The audit")
 _DEPENDS_ON = ("protocol", "model", "template")
 
 
@@ -35,7 +38,7 @@ class AuditTab:
         self._wire()
 
     def _build(self) -> None:
-        self._audit = gr.State(None)
+        self._audited = gr.State(None)  # The dataset, tokenizer and options of the last audit.
         self._rows_folder = gr.State(None)  # It is deleted when the state lets go of it.
         form = self._build_form()
         with toolbar() as buttons:
@@ -59,9 +62,9 @@ class AuditTab:
         return [self._file, self._path, self._length]
 
     def _wire(self) -> None:
-        outputs = [self._audit, self._rows_folder, *self.result.outputs, self._row, self._code]
+        outputs = [self._audited, self._rows_folder, *self.result.outputs, self._row, self._code]
         on([self._run_button.click], self._run, self.result.inputs, outputs, self.status)
-        on([self.result.view.input], self._open_row, {self._audit}, [self._row], self.status)
+        on([self.result.view.input], self._open_row, {self._audited}, [self._row], self.status)
         wire_close(self._row, self.status)
         wire_stop(self._stop_button, self._workspace.session, "audit")
 
@@ -93,20 +96,26 @@ class AuditTab:
         rows_folder = TemporaryDirectory()
         rows_done = 0
 
-        def count_rows(done: int, total: None) -> None:
+        tokenizer = workspace.tokenizer(draft.model)
+        template = workspace.template(draft)
+        options = {"template": template, "protocol": draft.protocol, "max_length": max_length}
+
+        def count_rows(done: int) -> bool:
             nonlocal rows_done
             rows_done = done
+            return task.cancel.is_set()
 
         def work() -> Audit:
-            return audit(
+            workers = workspace.services.workers
+            # A template that never ends on any chat should not use up the rows' larger budget.
+            workers.run(actions.try_template, template, budget=Budget(subject="The template"))
+            return workers.run(
+                actions.audit_dataset,
                 dataset,
-                workspace.assets(draft).vocabulary,
-                template=workspace.template(draft),
-                protocol=draft.protocol,
-                max_length=max_length,
-                output=Path(rows_folder.name, _ROWS_FILE),
-                progress=count_rows,
-                cancel=task.cancel,
+                tokenizer,
+                {**options, "output": Path(rows_folder.name, _ROWS_FILE)},
+                budget=_ROWS_BUDGET,
+                on_progress=count_rows,
             )
 
         def progress() -> str:
@@ -118,7 +127,7 @@ class AuditTab:
             content, draft, button="Audit", depends_on=_DEPENDS_ON, options_in=values
         )
         yield {
-            self._audit: record,
+            self._audited: (dataset, tokenizer, options),
             self._rows_folder: rows_folder,
             **shown,
             self._row: "",
@@ -140,8 +149,10 @@ class AuditTab:
         return self._workspace.script(draft, line, with_request=False)
 
     def _open_row(self, values: Values, event: gr.EventData) -> Updates:
-        trace = values[self._audit].trace(int(event.value))
-        return {self._row: payload(trace, title=f"Row {event.value}")}
+        content = self._workspace.services.workers.run(
+            actions.audited_row, *values[self._audited], int(event.value), budget=_ROWS_BUDGET
+        )
+        return {self._row: content}
 
 
 def _rows_file(folder: TemporaryDirectory[str]) -> Download:

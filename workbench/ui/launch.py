@@ -37,6 +37,7 @@ def launch(
         _mount(app, parser_page(settings))
     else:
         services = Services(settings)
+        services.start_a_worker()
         app = api_app(services)
         _mount(app, workbench_page(services, trace))
         greeting += f", and its OpenAI API at {url}/v1"

@@ -1,26 +1,33 @@
 """The Parser tab. It needs no model, so it also runs as an app of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
+from functools import partial
 
 import gradio as gr
 
+from workbench.core import limits, worker
 from workbench.core.errors import WorkbenchError
+from workbench.core.isolation import Budget, Cancelled, Workers
+from workbench.core.record import Record
+from workbench.core.values import Json
 from workbench.parsing.parse import parse
 from workbench.parsing.replay.check import ReplayCheck, check_parser
-from workbench.parsing.replay.compare import ParserComparison, compare_parser
+from workbench.parsing.replay.compare import compare_parser
+from workbench.server import actions
 from workbench.server.settings import Settings
-from workbench.tokens.vocabulary import Vocabulary
 from workbench.ui.controls import Download, button, download_button, toolbar, wire_close, wire_stop
 from workbench.ui.events import Updates, UserCancellation, Values, notice, on
 from workbench.ui.mount import view
 from workbench.ui.parser_form import PLAIN_TEXT, ParserForm, ParserInput
 from workbench.ui.results import LiveResult
 from workbench.ui.scripts import python_box
-from workbench.ui.session import Session
+from workbench.ui.session import Session, Task
 from workbench.ui.tasks import in_background
 from workbench.ui.workspace import Workspace
 from workbench.views.payloads import payload
+
+_PEER_BUDGET = Budget(limits.PARSER_WORK_SECONDS, "The parser")
 
 
 class ParserTab:
@@ -33,8 +40,10 @@ class ParserTab:
         self._workspace = workspace
         if workspace is None:
             self._session = gr.State(Session())
+            self._workers = Workers()
         else:
             self._session = workspace.session
+            self._workers = workspace.services.workers
         self.form = ParserForm(settings)
         self._build()
         self._wire()
@@ -88,26 +97,51 @@ class ParserTab:
             )
         return replace(given, model=self._workspace.draft(values).model)
 
-    def _vocabulary(self, given: ParserInput) -> Vocabulary | None:
-        if self._workspace is None or given.model is None:
-            return None
-        return self._workspace.services.assets(given.model).vocabulary
+    def _options(self, given: ParserInput) -> Json:
+        """The keyword arguments that every function of the parser takes."""
+        tokenizer = None
+        if self._workspace is not None and given.model is not None:
+            tokenizer = self._workspace.tokenizer(given.model)
+        return {"thinking": given.thinking, "tools": given.tools, "tokenizer": tokenizer}
+
+    def _run_with_peer(
+        self,
+        function: Callable[..., Record],
+        given: ParserInput,
+        options: Json,
+        task: Task,
+        on_progress: Callable[[int], None] | None = None,
+    ) -> Record:
+        """Call a function of the output and its format in a worker, which Stop kills."""
+        try:
+            return self._workers.run(
+                actions.call,
+                function,
+                (given.output, given.format),
+                self._options(given) | options,
+                budget=_PEER_BUDGET,
+                on_progress=on_progress,
+                cancel=task.cancel,
+            )
+        except Cancelled:
+            raise UserCancellation("The check was stopped.") from None
 
     def _show(self, values: Values) -> Updates:
         values[self._session].begin("parser")  # A check under way is of another input.
-        given = self._read(values).in_pieces()
-        parsed = parse(
+        given = self._read(values)
+        pieces, content = self._workers.run(
+            actions.parse_in_pieces,
             given.output,
             given.format,
-            thinking=given.thinking,
-            tools=given.tools,
-            tokenizer=self._vocabulary(given),
+            self._options(given),
+            given.notice,
+            budget=Budget(subject="The parser"),
         )
         return {
-            **self._live.show(payload(parsed, notice=given.notice)),
+            **self._live.show(content),
             self._report: "",
             self._check: None,
-            self._code: given.script("wb.parse"),
+            self._code: replace(given, output=pieces).script("wb.parse"),
         }
 
     def _show_if_ids(self, values: Values) -> Updates:
@@ -124,17 +158,8 @@ class ParserTab:
         if peer.parser is None:
             return
 
-        def compare() -> ParserComparison:
-            return compare_parser(
-                given.output,
-                given.format,
-                thinking=given.thinking,
-                tools=given.tools,
-                tokenizer=self._vocabulary(given),
-                **asdict(peer),
-            )
-
         task = values[self._session].begin("parser")
+        compare = partial(self._run_with_peer, compare_parser, given, asdict(peer), task)
         running = notice(f"Running {peer.parser}…")
         comparison = yield from in_background(compare, task, self.status, lambda: running)
         yield {
@@ -151,19 +176,9 @@ class ParserTab:
         def count_runs(runs: int) -> None:
             nonlocal runs_done
             runs_done = runs
-            if task.cancel.is_set():
-                raise UserCancellation("The check was stopped.")
 
-        def replay() -> ReplayCheck:
-            return check_parser(
-                given.output,
-                given.format,
-                thinking=given.thinking,
-                tools=given.tools,
-                tokenizer=self._vocabulary(given),
-                progress=count_runs,
-                **asdict(peer),
-            )
+        options = {"progress": worker.report, **asdict(peer)}
+        replay = partial(self._run_with_peer, check_parser, given, options, task, count_runs)
 
         def progress() -> str:
             return notice(f"Replaying: {runs_done:,} runs so far")

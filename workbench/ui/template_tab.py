@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import gradio as gr
 
+from workbench.core.record import Record
 from workbench.templates.lint import report
 from workbench.templates.template import Template
-from workbench.tokens.diff import Diff, diff
+from workbench.tokens.diff import diff
 from workbench.tracing.run import Prepared
 from workbench.ui.controls import button, toolbar
 from workbench.ui.events import Updates, Values, on
@@ -145,7 +146,7 @@ class TemplateTab:
         workspace = self._workspace
         draft = workspace.draft(values)
         yield from workspace.load_assets(values, "report", self.status)
-        lint = report(workspace.template(draft))
+        lint = workspace.run("The template", report, workspace.template(draft))
         content = payload(lint, title="Lint, on built-in conversations")
         yield {
             **self.result.show(content, draft, button="Lint", depends_on=("model", "template")),
@@ -159,13 +160,15 @@ class TemplateTab:
         other = values[self._other].strip() or draft.model
         workspace.settings.require_allowed(other)
 
-        def compare() -> Diff:
+        def compare() -> Record:
             # `other` stays a name, because only `diff` tells a model's from a template's path.
-            return diff(
+            return workspace.run(
+                "The diff",
+                diff,
                 draft.request,
                 workspace.template(draft),
                 other,
-                model=workspace.assets(draft).vocabulary,
+                model=workspace.tokenizer(draft.model),
                 trust_remote_code=workspace.settings.trusts(other),
                 **options,
             )

@@ -6,7 +6,8 @@ import gradio as gr
 
 from workbench.core.files import parse_integers
 from workbench.core.finding import Report
-from workbench.tokens.diff import Diff, diff
+from workbench.core.record import Record
+from workbench.tokens.diff import diff
 from workbench.tokens.prefix import compare_prefix
 from workbench.tokens.tokenize import Tokens, tokenize
 from workbench.ui.controls import button, toolbar, wire_close
@@ -122,9 +123,11 @@ class TokensTab:
         workspace = self._workspace
         draft = workspace.draft(values)
         yield from workspace.load_assets(values, "report", self.status)
-        comparison = compare_prefix(
+        comparison = workspace.run(
+            "The template",
+            compare_prefix,
             draft.request,
-            workspace.assets(draft).vocabulary,
+            workspace.tokenizer(draft.model),
             template=workspace.template(draft),
             protocol=draft.protocol,
         )
@@ -141,10 +144,11 @@ class TokensTab:
         draft = workspace.draft(values)
         other = values[self._other].strip()
 
-        def compare() -> Diff:
-            other_vocabulary = workspace.services.assets(other).vocabulary
+        def compare() -> Record:
+            workspace.services.assets(other)  # A first download shows its progress only here.
             text = self._tokens(values, draft).text
-            return diff(text, workspace.assets(draft).vocabulary, other_vocabulary)
+            sides = [workspace.tokenizer(model) for model in (draft.model, other)]
+            return workspace.run("The diff", diff, text, *sides)
 
         task = values[workspace.session].begin("report")
         difference = yield from while_loading(compare, task, self.status, other)

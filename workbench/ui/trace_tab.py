@@ -111,6 +111,7 @@ class TraceTab:
             template=draft.template or setup.template,
             format=settings.format_of(draft.model),
             media=settings.media_for_ui,
+            runner=setup.runner,
         )
         return prepared, setup.backend
 

@@ -1,13 +1,17 @@
 """The left side of the page: the model, the request and its protocol, which every tab reads."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pprint import pformat
 
 import gradio as gr
 
 from workbench import examples
+from workbench.core.isolation import Budget
+from workbench.core.record import Record
 from workbench.generation.assets import ModelAssets
 from workbench.protocol.dialects import DIALECTS
+from workbench.server import actions
+from workbench.server.actions import NamedTokenizer
 from workbench.server.services import Services
 from workbench.templates.template import Template
 from workbench.tracing.run import Prepared, prepare
@@ -115,6 +119,20 @@ class Workspace:
             protocol=draft.protocol,
             template=self._template_override(draft),
             adapt=adapt,
+            runner=self.services.workers,
+        )
+
+    def tokenizer(self, model: str) -> NamedTokenizer:
+        """A model's tokenizer as an argument for `run`."""
+        self.settings.require_allowed(model)
+        return NamedTokenizer(model, self.settings.trusts(model))
+
+    def run(
+        self, subject: str, function: Callable[..., Record], *arguments: object, **options: object
+    ) -> Record:
+        """The result of a library function, called in a worker. `subject` is what errors call it."""
+        return self.services.workers.run(
+            actions.call, function, arguments, options, budget=Budget(subject=subject)
         )
 
     def load_assets(

@@ -1,0 +1,87 @@
+"""The app's actions that run users' templates, patterns or parsers, as a worker process does them.
+
+They are apart from the app so that a worker need not import Gradio.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.auditing.audit import audit
+from workbench.auditing.report import Audit
+from workbench.auditing.sources import numbered_rows
+from workbench.core import worker
+from workbench.core.errors import WorkbenchError
+from workbench.core.record import Record
+from workbench.core.values import Json
+from workbench.parsing.formats.detect import round_trip_format
+from workbench.parsing.formats.spec import Format
+from workbench.parsing.output import Output, in_pieces
+from workbench.parsing.parse import parse
+from workbench.templates.template import Template
+from workbench.tokens.load import as_vocabulary
+from workbench.tokens.vocabulary import Vocabulary
+from workbench.views.payloads import payload
+
+_MOST_AUDIT_PROCESSES = 4  # They count against the workers' memory limit.
+
+
+@dataclass(frozen=True)
+class NamedTokenizer:
+    """A model's tokenizer, which a worker loads for itself."""
+
+    model: str
+    trust_remote_code: bool
+
+    def load(self) -> Vocabulary:
+        return as_vocabulary(self.model, trust_remote_code=self.trust_remote_code)
+
+
+def call(function: Callable[..., Record], arguments: tuple[object, ...], options: Json) -> Record:
+    """The result of a library function, to which each `NamedTokenizer` is given loaded."""
+    loaded_options = {name: _loaded(value) for name, value in options.items()}
+    return function(*map(_loaded, arguments), **loaded_options)
+
+
+def _loaded(value: object) -> object:
+    return value.load() if isinstance(value, NamedTokenizer) else value
+
+
+def parse_in_pieces(
+    output: Output, spec: Format | None, options: Json, notice: str | None
+) -> tuple[Output, str]:
+    """The output cut into chunks, and the payload that shows their parse."""
+    pieces = in_pieces(output, spec, options["thinking"])
+    return pieces, payload(call(parse, (pieces, spec), options), notice=notice)
+
+
+def try_template(template: Template) -> None:
+    """Render the small chats with which an audit begins."""
+    round_trip_format(template.program(tools=True))
+
+
+def audit_dataset(dataset: Path, tokenizer: NamedTokenizer, options: Json) -> Audit:
+    """An audit that reports its rows, and stops with a partial report when it is answered True."""
+    cancel = threading.Event()
+
+    def report(rows: int, total: None) -> None:
+        if worker.report(rows):
+            cancel.set()
+
+    processes = min(os.cpu_count() or 1, _MOST_AUDIT_PROCESSES)
+    return audit(
+        dataset, tokenizer.load(), workers=processes, progress=report, cancel=cancel, **options
+    )
+
+
+def audited_row(dataset: Path, tokenizer: NamedTokenizer, options: Json, line: int) -> str:
+    """The payload that shows one row of a dataset, with the findings that an audit gives it."""
+    for number, row in numbered_rows(dataset):
+        if number == line:
+            alone = audit([row], tokenizer.load(), progress=worker.report, **options)
+            return payload(alone.trace(1), title=f"Row {line}")
+        if number % 10_000 == 0:
+            worker.report(number)
+    raise WorkbenchError(f"There is no row at line {line}.")
