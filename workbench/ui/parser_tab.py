@@ -22,8 +22,8 @@ from workbench.ui.mount import view
 from workbench.ui.parser_form import PLAIN_TEXT, ParserForm, ParserInput
 from workbench.ui.results import LiveResult
 from workbench.ui.scripts import python_box
-from workbench.ui.session import Session, Task
-from workbench.ui.tasks import in_background
+from workbench.ui.session import Session
+from workbench.ui.tasks import Task, in_background
 from workbench.ui.workspace import Workspace
 from workbench.views.payloads import payload
 

@@ -130,7 +130,7 @@ class Workspace:
     def run(
         self, subject: str, function: Callable[..., Record], *arguments: object, **options: object
     ) -> Record:
-        """The result of a library function, called in a worker. `subject` is what errors call it."""
+        """The result of a library function, called in a worker. Errors call it `subject`."""
         return self.services.workers.run(
             actions.call, function, arguments, options, budget=Budget(subject=subject)
         )
