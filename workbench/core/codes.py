@@ -158,6 +158,10 @@ _PARSER = {
     "invalid-arguments": Code(
         "A call's arguments don't fit its tool", "Constrain it with `tool_choice`"
     ),
+    "unchecked-arguments": Code(
+        "A call's arguments could not be checked against its tool's schema",
+        "Mend or simplify the schema",
+    ),
     "unknown-tool": Code("A call names none of the tools", "Constrain it with `tool_choice`"),
     "detected-format": Code("The format is a guess", "Name one to be sure"),
     "no-format": Code("No shipped format reads this template's calls", "Write your own"),
@@ -165,6 +169,9 @@ _PARSER = {
     "other-format": Code("Only another format finds a call", "Check the format"),
     "chunking-dependent": Code(
         "A parser's result depends on how the output is cut", "Report the minimal case"
+    ),
+    "sampled-check": Code(
+        "A parser was tried on only some of the chunkings", "Give a shorter output, or more seconds"
     ),
     "parser-crash": Code("A parser raises an exception", "Report the minimal case"),
     "parser-mismatch": Code("Two parsers read the output differently", "Compare their results"),

@@ -22,7 +22,15 @@ PARSER_WORK_SECONDS = 30.0  # More than SHRINK_SECONDS.
 AUDIT_WORK_SECONDS = 60.0  # Rows come in batches, from several processes.
 WORK_MEMORY_BYTES = 1280 * MB
 
+MATCH_SECONDS = 1.0  # For a format's patterns in one parse, and again for the tools' schemas.
+MATCH_SECONDS_PER_MB = 5.0
+PATTERN_PARTS = 50_000
+FORMAT_MARKERS = 256
+MARKER_CHARS = 1000
+
 PEER_SECONDS = 180.0
+REPLAY_SECONDS = 20.0
+SHORT_REPLAY_SECONDS = 180.0  # For an output short enough to try every cut.
 SHRINK_SECONDS = 20.0
 
 PROMPT_BYTES = 16 * MB

@@ -15,6 +15,11 @@ def quote(text: str, most: int = 60) -> str:
     return repr(plain)
 
 
+def escape_half_characters(text: str) -> str:
+    """The text with each lone surrogate, which can't be saved or printed, written as an escape."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def listing(items: Sequence[str], most: int = 4) -> str:
     """The items as 'a, b and c', with those after `most` only counted."""
     shown = list(items[:most])

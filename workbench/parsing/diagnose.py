@@ -14,7 +14,7 @@ from operator import attrgetter
 from workbench.core.codes import Blame
 from workbench.core.finding import Finding, Severity
 from workbench.core.text import listing, quote
-from workbench.parsing.arguments import check_call, json_problem
+from workbench.parsing.arguments import CallChecker, json_problem
 from workbench.parsing.engine import Engine, Transition
 from workbench.parsing.readers.base import Schemas
 from workbench.parsing.sink import Call, Kind, Segment
@@ -47,6 +47,7 @@ class Diagnosis:
 
     def findings(self) -> Iterator[Finding]:
         """Everything that the checks find."""
+        yield from self.engine.matcher.findings
         yield from filter(None, map(self._check_call, self.engine.sink.calls))
         reasoning = self._call_ends_reasoning() or self._unopened_reasoning()
         if reasoning is not None:
@@ -96,8 +97,8 @@ class Diagnosis:
             )
             subject = f"{swallowed} in the call to {call.name}"
             return _finding("marker-leak", "error", text, call.start, subject=subject, blame=blame)
-        finding = check_call(function, self.schemas, stage="parser", offset=call.start, blame=blame)
-        if finding is None and call.problem:
+        finding = self._checker.check(function, offset=call.start, blame=blame)
+        if call.problem and (finding is None or finding.code == "unchecked-arguments"):
             text = (
                 f"The call to {call.name} is malformed: {call.problem}. "
                 "It is kept as far as it goes; check it."
@@ -308,6 +309,10 @@ class Diagnosis:
         return _finding("marker-missing", "warning", text, None, subject=markers)
 
     # Looking things up.
+
+    @cached_property
+    def _checker(self) -> CallChecker:
+        return CallChecker(self.schemas, "parser")
 
     @cached_property
     def _moves(self) -> list[Transition]:

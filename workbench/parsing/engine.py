@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from workbench.parsing.formats.matcher import Matcher
 from workbench.parsing.formats.spec import OUTSIDE_CALLS, WHOLE_CALLS, Format, Move, State
 from workbench.parsing.lexer import IdGate, Lexer, Piece
 from workbench.parsing.readers.base import Handback, Reader, Schemas
@@ -18,6 +19,12 @@ from workbench.parsing.readers.python_calls import PythonCalls
 from workbench.parsing.sink import CONTENT, DISCARDED, MARKER, NAME, REASONING, Call, Sink
 from workbench.protocol.response import Delta
 from workbench.tokens.vocabulary import TokenTable
+
+# A reader may copy all of its text for each call in it, so it gets only this much at a time.
+_WINDOW_CHARS = 4096
+# The text of a failed call is scanned again for markers, but in all no more than this many times
+# the output so far. Otherwise calls that begin inside each other's strings take quadratic time.
+_MOST_REREADS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +70,7 @@ class Engine:
     ) -> None:
         self.format = spec
         self.sink = Sink(recording=recording)
+        self.matcher = Matcher()
         self.transitions: list[Transition] = []
         self.gate: IdGate | None = None
         self.matched_by_id: dict[str, str] = {}  # Each such marker's name, by its text.
@@ -81,6 +89,7 @@ class Engine:
         self._has_seen_marker = False
         self._held = ""  # The end of the text, if it may be the start of a marker.
         self._offset = 0  # Where the next text begins.
+        self._reread_chars = 0
         self._open_reader(0, None)
 
     def feed(self, text: str, token_ids: Sequence[int] | None) -> list[Delta]:
@@ -165,7 +174,7 @@ class Engine:
             self._held = ""
         position = 0
         while position < len(text):
-            stop, marker = self._lexer.find(text, position, final=final)
+            stop, marker = self._lexer.find(text, position, position + _WINDOW_CHARS, final=final)
             if stop == position and self._reader is not None and self._reader.in_string:
                 stop += 1  # Inside a string, a marker's characters are data.
             if stop > position:
@@ -201,7 +210,18 @@ class Engine:
         if rest is not None and state.otherwise is not None:
             self._close_call(rest.offset, cut=False, handed_back=True)
             self._go(state.otherwise, rest.offset)
+            return self._to_reread(rest)
         return rest
+
+    def _to_reread(self, rest: Handback) -> Handback:
+        """The part of a handback to scan. Past `_MOST_REREADS`, what was read is plain text."""
+        read_end = rest.offset + rest.read_chars
+        self._reread_chars += rest.read_chars
+        if not rest.read_chars or self._reread_chars <= _MOST_REREADS * read_end + _WINDOW_CHARS:
+            return rest
+        self._reread_chars -= rest.read_chars
+        self._write(self._state, rest.text[: rest.read_chars], rest.offset)
+        return Handback(rest.text[rest.read_chars :], read_end)
 
     def _peek(self, text: str, offset: int) -> Handback:
         """Choose the next state by the first character that is not blank."""
@@ -248,7 +268,7 @@ class Engine:
         target = move.to
         call = None
         for route in move.choose:
-            found = route.pattern.search(header)
+            found = self.matcher.find(route.pattern, "search", header, start)
             if found is None:
                 continue
             target = route.to
@@ -307,7 +327,8 @@ class Engine:
         elif state.text == "python_calls":
             self._reader = PythonCalls(self.sink, Call(offset))
         else:
-            self._reader = NamedCall(self.sink, call or Call(offset), self._schemas, state)
+            call = call or Call(offset)
+            self._reader = NamedCall(self.sink, call, state, self._schemas, self.matcher)
 
     def _close_call(self, offset: int, *, cut: bool, handed_back: bool = False) -> None:
         """End the reader's work. `handed_back` says that it has given back its text already."""

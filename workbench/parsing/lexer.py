@@ -32,13 +32,13 @@ class Lexer:
         pattern = f"[{first_chars}]" if first_chars else NEVER_MATCHES
         self.find_candidate = re.compile(pattern).search
 
-    def find(self, text: str, position: int, *, final: bool) -> tuple[int, str | None]:
-        """Where the next marker begins, and its name.
+    def find(self, text: str, position: int, end: int, *, final: bool) -> tuple[int, str | None]:
+        """Where the next marker begins, if that is before `end`, and its name.
 
-        The name is None where the text ends, or where the rest of it may be a marker's start.
+        The name is None at `end`, at the text's end, or where the rest may be a marker's start.
         With `final`, no more text will come, so an unfinished marker is ordinary text.
         """
-        while found := self.find_candidate(text, position):
+        while found := self.find_candidate(text, position, end):
             start = found.start()
             for name, spelling in self._markers:
                 if text.startswith(spelling, start):
@@ -46,6 +46,8 @@ class Lexer:
             if not final and len(text) - start < self._longest and text[start:] in self._prefixes:
                 return start, None
             position = start + 1
+        if end < len(text):
+            return end, None
         return len(text), None
 
 

@@ -121,6 +121,7 @@ class RecordingParser(StreamParser):
         self._steps: list[Step] = []
         self._recent_text = ""
         self._transitions_seen = 0
+        self._leaks_shown: set[Transition] = set()
 
     @property
     def markers(self) -> Collection[str]:
@@ -150,8 +151,11 @@ class RecordingParser(StreamParser):
         diagnosis = Diagnosis(
             self._engine, self._thinking, text, segments, message, self._schemas or None
         )
+        self._leaks_shown.update(self._engine.transitions)
         for leak in diagnosis.text_leaks:
-            self._show_leak(leak)
+            if leak not in self._leaks_shown:
+                self._leaks_shown.add(leak)
+                self._show_leak(leak)
         return Parse(
             format=self._format.name,
             thinking=self._thinking,
@@ -190,9 +194,7 @@ class RecordingParser(StreamParser):
         """Add a marker that had no transition to the step in which it became whole."""
         last_char = leak.offset + len(self._format.markers[leak.marker or ""]) - 1
         index = bisect_right(self._steps, last_char, key=attrgetter("start")) - 1
-        transitions = self._steps[index].transitions
-        if leak not in transitions:
-            transitions.append(leak)
+        self._steps[index].transitions.append(leak)
 
 
 def _undecided(recent_text: str, ledger: bytes | bytearray) -> str:

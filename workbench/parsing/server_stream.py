@@ -1,7 +1,7 @@
 """A server's event stream, put together again as a client would do it."""
 
-import json
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pydantic import ValidationError
@@ -9,14 +9,18 @@ from pydantic import ValidationError
 from workbench.core.finding import Finding, merge_findings, worst_first
 from workbench.core.text import quote
 from workbench.core.values import Json
+from workbench.parsing.deltas import Model
 from workbench.parsing.readers.base import Schemas
 from workbench.parsing.recorder import Diagram, Parse, Step
 from workbench.parsing.sink import Kind, Segment
 from workbench.parsing.stream_checks import check_calls, check_ending, check_leaks
 from workbench.protocol.dialects import Dialect
 from workbench.protocol.dialects.openai_chat import OpenAIChat
-from workbench.protocol.response import Delta, assemble
+from workbench.protocol.events import decode_event, storable
+from workbench.protocol.response import Delta, FunctionDelta, ToolCallDelta, assemble
 from workbench.protocol.sse import split_events
+
+_HEAD_KEYS = ("id", "created", "model")
 
 # A server's parser is hidden, so its states are named after the field that was sent last.
 _STATES = {
@@ -55,6 +59,7 @@ class Reassembly:
 
     def __init__(self, dialect: Dialect | None = None) -> None:
         self.choices: dict[int, ServerChoice] = {}
+        self.first_index = 0  # The lowest of any choice.
         self.head: Json = {}
         self.usage: Json | None = None
         self._dialect = dialect or OpenAIChat()
@@ -71,40 +76,35 @@ class Reassembly:
         """The first choice's chunks of raw text. A chat stream has none."""
         return self.choices.get(self.first_index, ServerChoice()).texts
 
-    @property
-    def first_index(self) -> int:
-        """The lowest index of any choice."""
-        return min(self.choices, default=0)
-
     def add(self, data: str) -> Delta | None:
         """Take one event's data, and return its delta for the first choice, if it has one."""
         self._event_number += 1
         if data.strip() == "[DONE]":
             return None
         try:
-            return self.add_chunk(self._dialect.read_event(json.loads(data)))
-        except ValidationError as error:
-            detail = error.errors()[0]
-            reason = f"{detail['loc'][-1]}: {detail['msg']}"
-            self._note("invalid-delta", f"has a delta that clients reject: {reason}", reason)
-        except (ValueError, AttributeError, TypeError, RecursionError):
-            self._note("broken-stream", f"is not a JSON chunk: {quote(data)}", None)
+            event = decode_event(data)
+            if isinstance(event, dict):
+                return self._add_chunk(self._dialect.read_event(event))
+        except (ValueError, RecursionError):
+            pass
+        self._note("broken-stream", f"is not a JSON chunk: {quote(data)}", None)
         return None
 
-    def add_chunk(self, chunk: Json) -> Delta | None:
-        """As `add`, for an event that is decoded and in OpenAI's shape. A bad one raises."""
+    def _add_chunk(self, chunk: Json) -> Delta | None:
+        """Take an event in OpenAI's shape. A part that can't be read costs only that part."""
         error = chunk.get("error")
         if error:
-            reason = error.get("message") if isinstance(error, dict) else error
-            self._note("server-error", f"is an error: {reason}", str(reason)[:400])
+            reason = str(error.get("message") if isinstance(error, dict) else error)
+            self._note("server-error", f"is an error: {reason}", reason[:400])
         if not self.head:
-            self.head = {key: chunk[key] for key in ("id", "created", "model") if chunk.get(key)}
+            self.head = storable({key: chunk[key] for key in _HEAD_KEYS if chunk.get(key)})
         if isinstance(chunk.get("usage"), dict):
-            self.usage = chunk["usage"]
+            self.usage = storable(chunk["usage"])
         first_delta = None
-        for entry in chunk.get("choices") or ():
-            delta = self._add_to_choice(entry)
-            if delta is not None and not entry.get("index"):
+        for entry in self._objects(chunk, "choices"):
+            index = self._choice_index(entry)
+            delta = self._add_to_choice(index, entry)
+            if delta is not None and index == 0:
                 first_delta = delta
         return first_delta
 
@@ -142,8 +142,30 @@ class Reassembly:
             diagram=Diagram(dict(_STATES), list(_EDGES), {}),
         )
 
-    def _add_to_choice(self, entry: Json) -> Delta | None:
-        choice = self.choices.setdefault(int(entry.get("index") or 0), ServerChoice())
+    def _objects(self, parent: Json, key: str) -> list[Json]:
+        """The objects in a field that should be a list of them."""
+        items = parent.get(key) or []
+        if not isinstance(items, list):
+            items = [None]
+        objects = [item for item in items if isinstance(item, dict)]
+        if len(objects) < len(items):
+            self._note("broken-stream", f"is not a JSON chunk: {key} is no list of objects", None)
+        return objects
+
+    def _choice_index(self, entry: Json) -> int:
+        """A choice's index. One that is no number is reported, and taken as 0."""
+        try:
+            return int(entry.get("index") or 0)
+        except (ValueError, TypeError, OverflowError):
+            self._note_rejected("index: A choice's index should be a whole number")
+            return 0
+
+    def _add_to_choice(self, index: int, entry: Json) -> Delta | None:
+        if index not in self.choices:
+            if not self.choices or index < self.first_index:
+                self.first_index = index
+            self.choices[index] = ServerChoice()
+        choice = self.choices[index]
         if entry.get("finish_reason"):
             choice.finish_reason = str(entry["finish_reason"])
         if isinstance(entry.get("text"), str):
@@ -152,9 +174,44 @@ class Reassembly:
         raw = entry.get("delta") or entry.get("message")
         if not raw:
             return None
-        delta = _read_delta(raw, is_whole_message="message" in entry)
+        if not isinstance(raw, dict):
+            self._note("broken-stream", "is not a JSON chunk: its delta is no object", None)
+            return None
+        delta = self._read_delta(raw, is_whole_message="message" in entry)
         choice.deltas.append(delta)
         return delta
+
+    def _read_delta(self, raw: Json, *, is_whole_message: bool) -> Delta:
+        """A server's delta, or its whole message as one delta. Unknown keys are left out."""
+        calls = []
+        for position, raw_call in enumerate(self._objects(raw, "tool_calls")):
+            call = {**raw_call, "function": raw_call.get("function") or {}}
+            if isinstance(call["function"], dict):
+                call["function"] = self._valid_part(FunctionDelta, call["function"])
+            if is_whole_message:
+                call["index"] = position
+            with suppress(ValidationError):  # With no index, it belongs to no call.
+                calls.append(self._valid_part(ToolCallDelta, call))
+        values = {
+            "role": raw.get("role") or None,
+            "content": raw.get("content"),
+            "reasoning": raw.get("reasoning") or raw.get("reasoning_content"),
+            "tool_calls": calls,
+        }
+        return self._valid_part(Delta, values)
+
+    def _valid_part(self, model: type[Model], values: Json) -> Model:
+        """The values as a model, without those that clients reject, which are reported."""
+        try:
+            return model.model_validate(values)
+        except ValidationError as error:
+            problems = error.errors(include_url=False, include_input=False)
+        self._note_rejected(f"{problems[0]['loc'][-1]}: {problems[0]['msg']}")
+        rejected = {problem["loc"][0] for problem in problems}
+        return model.model_validate({key: values[key] for key in values.keys() - rejected})
+
+    def _note_rejected(self, reason: str) -> None:
+        self._note("invalid-delta", f"has a delta that clients reject: {reason}", reason)
 
     def _note(self, code: str, what: str, subject: str | None) -> None:
         message = f"Event {self._event_number} {what[:400]}. Check the server's log."
@@ -167,25 +224,6 @@ def reassemble(text: str, dialect: Dialect) -> Reassembly:
     for data in split_events(text):
         stream.add(data)
     return stream
-
-
-def _read_delta(raw: Json, *, is_whole_message: bool) -> Delta:
-    """A server's delta, or its whole message as one delta. Unknown keys are left out."""
-    calls = []
-    for index, raw_call in enumerate(raw.get("tool_calls") or ()):
-        call = {**raw_call, "function": raw_call.get("function") or {}}
-        if is_whole_message:
-            call["index"] = index
-        calls.append(call)
-    values = {
-        "role": raw.get("role") or None,
-        "content": raw.get("content"),
-        "reasoning": raw.get("reasoning") or raw.get("reasoning_content"),
-        "tool_calls": calls,
-    }
-    # The round trip replaces half characters, which could not be saved or shown.
-    encoded = json.dumps(values, ensure_ascii=False).encode(errors="replace")
-    return Delta.model_validate(json.loads(encoded))
 
 
 def _texts_of(delta: Delta) -> Iterator[tuple[Kind, str]]:

@@ -68,7 +68,7 @@ class Sink:
         self._announced_calls = 0
         self._separator = {REASONING: "", CONTENT: ""}
         self._written: set[Fate] = set()
-        self._reasoning_space = ""
+        self._reasoning_space: list[str] = []
         self._reasoning_space_start = 0
         self._content_space: list[tuple[str, int]] = []
         self._content_is_blank = True
@@ -95,21 +95,25 @@ class Sink:
         """Send reasoning. Whitespace at its end is dropped, so it waits for what follows."""
         words = text.rstrip()
         if words:
-            self._send_text(REASONING, self._reasoning_space + words)
+            start = offset
+            if self._reasoning_space:
+                start = self._reasoning_space_start
+                self._send_text(REASONING, "".join(self._reasoning_space) + words)
+                self._reasoning_space.clear()
+            else:
+                self._send_text(REASONING, words)
             if self.ledger is not None:
-                start = self._reasoning_space_start if self._reasoning_space else offset
                 self.mark(REASONING, start, offset + len(words))
-            self._reasoning_space = ""
         if words != text:
             if not self._reasoning_space:
                 self._reasoning_space_start = offset + len(words)
-            self._reasoning_space += text[len(words) :]
+            self._reasoning_space.append(text[len(words) :])
 
     def end_reasoning(self, offset: int) -> None:
         """Drop the whitespace that was waiting."""
         if self._reasoning_space:
             self.mark(DISCARDED, self._reasoning_space_start, offset)
-            self._reasoning_space = ""
+            self._reasoning_space.clear()
 
     def content(self, text: str, offset: int) -> None:
         """Send content. A stretch of only whitespace is dropped beside calls, so it waits."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from workbench.core.codes import Blame
 from workbench.core.finding import Finding, Severity
 from workbench.core.text import listing, quote
-from workbench.parsing.arguments import check_call
+from workbench.parsing.arguments import CallChecker
 from workbench.parsing.formats.load import shipped
 from workbench.parsing.readers.base import Schemas
 from workbench.protocol.response import Delta, Message, ToolCall, ToolCallDelta
@@ -53,13 +53,14 @@ def check_calls(
         for part in delta.tool_calls:
             parts_by_index.setdefault(part.index, []).append(part)
 
+    checker = CallChecker(schemas, "response")
     for position, index in enumerate(sorted(parts_by_index)):
         call = message.tool_calls[position]
         invalid = _check_parts(parts_by_index[index], position, call)
         if invalid is not None:
             yield invalid
             continue
-        finding = check_call(call.function, schemas, stage="response")
+        finding = checker.check(call.function)
         if finding is None:
             continue
         is_cut = reason == "length" and position == len(parts_by_index) - 1

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from workbench.core.errors import RequestError
+from workbench.core.finding import Finding
 from workbench.core.values import Json
 from workbench.parsing.engine import Engine
 from workbench.parsing.formats.load import FormatLike, load_format
@@ -69,6 +70,11 @@ class StreamParser:
     def meaning(self) -> str:
         """What text means in the current state, such as "reasoning" or "content"."""
         return self._format.states[self._engine.state_name].text
+
+    @property
+    def findings(self) -> list[Finding]:
+        """A finding for each of the format's patterns that was stopped at its time limit."""
+        return self._engine.matcher.findings
 
     def feed(self, text: str, token_ids: Sequence[int] | None = None) -> list[Delta]:
         """The deltas that one more chunk decides.

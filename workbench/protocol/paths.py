@@ -3,14 +3,22 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from workbench.core import limits
+
 _STEP_START = re.compile(r"[.\[]")
-_INDEX = re.compile(r"\[(\d+)\]")
+_INDEX = re.compile(r"\[(\d{1,18})\]")
+_MOST_STEPS = 2 * limits.JSON_DEPTH
 
 
 def prefixes(path: str) -> Iterator[str]:
-    """The path and each of its parents, longest first: 'a[0].b', 'a[0]', 'a'."""
+    """The path and each of its parents, longest first: 'a[0].b', 'a[0]', 'a'.
+
+    A key may hold any number of dots, so only the shallowest and the deepest parents are given.
+    """
     yield path
-    for step in reversed(list(_STEP_START.finditer(path))):
+    steps = list(_STEP_START.finditer(path))
+    del steps[_MOST_STEPS:-_MOST_STEPS]
+    for step in reversed(steps):
         yield path[: step.start()]
 
 

@@ -1,6 +1,5 @@
 """The request stage: from a dict, a message list, a file or a curl command to a `ChatRequest`."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -15,6 +14,7 @@ from workbench.core.validation import first_problem
 from workbench.core.values import Json, private_copy
 from workbench.protocol.dialects import Conversion, Dialect, named_dialect, request_dialect
 from workbench.protocol.request import ChatRequest
+from workbench.protocol.shell_words import split_words
 
 RequestLike = ChatRequest | Mapping[str, Any] | Sequence[Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -158,7 +158,7 @@ def _without_batch_wrapper(value: object) -> object:
 
 def _curl_body(command: str, name: str) -> str:
     try:
-        words = shlex.split(command.replace("\\\n", " "))
+        words = split_words(command.replace("\\\n", " "))
     except ValueError as error:
         message = f"{name}: the curl command has an unclosed quote. Paste all of it."
         raise RequestError(message) from error

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain, permutations
 
+from workbench.core import limits
 from workbench.core.text import suggestion
 from workbench.parsing.formats.spec import OUTSIDE_CALLS, WHOLE_CALLS, Format, State
 
@@ -35,12 +36,16 @@ def _start_faults(spec: Format) -> Iterator[str]:
 
 def _marker_faults(spec: Format) -> Iterator[str]:
     spellings = spec.spellings
+    if len(spellings) > limits.FORMAT_MARKERS:
+        yield f"it has more markers than the limit of {limits.FORMAT_MARKERS}. Remove some."
     for name in spec.markers:
         if name in spec.punctuation:
             yield f"{name!r} is both a marker and punctuation. Rename one."
     for name, text in spellings.items():
         if not text:
             yield f"the marker {name!r} is empty. Give it text."
+        if len(text) > limits.MARKER_CHARS:
+            yield f"the marker {name!r} is over the limit of {limits.MARKER_CHARS:,} characters."
     for name in spec.think_markers:
         if name not in spellings:
             hint = suggestion(name, list(spellings))
@@ -89,11 +94,22 @@ def _faults_of_one_state(spec: Format, state: State) -> Iterator[str]:
         fallback = spec.states[state.otherwise]
         if fallback.peek or fallback.text not in OUTSIDE_CALLS:
             yield "`otherwise` should be a state outside calls that does not peek."
-    for move in state.on.values():
+    for marker, move in state.on.items():
         if move.keep and spec.states[move.to].text not in ("json", "object"):
             yield "`keep` can lead only to a json or an object state."
+        if move.keep and _may_leave_unread(spec, spec.states[move.to], spellings[marker]):
+            yield f"{marker!r} is kept for a state that won't read it. Remove `keep` or `peek`."
     if state.pattern is not None and "name" not in state.pattern.groupindex:
         yield "its pattern needs a group (?P<name>...)."
+
+
+def _may_leave_unread(spec: Format, state: State, text: str) -> bool:
+    """Whether a state can pass on text that begins like this, without reading any of it."""
+    spellings = spec.spellings
+    kept = [spellings[marker] for marker, move in state.on.items() if move.keep]
+    return bool(state.peek) or any(
+        text.startswith(other) or other.startswith(text) for other in kept
+    )
 
 
 def _unreachable_states(spec: Format) -> Iterator[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from workbench.core.errors import FormatError
-from workbench.core.files import PathLike, read_text
+from workbench.core.files import PathLike, read_text, require_whole_characters
 from workbench.core.record import Migration
 from workbench.core.text import quote, suggestion
 from workbench.core.validation import first_problem
@@ -48,6 +48,7 @@ def load_format(format: FormatLike) -> Format:
 
 def parse_format(text: str, source: str) -> Format:
     """The format in TOML text, checked. `source` is what errors call it, and its default name."""
+    require_whole_characters(text, source)
     try:
         data = _migrated(tomllib.loads(text))
         spec = Format.model_validate({"name": Path(source).stem, **data, "source": text})
@@ -56,6 +57,9 @@ def parse_format(text: str, source: str) -> Format:
     except ValidationError as error:
         path, reason = first_problem(error)
         raise FormatError(f"{source}, {path}: {reason}.") from error
+    except (RecursionError, OverflowError, ValueError) as error:
+        message = f"{source} has a value or a pattern that is too large or too deeply nested."
+        raise FormatError(message) from error
     fault = first_fault(spec)
     if fault is not None:
         raise FormatError(f"{source}: {fault}")

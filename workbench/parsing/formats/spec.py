@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal, get_args
+from typing import Literal, SupportsIndex, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -120,6 +120,22 @@ class Format(TomlTable):
     """The TOML that it was read from."""
 
     __hash__ = object.__hash__  # By identity, so that a format can be the key of a cache.
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
+        """Pickle a shipped format as its name, so that it comes back as the shipped object."""
+        from workbench.parsing.formats.load import load_format, shipped
+
+        if shipped().get(self.name) is self:
+            return load_format, (self.name,)
+        return super().__reduce_ex__(protocol)
+
+    def patterns(self) -> Iterator[re.Pattern[str]]:
+        """Every regular expression in the format."""
+        for state in self.states.values():
+            if state.pattern is not None:
+                yield state.pattern
+            for move in state.on.values():
+                yield from (route.pattern for route in move.choose)
 
     @property
     def spellings(self) -> dict[str, str]:

@@ -12,10 +12,14 @@ Schemas = Mapping[str, Json]
 
 
 class Handback(NamedTuple):
-    """Text that a reader gives back because it is no part of a call, and where it began."""
+    """Text that a reader gives back because it is no part of a call, and where it began.
+
+    `read_chars` is how far into it the reader got before it knew.
+    """
 
     text: str
     offset: int
+    read_chars: int = 0
 
 
 class Reader:

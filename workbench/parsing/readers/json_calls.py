@@ -46,6 +46,7 @@ class JsonCalls(Reader):
         self._scanner = Scanner()
         self._key = ""
         self._raw: list[str] = []  # The key or the value that is being read.
+        self._unknown_key_end = 0
         self._value_start = 0
         self._value_first_char = ""
         self._fields: dict[str, _Field] = {}
@@ -95,7 +96,9 @@ class JsonCalls(Reader):
             self.call.problem = self.call.problem or "its JSON is broken"
             return Handback(text[position:], offset + position)
         self._hold(text, offset)
-        return Handback("".join(self._held), self.call.start)
+        read_end = max(offset + position, self._unknown_key_end)
+        read_chars = read_end - self.call.start
+        return Handback("".join(self._held), self.call.start, read_chars)
 
     # The phases, in the order in which an object goes through them.
 
@@ -132,6 +135,7 @@ class JsonCalls(Reader):
         self._key = _decode_string("".join(self._raw)) or ""
         self._phase = self._before_colon
         if self._is_tentative and self.call.index is None and self._key not in _CALL_KEYS:
+            self._unknown_key_end = offset + stop
             return _NO_CALL
         if self._key in _ARGUMENT_KEYS:
             self._key = "arguments"

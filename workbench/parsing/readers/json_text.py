@@ -14,7 +14,7 @@ class JsonArguments(Reader):
         self._scanner = Scanner()
         self._has_begun = False
         self._has_whole_value = False
-        self._space = ""
+        self._space: list[str] = []
         self._space_start = 0
 
     @property
@@ -46,10 +46,11 @@ class JsonArguments(Reader):
         """Send the text. Whitespace at its end waits, since it is dropped if nothing follows."""
         words = text if self.in_string else text.rstrip()
         if words:
-            start = self._space_start if self._space else offset
-            self.write(self._space + words, start, offset + len(words))
-            self._space = ""
+            if self._space:
+                self.write("".join(self._space), self._space_start, offset)
+                self._space.clear()
+            self.write(words, offset, offset + len(words))
         if words != text:
             if not self._space:
                 self._space_start = offset + len(words)
-            self._space += text[len(words) :]
+            self._space.append(text[len(words) :])

@@ -1,7 +1,6 @@
 """A call that the format's states take apart: first its name, then its arguments."""
 
-import re
-
+from workbench.parsing.formats.matcher import ONE_WORD, Matcher
 from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader, Schemas
 from workbench.parsing.readers.json_text import JsonArguments
@@ -10,18 +9,20 @@ from workbench.parsing.readers.tagged import TaggedArguments
 from workbench.parsing.sink import DISCARDED, MARKER, NAME, Call, Sink
 
 _HEADING = ("name", "id")
-_ONE_WORD = re.compile(r"(?P<name>\S+)$")
 
 
 class NamedCall(Reader):
     """A reader that collects the heading, and passes the arguments on to the reader that fits."""
 
-    def __init__(self, sink: Sink, call: Call, schemas: Schemas, state: State) -> None:
+    def __init__(
+        self, sink: Sink, call: Call, state: State, schemas: Schemas, matcher: Matcher
+    ) -> None:
         super().__init__(sink, call)
         self._schemas = schemas
+        self._matcher = matcher
         self._heading: Heading | None = None
         if call.index is None:
-            self._heading = Heading(sink, call)
+            self._heading = Heading(sink, call, matcher)
         self._body = self._body_for(state)
 
     def feed(self, state: State, text: str, offset: int) -> Handback | None:
@@ -63,7 +64,7 @@ class NamedCall(Reader):
         if state.text == "json":
             return JsonArguments(self.sink, self.call)
         if state.text in ("key", "value"):
-            return TaggedArguments(self.sink, self.call, self._schemas)
+            return TaggedArguments(self.sink, self.call, self._schemas, self._matcher)
         if state.text in ("object", "string"):
             return LiteralArguments(self.sink, self.call)
         return None
@@ -72,18 +73,19 @@ class NamedCall(Reader):
 class Heading:
     """A call's name and id, which are collected and then announced together."""
 
-    def __init__(self, sink: Sink, call: Call) -> None:
+    def __init__(self, sink: Sink, call: Call, matcher: Matcher) -> None:
         self._sink = sink
+        self._matcher = matcher
         self._call = call
         self._texts: dict[str, list[str]] = {"name": [], "id": []}
         self._name_start: int | None = None
-        self._pattern = _ONE_WORD
+        self._pattern = ONE_WORD
 
     def feed(self, state: State, text: str, offset: int) -> None:
         """Collect text of a `name` or an `id` state."""
         if state.text == "name" and self._name_start is None:
             self._name_start = offset
-            self._pattern = state.pattern or _ONE_WORD
+            self._pattern = state.pattern or ONE_WORD
         self._texts[state.text].append(text)
 
     def announce(self, offset: int, *, cut: bool) -> None:
@@ -91,7 +93,7 @@ class Heading:
         raw = "".join(self._texts["name"])
         raw_id = "".join(self._texts["id"])
         heading = raw.strip()
-        found = self._pattern.match(heading)
+        found = self._matcher.find(self._pattern, "match", heading, self._call.start)
         if self._name_start is None or found is None or not found["name"]:
             self._call.problem = f"its header {heading[:60]!r} gives no name"
             return

@@ -33,7 +33,8 @@ class PythonCalls(Reader):
                 self.in_string = self._arguments.in_string
                 if rest is None:
                     return None
-                text, offset = rest
+                text = rest.text
+                offset = rest.offset
                 self._arguments.close(state, offset, cut=False)
                 self._arguments = None
                 self.call = Call(offset)

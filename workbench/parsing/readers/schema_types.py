@@ -11,7 +11,7 @@ from workbench.protocol.messages import SCHEMA_TYPES
 
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _INTEGER = re.compile(r"[-+]?\d{1,4000}")
-_NUMBER_START = re.compile(r"[-+]?\d*\.?\d*([eE][-+]?\d*)?\s*")
+_NUMBER_START = re.compile(r"[-+]?\d*+\.?\d*+([eE][-+]?\d*+)?\s*+")
 _JSON_TYPES = {
     bool: "boolean",
     int: "integer",
@@ -24,7 +24,7 @@ _JSON_TYPES = {
 
 def parameter_types(root: Json, name: str) -> frozenset[str]:
     """The JSON types that a parameter may have. Empty if the tool's schema does not say."""
-    objects = list(_alternatives(root, root, set()))
+    objects = list(_alternatives(root, root))
     declarations = [
         schema["properties"].get(name)
         for schema in objects
@@ -34,7 +34,7 @@ def parameter_types(root: Json, name: str) -> frozenset[str]:
         declarations = [schema.get("additionalProperties") for schema in objects]
     types: set[str] = set()
     for declaration in declarations:
-        for schema in _alternatives(declaration, root, set()):
+        for schema in _alternatives(declaration, root):
             types.update(_own_types(schema))
     return frozenset(types)
 
@@ -91,20 +91,23 @@ def _allows(types: frozenset[str], json_type: str) -> bool:
     return json_type == "integer" and "number" in types
 
 
-def _alternatives(schema: object, root: Json, seen: set[int]) -> Iterator[Json]:
-    """A schema, and all that it refers to or branches into."""
-    if not isinstance(schema, dict) or id(schema) in seen:
-        return
-    seen.add(id(schema))
-    yield schema
-    reference = schema.get("$ref")
-    if isinstance(reference, str) and reference.startswith("#"):
-        yield from _alternatives(_resolve(reference, root), root, seen)
-    for key in ("anyOf", "oneOf", "allOf"):
-        branches = schema.get(key)
-        if isinstance(branches, list):
-            for branch in branches:
-                yield from _alternatives(branch, root, seen)
+def _alternatives(start: object, root: Json) -> Iterator[Json]:
+    """A schema, and all that it refers to or branches into, in no order."""
+    seen = set()
+    to_visit = [start]
+    while to_visit:
+        schema = to_visit.pop()
+        if not isinstance(schema, dict) or id(schema) in seen:
+            continue
+        seen.add(id(schema))
+        yield schema
+        reference = schema.get("$ref")
+        if isinstance(reference, str) and reference.startswith("#"):
+            to_visit.append(_resolve(reference, root))
+        for key in ("anyOf", "oneOf", "allOf"):
+            branches = schema.get(key)
+            if isinstance(branches, list):
+                to_visit += branches
 
 
 def _resolve(reference: str, root: Json) -> object:

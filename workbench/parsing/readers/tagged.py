@@ -2,6 +2,7 @@
 
 from json.encoder import encode_basestring
 
+from workbench.parsing.formats.matcher import Matcher
 from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader, Schemas
 from workbench.parsing.readers.schema_types import must_be_string, parameter_types, typed_json
@@ -17,8 +18,9 @@ class TaggedArguments(Reader):
     converted when it ends.
     """
 
-    def __init__(self, sink: Sink, call: Call, schemas: Schemas) -> None:
+    def __init__(self, sink: Sink, call: Call, schemas: Schemas, matcher: Matcher) -> None:
         super().__init__(sink, call)
+        self._matcher = matcher
         self._schema = schemas.get(call.name, {})
         self._key: list[str] = []
         self._key_start = 0
@@ -117,7 +119,10 @@ class TaggedArguments(Reader):
         self._key = []
         self._key_chars = len(raw)
         self._parameter = raw.strip()
-        if state.pattern is not None and (found := state.pattern.match(self._parameter)):
+        if state.pattern is None:
+            return
+        found = self._matcher.find(state.pattern, "match", self._parameter, self._key_start)
+        if found is not None:
             self._parameter = found["name"] or ""
 
     def _end_value(self, offset: int) -> None:

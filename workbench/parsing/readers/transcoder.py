@@ -26,7 +26,7 @@ _SIMPLE_ESCAPES = {
     "v": "\v",
     "\n": "",
 }
-_NUMBER = re.compile(r"[-+]?(\d[\d_]{0,400}\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d[\d_]{0,400}+\.?\d*+|\.\d++)([eE][-+]?\d++)?")
 _ESCAPE = re.compile(
     r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|[0-7]{1,3}|.)",
     re.DOTALL,
@@ -134,7 +134,7 @@ class Transcoder:
         """Whether a quote here opens a string. Within a bare word it is a letter."""
         if not self._word:
             return True
-        return self._is_python and "".join(self._word[:3]) in ("r", "R")
+        return self._is_python and self._word in (["r"], ["R"])
 
     def _open_string(self, text: str, position: int) -> int:
         quote = text[position]

@@ -1,8 +1,9 @@
 """The ways to cut an output into chunks, and the shrinking of one that shows a fault."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -44,6 +45,11 @@ class Chunking:
         return "".join(unit.text for unit in self.units)
 
     @property
+    def is_short(self) -> bool:
+        """Whether the output is short enough to try every two-way cut."""
+        return len(self.text) <= EVERY_CUT_CHARS
+
+    @property
     def boundaries(self) -> list[int]:
         """The offset at which each unit begins, and that of the end."""
         return list(accumulate((len(unit.text) for unit in self.units), initial=0))
@@ -74,9 +80,14 @@ class Chunking:
     def cut_at(self, offsets: set[int]) -> "Chunking":
         """The same output, cut at these offsets and no others."""
         units = []
-        for unit, start in zip(self.units, self.boundaries, strict=False):
-            cuts = tuple(cut for cut in range(len(unit.text)) if start + cut in offsets)
-            units.append(Unit(unit.text, unit.ids, cuts))
+        start = 0
+        for text, ids, _ in self.units:
+            end = start + len(text)
+            cuts = []
+            if not offsets.isdisjoint(range(start, end)):
+                cuts = [offset - start for offset in range(start, end) if offset in offsets]
+            units.append(Unit(text, ids, tuple(cuts)))
+            start = end
         return Chunking(tuple(units), self.with_ids)
 
     def per_token(self) -> "Chunking":
@@ -84,37 +95,45 @@ class Chunking:
         return Chunking(_one_chunk_each(self.units), self.with_ids)
 
 
-def chunkings(base: Chunking, seed: int) -> Iterator[tuple[str, Chunking]]:
-    """Other ways to cut an output, each with its kind. Those that servers really use are first."""
+Plan = dict[str, list[Callable[[], Chunking]]]
+"""The makers of each kind's chunkings. Making one takes time, so it waits for its turn."""
+
+
+def plan_chunkings(base: Chunking, seed: int) -> Plan:
+    """Other ways to cut an output, by kind. The kinds that servers really use are first."""
     boundaries = base.boundaries
     length = boundaries[-1]
-    is_short = length <= EVERY_CUT_CHARS
     most_samples = max(_SAMPLED_CHARS // max(length, 1), 5)
     chance = random.Random(seed)
 
-    for size in range(2, 9):
-        phases = size if is_short else 1
-        for phase in range(phases):
-            yield "2 to 8 tokens a chunk", base.cut_at(set(boundaries[phase::size]))
-    yield "whole", base.cut_at(set())
-    if base.with_ids:
-        for lag in _LAGS:
-            yield "text lagging ids", replace(base, lag=lag)
-    if is_short:
-        for offset in range(1, length):
-            yield "every two-way cut", base.cut_at({offset})
-    else:
-        for offset in chance.sample(range(1, length), min(most_samples, length - 1)):
-            yield "sampled two-way cuts", base.cut_at({offset})
-    yield "per character", base.cut_at(set(range(length)))
-    for _ in range(min(_RANDOM_RUNS, most_samples)):
+    def at(offsets: Iterable[int]) -> Callable[[], Chunking]:
+        return lambda: base.cut_at(set(offsets))
+
+    def at_random() -> Chunking:
         density = chance.uniform(0.02, 0.5)
-        offsets = {offset for offset in range(length) if chance.random() < density}
-        yield "random cuts", base.cut_at(offsets)
+        return base.cut_at({offset for offset in range(length) if chance.random() < density})
+
+    groups = []
+    for size in range(2, 9):
+        phases = size if base.is_short else 1
+        groups += [at(boundaries[phase::size]) for phase in range(phases)]
+    plan: Plan = {"2 to 8 tokens a chunk": groups, "whole": [at([])]}
+    if base.with_ids:
+        plan["text lagging ids"] = [partial(replace, base, lag=lag) for lag in _LAGS]
+    if base.is_short:
+        plan["every two-way cut"] = [at([offset]) for offset in range(1, length)]
+    else:
+        offsets = chance.sample(range(1, length), min(most_samples, length - 1))
+        plan["sampled two-way cuts"] = [at([offset]) for offset in offsets]
+    plan["per character"] = [at(range(length))]
+    plan["random cuts"] = [at_random] * min(_RANDOM_RUNS, most_samples)
+    return plan
 
 
 def shrink(case: Chunking, fails: Callable[[Chunking], bool]) -> Chunking:
     """A smallest case that still fails: the fewest tokens, and the nearest to one in each chunk."""
+    if not case.is_short:
+        case = _simplify_windows(case, fails, _removed)  # This makes every later run quicker.
     while True:
         smaller = _simplify_windows(case, fails, _one_chunk_each)
         smaller = _simplify_windows(smaller, fails, _removed)
@@ -144,9 +163,12 @@ def _simplify_windows(
         start = 0
         while start < len(case.units):
             end = start + size
-            units = case.units[:start] + simplify(case.units[start:end]) + case.units[end:]
-            candidate = replace(case, units=units)
-            if units and candidate != case and fails(candidate):
+            window = case.units[start:end]
+            simpler = simplify(window)
+            candidate = case
+            if simpler != window:
+                candidate = replace(case, units=case.units[:start] + simpler + case.units[end:])
+            if candidate is not case and candidate.units and fails(candidate):
                 case = candidate
             elif len(case.units) <= _SLIDING_UNITS:
                 start += 1

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from workbench.core.errors import RequestError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
 from workbench.core.text import common_prefix, quote
@@ -82,6 +83,11 @@ def compare_parser(
         output, format, thinking=thinking, tools=tools, tokenizer=tokenizer, token_ids=token_ids
     )
     if tokens is not None:
+        if len(tokens) != len(chunks):
+            raise RequestError(
+                f"There are {len(chunks)} chunks and {len(tokens)} lists of tokens. "
+                "Give one for each."
+            )
         table = StandInTokens(setting.format)
         chunks = [
             Chunk(chunk.text, list(map(table.id_of, texts)))
@@ -105,7 +111,7 @@ def _comparison(
     ]
     difference = first_difference(ours.message, theirs.message, loose=True)
     index = None
-    findings = []
+    findings = list(ours.findings)
     if rows and theirs.raised:
         index = min(len(theirs.deltas), len(rows) - 1)
         findings.append(_mismatch(name, rows, index, f"it raises {theirs.raised}"))

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import NamedTuple
 
-from workbench.core.text import differing_parts, quote
+from workbench.core.text import differing_parts, escape_half_characters, quote
 from workbench.protocol.response import Message
 
 
@@ -60,5 +60,5 @@ def _text_difference(name: str, expected: str, found: str) -> FieldDifference:
 def _loosened(name: str, text: str) -> str:
     if name.endswith("arguments"):
         with suppress(ValueError, RecursionError):
-            return json.dumps(json.loads(text), ensure_ascii=False)
+            return escape_half_characters(json.dumps(json.loads(text), ensure_ascii=False))
     return text.strip()

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from workbench.core import limits
 from workbench.core.errors import RequestError
+from workbench.core.files import require_whole_characters
 from workbench.core.values import Json
 from workbench.parsing.formats.detect import choose_format
 from workbench.parsing.formats.load import FormatLike
@@ -39,7 +41,7 @@ def set_up(
     Servers' parsers want ids, so an output without them is tokenized here: by the tokenizer if
     there is one, and else into stand-in tokens.
     """
-    schemas_of(tools)  # Bad tools are refused now, before they could count as a parser's crash.
+    _check_tools(tools)
     stream = as_stream(output)
     if stream is not None:
         output = stream.raw_output
@@ -64,6 +66,24 @@ def set_up(
     for chunk in chunks:
         ids += chunk.token_ids or ()
     return Setting(spec, thinking, tools, table, ids), chunks
+
+
+def _check_tools(tools: list[Json] | None) -> None:
+    """Refuse bad tools now, before they could count as a parser's crash or spoil a record."""
+    schemas_of(tools)
+    level: list[object] = [tools]
+    for _ in range(limits.JSON_DEPTH):
+        inner: dict[int, object] = {}
+        for value in level:
+            if isinstance(value, str):
+                require_whole_characters(value, "A tool")
+            elif isinstance(value, dict):
+                inner.update((id(item), item) for item in (*value, *value.values()))
+            elif isinstance(value, list | tuple):
+                inner.update((id(item), item) for item in value)
+        level = list(inner.values())
+    if level:
+        raise RequestError(f"The tools are nested past the limit of {limits.JSON_DEPTH} levels.")
 
 
 def _encode(text: str, table: Vocabulary | StandInTokens) -> list[int]:

@@ -3,7 +3,6 @@
 To add a protocol, write a `Dialect` in a file of its own, and list it in `_ALL`.
 """
 
-import json
 from collections.abc import Mapping
 
 from workbench.core.errors import WorkbenchError
@@ -13,6 +12,7 @@ from workbench.protocol.dialects.conversion import Conversion
 from workbench.protocol.dialects.interface import Dialect
 from workbench.protocol.dialects.llama_stack import LlamaStack
 from workbench.protocol.dialects.openai_chat import OpenAIChat
+from workbench.protocol.events import decode_event
 from workbench.protocol.sse import looks_like_sse, split_events
 
 __all__ = [
@@ -59,7 +59,7 @@ def stream_dialect(text: str) -> Dialect | None:
         return None
     for data in split_events(text):
         try:
-            event = json.loads(data)
+            event = decode_event(data)
         except (ValueError, RecursionError):
             continue
         for dialect in _ALL:

@@ -7,6 +7,7 @@ import base64
 import io
 import json
 from collections.abc import Collection
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from workbench.core import limits
@@ -447,14 +448,26 @@ def _image_part(image: Json, path: str) -> _Part:
 
 def _extend_joining_text(parts: list[_Part], more: list[_Part]) -> None:
     """Add parts to a list. Text that follows text becomes one part with it."""
-    for part in more:
-        if parts and parts[-1].text_pieces and part.text_pieces:
-            last = parts.pop()
-            value = {**part.value, **last.value, "text": last.value["text"] + part.value["text"]}
-            pieces = last.text_pieces + part.text_pieces
-            parts.append(_Part(value, joined_path(pieces), pieces, {}))
+    if parts:
+        more = [parts.pop(), *more]
+    for is_text, run in groupby(more, key=lambda part: bool(part.text_pieces)):
+        neighbours = list(run)
+        if is_text and len(neighbours) > 1:
+            parts.append(_joined(neighbours))
         else:
-            parts.append(part)
+            parts += neighbours
+
+
+def _joined(texts: list[_Part]) -> _Part:
+    """Text parts as one. Where they share another key, the first one's value is kept."""
+    value: Json = {}
+    pieces: Pieces = []
+    for part in reversed(texts):
+        value |= part.value
+    for part in texts:
+        pieces += part.text_pieces
+    value["text"] = "".join(part.value["text"] for part in texts)
+    return _Part(value, joined_path(pieces), pieces, {})
 
 
 def _data_url(data: str, path: str) -> str:

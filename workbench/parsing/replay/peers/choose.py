@@ -1,8 +1,6 @@
 """From the `parser` argument to a parser that runs."""
 
-import importlib
 import inspect
-import runpy
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -11,9 +9,10 @@ from typing import cast
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.values import Json
-from workbench.parsing.replay.peers.interface import Parser, Runner, in_process, our_parser
+from workbench.parsing.replay.peers.interface import Parser, ParserRunner, in_process, our_parser
 from workbench.parsing.replay.peers.process import open_worker
 from workbench.parsing.replay.peers.response_template import response_template_parser
+from workbench.parsing.replay.peers.user_code import load_attribute
 from workbench.parsing.replay.setting import Setting
 
 ParserFactory = Callable[..., Parser]
@@ -24,7 +23,7 @@ ParserLike = str | Json | ParserFactory | None
 
 def open_parser(
     parser: ParserLike, setting: Setting, python: str | None = None
-) -> AbstractContextManager[Runner]:
+) -> AbstractContextManager[ParserRunner]:
     """A context that gives the parser's runner. `python` is the interpreter of vLLM or SGLang."""
     if parser is None:
         return nullcontext(our_parser(setting))
@@ -52,6 +51,8 @@ def parser_name(parser: ParserLike) -> str:
 def importable(parser: ParserLike) -> ParserLike:
     """The argument in a form that a script can spell: a class becomes "module:Class"."""
     name = getattr(parser, "__name__", None)
+    if name is None and callable(parser):
+        return repr(parser)  # No script can spell it, but a record can hold this.
     if name is None:
         return parser
     return f"{parser.__module__}:{name}"
@@ -65,11 +66,8 @@ def _import(name: str) -> ParserFactory:
             f"{name!r} names no parser. Use vllm, sglang, transformers:MODEL or file.py:Class."
         )
     try:
-        if module.endswith(".py"):
-            found = runpy.run_path(module)[attribute]
-        else:
-            found = getattr(importlib.import_module(module), attribute)
-    except Exception as error:
+        found = load_attribute(module, attribute)
+    except (Exception, SystemExit) as error:
         raise WorkbenchError(
             f"Cannot load {attribute} from {module}: {type(error).__name__}: {error}"
         ) from error

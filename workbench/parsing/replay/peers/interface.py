@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from workbench.core.finding import Finding
+from workbench.core.text import escape_half_characters
 from workbench.parsing.pieces import Chunk
 from workbench.parsing.replay.setting import Setting
 from workbench.parsing.stream_parser import StreamParser
@@ -28,6 +30,8 @@ class Outcome(NamedTuple):
     deltas: list[list[Delta]]
     raised: str | None = None
     seconds: float = 0.0
+    findings: Sequence[Finding] = ()
+    """Those of our own parser, for patterns that it gave up."""
 
     @property
     def message(self) -> Message:
@@ -35,11 +39,21 @@ class Outcome(NamedTuple):
         return assemble(delta for sent in self.deltas for delta in sent)
 
 
-Runner = Callable[[Sequence[Chunk]], Outcome]
-"""A function that feeds the chunks to a new parser."""
+Pulse = Callable[[], object]
+"""A function that is called often during a run. What it raises ends the run, and is passed on."""
 
 
-def our_parser(setting: Setting) -> Runner:
+def no_pulse() -> None:
+    """The pulse of a run that nobody watches."""
+
+
+class ParserRunner(Protocol):
+    """A function that feeds the chunks to a new parser."""
+
+    def __call__(self, chunks: Sequence[Chunk], pulse: Pulse = no_pulse, /) -> Outcome: ...
+
+
+def our_parser(setting: Setting) -> ParserRunner:
     """The runner of `StreamParser`."""
     make_parser = partial(
         StreamParser,
@@ -51,18 +65,26 @@ def our_parser(setting: Setting) -> Runner:
     return in_process(make_parser)
 
 
-def in_process(make_parser: Callable[[], Parser]) -> Runner:
+def in_process(make_parser: Callable[[], Parser]) -> ParserRunner:
     """The runner of a parser in this process. Whatever it raises becomes part of the outcome."""
 
-    def run(chunks: Sequence[Chunk]) -> Outcome:
+    def run(chunks: Sequence[Chunk], pulse: Pulse = no_pulse) -> Outcome:
         sent: list[list[Delta]] = []
+        is_pulsing = False
         try:
             parser = make_parser()
             for text, ids in chunks or [Chunk("", None)]:
                 sent.append(_as_deltas(parser.feed(text, ids)))
+                is_pulsing = True
+                pulse()
+                is_pulsing = False
             sent[-1] += _as_deltas(parser.finish())
         except Exception as error:
-            return Outcome(sent, f"{type(error).__name__}: {error}")
+            if is_pulsing:
+                raise
+            return Outcome(sent, escape_half_characters(f"{type(error).__name__}: {error}"))
+        if isinstance(parser, StreamParser):
+            return Outcome(sent, findings=parser.findings)
         return Outcome(sent)
 
     return run

@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -13,26 +14,39 @@ from typing import IO
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
 from workbench.core.values import Json
+from workbench.core.worker import loading
 from workbench.parsing.pieces import Chunk, text_of, token_chunks
-from workbench.parsing.replay.peers.interface import Outcome, Runner, as_delta, our_parser
+from workbench.parsing.replay.peers.interface import (
+    Outcome,
+    ParserRunner,
+    Pulse,
+    as_delta,
+    no_pulse,
+    our_parser,
+)
 from workbench.parsing.replay.setting import Setting
 
 _WORKER = Path(__file__).with_name("worker.py")
+_PULSE_SECONDS = 0.25
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 
 
 @contextmanager
-def open_worker(project: str, names: str, setting: Setting, python: str) -> Iterator[Runner]:
+def open_worker(project: str, names: str, setting: Setting, python: str) -> Iterator[ParserRunner]:
     """A context that gives the runner of a project's parser, and ends its process afterwards.
 
     `names` is "TOOLS+REASONING", as the project calls its parsers. If empty, the format says.
     """
     setup = _setup_message(project, names, setting)
-    with tempfile.TemporaryFile() as log:
+    # With one thread, a run whose pulse has raised still ends before the next one begins.
+    with tempfile.TemporaryFile() as log, ThreadPoolExecutor(1) as exchanges:
         process = _start(python, log)
 
-        def ask(message: object) -> Outcome:
-            reply = _exchange(process, message)
+        def ask(message: object, pulse: Pulse = no_pulse) -> Outcome:
+            exchange = exchanges.submit(_exchange, process, message)
+            while not wait([exchange], _PULSE_SECONDS).done:
+                pulse()
+            reply = exchange.result()
             if reply is None:
                 reply = {"error": _last_words(log) or "it gave no answer in time"}
             if "error" in reply:
@@ -44,10 +58,12 @@ def open_worker(project: str, names: str, setting: Setting, python: str) -> Iter
             return Outcome(deltas, reply["raised"], reply["seconds"])
 
         try:
-            ask(setup)
+            with loading():
+                ask(setup)
             yield ask
         finally:
             process.kill()
+            exchanges.shutdown(cancel_futures=True)
             with suppress(OSError):
                 process.communicate()
 

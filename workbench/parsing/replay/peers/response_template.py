@@ -8,6 +8,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import read_json
 from workbench.core.hub import ModelFiles
 from workbench.core.values import Json
+from workbench.core.worker import loading
 from workbench.parsing.replay.peers.interface import Parser
 
 if TYPE_CHECKING:
@@ -24,9 +25,10 @@ _FIELDS = {
 
 def response_template_parser(source: str | Json, tools: list[Json] | None) -> Callable[[], Parser]:
     """A maker of parsers. `source` is the template itself, a JSON file, or a model that has one."""
-    from transformers.utils.chat_parsing import ResponseParser
+    with loading():
+        from transformers.utils.chat_parsing import ResponseParser
 
-    template = _load_template(source)
+        template = _load_template(source)
 
     def make_parser() -> Parser:
         return _TransformersParser(ResponseParser(template, prefix="", tools=tools))
