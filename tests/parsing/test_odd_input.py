@@ -1,6 +1,5 @@
 """Mutated streams and requests give a result or a `WorkbenchError`, and results can be shown."""
 
-import io
 import json
 import pickle
 import random
@@ -13,6 +12,8 @@ from tests.parsing.samples import HERMES, LosesWhatFollows, events, hermes_call
 from workbench.parsing.formats.load import load_format, shipped
 from workbench.protocol.read import read_request
 from workbench.views import terminal
+
+COUNT = 12
 
 ODD_JSON = [
     *"null true 0 -1 1.5 1e999 -1e999 NaN [] {} [null] [[]]".split(),
@@ -111,7 +112,7 @@ def decoded_mutations(value, count):
 def assert_usable(result):
     json.loads(result.to_json().encode(), parse_constant=pytest.fail)
     assert result.to_html().encode()
-    assert SHOW(result).encode()
+    assert terminal.as_text(result).encode()
     assert pickle.loads(pickle.dumps(result)).to_json() == result.to_json()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from workbench.core.finding import Finding
 from workbench.core.text import quote
 from workbench.core.values import Json
-from workbench.parsing.arguments import schema_problem
+from workbench.parsing.arguments import NotChecked, schema_problem, unchecked
 from workbench.protocol.request import ChatRequest
 from workbench.templates.adapt import decode_arguments
 from workbench.tracing.run import Prepared
@@ -90,7 +90,11 @@ def _check_call(function: Json, schemas: dict[str, Json], path: str) -> Iterator
     arguments = _arguments_of(function)
     if arguments is None:  # The template's checks report arguments that are no object.
         return
-    problem = schema_problem(arguments, schemas[name])
+    try:
+        problem = schema_problem(arguments, schemas[name])
+    except NotChecked as reason:
+        yield unchecked(name[:80], reason, "request", path=path)
+        return
     if problem:
         text = f"The arguments of {path} {problem}. Repair the call."
         yield Finding("invalid-arguments", "warning", text, "request", path=path, blame="data")

@@ -120,6 +120,7 @@ def _parse(flags: Flags) -> None:
         "--python", role="program", metavar="PATH", help="the interpreter that has vLLM or SGLang"
     )
     _trust(flags)
+    flags.setting("--seconds", type=float, metavar="N", help="the time limit of --check")
     flags.output("--export-test", "write what --check finds as a pytest file")
     _result(flags)
 

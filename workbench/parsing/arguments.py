@@ -1,14 +1,21 @@
 """Whether a finished call names a real tool, and its arguments fit that tool's schema."""
 
 import json
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
 
 from workbench.core.codes import Blame
 from workbench.core.finding import Finding, Stage
 from workbench.core.text import escape_half_characters, suggestion
 from workbench.core.values import Json
+from workbench.core.worker import loading
 from workbench.parsing.allowance import Allowance, OverLimit
 from workbench.parsing.readers.base import Schemas
 from workbench.protocol.response import Function
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
 
 _NAME_CHARS = 80
 _MOST_SUGGESTIONS = 50  # Each compares a name with every tool's.
@@ -108,8 +115,7 @@ def schema_problem(
     """
     if not schema:
         return None
-    from workbench.parsing.validator import best_error
-
+    best_error = _import_validator()
     try:
         error = best_error(arguments, schema, allowance or Allowance())
     except OverLimit as limit:
@@ -123,6 +129,14 @@ def schema_problem(
         return None
     problem = f"fail its schema at {error.json_path[:200]}: {error.message[:200]}"
     return escape_half_characters(problem)
+
+
+@cache
+def _import_validator() -> Callable[[object, Json, Allowance], "ValidationError | None"]:
+    with loading():  # It can take seconds.
+        from workbench.parsing.validator import best_error
+
+    return best_error
 
 
 def _schema_fault(cause: Exception) -> str:

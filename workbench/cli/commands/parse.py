@@ -62,6 +62,7 @@ def _checked(output: Output, context: _Context, arguments: Namespace) -> ReplayC
             arguments.format,
             parser=arguments.parser,
             python=arguments.python,
+            seconds=arguments.seconds,
             progress=lambda runs: progress(runs, None),
             **context,
         )

@@ -15,9 +15,10 @@ function counterexampleCard(counterexample, index) {
     const colour = culprits.includes(chunkIndex) ? "removed" : "own";
     return h("span.token", { class: colour }, showWhitespace(text) || "∅");
   });
+  const title = counterexample.is_minimal === false ? "Case" : "Minimal case";
   const outcome = raised ? h("pre", raised) : messageView(found);
   return card(
-    `Minimal case ${index + 1}`,
+    `${title} ${index + 1}`,
     `found by: ${chunking}`,
     h("p", description),
     h(".wrap", chunkElements),
@@ -29,14 +30,19 @@ function counterexampleCard(counterexample, index) {
   );
 }
 
-function chunkingsCard({ parser, format, runs, failures, findings }) {
+function chunkingsCard({ parser, format, runs, failures, findings, left_out: leftOut = {} }) {
   const total = plural(sum(Object.values(runs)), "chunking");
-  const rows = Object.entries(runs).map(([kind, count]) => [kind, count, failures[kind] ?? 0]);
+  const columns = { Runs: runs, Differed: failures };
+  if (Object.keys(leftOut).length > 0) columns["Left out"] = leftOut;
+  const rows = Object.keys({ ...runs, ...leftOut }).map((kind) => [
+    kind,
+    ...Object.values(columns).map((counts) => counts[kind] ?? 0),
+  ]);
   return card(
     "Replay check",
     `${parser} · format ${format}`,
     findings.length === 0 && h(".clean", `✓ The same message under all ${total}`),
-    table(["Chunking", "Runs", "Differed"], rows),
+    table(["Chunking", ...Object.keys(columns)], rows),
   );
 }
 

@@ -70,11 +70,19 @@ def replay_lines(check: ReplayCheck) -> Lines:
     verdict = "failed"
     if check.passed:
         verdict = "the same message under every chunking"
+        if check.left_out or "sampled two-way cuts" in check.runs:
+            verdict += " that was tried"
     yield heading("Replay check", f"{check.parser}: {verdict}")
-    rows = [(kind, runs, check.failures.get(kind, 0)) for kind, runs in check.runs.items()]
-    yield table(["chunking", "runs", "differed"], rows)
+    columns = {"runs": check.runs, "differed": check.failures}
+    if check.left_out:
+        columns["left out"] = check.left_out
+    rows = []
+    for kind in check.runs | check.left_out:
+        rows.append([kind, *(counts.get(kind, 0) for counts in columns.values())])
+    yield table(["chunking", *columns], rows)
     for number, case in enumerate(check.counterexamples, 1):
-        yield heading(f"Minimal case {number}", case.description)
+        title = "Minimal case" if case.is_minimal else "Case"
+        yield heading(f"{title} {number}", case.description)
         chunks = [plain(repr(chunk)) for chunk in case.chunks]
         for index, chunk in enumerate(chunks):
             if index in case.culprits:
