@@ -6,7 +6,15 @@ from urllib.parse import quote
 
 import pytest
 
-from workbench.core.secrets import BLANK, Blanker, blank, blank_url, is_secret_name, secrets_in
+from workbench.core.secrets import (
+    BLANK,
+    Blanker,
+    blank,
+    blank_request,
+    blank_url,
+    is_secret_name,
+    secrets_in,
+)
 
 KEY = "sk-made/up+0123456789"
 SECRET_NAMES = """
@@ -111,6 +119,14 @@ def test_a_blank_can_keep_the_length():
 def test_thousands_of_keys_are_blanked_in_one_pass():
     keys = [f"sk-made-up-{number:06}" for number in range(3000)]
     assert blank(" ".join(keys * 10), keys) == " ".join(BLANK * 30_000)
+
+
+def test_a_request_is_blanked_in_the_form_that_it_has():
+    def messages(url):
+        return [{"role": "user", "content": [{"type": "image", "url": url}]}]
+
+    assert blank_request(messages("http://host/?key=a")) == messages("http://host/?key=…")
+    assert blank_request({"api_key": "a", "user": "a"}) == {"api_key": BLANK, "user": "a"}
 
 
 def test_a_url_keeps_all_but_its_keys():

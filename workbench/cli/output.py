@@ -8,6 +8,8 @@ from argparse import Namespace
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Protocol
 
+from workbench.core.text import escape_controls, escape_json_controls
+
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
@@ -61,7 +63,7 @@ def exit_code(findings: Iterable[HasSeverity]) -> int:
 
 def write_json(data: object) -> None:
     """Write one line of JSON as UTF-8, whatever the terminal's encoding is."""
-    text = json.dumps(data, ensure_ascii=False)
+    text = escape_json_controls(json.dumps(data, ensure_ascii=False))
     sys.stdout.flush()
     sys.stdout.buffer.write(text.encode(errors="backslashreplace") + b"\n")
 
@@ -80,9 +82,7 @@ def write_lines(lines: Iterable[RenderableType]) -> None:
 
 def note(text: str) -> None:
     """Tell the user something on standard error."""
-    from workbench.views.terminal.parts import plain
-
-    print(plain(text).plain, file=sys.stderr)
+    print(escape_controls(text), file=sys.stderr)
 
 
 def complain(text: str) -> None:

@@ -31,7 +31,7 @@ class Damage(WorkbenchError):
         super().__init__(reason, path=path)
 
 
-def json_text(
+def encodable_json(
     value: object, *, indent: int | None = None, separators: tuple[str, str] | None = None
 ) -> str:
     """JSON text that can be written as UTF-8: half of a character becomes U+FFFD."""
@@ -80,7 +80,7 @@ class Record:
 
     def to_json(self, *, indent: int | None = None) -> str:
         """The record as JSON text."""
-        return json_text(self.to_dict(), indent=indent)
+        return encodable_json(self.to_dict(), indent=indent)
 
     @classmethod
     def from_dict(cls, data: object) -> Self:

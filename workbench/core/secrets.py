@@ -148,6 +148,16 @@ def blank(text: str, secrets: Iterable[str]) -> str:
     return Blanker(secrets).text(text)
 
 
+def blank_request(request: object) -> object:
+    """A decoded request, or a list of messages, without its keys."""
+    secrets = secrets_in(request)
+    if not secrets:
+        return request
+    if isinstance(request, dict):
+        return Blanker(secrets).request(request)
+    return Blanker(secrets).request({"messages": request})["messages"]
+
+
 def blank_url(url: str) -> str:
     """The URL with `BLANK` in place of its credentials and its secret query values."""
     url = _USERINFO.sub(BLANK, url, count=1)

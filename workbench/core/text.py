@@ -1,10 +1,37 @@
 """Small helpers for comparing text and for quoting it in messages."""
 
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import TypeVar, cast
 
 Items = TypeVar("Items", bound=Sequence[object])
+
+# Controls, and the invisible characters that reorder or break a line. Emoji and several scripts
+# need the joiners U+200C and U+200D, so those are not here.
+_CONTROL = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u206f\ufff9-\ufffb]"
+)
+
+
+def escape_controls(text: str) -> str:
+    """The text with an escape for each character that could command or deceive a terminal."""
+    return _CONTROL.sub(_python_escape, text)
+
+
+def escape_json_controls(json_text: str) -> str:
+    """The same for JSON text, whose value stays as it was."""
+    return _CONTROL.sub(_json_escape, json_text)
+
+
+def _python_escape(control: re.Match[str]) -> str:
+    if control[0] > "\xff":
+        return _json_escape(control)
+    return f"\\x{ord(control[0]):02x}"
+
+
+def _json_escape(control: re.Match[str]) -> str:
+    return f"\\u{ord(control[0]):04x}"
 
 
 def quote(text: str, most: int = 60) -> str:

@@ -99,6 +99,8 @@ class ServedRequest:
         if completed.error:
             path = trace.failure.path if trace.failure else None
             return HttpError(HttpError.of(completed.error).status, str(completed.error), path)
+        if self.prepared.keys:  # Only what is stored is blanked, and not the client's own answer.
+            return completed.exact_trace(self.head)
         return trace
 
     def _setup(self) -> ModelSetup:

@@ -16,7 +16,7 @@ from typing import Any
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_json_values
-from workbench.core.record import Damage, json_text
+from workbench.core.record import Damage, encodable_json
 from workbench.core.values import Json
 
 VERSION = 2
@@ -49,7 +49,7 @@ def pack(trace: Json) -> Json:
         owner[name] = _as_columns(owner[name])
     if bulk["tokens"] is not None:
         _pack_tokens(bulk["tokens"])
-    data = json_text(bulk, separators=(",", ":")).encode()
+    data = encodable_json(bulk, separators=(",", ":")).encode()
     _require_within_limits(data)
     window_bytes = min(max(len(data), _SMALLEST_WINDOW_BYTES), _LARGEST_WINDOW_BYTES)
     settings = {"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": window_bytes}

@@ -5,7 +5,7 @@ from typing import Self
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
-from workbench.core.record import Stored, json_text
+from workbench.core.record import Stored, encodable_json
 from workbench.core.values import Json
 from workbench.generation.generate import TracedChoice
 from workbench.generation.summary import Generation
@@ -90,7 +90,7 @@ class Trace(Stored):
         if self._rows() <= _MOST_PLAIN_ROWS:
             return self.to_json()
         try:
-            return json_text(packing.pack(self.to_dict()))
+            return encodable_json(packing.pack(self.to_dict()))
         except WorkbenchError:  # Packed, it would be refused as a bomb.
             return self.to_json()
 

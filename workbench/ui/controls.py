@@ -73,7 +73,7 @@ def trace_download_buttons(trace: gr.State, status: gr.HTML, hint: str) -> None:
 
 def stored_file(record: Stored) -> Download:
     """The file that opens as this record again."""
-    return Download(f"{record.kind}.json", record.to_json())
+    return Download(f"{record.kind}.json", record.saved_json())
 
 
 def _trace_page(trace: Trace) -> Download:

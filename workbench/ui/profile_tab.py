@@ -8,6 +8,7 @@ from pathlib import Path
 import gradio as gr
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.secrets import blank_url
 from workbench.profiling.profile import profile
 from workbench.profiling.report import Profile
 from workbench.profiling.sweep import Sweep, parse_axes, sweep
@@ -140,7 +141,10 @@ class ProfileTab:
             content, draft, button="Profile", depends_on=depends_on, options_in=values
         )
         function = f"wb.{measurement.function.__name__}"
-        line = call(function, *arguments, protocol=draft.protocol, **measurement.options)
+        options = dict(measurement.options)
+        if measurement.is_remote:
+            options["url"] = blank_url(str(options["url"]))
+        line = call(function, *arguments, protocol=draft.protocol, **options)
         yield {
             self._record: record,
             **shown,

@@ -8,6 +8,7 @@ import gradio as gr
 from workbench import examples
 from workbench.core.isolation import Budget
 from workbench.core.record import Record
+from workbench.core.secrets import blank_request
 from workbench.generation.assets import ModelAssets
 from workbench.protocol.dialects import DIALECTS
 from workbench.server import actions
@@ -144,10 +145,13 @@ class Workspace:
         yield from while_loading(lambda: self.template(draft), task, status, draft.model)
 
     def script(self, draft: Draft, *lines: str, with_request: bool = True) -> str:
-        """A script that sets `request`, `model` and `template`, and goes on with `lines`."""
+        """A script that sets `request`, `model` and `template`, and goes on with `lines`.
+
+        A script is made to be passed on, so the request's keys are blanked in it.
+        """
         assignments = [f"model = {draft.model!r}", f"template = {self._template_code(draft)}"]
         if with_request:
-            request_code = pformat(draft.request, sort_dicts=False, width=100)
+            request_code = pformat(blank_request(draft.request), sort_dicts=False, width=100)
             assignments.insert(0, f"request = {request_code}")
         return script(*assignments, "", *lines)
 

@@ -1,7 +1,6 @@
 """Text, headings, tables and findings for a terminal, safe for users' text."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
@@ -10,18 +9,18 @@ from rich.table import Table
 from rich.text import Text
 
 from workbench.core.finding import Finding
+from workbench.core.text import escape_controls
 
 Lines = Iterator[RenderableType]
 
 MOST_ROWS = 2000
 
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
 
 
 def plain(value: object, style: str = "") -> Text:
     """A value as text that is never read as markup, and can't send escape codes to the terminal."""
-    return Text(_CONTROL_CHARACTER.sub(_escaped, _spelled(value)), style)
+    return Text(escape_controls(_spelled(value)), style)
 
 
 def _spelled(value: object) -> str:
@@ -32,10 +31,6 @@ def _spelled(value: object) -> str:
     if abs(value) >= 100:
         return f"{value:,.0f}"
     return f"{value:.3g}"
-
-
-def _escaped(character: re.Match[str]) -> str:
-    return f"\\x{ord(character[0]):02x}"
 
 
 def heading(title: str, note: str | None = None) -> Text:
