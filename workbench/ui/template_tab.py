@@ -172,7 +172,7 @@ class TemplateTab:
 
         task = values[workspace.session].begin("report")
         difference = yield from while_loading(compare, task, self.status, other)
-        content = payload(difference, title="Diff")
+        content = _diff_payload(difference)
         line = call("wb.diff", "request", "template", repr(other), "model=model", **options)
         yield {
             **self.result.show(content, draft, button="Diff", options_in=values),
@@ -181,6 +181,12 @@ class TemplateTab:
 
     def _close_report(self, values: Values) -> Updates:
         return self.result.show_unrelated()
+
+
+def _diff_payload(difference: Diff) -> str:
+    """The diff, under the finding that says so if its request was converted."""
+    notes = [note for note in difference.left.findings if note.code == "converted-request"]
+    return custom_payload(Diff.view, {**difference.to_dict(), "findings": notes}, title="Diff")
 
 
 def _source_in_use(prepared: Prepared) -> str:
