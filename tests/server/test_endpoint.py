@@ -1,4 +1,6 @@
 import gc
+import gzip
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
@@ -10,11 +12,13 @@ import pydantic
 import pytest
 
 import workbench as wb
+from tests.server.recording import CLIENT, all_traces, stored_bytes
 from tests.servers import api_server, wait_until
 from tests.support import GRANITE, calls_of, codes, user
 from workbench import examples
 from workbench.core import limits
-from workbench.server.history import History
+from workbench.core.hub import ModelFiles
+from workbench.core.secrets import BLANK
 from workbench.server.scheduler import Scheduler
 from workbench.server.settings import Settings
 
@@ -191,11 +195,13 @@ def test_many_clients_each_get_their_own_answer_and_memory_stays_flat(tiny):
 
     with ThreadPoolExecutor(32) as pool:
         assert 200 in (statuses := set(pool.map(ask, range(32)))) and statuses <= {200, 429}
-    assert {entry["finish_reason"] for entry in services.history.entries()} <= {"length", "abort"}
-    assert all(
-        len(services.history.open(entry["name"]).generation.tokens) < 2000
-        for entry in services.history.entries()
-    )
+    wait_until(lambda: len(services.history.entries()) == 32)
+    traces = [services.history.open(entry["name"]) for entry in services.history.entries()]
+    answered = [trace for trace in traces if codes(trace) != ["queue-full"]]
+    assert {trace.finish_reason for trace in answered} <= {"length", "abort"}
+    assert all(len(trace.generation.tokens) < 2000 for trace in answered)
+    for trace in answered:
+        assert ("client-left" in codes(trace)) == (trace.request.stream is True)
     sizes = []
     for count in (20, 200):
         assert {ask(4 * number) for number in range(count)} == {200}
@@ -254,21 +260,102 @@ def test_another_address_needs_a_key_and_limits_the_models(services_for):
         assert "is not offered here" in refused.json()["error"]["message"]
 
 
-def test_history_is_capped_and_survives_a_restart_and_a_cut_write(tmp_path):
-    trace = wb.Trace.load(examples.RECORDED_TRACE)
-    history = History(tmp_path, int(2.5 * len(trace.to_json())))
-    for _ in range(4):
-        history.add(trace)
-    (tmp_path / ".killed.partial").write_text('{"summ')
-    restarted = History(tmp_path)
-    assert [restarted.open(entry["name"]) for entry in restarted.entries()] == [trace, trace]
+CHAT = "/v1/chat/completions"
+TOKENS = "/inference/v1/generate"
+LONG_TEXT = "tide " * 30_000
 
 
-def test_a_request_that_cannot_be_read_is_recorded_too(services_for):
+@pytest.mark.parametrize("route", [CHAT, TOKENS])
+@pytest.mark.parametrize(
+    ("body", "kept"),
+    [
+        (b'{"messages":  "hi"}', '{"messages":  "hi"}'),
+        (b'{"messages": [\r\n"' + LONG_TEXT.encode(), '{"messages": [\r\n"' + LONG_TEXT),
+        (b'{"a": "\xff"}', '{"a": "\\xff"}'),
+        (b"", ""),
+    ],
+    ids=["invalid", "cut", "not UTF-8", "empty"],
+)
+def test_a_request_that_cannot_be_read_is_kept_as_it_was_sent(services_for, route, body, kept):
     services = services_for()
     with api_server(services) as url:
-        assert httpx.post(f"{url}/v1/chat/completions", json={"messages": "hi"}).status_code == 400
-    assert (codes(latest(services)), "hi" in latest(services).request.messages[0]["content"]) == (
-        ["invalid-request"],
-        True,
-    )
+        assert CLIENT.post(url + route, content=body).status_code == 400
+    trace = latest(services)
+    assert codes(trace) == ["invalid-request"]
+    assert trace.raw_body == kept
+    assert "unreadable" not in trace.to_json()
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [(CHAT, {"messages": [user("a")]}), (TOKENS, {"token_ids": [1, 2], "sampling_params": {}})],
+)
+def test_a_request_that_is_turned_away_or_given_up_is_recorded(
+    services_for, monkeypatch, route, body
+):
+    monkeypatch.setattr(limits, "WAITING_REQUESTS", 1)
+    services = services_for()
+    sent = json.dumps({**body, "model": "/no/such/folder"})
+    release = threading.Event()
+    with api_server(services) as url:
+        assert CLIENT.post(url + route, content=sent).status_code == 404
+        started = threading.Event()
+        services.scheduler.submit(lambda: started.set() or release.wait(), 0)
+        started.wait()
+        with pytest.raises(httpx.ReadTimeout):
+            CLIENT.post(url + route, content=sent, timeout=httpx.Timeout(60, read=0.1))
+        wait_until(lambda: len(services.history.entries()) == 2)
+        services.scheduler.submit(lambda: None, 0)
+        assert CLIENT.post(url + route, content=sent).status_code == 429
+        release.set()
+    traces = all_traces(services)
+    assert [codes(trace) for trace in traces] == [["model-error"], ["client-left"], ["queue-full"]]
+    assert [trace.raw_body for trace in traces] == [sent] * 3
+
+
+def test_a_compressed_body_is_unpacked_up_to_the_limit(services_for, monkeypatch):
+    monkeypatch.setattr(limits, "BODY_BYTES", 10_000)
+    services = services_for()
+    headers = {"Content-Encoding": "gzip"}
+    body = json.dumps({"model": "/no/such/folder", "messages": [user("a")]})
+    with api_server(services) as url:
+        for text, status in ((body, 404), (body + " " * 10**6, 413)):
+            response = CLIENT.post(
+                url + CHAT, content=gzip.compress(text.encode()), headers=headers
+            )
+            assert response.status_code == status
+    assert [trace.raw_body for trace in all_traces(services)] == [body, body.ljust(10_000)]
+
+
+def test_the_list_of_models_does_not_wait_for_their_files(services_for, monkeypatch):
+    release = threading.Event()
+    reads = []
+
+    def slow_config(files, filename):
+        reads.append(filename)
+        release.wait()
+        return {"max_position_embeddings": 512}
+
+    monkeypatch.setattr(ModelFiles, "json", slow_config)
+    with api_server(services_for()) as url:
+
+        def context_length():
+            return CLIENT.get(f"{url}/v1/models").json()["data"][0]["max_model_len"]
+
+        assert context_length() is None
+        release.set()
+        assert wait_until(context_length) == 512
+    assert reads == ["config.json"]
+
+
+@pytest.mark.model
+def test_a_key_in_the_prompt_is_in_no_token(tiny):
+    url, services = tiny
+    body = {"messages": [user("Is sk-never-stored valid?")], "max_tokens": 2, "logprobs": True}
+    answer = client_of(url).chat.completions.create(model="", **body)
+    trace = latest(services)
+    assert trace.request.messages == [user(f"Is {BLANK} valid?")]
+    assert "never-stored" not in services.assets(trace.model).vocabulary.text_of(trace.tokens.ids)
+    assert trace.response.id == answer.id
+    assert "not-recorded" in codes(trace)
+    assert b"never-stored" not in stored_bytes(services)

@@ -190,6 +190,13 @@ _SERVER = {
         blame="client",
         explains=("broken-stream", "invalid-arguments"),
     ),
+    "queue-full": Code("The endpoint refused the request, as too many were waiting", "Retry it"),
+    "not-recorded": Code(
+        "The history lacks a part of the exchange", "None. The message says which part, and why"
+    ),
+    "not-analysed": Code(
+        "The exchange is kept, but its analysis failed or passed a limit", "Follow the message"
+    ),
     "invalid-delta": Code(
         "Clients will misread a delta", "Report it to the server's makers", blame="server"
     ),

@@ -54,3 +54,7 @@ CACHED_TOKENS = 32_768
 BODY_BYTES = 64 * MB
 WAITING_REQUESTS = 16
 HISTORY_BYTES = 512 * MB
+ANSWER_EVENTS = 200_000  # Recorded of one proxied answer.
+ANSWER_CHOICES = 128
+CHECKED_BYTES = 1024 * MB  # Of a compressed answer, searched for the operator's key.
+SEARCHED_CHARS = 20_000  # Of a recorded request's messages, and again of its answer.

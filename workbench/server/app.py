@@ -1,13 +1,14 @@
 """The API as an application, and the server that runs one."""
 
 import socket
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 import uvicorn
 from fastapi import FastAPI
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Lifespan
 
 from workbench.core.errors import WorkbenchError
 from workbench.server.endpoint import Endpoint
@@ -20,9 +21,9 @@ from workbench.server.settings import Settings
 _DEFAULT_PORTS = range(7860, 7960)
 
 
-def guarded_app(settings: Settings) -> FastAPI:
+def guarded_app(settings: Settings, lifespan: Lifespan[FastAPI] | None = None) -> FastAPI:
     """An application with the guard and our error bodies, and no routes yet."""
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, lifespan=lifespan)
     for kind in (HttpError, WorkbenchError, ClientDisconnect):
         app.add_exception_handler(kind, _error_response)
     app.add_middleware(Guard, settings=settings)
@@ -35,12 +36,21 @@ def _error_response(request: Request, error: Exception) -> Response:
 
 def api_app(services: Services) -> FastAPI:
     """The proxy if there is an upstream, and otherwise the endpoint."""
-    app = guarded_app(services.settings)
     upstream = services.settings.upstream
-    if upstream:
-        app.router.routes += Proxy(services, upstream).routes
-    else:
-        app.router.routes += Endpoint(services).routes
+    api = Proxy(services, upstream) if upstream else Endpoint(services)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        services.recorder.start()
+        if isinstance(api, Endpoint):
+            api.cards.look_up()
+        try:
+            yield
+        finally:
+            services.recorder.stop()
+
+    app = guarded_app(services.settings, lifespan)
+    app.router.routes += api.routes
     return app
 
 

@@ -1,26 +1,27 @@
 """The OpenAI-compatible routes."""
 
 import asyncio
-import time
 import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from workbench.core.errors import RequestError, WorkbenchError
-from workbench.core.files import decode, parse_json_values
-from workbench.core.hub import ModelFiles
+from workbench.core.errors import RequestError
+from workbench.core.files import parse_json_values
 from workbench.core.values import Json
-from workbench.protocol.read import validate
+from workbench.protocol.read import as_request, validate
 from workbench.protocol.request import GenerateRequest
 from workbench.server import events
+from workbench.server.body import Body
 from workbench.server.connections import unless_disconnected
 from workbench.server.errors import HttpError
+from workbench.server.model_cards import ModelCards
+from workbench.server.recorder import Recording, refusal_finding
 from workbench.server.served_request import Event, ServedRequest
 from workbench.server.services import Services
-from workbench.tokens.vocabulary import context_length_of
-from workbench.tracing.served import unreadable
 from workbench.tracing.trace import Trace
 
 
@@ -29,7 +30,7 @@ class Endpoint:
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._started = int(time.time())
+        self.cards = ModelCards(services.settings.models)
         self.routes = [
             Route("/v1/chat/completions", self._chat, methods=["POST"]),
             Route("/v1/models", self._models),
@@ -37,23 +38,37 @@ class Endpoint:
             Route("/v1/{rest:path}", self._unknown, methods=["GET", "POST", "PUT", "DELETE"]),
         ]
 
-    async def _chat(self, request: Request) -> Response:
+    @asynccontextmanager
+    async def _arrival(self, request: Request) -> AsyncIterator[tuple[Recording, Json]]:
+        """A request's recording and its JSON. An error before it is queued is recorded with it."""
+        body = await Body.receive(request)
+        recording = self._services.recorder.begin(request, body)
         try:
-            served = ServedRequest(self._services, await _json_body(request))
-        except WorkbenchError as error:
-            trace = unreadable(await request.body(), error)
-            await asyncio.to_thread(self._services.history.add, trace)
+            yield recording, await asyncio.to_thread(_json_of, body)
+        except Exception as error:
+            await recording.finish(failure=refusal_finding(error))
             raise
+
+    async def _chat(self, request: Request) -> Response:
+        async with self._arrival(request) as (recording, body):
+            chat = await asyncio.to_thread(as_request, body)
+            served = ServedRequest(self._services, recording, body, chat)
+            served.submit()
         first = await _first_event(request, served)
         if isinstance(first, Trace) and first.response:
             return JSONResponse(first.response.model_dump())
         return _streamed(served, first, events.ChatChunks(served))
 
     async def _generate(self, request: Request) -> Response:
-        given = validate(GenerateRequest, await _json_body(request))
-        served = ServedRequest(
-            self._services, _as_chat(given), protocol="openai_chat", token_ids=given.token_ids
-        )
+        async with self._arrival(request) as (recording, sent):
+            given = await asyncio.to_thread(validate, GenerateRequest, sent)
+            body = _as_chat(given)
+            protocol = "openai_chat"
+            chat = as_request(body, protocol)
+            served = ServedRequest(
+                self._services, recording, body, chat, protocol=protocol, token_ids=given.token_ids
+            )
+            served.submit()
         first = await _first_event(request, served)
         head = {"request_id": given.request_id or uuid.uuid4().hex}
         if not isinstance(first, Trace) or not first.response or not first.response.usage:
@@ -66,25 +81,8 @@ class Endpoint:
         usage = first.response.usage.model_dump()
         return JSONResponse({**head, "choices": choices, "usage": usage})
 
-    def _models(self, request: Request) -> Response:
-        cards = [self._model_card(name) for name in self._services.settings.models]
-        return JSONResponse({"object": "list", "data": cards})
-
-    def _model_card(self, name: str) -> Json:
-        try:
-            context_length = context_length_of(ModelFiles(name).json("config.json"))
-        except WorkbenchError:
-            context_length = None
-        return {
-            "id": name,
-            "object": "model",
-            "created": self._started,
-            "owned_by": "chat-workbench",
-            "parent": None,
-            "root": name,
-            "max_model_len": context_length,
-            "permission": [],
-        }
+    async def _models(self, request: Request) -> Response:
+        return JSONResponse({"object": "list", "data": await self.cards.cards()})
 
     async def _unknown(self, request: Request) -> Response:
         path = request.url.path
@@ -93,11 +91,14 @@ class Endpoint:
         raise HttpError(status, message)
 
 
-async def _json_body(request: Request) -> Json:
-    body, *others = parse_json_values(decode(await request.body(), "The body"), "The body")
-    if others or not isinstance(body, dict):
+def _json_of(body: Body) -> Json:
+    text, error = body.text()
+    if error is not None:
+        raise error
+    value, *others = parse_json_values(text, "The body")
+    if others or not isinstance(value, dict):
         raise RequestError("The body should be one JSON object.")
-    return body
+    return value
 
 
 def _as_chat(given: GenerateRequest) -> Json:
@@ -113,8 +114,7 @@ def _as_chat(given: GenerateRequest) -> Json:
 
 
 async def _first_event(request: Request, served: ServedRequest) -> Event:
-    """Queue the request and wait. Headers wait too, so that an early error has its own status."""
-    served.submit()
+    """Wait for a queued request. Headers wait too, so that an early error has its own status."""
     event = await unless_disconnected(request, served.next_event())
     if event is None:
         served.stop()

@@ -1,43 +1,30 @@
 """The proxy: requests pass to the user's own server unchanged, and are traced afterwards."""
 
-import logging
 import os
-import threading
 import time
-from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import unquote, unquote_plus
 
 import httpx
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 from starlette.routing import Route
 
 from workbench.core import limits
+from workbench.core.finding import Finding
 from workbench.core.urls import UPSTREAM_KEY_VARIABLE, api_base, without_secrets
-from workbench.generation.assets import ModelAssets
+from workbench.server.body import Body
 from workbench.server.connections import unless_disconnected
 from workbench.server.errors import HttpError
+from workbench.server.keys import Keys, is_distinctive, keys_in_header, operator_keys
+from workbench.server.recorder import Recording, refusal_finding
+from workbench.server.relay import HOP_BY_HOP, KeyPatterns, Relay, accepted_encodings
 from workbench.server.services import Services
-from workbench.templates.template import Template
-from workbench.tracing.capture import Capture
-from workbench.tracing.served import UpstreamTracer
 
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
-_HOP_BY_HOP = {
-    b"connection",
-    b"expect",
-    b"host",
-    b"keep-alive",
-    b"te",
-    b"trailer",
-    b"transfer-encoding",
-    b"upgrade",
-}
-_MOST_WAITING = 64
 
 
 class Proxy:
-    """The routes that pass requests on. Tracing runs on its own thread, off the traffic's way."""
+    """The routes that pass requests on. Recording and tracing run off the traffic's way."""
 
     def __init__(self, services: Services, upstream: str) -> None:
         self._services = services
@@ -46,47 +33,47 @@ class Proxy:
             timeout=httpx.Timeout(limits.REMOTE_SECONDS, connect=10),
             limits=httpx.Limits(max_connections=None),
         )
-        model = services.settings.model
-        reference = self._reference if model else None
-        self._tracer = UpstreamTracer(without_secrets(self._base), model, reference)
-        self._tracing_thread = ThreadPoolExecutor(1)
-        self._free_places = threading.Semaphore(_MOST_WAITING)
+        self._operator_keys = operator_keys(services.settings)
+        self._patterns = KeyPatterns(self._operator_keys)
+        self._own_key = _OwnKey(services.settings.key) if services.settings.key else None
         self.routes = [
             Route(f"{prefix}/{{rest:path}}", self._forward, methods=_METHODS)
             for prefix in ("/v1", "/inference/v1")
         ]
 
-    def _reference(self) -> tuple[ModelAssets, Template]:
-        name = self._services.settings.models[0]
-        assets = self._services.assets(name)
-        return assets, assets.template(self._services.template(name))
-
     async def _forward(self, request: Request) -> Response:
-        body = await request.body()
-        capture = None
+        body = await Body.receive(request)
+        recording = None
         if request.url.path == "/v1/chat/completions":
-            _, _, secret = request.headers.get("authorization", "").partition(" ")
-            capture = Capture(body, secret)
-        start = time.perf_counter()
-        sending = self._client.send(self._outgoing(request, body), stream=True)
+            recording = self._services.recorder.begin(request, body)
+        try:
+            return await self._relay(request, body, recording)
+        except Exception as error:
+            if recording is not None:
+                await recording.finish(failure=refusal_finding(error))
+            raise
+
+    async def _relay(self, request: Request, body: Body, recording: Recording | None) -> Relay:
+        if body.error:
+            raise body.error
+        start_s = time.perf_counter()
+        sending = self._client.send(self._outgoing(request, body.data), stream=True)
         try:
             response = await unless_disconnected(request, sending)
         except httpx.HTTPError as error:
             upstream = without_secrets(self._base)
+            reason = Keys(self._operator_keys).text(repr(error))
             message = (
-                f"Cannot reach the upstream at {upstream}: {error!r}. Check that it is running."
+                f"Cannot reach the upstream at {upstream}: {reason}. Check that it is running."
             )
-            self._trace_later(capture, message)
-            raise HttpError(502, message) from error
+            if recording is not None:
+                await recording.finish(
+                    failure=Finding("server-error", "error", message, "response")
+                )
+            raise HttpError(502, message) from None
         if response is None:
             raise HttpError(499, "The client has gone.")
-        if capture is not None:
-            capture.status = response.status_code
-            capture.encoding = response.headers.get("content-encoding")
-        relayed = StreamingResponse(self._relay(response, capture, start), response.status_code)
-        headers = [(name.lower(), value) for name, value in response.headers.raw]
-        relayed.raw_headers = [(name, value) for name, value in headers if name not in _HOP_BY_HOP]
-        return relayed
+        return Relay(response, self._patterns, recording, start_s)
 
     def _outgoing(self, request: Request, body: bytes) -> httpx.Request:
         if ".." in request.url.path.split("/"):
@@ -96,8 +83,11 @@ class Proxy:
             url = self._base + path.removeprefix("/v1")
         else:
             url = self._base.removesuffix("/v1") + path
-        if request.url.query:
-            url += f"?{request.url.query}"
+        query = request.url.query
+        if self._own_key:
+            query = self._own_key.outside_query(query)
+        if query:
+            url += f"?{query}"
         return httpx.Request(
             request.method,
             url,
@@ -107,47 +97,56 @@ class Proxy:
         )
 
     def _outgoing_headers(self, request: Request) -> list[tuple[bytes, bytes]]:
-        dropped = _HOP_BY_HOP | {b"content-length"}
-        added = []
-        if self._services.settings.key:  # The client's key is ours, and must not travel on.
-            dropped.add(b"authorization")
-            upstream_key = os.environ.get(UPSTREAM_KEY_VARIABLE)
+        headers = []
+        for name, value in request.headers.raw:
+            if name in HOP_BY_HOP or name == b"content-length":
+                continue
+            if name == b"accept-encoding" and not self._patterns.is_empty:
+                value = accepted_encodings(value)
+            headers.append((name, value))
+        if self._own_key:
+            headers = self._own_key.outside_headers(headers)
+            upstream_key = os.environ.get(UPSTREAM_KEY_VARIABLE, "").strip()
             if upstream_key:
-                added.append((b"authorization", f"Bearer {upstream_key}".encode()))
-        return [(name, value) for name, value in request.headers.raw if name not in dropped] + added
+                headers.append((b"authorization", f"Bearer {upstream_key}".encode()))
+        return headers
 
-    async def _relay(
-        self, response: httpx.Response, capture: Capture | None, start: float
-    ) -> AsyncIterator[bytes]:
-        problem = None
-        try:
-            async for chunk in response.aiter_raw():
-                if capture is not None:
-                    capture.add((time.perf_counter() - start) * 1000, chunk)
-                yield chunk
-            if capture is not None:
-                capture.is_whole = True
-        except httpx.HTTPError as error:
-            problem = f"The upstream's stream broke: {error!r}. Check its log."
-            raise  # The client must see a broken stream too.
-        finally:
-            self._trace_later(capture, problem)
-            await response.aclose()
 
-    def _trace_later(self, capture: Capture | None, problem: str | None) -> None:
-        if capture is None:
-            return
-        capture.problem = problem
-        if self._free_places.acquire(blocking=False):
-            self._tracing_thread.submit(self._record, capture)
-        else:
-            message = "A request was not recorded: %d others are waiting"
-            logging.getLogger(__name__).warning(message, _MOST_WAITING)
+class _OwnKey:
+    """The workbench's own key, which must not travel on, wherever a client repeats it."""
 
-    def _record(self, capture: Capture) -> None:
-        try:
-            self._services.history.add(self._tracer.trace(capture))
-        except Exception:
-            logging.getLogger(__name__).exception("A request was not recorded")
-        finally:
-            self._free_places.release()
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._keys = Keys([key])
+        self._is_distinctive = is_distinctive(key)
+
+    def outside_query(self, query: str) -> str:
+        """The query without the parameters that hold the key."""
+        kept = []
+        for parameter in query.split("&"):
+            value = parameter.split("=", 1)[-1]
+            is_the_value = self._key in (unquote(value), unquote_plus(value))
+            if not is_the_value and not self._is_in(parameter):
+                kept.append(parameter)
+        return "&".join(kept)
+
+    def outside_headers(self, headers: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+        """The headers without `Authorization`, and without any that hold the key."""
+        kept = []
+        for name, value in headers:
+            if name == b"cookie":
+                cookies = [part for part in value.split(b";") if not self._is_in_header(part)]
+                if cookies:
+                    kept.append((name, b";".join(cookies).strip()))
+            elif name != b"authorization" and not self._is_in_header(value):
+                kept.append((name, value))
+        return kept
+
+    def _is_in_header(self, value: bytes) -> bool:
+        text = value.decode(errors="replace")
+        after_name = text.partition("=")[2].strip('" ')  # As in a cookie.
+        credentials = keys_in_header(text) | {after_name}
+        return self._key in credentials or any(map(self._is_in, [text, *credentials]))
+
+    def _is_in(self, text: str) -> bool:
+        return self._is_distinctive and self._keys.text(text) != text

@@ -28,10 +28,10 @@ class Scheduler:
             self._waiting[work] = (priority, next(self._numbers))
             self._changed.notify()
 
-    def withdraw(self, work: Work) -> None:
-        """Take work out of the queue, unless it has begun."""
+    def withdraw(self, work: Work) -> bool:
+        """Take work out of the queue, and return True, unless it has begun."""
         with self._changed:
-            self._waiting.pop(work, None)
+            return self._waiting.pop(work, None) is not None
 
     def _serve(self) -> None:
         while True:

@@ -1,20 +1,23 @@
 """One request to the endpoint: generated on the scheduler's thread, and heard on the event loop."""
 
 import asyncio
-import logging
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from workbench.core.errors import ModelError
+from workbench.core.finding import merge_findings
 from workbench.core.values import Json
 from workbench.generation.choice import ChoiceUpdate
-from workbench.protocol.read import as_request
+from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion
 from workbench.server.errors import HttpError
+from workbench.server.recorder import Recording, refusal_finding
 from workbench.server.services import Services
 from workbench.tracing.response import empty_response
 from workbench.tracing.run import Prepared, complete, prepare
+from workbench.tracing.served import client_left
 from workbench.tracing.setup import ModelSetup
 from workbench.tracing.trace import Trace
 
@@ -24,7 +27,7 @@ Event = ChoiceUpdate | Trace
 class ServedRequest:
     """A request in the queue. Its events are updates, if it streams, and then its trace.
 
-    `token_ids` are fed in place of the body's messages.
+    `request` is what was read from `body`. `token_ids` are fed in place of the body's messages.
     """
 
     # These are set before the first event.
@@ -34,12 +37,15 @@ class ServedRequest:
     def __init__(
         self,
         services: Services,
+        recording: Recording,
         body: Json,
+        request: ChatRequest,
         *,
         protocol: str | None = None,
         token_ids: Sequence[int] | None = None,
     ) -> None:
-        self.request = as_request(body, protocol)
+        self.request = request
+        self._recording = recording
         self._services = services
         self._body = body
         self._protocol = protocol
@@ -62,7 +68,8 @@ class ServedRequest:
     def stop(self) -> None:
         """Leave the queue, or stop generating."""
         self._cancel.set()
-        self._services.scheduler.withdraw(self._run)
+        if self._services.scheduler.withdraw(self._run):
+            self._recording.finish_soon(failure=client_left("while its request was queued"))
 
     def _emit(self, event: Event | HttpError) -> None:
         with suppress(RuntimeError):  # The server is shutting down.
@@ -74,7 +81,10 @@ class ServedRequest:
         except Exception as error:
             failure = HttpError.of(error)
             if failure.status == 500:
-                logging.getLogger(__name__).exception("A request failed")
+                self._recording.log_failure("A request failed")
+            written = self._recording.finish_soon(failure=refusal_finding(error))
+            if written is not None:
+                written.result()
             self._emit(failure)
 
     def _answer(self) -> Trace | HttpError:
@@ -95,7 +105,10 @@ class ServedRequest:
         listener = self._emit if self.request.stream else None
         completed = complete(self.prepared, setup.backend, listener=listener, cancel=self._cancel)
         trace = completed.to_trace(self.head)
-        self._services.history.add(trace)
+        if self._cancel.is_set():
+            left = client_left("before the answer was whole")
+            trace = replace(trace, findings=merge_findings(trace.findings, [left]))
+        self._recording.finish_with(trace)
         if completed.error:
             path = trace.failure.path if trace.failure else None
             return HttpError(HttpError.of(completed.error).status, str(completed.error), path)

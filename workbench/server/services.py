@@ -9,7 +9,9 @@ from workbench.core.isolation import Budget, Workers
 from workbench.generation.assets import ModelAssets
 from workbench.generation.local.backend import LocalBackend
 from workbench.generation.model_cache import load_assets, load_model
+from workbench.server.analysis import Analyst
 from workbench.server.history import History
+from workbench.server.recorder import Recorder
 from workbench.server.scheduler import Scheduler
 from workbench.server.settings import Settings
 from workbench.templates.template import Template, as_template
@@ -21,9 +23,11 @@ class Services:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.history = History()
         self.scheduler = Scheduler()
         self.workers = Workers()
+        trusted_models = list(filter(settings.trusts, settings.models))
+        self.history = History(analyse=Analyst(self.workers, trusted_models))
+        self.recorder = Recorder(settings, self.history)
 
     def start_a_worker(self) -> None:
         """Have a worker do its imports now, so that the first action does not wait for them."""

@@ -1,56 +1,37 @@
-"""The bytes of one exchange with someone else's server, with their times."""
+"""One exchange between a client and a server, as it is kept until it has been analysed."""
 
 from dataclasses import dataclass, field
 
-import httpx
-
-from workbench.core import limits
-from workbench.protocol.sse import EventSplitter, looks_like_sse
+from workbench.core.finding import Finding
+from workbench.core.record import Stored
 from workbench.tracing.trace import TimedChunk
 
-_SHORTEST_KEY = 12  # A shorter one, such as "EMPTY", is a placeholder and may be an ordinary word.
 
+@dataclass(frozen=True, kw_only=True)
+class Capture(Stored):
+    """A request's body and the answer's events: unpacked and without keys, but not yet read."""
 
-@dataclass
-class Capture:
-    """A request's body, and the answer as it arrives."""
+    view = "Capture"
+    kind = "capture"
+    version = 1
 
-    body: bytes
-    secret: str = field(repr=False)
-    """The client's key. It is kept only to blank it if the server repeats it."""
-    status: int = 0
-    encoding: str | None = None
-    chunks: list[tuple[float, bytes]] = field(default_factory=list)
-    size: int = 0
-    is_whole: bool = False
-    problem: str | None = None
-    """Why the server could not be reached, or its answer broke off."""
-
-    def add(self, time_ms: float, chunk: bytes) -> None:
-        self.size += len(chunk)
-        if self.size <= limits.BODY_BYTES:
-            self.chunks.append((time_ms, chunk))
-
-    def events(self) -> list[TimedChunk]:
-        """Each event of a stream, or a whole body as one."""
-        if not self.chunks:
-            return []
-        chunks = self.chunks
-        last_ms, _ = chunks[-1]
-        whole = b"".join(chunk for _, chunk in chunks)
-        if self.encoding:
-            headers = {"content-encoding": self.encoding}
-            whole = httpx.Response(200, content=whole, headers=headers).content
-            chunks = [(last_ms, whole)]
-        if not looks_like_sse(whole[:10_000].decode(errors="replace")):
-            return [self._event(last_ms, whole.decode(errors="replace"))]
-        splitter = EventSplitter()
-        events = []
-        for time_ms, chunk in chunks:
-            events += [self._event(time_ms, data) for data in splitter.feed(chunk)]
-        return events + [self._event(last_ms, data) for data in splitter.finish()]
-
-    def _event(self, time_ms: float, data: str) -> TimedChunk:
-        if len(self.secret) >= _SHORTEST_KEY:
-            data = data.replace(self.secret, "…")
-        return TimedChunk(time_ms, data)
+    body: str
+    is_readable: bool = True
+    """False if `body` is only what could be saved of bytes that were damaged, or too many."""
+    upstream: str | None = None
+    """The server that was asked, or None for our own endpoint."""
+    status: int | None = None
+    """None if no answer began."""
+    chunks: list[TimedChunk] = field(default_factory=list)
+    is_abandoned: bool = False
+    """Whether the client left before the answer's last byte."""
+    is_cut: bool = False
+    """Whether the answer went on after the last of `chunks`."""
+    failure: Finding | None = None
+    """Why the request got no answer, or why the answer broke off."""
+    findings: list[Finding] = field(default_factory=list)
+    """What could not be recorded."""
+    model: str | None = None
+    """The model with which to render the request, if any."""
+    template: str | None = None
+    """The operator's template for that model, as it was given."""

@@ -1,13 +1,13 @@
 """A request that someone else's server answered, as a trace."""
 
 import json
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from workbench.core import limits
 from workbench.core.codes import Blame
 from workbench.core.errors import WorkbenchError
-from workbench.core.files import decode, parse_json_values
+from workbench.core.files import parse_json_values
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.text import common_prefix, quote
 from workbench.generation.assets import ModelAssets
@@ -31,114 +31,155 @@ from workbench.tracing.trace import Trace
 Reference = Callable[[], tuple[ModelAssets, Template]]
 """A function that loads the model which the server is said to run, and its template."""
 
-_REMEMBERED_REQUESTS = 32
-_KEPT_BODY_BYTES = 100_000
+# A trace must have a request. Where the body is none, the views show `raw_body` in its place.
+_NO_REQUEST = {"messages": [{"role": "user", "content": ""}]}
+# What any answer seems to suffer from when its end is missing.
+_SIGNS_OF_A_CUT = ("broken-stream", "invalid-arguments")
 
 
-class UpstreamTracer:
-    """The maker of one server's traces. It remembers recent requests, to see broken prefixes.
+def trace_capture(
+    capture: Capture, reference: Reference | None = None, previous: Trace | None = None
+) -> Trace:
+    """The trace of an exchange. With a `reference`, it also has the prompt as we would render it.
 
-    With a `reference`, each trace also has the prompt as we would render it.
+    `previous` may be the request before this one in its conversation, to see a broken prefix.
     """
-
-    def __init__(self, upstream: str, model: str | None, reference: Reference | None) -> None:
-        self._upstream = upstream
-        self._model = model
-        self._reference = reference
-        self._recent: deque[Trace] = deque(maxlen=_REMEMBERED_REQUESTS)
-
-    def trace(self, capture: Capture) -> Trace:
-        trace = self._request_side(capture.body)
-        prefix_findings = self._prefix_findings(trace)
-        self._recent.append(trace)
-        trace = replace(trace, upstream=self._upstream, chunks=capture.events())
-        failure = _failure(capture, trace)
-        if capture.status == 200:
-            trace = _with_answer(trace)
-        answer_findings = merge_findings(*(choice.parse.findings for choice in trace.choices))
-        findings = merge_findings(
-            [failure] if failure else (),
-            prefix_findings,
-            trace.findings,
-            answer_findings,
-            _client_left(capture, answer_findings),
-            _count_mismatch(trace),
-        )
-        return replace(trace, failure=failure or trace.failure, findings=findings)
-
-    def _request_side(self, body: bytes) -> Trace:
-        try:
-            sent = parse_json_values(decode(body, "The body"), "The body")[0]
-            request, conversion = read_request(sent)
-        except WorkbenchError as error:
-            return unreadable(body, error)
-        model = request.model or self._model or ""
-        findings = ignored_fields.misspelt(request)
-        if self._reference is not None:
-            try:
-                assets, template = self._reference()
-                prepared = prepare(sent, assets, purpose="inspection", template=template)
-            except WorkbenchError as error:
-                findings.append(Finding.from_error(error, "template"))
-            else:
-                # Our own rendering may fail where the server's did not.
-                return replace(prepared.to_trace(), model=model, failure=None)
-        if conversion:
-            findings = [*conversion.findings, *map(conversion.as_sent, findings)]
-        return Trace(
-            model=model, request=as_json(request), conversion=conversion, findings=findings
-        )
-
-    def _prefix_findings(self, trace: Trace) -> list[Finding]:
-        """Where this request departs from its conversation's previous one."""
-        for previous in reversed(self._recent):
-            if not _continues(trace.request, previous.request):
-                continue
-            if self._reference and previous.tokens and previous.prompt and trace.prompt:
-                assets, _ = self._reference()
-                cached = previous.tokens.ids
-                return compare_ids(
-                    cached, previous.prompt, trace.prompt, assets.vocabulary
-                ).findings
-            return list(_changed_history(previous.request, trace.request))
-        return []
-
-
-def unreadable(body: bytes, error: WorkbenchError) -> Trace:
-    """The trace of a body that is no request, which it keeps as the text of one message."""
-    text = body[:_KEPT_BODY_BYTES].decode(errors="replace")
-    request = validate(ChatRequest, {"messages": [{"role": "unreadable", "content": text}]})
-    return Trace(model="", request=request, findings=[Finding.from_error(error, "request")])
-
-
-def _failure(capture: Capture, trace: Trace) -> Finding | None:
-    if capture.problem:
-        code = "broken-stream" if capture.status == 200 else "server-error"
-        return Finding(code, "error", capture.problem, "response")
+    trace = _request_side(capture, reference)
+    trace = replace(trace, upstream=capture.upstream, chunks=capture.chunks)
+    failure = _failure(capture)
+    if capture.upstream is None and failure:
+        trace = replace(trace, raw_body=capture.body)
+    cuts = list(capture.findings)
+    is_cut = capture.is_cut
     if capture.status == 200:
-        return None
-    body = trace.chunks[0].data if trace.chunks else ""
+        trace, too_many = _with_answer(trace)
+        if too_many:
+            cuts.append(too_many)
+            is_cut = True
+    if is_cut:
+        trace = replace(trace, choices=[_without_signs_of_cut(choice) for choice in trace.choices])
+    answer_findings = merge_findings(*(choice.parse.findings for choice in trace.choices))
+    findings = merge_findings(
+        [failure] if failure else (),
+        cuts,
+        _prefix_findings(trace, previous, reference),
+        trace.findings,
+        answer_findings,
+        _client_left(capture, answer_findings),
+        _count_mismatch(trace),
+    )
+    return replace(trace, failure=failure or trace.failure, findings=findings)
+
+
+def unread_trace(capture: Capture) -> Trace:
+    """A trace that only keeps the body and the answer's events. Making it reads neither."""
+    failure = _failure(capture)
+    return Trace(
+        model="",
+        request=validate(ChatRequest, _NO_REQUEST),
+        raw_body=capture.body,
+        upstream=capture.upstream,
+        chunks=capture.chunks,
+        failure=failure,
+        findings=merge_findings([failure] if failure else (), capture.findings),
+    )
+
+
+def not_recorded(message: str) -> Finding:
+    """The finding that the history lacks a part of an exchange, through no fault of the server."""
+    return Finding("not-recorded", "warning", message, "response")
+
+
+def client_left(moment: str) -> Finding:
+    """The finding for a client that disconnected, for example "before the answer began"."""
+    return Finding("client-left", "info", f"The client left {moment}.", "response")
+
+
+def _request_side(capture: Capture, reference: Reference | None) -> Trace:
+    if not capture.is_readable:
+        return unread_trace(capture)
+    try:
+        sent, *others = parse_json_values(capture.body, "The body")
+        request, conversion = read_request(sent)
+    except WorkbenchError as error:
+        trace = unread_trace(capture)
+        if capture.upstream is None:  # Our endpoint has judged it, by its own route's rules.
+            return trace
+        return replace(trace, findings=[*trace.findings, Finding.from_error(error, "request")])
+    model = request.model or capture.model or ""
+    raw_body = capture.body if others else None
+    findings = ignored_fields.misspelt(request)
+    if reference is not None:
+        try:
+            assets, template = reference()
+            prepared = prepare(sent, assets, purpose="inspection", template=template)
+        except WorkbenchError as error:
+            findings.append(Finding.from_error(error, "template"))
+        else:
+            # Our own rendering may fail where the server's did not.
+            return replace(prepared.to_trace(), model=model, failure=None, raw_body=raw_body)
+    if conversion:
+        findings = [*conversion.findings, *map(conversion.as_sent, findings)]
+    return Trace(
+        model=model,
+        request=as_json(request),
+        raw_body=raw_body,
+        conversion=conversion,
+        findings=findings,
+    )
+
+
+def _prefix_findings(
+    trace: Trace, previous: Trace | None, reference: Reference | None
+) -> list[Finding]:
+    """Where this request departs from its conversation's previous one."""
+    if previous is None or trace.upstream is None or previous.upstream != trace.upstream:
+        return []
+    if not _continues(trace.request, previous.request):
+        return []
+    if reference and previous.tokens and previous.prompt and trace.prompt:
+        is_same_template = previous.prompt.template_source == trace.prompt.template_source
+        if is_same_template and previous.prompt.template_name == trace.prompt.template_name:
+            assets, _ = reference()
+            cached = previous.tokens.ids
+            return compare_ids(cached, previous.prompt, trace.prompt, assets.vocabulary).findings
+    return list(_changed_history(previous.request, trace.request))
+
+
+def _failure(capture: Capture) -> Finding | None:
+    if capture.failure or capture.status in (None, 200):
+        return capture.failure
+    body = capture.chunks[0].data.strip() if capture.chunks else ""
     message = f"The upstream answered {capture.status}: {quote(body, 400)}."
-    blame: Blame | None = "server" if capture.status >= 500 else None
+    blame: Blame | None = "server" if (capture.status or 0) >= 500 else None
     return Finding("server-error", "error", message, "response", blame=blame)
 
 
 def _client_left(capture: Capture, answer_findings: list[Finding]) -> Iterator[Finding]:
     """A client that leaves after the finish reason has missed nothing, and is not reported."""
-    is_cut = any(finding.code == "broken-stream" for finding in answer_findings)
-    if is_cut and not capture.is_whole and not capture.problem:
-        message = "The client left before the answer was whole."
-        yield Finding("client-left", "info", message, "response")
+    has_no_end = any(finding.code == "broken-stream" for finding in answer_findings)
+    if capture.is_abandoned and (has_no_end or capture.is_cut):
+        yield client_left("before the answer was whole")
 
 
-def _with_answer(trace: Trace) -> Trace:
-    """The trace with the choices and the response that a client makes of its chunks."""
+def _without_signs_of_cut(choice: TracedChoice) -> TracedChoice:
+    findings = [found for found in choice.parse.findings if found.code not in _SIGNS_OF_A_CUT]
+    return replace(choice, parse=replace(choice.parse, findings=findings))
+
+
+def _with_answer(trace: Trace) -> tuple[Trace, Finding | None]:
+    """The trace with what a client makes of its chunks, and the finding if some were not read."""
     request = trace.request
     stream = Reassembly()
     timing = Timing()
     delta_times: dict[int, list[float]] = {}
+    too_many = None
     for event in trace.chunks:
         timing.note(event.time_ms, stream.add(event.data))
+        if len(stream.choices) > limits.ANSWER_CHOICES:
+            limit = f"the limit of {limits.ANSWER_CHOICES} choices"
+            too_many = not_recorded(f"The answer was read only until it passed {limit}.")
+            break
         for index, choice in stream.choices.items():
             times = delta_times.setdefault(index, [])
             times += [event.time_ms] * (len(choice.deltas) - len(times))
@@ -148,7 +189,7 @@ def _with_answer(trace: Trace) -> Trace:
 
     choices = []
     answers = []
-    for index in sorted(stream.choices) or [0]:
+    for index in sorted(stream.choices)[: limits.ANSWER_CHOICES] or [0]:
         parse = stream.record(index, request.tool_schemas, has_named_tool=bool(request.named_tool))
         reason = stream.choices[index].finish_reason if index in stream.choices else None
         generation = _generation(parse, delta_times.get(index, []), reason, timing, trace.upstream)
@@ -162,7 +203,7 @@ def _with_answer(trace: Trace) -> Trace:
         choices=answers,
         usage=_usage(timing),
     )
-    return replace(trace, choices=choices, response=response)
+    return replace(trace, choices=choices, response=response), too_many
 
 
 def _generation(

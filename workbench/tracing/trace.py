@@ -61,6 +61,8 @@ class Trace(Stored):
     failure: Finding | None = None
     upstream: str | None = None
     chunks: list[TimedChunk] = field(default_factory=list)
+    raw_body: str | None = None
+    """A rejected request's body, as it was sent. If it can't be read, `request` is a blank one."""
 
     @property
     def generation(self) -> Generation | None:
