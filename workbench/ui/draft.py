@@ -26,6 +26,8 @@ class Draft:
     @classmethod
     def of(cls, trace: Trace, fallback_model: str) -> Self:
         """The draft that makes this trace again, with the request as it was sent."""
+        if trace.raw_body is not None:
+            return cls(trace.model or fallback_model, trace.raw_body, _other_template(trace))
         if trace.conversion is None:
             request = trace.request.model_dump()
             protocol = OpenAIChat.name

@@ -91,6 +91,7 @@ def _trace_data(trace: Trace) -> Json:
         "response": trace.response,
         "findings": trace.findings,
         "upstream": trace.upstream,
+        "raw_body": trace.raw_body,
     }
 
 

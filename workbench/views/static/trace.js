@@ -7,11 +7,12 @@ import { readJson } from "./json.js";
 import { jsonPane } from "./json-pane.js";
 import { mediaView } from "./media.js";
 import { messageView } from "./message.js";
+import { textPane } from "./pane.js";
 import { parserView } from "./parser.js";
 import { promptView } from "./prompt.js";
 import { sourceMap } from "./source-map.js";
 import { templateView } from "./template.js";
-import { formatNumber, joinWithDots } from "./text.js";
+import { codePoints, formatNumber, joinWithDots } from "./text.js";
 import { timelineView } from "./timeline.js";
 import { meanFact, metricsTable, waterfallView } from "./timings.js";
 import { countsView, tokensView } from "./tokens.js";
@@ -49,6 +50,13 @@ function conversionCards({ protocol = "llama_stack", original, converted }) {
     card(`${protocolName} request`, "as sent", jsonPane("Original", original)),
     card("OpenAI request", "as converted", jsonPane("Converted", converted)),
   );
+}
+
+/** The card of a rejected request's body. */
+function rawBodyCard(text) {
+  const chars = codePoints(text);
+  const drawRow = (start, end) => chars.slice(start, end).replace("\n", "");
+  return card("Body", "as it was sent", textPane(chars, { label: "Body", drawRow }).node);
 }
 
 /** The request, the template, the prompt and its tokens, with one selection among them. */
@@ -98,6 +106,7 @@ function choiceViews(choices, selection) {
 export function traceView(trace, selection) {
   const { conversion, media, tokens, response } = trace;
   const { answerCard, stages } = choiceViews(trace.choices, selection);
+  const hasRawBody = typeof trace.raw_body === "string";
   return [
     traceFacts(trace),
     upstreamNotice(trace),
@@ -105,7 +114,8 @@ export function traceView(trace, selection) {
     findingsView(trace.findings, selection),
     conversion && conversionCards(readJson(conversion)),
     media?.items.length > 0 && panel("media", mediaView(media, selection)),
-    promptPanel(trace, selection),
+    hasRawBody && rawBodyCard(trace.raw_body),
+    (trace.prompt || !hasRawBody) && promptPanel(trace, selection),
     tokens && countsView(tokens),
     stages,
     response && card("Response", "as an OpenAI client gets it", jsonPane("Response", response)),

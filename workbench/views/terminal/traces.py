@@ -14,11 +14,16 @@ if TYPE_CHECKING:
     from workbench.tracing.trace import Trace
 
 _MAIN_METRICS = ("ttft_ms", "tpot_ms", "generate_ms")
+_SHOWN_BODY_CHARS = 2000
 
 
 def trace_lines(trace: Trace) -> Lines:
     """Each stage that the request reached, in order."""
-    yield heading("Request", _request_note(trace))
+    if trace.raw_body is None:
+        yield heading("Request", _request_note(trace))
+    else:
+        yield heading("Request", f"as it was sent; {count(len(trace.raw_body), 'character')}")
+        yield plain(trace.raw_body[:_SHOWN_BODY_CHARS])
     if trace.media:
         rows = [(item.path, item.description, item.fed_tiles, item.tokens) for item in trace.media]
         yield table(["part", "as sent", "tiles", "tokens"], rows)
