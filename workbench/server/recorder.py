@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from functools import cached_property
 
 from starlette.requests import Request
 
@@ -103,13 +102,9 @@ class Recording:
         self._name, self._time = recorder.history.new_name()
         self._body = body
         self._key_groups = key_groups
+        self._keys = Keys(*key_groups)  # `_open` adds those in the body.
         self._is_finished = False
         self._opened = recorder.writers.submit(self._guarded, self._open)
-
-    @cached_property
-    def _keys(self) -> Keys:
-        """The keys outside the body, until `_open` has added those in it."""
-        return Keys(*self._key_groups)
 
     def blank(self, text: str) -> str:
         """A message without this exchange's keys."""
