@@ -8,7 +8,7 @@ import gradio as gr
 from workbench.core.record import Record
 from workbench.templates.lint import report
 from workbench.templates.template import Template
-from workbench.tokens.diff import diff
+from workbench.tokens.diff import Diff, diff
 from workbench.tracing.run import Prepared
 from workbench.ui.controls import button, toolbar
 from workbench.ui.events import Updates, Values, on
