@@ -46,6 +46,7 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m compileall -q workbench # As pip does for any other package.
 	touch $@
 
 node_modules/.ready: package.json package-lock.json

@@ -102,7 +102,7 @@ def test_a_conversion_names_its_evidence_and_how_to_override_it(evidence):
     assert conversion.protocol == "llama_stack"
     assert notice.severity == "info"
     assert evidence in notice.message
-    assert 'protocol="openai_chat"' in notice.message
+    assert "protocol openai_chat" in notice.message
 
 
 def test_the_protocol_argument_overrides_the_evidence():
