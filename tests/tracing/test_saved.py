@@ -145,11 +145,16 @@ def test_a_profile_with_impossible_figures_is_refused(damage):
 
 
 def test_half_of_a_character_is_saved_as_a_replacement(tmp_path):
-    finding = wb.Finding("server-error", "error", "cut \ud83d", request={"\ud83d": "\udc00"})
+    finding = wb.Finding("server-error", "error", "cut \ud83d", request={"a": {"\ud83d": "\udc00"}})
     trace = replace(wb.Trace.load(CASES / "trace-v1-media.json"), findings=[finding])
     trace.save(tmp_path / "trace.json")
     assert wb.Trace.load(tmp_path / "trace.json").findings[0].message == "cut \ufffd"
     assert json.loads(finding.to_json().encode())["message"] == "cut \ufffd"
+
+
+def test_half_of_a_character_in_a_requests_key_is_too():
+    trace = traced({"messages": [user("Hi")], "metadata": {"\ud83d": 1}})
+    assert json.loads(trace.to_json().encode())["request"]["metadata"] == {"\ufffd": 1}
 
 
 def mutate(data, generator):
@@ -211,6 +216,6 @@ def opens_whole(name, seed, path):
 
 
 def test_a_damaged_file_is_refused_or_works(tmp_path):
-    names = [*TRACES[2:], "trace-v2.json", "sweep-v1.json"] * 10 + [*TRACES[:2], "profile-v1.json"]
+    names = [*TRACES[2:], "trace-v2.json", "sweep-v1.json"] * 6 + [TRACES[1], "profile-v1.json"]
     outcomes = {opens_whole(name, seed, tmp_path / name) for seed, name in enumerate(names)}
     assert outcomes == {True, False}

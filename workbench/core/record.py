@@ -8,6 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import ConfigDict, PlainSerializer, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike, display_name, read_json
@@ -39,6 +40,20 @@ def encodable_json(
     if text.isascii():
         return text
     return _LONE_SURROGATE.sub("\ufffd", text)
+
+
+def with_whole_keys(value: object) -> object:
+    """A copy with U+FFFD for half of a character in any key, which pydantic can't serialise."""
+    if isinstance(value, list | tuple):
+        return [with_whole_keys(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    copy = {}
+    for key, item in value.items():
+        if isinstance(key, str):
+            key = _LONE_SURROGATE.sub("\ufffd", key)
+        copy[key] = with_whole_keys(item)
+    return copy
 
 
 class Record:
@@ -75,7 +90,12 @@ class Record:
 
     def to_dict(self) -> Json:
         """The record as plain JSON values."""
-        data: Json = _adapter(type(self)).dump_python(self, mode="json", by_alias=True)
+        adapter = _adapter(type(self))
+        try:
+            data: Json = adapter.dump_python(self, mode="json", by_alias=True)
+        except (UnicodeEncodeError, PydanticSerializationError):
+            values = with_whole_keys(adapter.dump_python(self, by_alias=True))
+            data = to_jsonable_python(values, inf_nan_mode="null")
         return data
 
     def to_json(self, *, indent: int | None = None) -> str:

@@ -8,6 +8,7 @@ from typing import cast
 from pydantic_core import to_jsonable_python
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.record import with_whole_keys
 from workbench.core.values import Json
 from workbench.media.parts import MODALITIES, part_type
 from workbench.protocol.request import ChatRequest
@@ -21,7 +22,7 @@ def as_json(request: ChatRequest, sample_rate: int | None = None) -> ChatRequest
     messages = [_portable_message(message, sample_rate) for message in request.messages]
     data = request.model_copy(update={"messages": messages}).model_dump()
     return ChatRequest.model_validate(
-        to_jsonable_python(data, inf_nan_mode="null", fallback=_type_name)
+        to_jsonable_python(with_whole_keys(data), inf_nan_mode="null", fallback=_type_name)
     )
 
 
