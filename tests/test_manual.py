@@ -74,7 +74,9 @@ def test_links_lead_somewhere(page):
         assert linked.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
-            anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+            anchors = [
+                re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings
+            ]
             assert anchor in anchors
 
 
@@ -83,7 +85,9 @@ def test_the_architecture_names_files_that_exist():
     paths = re.findall(r"`([\w/-]+/[\w.-]*)`", page)
     assert len(paths) > 30
     missing = [
-        path for path in paths if not (ROOT / path).exists() and not (ROOT / "workbench" / path).exists()
+        path
+        for path in paths
+        if not (ROOT / path).exists() and not (ROOT / "workbench" / path).exists()
     ]
     assert missing == []
 

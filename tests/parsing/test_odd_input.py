@@ -16,7 +16,7 @@ from workbench.views import terminal
 COUNT = 12
 
 ODD_JSON = [
-    *"null true 0 -1 1.5 1e999 -1e999 NaN [] {} [null] [[]]".split(),
+    *["null", "true", "0", "-1", "1.5", "1e999", "-1e999", "NaN", "[]", "{}", "[null]", "[[]]"],
     '""',
     '"x"',
     '"\\ud83d"',

@@ -61,7 +61,31 @@ def parse_call(schema, arguments):
 
 
 def random_pattern(chance, depth=0):
-    atoms = [*r"a b B é . ^ $ \w \W \s \S \d \b \B \Z \A \n \1 [^a] [a-c\d] [^\W\d]".split()]
+    atoms = [
+        *[
+            r"a",
+            r"b",
+            r"B",
+            r"é",
+            r".",
+            r"^",
+            r"$",
+            r"\w",
+            r"\W",
+            r"\s",
+            r"\S",
+            r"\d",
+            r"\b",
+            r"\B",
+            r"\Z",
+            r"\A",
+            r"\n",
+            r"\1",
+            r"[^a]",
+            r"[a-c\d]",
+            r"[^\W\d]",
+        ]
+    ]
     atoms += ["[[:alpha:]]", "a{e}", r"[\S\n]", " ", "#"]
     groups = ["(", "(?:", "(?P<name>", "(?=", "(?!", "(?<=", "(?>", "(?i:", "(?a:", "(?s:", "(?m:"]
     pattern = ""

@@ -102,7 +102,7 @@ def _conversion_notice(dialect: Dialect, evidence: str | None, left_out: list[st
     message = f"This was converted from a {dialect.title} request, because {cause}."
     if left_out:
         message += f" OpenAI's form has no place for {listing(left_out)}."
-    message += ' To read it unconverted, name the protocol openai_chat.'
+    message += " To read it unconverted, name the protocol openai_chat."
     return Finding("converted-request", "info", message, "request", subject=dialect.name)
 
 

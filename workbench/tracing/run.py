@@ -32,7 +32,7 @@ from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion
 from workbench.templates.adapt import MediaLayout
-from workbench.templates.checks import ALL_CHECKS, ROW_CHECKS, drops
+from workbench.templates.checks import ALL_CHECKS, ROW_CHECKS
 from workbench.templates.render import Prompt
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.tokenize import Tokenization, Tokens, tokenize
@@ -55,8 +55,6 @@ Purpose = Literal["generation", "inspection", "audit"]
 _VERBATIM = Template("{{ messages[0].content }}", name="token ids")
 _HOST_CLOCK = Clock()
 _TEMPLATE_BUDGET = Budget(subject="The template")
-# Which of its fields a template ignores differs from row to row.
-_AUDIT_CHECKS = (*ROW_CHECKS, drops.misplaced_fields, drops.unread_variables)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -244,7 +242,7 @@ def prepare(
             conversion=conversion,
             template=chosen_template,
             adapt=adapt,
-            checks=_AUDIT_CHECKS if purpose == "audit" else ALL_CHECKS,
+            checks=ROW_CHECKS if purpose == "audit" else ALL_CHECKS,
             layout=layout,
             is_answered=purpose == "generation",
             named_format=named_format,

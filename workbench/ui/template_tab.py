@@ -8,7 +8,7 @@ import gradio as gr
 from workbench.core.record import Record
 from workbench.templates.lint import report
 from workbench.templates.template import Template
-from workbench.tokens.diff import Diff, diff
+from workbench.tokens.diff import diff
 from workbench.tracing.run import Prepared
 from workbench.ui.controls import button, toolbar
 from workbench.ui.events import Updates, Values, on
@@ -175,7 +175,7 @@ class TemplateTab:
 
         task = values[workspace.session].begin("report")
         difference = yield from while_loading(compare, task, self.status, other)
-        content = _diff_payload(difference)
+        content = payload(difference, title="Diff")
         line = call("wb.diff", "request", "template", repr(other), "model=model", **options)
         yield {
             **self.result.show(content, draft, button="Diff", options_in=values),
@@ -184,12 +184,6 @@ class TemplateTab:
 
     def _close_report(self, values: Values) -> Updates:
         return self.result.show_unrelated()
-
-
-def _diff_payload(difference: Diff) -> str:
-    """The diff, under the finding that says so if its request was converted."""
-    notes = [note for note in difference.left.findings if note.code == "converted-request"]
-    return custom_payload(Diff.view, {**difference.to_dict(), "findings": notes}, title="Diff")
 
 
 def _source_in_use(prepared: Prepared) -> str:

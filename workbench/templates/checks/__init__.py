@@ -27,6 +27,8 @@ ROW_CHECKS: tuple[Check, ...] = (
     distortions.escapes,
     distortions.typed_placeholders,
     loss_mask.generation_tags,
+    drops.misplaced_fields,
+    drops.unread_variables,
 )
 """The checks for a dataset's row. The others say the same of every row, or are about serving."""
 
@@ -34,8 +36,6 @@ ALL_CHECKS: tuple[Check, ...] = (
     *ROW_CHECKS,
     loss_mask.extra_turn,
     loss_mask.missing_tags,
-    drops.misplaced_fields,
-    drops.unread_variables,
     stability.missing_tokens,
     stability.date,
     stability.prefix,

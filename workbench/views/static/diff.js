@@ -2,6 +2,7 @@
 
 import { button, card } from "./components.js";
 import { fill, h } from "./dom.js";
+import { findingsView } from "./findings.js";
 import { floorIndex } from "./lists.js";
 import { tokenPane } from "./pane.js";
 import { joinWithDots, plural, showWhitespace, textColumns } from "./text.js";
@@ -20,7 +21,7 @@ function rangeHolding(ranges, pieceIndex) {
 }
 
 /** The two sides of a diff, with buttons that step through its changes. */
-export function diffView(diff) {
+export function diffView(diff, selection) {
   const status = h("span.note");
   let chosenChange = -1;
 
@@ -74,7 +75,10 @@ export function diffView(diff) {
     button("Previous", () => goToChange(chosenChange - 1)),
     button("Next", () => goToChange(chosenChange + 1)),
   ];
+  // Both sides have the same request, so what was found in reading it is said once.
+  const requestFindings = diff.left.findings.filter((finding) => finding.stage === "request");
   return [
+    findingsView(requestFindings, selection, { quiet: true }),
     h(".controls", h("b", describeChanges(diff)), diff.changes.length > 0 && buttons, status),
     h(".grid", left.node, right.node),
   ];

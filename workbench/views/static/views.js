@@ -56,7 +56,7 @@ function generationPage(generation, { selection }) {
 const VIEWS = {
   Audit: (audit, { act }) => auditView(audit, act),
   Capabilities: capabilitiesView,
-  Diff: diffView,
+  Diff: (diff, { selection }) => diffView(diff, selection),
   Editing: editingPage,
   Generation: generationPage,
   History: (history, { act }) => historyView(history, act),
