@@ -23,7 +23,7 @@ def overhead(pipeline: wb.Pipeline) -> None:
         return time.perf_counter() - start, output[0, inputs["input_ids"].shape[1] :].tolist()
 
     def profiled() -> tuple[float, list[int]]:
-        """The whole of a measured run. The bandwidth probe follows the last one, and is no part of it."""
+        """The whole of a measured run, without the bandwidth probe that follows the last one."""
         start, ends = time.perf_counter(), []
         result = wb.profile(
             request,

@@ -103,7 +103,7 @@ class AuditTab:
         def count_rows(done: int) -> bool:
             nonlocal rows_done
             rows_done = done
-            return task.cancel.is_set()
+            return bool(task.cancel.is_set())
 
         def work() -> Audit:
             workers = workspace.services.workers
