@@ -70,6 +70,8 @@ def test_a_templates_error_does_not_quote_a_key(cut):
     prepared = inspected([user([IMAGE])], template)
     assert "No http://" in prepared.findings[0].message
     assert KEY[:8] not in prepared.findings[0].message
+    assert KEY[:8] not in str(prepared.error)
+    assert KEY[:8] not in prepared.failure.message
     assert_keyless(prepared.to_trace())
 
 

@@ -67,7 +67,7 @@ def unpack(saved: Json) -> Json:
             _unpack_tokens(bulk["tokens"])
         for owner, name in _tables(bulk):
             owner[name] = _as_rows(owner[name])
-        return saved | bulk | {"schema_version": 1}
+        return {**saved, **bulk, "schema_version": 1}
     except (LookupError, TypeError, ValueError, AttributeError, lzma.LZMAError) as error:
         raise Damage("packed", "it can't be unpacked") from error
 

@@ -14,6 +14,7 @@ from workbench.core import limits
 from workbench.core.errors import ContextLengthError, RequestError, WorkbenchError
 from workbench.core.finding import Finding, Stage, merge_findings
 from workbench.core.isolation import IN_PROCESS, Budget, Runner
+from workbench.core.secrets import Blanker
 from workbench.core.values import private_copy
 from workbench.generation import grammars
 from workbench.generation.assets import ModelAssets
@@ -77,6 +78,13 @@ class Prepared:
     phases: list[Phase] = field(default_factory=list)
     is_queued: bool = False
     has_given_ids: bool = False
+
+    def __post_init__(self) -> None:
+        # Hosts raise, log and store the error, which a template may have made of a media URL.
+        if self.error is not None and self.failure is not None and self.keys:
+            self.error.args = (Blanker(self.keys).message(str(self.error)),)
+            (failure,) = findings_without_keys([self.failure], self.keys)
+            object.__setattr__(self, "failure", failure)
 
     @property
     def findings(self) -> list[Finding]:
