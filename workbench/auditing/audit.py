@@ -10,6 +10,7 @@ from pathlib import Path
 
 from workbench.auditing.report import Audit, Tally, tie_to_dataset
 from workbench.auditing.rows import RowChecker, RowResult
+from workbench.auditing.signals import deferred_signals
 from workbench.auditing.sources import Dataset, numbered_rows
 from workbench.auditing.tables import row_writer
 from workbench.auditing.workers import check_rows
@@ -64,7 +65,8 @@ def audit(
     .parquet file for each row's results. `workers` processes are used, by default one for each
     core. `scheduler` is a Dask scheduler's address, or any `concurrent.futures` executor.
 
-    A bad row is a finding, and the run goes on. Ctrl-C keeps the report so far.
+    A bad row is a finding, and the run goes on. Ctrl-C or SIGTERM keeps the report so far, with
+    `complete` false, and `output` then holds the same rows.
     """
     if max_length is not None:
         require_count("max_length", max_length)
@@ -87,16 +89,20 @@ def audit(
 
     tally = Tally(max_length)
     is_complete = False
-    with row_writer(output) as write, progress_bar("Auditing", progress, "row") as report:
-        results = check_rows(checker.portable(), rows, workers, scheduler)
+    portable_checker = checker.portable()
+    with (
+        deferred_signals() as stop,
+        row_writer(output) as write,
+        progress_bar("Auditing", progress, "row") as report,
+    ):
+        results = check_rows(portable_checker, rows, workers, scheduler, stop)
         with suppress(KeyboardInterrupt), closing(results):
             is_complete = _collect(results, tally, write, report, cancel or threading.Event())
         if is_complete and not tally.rows:  # Raised in here, so that no output file is left.
             name = _file_name(dataset) or "The dataset"
             raise WorkbenchError(f"{name} has no rows. Check that it is the right one.")
-
-    source = _file_name(dataset) or type(dataset).__name__
-    result = tally.report(source, assets.vocabulary.name, complete=is_complete)
+        source = _file_name(dataset) or type(dataset).__name__
+        result = tally.report(source, assets.vocabulary.name, complete=is_complete)
     tie_to_dataset(result, partial(_open_row, dataset, checker))
     return result
 

@@ -3,17 +3,20 @@
 import os
 import pickle
 import signal
+import threading
+import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import lru_cache
+from concurrent.futures import BrokenExecutor, Executor, Future, wait
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import NamedTuple
 
 from workbench.auditing.json_rows import JsonText
 from workbench.auditing.rows import RowChecker, RowResult
+from workbench.auditing.signals import StopSignal
 from workbench.auditing.sources import NumberedRow
 from workbench.core.errors import WorkbenchError
 
@@ -23,6 +26,7 @@ _BATCH_ROWS = 2000
 _BATCH_CHARS = 4_000_000
 _BATCHES_PER_WORKER = 2  # One to work on, and one that waits.
 _MOST_ATTEMPTS = 3
+_POLL_SECONDS = 0.2
 _DASK_CONNECT_SECONDS = 10
 
 
@@ -31,6 +35,7 @@ class _Pool(NamedTuple):
 
     executor: Callable[[], Executor]
     workers: int
+    is_killed_after: bool = False
 
 
 def check_rows(
@@ -38,18 +43,23 @@ def check_rows(
     rows: Iterator[NumberedRow],
     workers: int | None,
     scheduler: str | Executor | None,
+    stop: StopSignal,
 ) -> Generator[RowResult, None, None]:
-    """Each row's result, in the order of the rows. Closing this stops the workers."""
-    batches = _batches(rows)
+    """Each row's result, in the order of the rows. Closing this stops the workers.
+
+    After a signal, this raises `KeyboardInterrupt` in place of the next result.
+    """
+    # Reading may wait for ever, as on standard input, so a signal must be able to break it off.
+    batches: Iterator[_Batch] = iter(partial(stop.allow, next, _batches(rows), []), [])
     first_batches = list(islice(batches, 2))
     batches = chain(first_batches, batches)
     is_small = len(first_batches) < 2  # Starting processes would take longer than the work.
     if scheduler is None and (workers == 1 or is_small):
         for line, row in chain.from_iterable(batches):
-            yield checker.check(line, row)
+            yield stop.allow(checker.check, line, row)
         return
     with _pool(workers, scheduler) as pool:
-        yield from _check_in_pool(pool, checker, batches)
+        yield from _check_in_pool(pool, checker, batches, stop)
 
 
 def _batches(rows: Iterator[NumberedRow]) -> Iterator[_Batch]:
@@ -68,7 +78,7 @@ def _batches(rows: Iterator[NumberedRow]) -> Iterator[_Batch]:
 
 
 def _check_in_pool(
-    pool: _Pool, checker: RowChecker, batches: Iterator[_Batch]
+    pool: _Pool, checker: RowChecker, batches: Iterator[_Batch], stop: StopSignal
 ) -> Iterator[RowResult]:
     # The checker goes with every batch, so any executor works, and a new worker needs no setup.
     packed_checker = zlib.compress(pickle.dumps(checker), 1)
@@ -84,8 +94,9 @@ def _check_in_pool(
             try:
                 for batch in islice(unfinished, len(futures), None):
                     futures.append(pool.executor().submit(_check_batch, packed_checker, batch))
-                results = futures[0].result()
+                results = _wait_for(futures[0], stop)
             except BrokenExecutor as error:
+                stop.check()  # A signal to the whole group ends workers that are still starting.
                 futures.clear()
                 failures += 1
                 if failures == _MOST_ATTEMPTS:
@@ -96,8 +107,18 @@ def _check_in_pool(
             futures.popleft()
             yield from results
     finally:
-        for future in futures:
-            future.cancel()
+        # A cancelled future would make loky's shutdown fail before it has killed the workers.
+        if not pool.is_killed_after:
+            for future in futures:
+                future.cancel()
+
+
+def _wait_for(future: Future[list[RowResult]], stop: StopSignal) -> list[RowResult]:
+    """A future's result. This polls, since an interrupted wait can leave the future locked."""
+    stop.check()
+    while not wait([future], _POLL_SECONDS).done:
+        stop.check()
+    return future.result()
 
 
 def _workers_died(batches: deque[_Batch]) -> WorkbenchError:
@@ -136,16 +157,30 @@ def _process_pool(workers: int | None) -> Iterator[_Pool]:
     from loky import cpu_count, get_reusable_executor
 
     count = workers or cpu_count()
-    pool = _Pool(lambda: get_reusable_executor(count, initializer=_ignore_interrupts), count)
+    executor = partial(
+        get_reusable_executor, count, initializer=_start_worker, initargs=(os.getpid(),)
+    )
     try:
-        yield pool
+        yield _Pool(executor, count, is_killed_after=True)
     finally:
-        get_reusable_executor(count, initializer=_ignore_interrupts).shutdown(kill_workers=True)
+        executor().shutdown(kill_workers=True)
 
 
-def _ignore_interrupts() -> None:
-    """Leave Ctrl-C, which reaches the whole process group, to the parent."""
+def _start_worker(parent_pid: int) -> None:
+    """Leave signals, which may reach the whole process group, to the parent, and end with it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_end_with, args=(parent_pid,), daemon=True).start()
+
+
+def _end_with(parent_pid: int) -> None:
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(parent_pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_POLL_SECONDS)
+    os._exit(1)
 
 
 @contextmanager
