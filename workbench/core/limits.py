@@ -8,6 +8,13 @@ ROW_CHARS = 32 * MB
 PACKED_VALUES = 20_000_000  # In a saved trace, once it is unpacked.
 
 TEMPLATE_CHARS = MB
+TEMPLATE_TOKENS = 50_000  # Jinja's. A line of text or an escape in a string counts as one.
+TEMPLATE_BRANCHING = 1_000_000  # Its `if`s times its variables.
+COMPILE_SECONDS = 4.0
+COMPILED_CHARS = 8 * MB  # Of the Python code that a template becomes.
+CACHED_TEMPLATE_CHARS = 32 * MB  # Of sources and their code.
+PROBE_SECONDS = 8.0  # For all the renders of one probe or lint.
+GGUF_VALUES = 4_000_000
 RENDER_SECONDS = 4.0
 RENDER_SECONDS_PER_MESSAGE = 0.001
 RENDER_CHARS = 32 * MB

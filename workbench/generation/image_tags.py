@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from workbench.core.errors import MediaError
 from workbench.core.values import Json
 
-_UNIVERSAL_TAG = re.compile(r"<ov_genai_image_(\d+)>")
+_NUMBER = r"(\d{1,100})"  # `int` refuses thousands of digits.
+_UNIVERSAL_TAG = re.compile(f"<ov_genai_image_{_NUMBER}>")
 
 
 def content_for(
@@ -53,7 +54,7 @@ def _find_tags(
     universal = list(_UNIVERSAL_TAG.finditer(prompt))
     native = []
     if native_tag:
-        native = list(re.finditer(re.escape(native_tag).replace(r"\{n\}", r"(\d+)"), prompt))
+        native = list(re.finditer(re.escape(native_tag).replace(r"\{n\}", _NUMBER), prompt))
     if not native:
         return [(tag, int(tag[1]) - earlier_images) for tag in universal]
     if universal:

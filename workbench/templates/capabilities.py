@@ -1,10 +1,10 @@
 """What a template can express."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 from workbench.core.errors import RenderLimitError
 from workbench.core.record import Record
+from workbench.templates.engine.cache import program_cache
 from workbench.templates.engine.program import Program
 from workbench.templates.prober import FORMS, ArgumentForm, CallIds, Form, Prober
 
@@ -47,7 +47,7 @@ class Capabilities(Record):
         return "image" in self.media
 
 
-@lru_cache(maxsize=128)
+@program_cache
 def probe(program: Program) -> Capabilities:
     """A program's capabilities. The record is shared, so users must be given a copy."""
     prober = Prober(program)
@@ -74,7 +74,7 @@ def probe(program: Program) -> Capabilities:
     )
 
 
-@lru_cache(maxsize=128)
+@program_cache
 def renders_plain_chat(program: Program) -> bool:
     """Whether the template gets through one user message, in either form of content."""
     prober = Prober(program)

@@ -4,6 +4,7 @@ import mmap
 import struct
 from pathlib import Path
 
+from workbench.core import limits
 from workbench.core.errors import WorkbenchError
 from workbench.core.values import Json
 
@@ -72,7 +73,9 @@ def read_gguf(path: Path) -> tuple[dict[str, str], dict[str, str], list[str]]:
 
 def _token(metadata: Json, name: str) -> str | None:
     """The text of the special token that GGUF calls `name`."""
-    vocabulary = metadata.get("tokenizer.ggml.tokens") or []
+    vocabulary = metadata.get("tokenizer.ggml.tokens")
+    if not isinstance(vocabulary, list):
+        return None
     token_id = metadata.get(f"tokenizer.ggml.{name}_token_id")
     if isinstance(token_id, int) and 0 <= token_id < len(vocabulary):
         return str(vocabulary[token_id])
@@ -85,6 +88,8 @@ class _HeaderReader:
     def __init__(self, data: mmap.mmap) -> None:
         self._data = data
         self._position = len(MAGIC)
+        self._values = 0
+        self._text_bytes = 0
         # The version comes next and is small, so its first byte tells the byte order.
         self._byte_order = "<" if data[self._position] else ">"
 
@@ -95,10 +100,17 @@ class _HeaderReader:
             raise ValueError(f"version {version} is not 2 or 3")
         self._integer("Q")  # The number of tensors.
         metadata = {}
-        for _ in range(self._integer("Q")):
+        for _ in range(self._counted(self._integer("Q"))):
             key = self._string()
             metadata[key] = self._value(self._integer("I"))
         return metadata
+
+    def _counted(self, length: int) -> int:
+        """`length`, if so many more values may be read. Zeros read as endless empty strings."""
+        self._values += length
+        if self._values > limits.GGUF_VALUES:
+            raise ValueError(f"it lists more than the limit of {limits.GGUF_VALUES:,} values")
+        return length
 
     def _scalar(self, code: str) -> float:
         value: float = struct.unpack_from(self._byte_order + code, self._data, self._position)[0]
@@ -114,6 +126,9 @@ class _HeaderReader:
         self._position += length
         if self._position > len(self._data):
             raise ValueError("a string runs past the end")
+        self._text_bytes += length
+        if self._text_bytes > limits.FILE_BYTES:
+            raise ValueError(f"its text is over the limit of {limits.FILE_BYTES // limits.MB} MB")
         return self._data[start : self._position].decode(errors="replace")
 
     def _value(self, kind: int) -> object:
@@ -126,4 +141,4 @@ class _HeaderReader:
         if item_kind in _SCALARS:
             self._position += length * struct.calcsize(_SCALARS[item_kind])
             return None
-        return [self._value(item_kind) for _ in range(length)]
+        return [self._value(item_kind) for _ in range(self._counted(length))]

@@ -10,6 +10,7 @@ from workbench.core.values import Json, private_copy
 from workbench.protocol.read import as_request
 from workbench.templates.capabilities import Capabilities, probe
 from workbench.templates.conversations import conversations
+from workbench.templates.engine.budget import SeriesBudget
 from workbench.templates.engine.program import Program
 from workbench.templates.prober import stand_in_tokens
 from workbench.templates.render import PromptBuilder
@@ -61,10 +62,14 @@ def lint(template: TemplateLike) -> list[Finding]:
     on what you send.
     """
     template = as_template(template)
+    budget = SeriesBudget()
     findings = []
     for name in template.sources:
-        for finding in _lint_named(template, name):
+        was_spent = budget.is_spent
+        for finding in _lint_named(template, name, budget):
             findings.append(_labelled(finding, name))
+        if was_spent:  # This source's finding has said so.
+            break
     return merge_findings(findings)
 
 
@@ -84,7 +89,7 @@ def _labelled(finding: Finding, name: str) -> Finding:
     return replace(finding, message=message, subject=subject, request=private_copy(finding.request))
 
 
-def _lint_named(template: Template, name: str) -> Iterator[Finding]:
+def _lint_named(template: Template, name: str, budget: SeriesBudget) -> list[Finding]:
     """The findings for one of a template's sources."""
     single = Template(
         template.sources[name],
@@ -92,10 +97,14 @@ def _lint_named(template: Template, name: str) -> Iterator[Finding]:
         stop_tokens=template.stop_tokens,
     )
     leaves_tools_to_another = name == "default" and "tool_use" in template.sources
+    findings = []
     try:
-        yield from _try_conversations(single, with_tools=not leaves_tools_to_another)
+        with budget.spending():
+            for finding in _try_conversations(single, with_tools=not leaves_tools_to_another):
+                findings.append(finding)
     except RenderError as error:  # It does not compile, or it passes a limit.
-        yield _broken(error, _PLAIN_REQUEST)
+        findings.append(_broken(error, _PLAIN_REQUEST))
+    return findings
 
 
 def _try_conversations(template: Template, *, with_tools: bool) -> Iterator[Finding]:

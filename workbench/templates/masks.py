@@ -7,11 +7,11 @@ from the end of that header through that marker.
 
 import re
 from collections.abc import Iterator, Sequence, Set
-from functools import lru_cache
 from typing import NamedTuple
 
 from workbench.core.text import common_prefix
 from workbench.core.values import Json
+from workbench.templates.engine.cache import program_cache
 from workbench.templates.engine.program import Program, Rendering
 from workbench.templates.engine.source_map import Span
 from workbench.templates.prober import SHORT_ID, Prober, stand_in_tokens
@@ -20,9 +20,10 @@ MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 """Text that looks like a special token."""
 
 _OPENS_REASONING = re.compile(
-    r"\s*(<[^<>/]*(think|thought|channel)[^<>]*>|\[THINK\])", re.IGNORECASE
+    r"(?<!\s)\s*+(<(?=[^<>/]*(?:think|thought|channel))[^<>]*>|\[THINK\])", re.IGNORECASE
 )
 _STOP_TOKEN_REACH_CHARS = 200
+_HEADER_REACH_CHARS = 10_000  # Trying each start of a header is quadratic.
 _AFTER_LAST_SPAN = Span(0, 0, 0, 0, None, -1, None)  # Of no real message, so it ends any turn.
 
 
@@ -146,7 +147,7 @@ def _through_stop_token(text: str, end: int, endings: Sequence[str]) -> int:
     return end
 
 
-@lru_cache(maxsize=128)
+@program_cache
 def frame_of(program: Program) -> TurnFrame:
     """What a template writes around an assistant's words."""
     prober = Prober(program)
@@ -211,9 +212,10 @@ def _prompted_part(header: str, tail: str) -> str:
     if opening:
         endings.append(tail[: opening.start()])
     for ending in endings:
-        for length in range(len(header), 0, -1):
+        stripped_ending = ending.rstrip()
+        for length in range(min(len(header), _HEADER_REACH_CHARS), 0, -1):
             part = header[:length]
-            if not part.strip() or not ending.rstrip().endswith(part.rstrip()):
+            if not part.strip() or not stripped_ending.endswith(part.rstrip()):
                 continue
             if part in tail:
                 return part

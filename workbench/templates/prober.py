@@ -8,6 +8,7 @@ from typing import Literal
 from workbench.core.errors import RenderLimitError, WorkbenchError
 from workbench.core.values import Json
 from workbench.templates.chat import Chat
+from workbench.templates.engine.budget import SeriesBudget
 from workbench.templates.engine.program import Program, Rendering
 
 Form = Literal["string", "parts"]
@@ -71,6 +72,7 @@ class Prober:
 
     def __init__(self, program: Program) -> None:
         self.program = program
+        self._budget = SeriesBudget()
         self._forms_by_role: dict[str, list[Form]] = {}
 
     # Rendering
@@ -96,10 +98,11 @@ class Prober:
         generation_prompt: bool = False,
         variables: Json | None = None,
     ) -> Rendering | None:
-        variables = {**stand_in_tokens(self.program), **(variables or {})}
-        chat = Chat.of(messages, tools, variables, generation_prompt=generation_prompt)
         try:
-            return chat.render(self.program)
+            with self._budget.spending():
+                variables = {**stand_in_tokens(self.program), **(variables or {})}
+                chat = Chat.of(messages, tools, variables, generation_prompt=generation_prompt)
+                return chat.render(self.program)
         except RenderLimitError as error:
             error.blame = "template"  # The chat is tiny.
             raise  # Dozens of probes must not each wait out the limit.

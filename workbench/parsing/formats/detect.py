@@ -1,7 +1,7 @@
 """Which format an output is in, or a template writes."""
 
 import json
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
 from workbench.core.finding import Finding
@@ -13,6 +13,7 @@ from workbench.parsing.stream_parser import StreamParser
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import Message, assemble
 from workbench.templates.capabilities import probe
+from workbench.templates.engine.cache import program_cache
 from workbench.templates.engine.program import Program
 from workbench.templates.masks import frame_of
 from workbench.templates.prober import TOOL, stand_in_tokens
@@ -123,7 +124,7 @@ def format_for(
     return spec, []
 
 
-@lru_cache(maxsize=64)
+@program_cache
 def round_trip_format(program: Program) -> Format | None:
     """The format that reads the template's own rendering of a call back into that call."""
     if not probe(program).tool_calls:
@@ -173,7 +174,7 @@ def completion_of(program: Program, message: Json, tools: list[Json]) -> str | N
     return text
 
 
-@lru_cache(maxsize=64)
+@program_cache
 def mentioned_format(program: Program) -> Format | None:
     """The format whose markers a template spells out, if it describes calls but writes none."""
     best = None

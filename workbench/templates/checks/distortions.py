@@ -61,12 +61,15 @@ def _excerpt(evidence: Evidence, span: Span) -> str:
 
 def unknown_roles(evidence: Evidence) -> Iterator[Finding]:
     """A role that the template prints but never names. The model has seen only a few."""
+    known = set(_ROLES)
     for index, role in enumerate(evidence.request.roles):
-        if role in _ROLES:
+        if role in known:
             continue
         path = f"messages[{index}].role"
-        is_named = re.search(f"['\"]{re.escape(role)}['\"]", evidence.program.source)
-        if path in evidence.first_spans and not is_named:
+        if path not in evidence.first_spans:
+            continue
+        known.add(role)
+        if not any(f"{mark}{role}{mark}" in evidence.program.source for mark in "'\""):
             message = (
                 f"{path} is {quote(role)}, which the template prints but does not know. "
                 "Use user, assistant or tool."

@@ -301,7 +301,7 @@ def dropped_tools(evidence: Evidence) -> Iterator[Finding]:
         return
     if "tools" in evidence.program.variables:
         cause = "The template leaves them out for this request"
-        line = evidence.line_with(r"\{[%{][^}]*\btools\b")
+        line = evidence.line_with(r"\{[%{](?:(?!\{[%{])[^}])*?\btools\b")
     else:
         cause = "The template never reads `tools`"
         line = evidence.line_with()

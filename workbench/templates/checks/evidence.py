@@ -131,7 +131,9 @@ class Evidence:
     @cached_property
     def _code(self) -> str:
         """The template with its comments blanked, on the same lines."""
-        return _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), self.program.source)
+        # An opening after the last close would be searched to the end, each time.
+        head, close, tail = self.program.source.rpartition("#}")
+        return _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), head + close) + tail
 
     def line_with(self, *patterns: str) -> int:
         """The line of the first pattern that matches, or else of the loop over the messages."""

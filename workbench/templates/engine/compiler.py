@@ -11,6 +11,7 @@ from jinja2 import Environment, nodes
 from jinja2.compiler import CodeGenerator, Frame
 
 from workbench.templates.engine import shortcuts
+from workbench.templates.engine.budget import CompileBudget
 from workbench.templates.engine.positions import Position, site_of
 from workbench.templates.engine.sandbox import DICT_ATTRIBUTES, LOOP_ATTRIBUTES
 from workbench.templates.engine.shortcuts import Term
@@ -35,6 +36,7 @@ class TracingGenerator(CodeGenerator):
     def __init__(self, environment: Environment, filename: str) -> None:
         self.code = StringIO()
         super().__init__(environment, None, filename, self.code, optimized=False)
+        self._budget = CompileBudget()
         self.constants: list[Traced] = []
         self.resolved: set[str] = set()
         self.checkpoints: list[Checkpoint] = []
@@ -79,6 +81,7 @@ class TracingGenerator(CodeGenerator):
             super().blockvisit([statement], frame)
 
     def visit(self, node: nodes.Node, *args: object, **kwargs: object) -> None:
+        self._budget.check(self.code.tell())
         checkpoint = self._conditional.pop(id(node), None)
         if checkpoint is None:
             super().visit(node, *args, **kwargs)

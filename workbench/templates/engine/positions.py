@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain, groupby
+from typing import cast
 
 from jinja2 import Environment, nodes
 from jinja2.lexer import Token, TokenStream, ignored_tokens
 
+from workbench.core import limits
+from workbench.templates.engine.budget import too_complex
 from workbench.templates.engine.traced import Piece, Site
 
-_ESCAPE_OR_NEWLINE = re.compile(r"\\(?:x..|u....|U.{8}|N\{[^}]*\}|[0-7]{1,3}|.)|\n", re.DOTALL)
+_ESCAPE_OR_NEWLINE = re.compile(r"\\(?:x..|u....|U.{8}|N\{[^}\\]*\}|[0-7]{1,3}|.)|\n", re.DOTALL)
 _ROW = re.compile(r".*\n|.+")
 
 
@@ -39,6 +43,7 @@ def _raw_tokens(environment: Environment, source: str) -> Iterator[tuple[int, st
     line_start = 0
     previous_start = 0
     previous_end = 0
+    token_count = 0
     for _, kind, text in environment.lexer.tokeniter(source, None):
         start = source.index(text, previous_end)  # Only stripped whitespace lies between tokens.
         newlines = source.count("\n", previous_start, start)
@@ -49,6 +54,13 @@ def _raw_tokens(environment: Environment, source: str) -> Iterator[tuple[int, st
         previous_end = start + len(text)
         if kind in ignored_tokens:
             continue
+        token_count += 1
+        if kind in ("data", "string"):  # Each line and escape becomes a piece.
+            token_count += text.count("\n")
+        if kind == "string":
+            token_count += text.count("\\")
+        if token_count > limits.TEMPLATE_TOKENS:
+            raise too_complex(f"has over {limits.TEMPLATE_TOKENS:,} Jinja tokens and lines")
         position = Position(line)
         position.column = start - line_start + 1
         if kind == "data":
@@ -92,16 +104,14 @@ def _string_pieces(raw: str, line: int, column: int) -> tuple[Piece, ...]:
 
 def _merge_strings(tokens: Iterator[Token]) -> Iterator[Token]:
     """Give the first of adjacent string literals the pieces of all: the parser joins them there."""
-    first: Position | None = None
-    for token in tokens:
-        assert isinstance(token.lineno, Position)
-        if token.type != "string":
-            first = None
-        elif first is None:
-            first = token.lineno
-        else:
-            first.pieces += token.lineno.pieces
-        yield token
+    for is_string, run in groupby(tokens, key=lambda token: token.type == "string"):
+        if not is_string:
+            yield from run
+            continue
+        strings = list(run)
+        positions = [cast(Position, token.lineno) for token in strings]
+        positions[0].pieces = tuple(chain.from_iterable(place.pieces for place in positions))
+        yield from strings
 
 
 def site_of(node: nodes.Node) -> Site:

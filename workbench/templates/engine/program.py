@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 from jinja2 import TemplateSyntaxError, nodes
@@ -11,6 +11,8 @@ from workbench.core import limits
 from workbench.core.errors import RenderError, RenderLimitError, TemplateRefusal
 from workbench.core.values import Json
 from workbench.templates.engine import shortcuts
+from workbench.templates.engine.budget import too_complex
+from workbench.templates.engine.cache import make_room, program_cache
 from workbench.templates.engine.compiler import TracingGenerator
 from workbench.templates.engine.positions import normalise_newlines
 from workbench.templates.engine.run import CURRENT, Output, Run
@@ -23,6 +25,7 @@ __all__ = ["Branch", "Program", "Rendering", "Span", "compiled"]
 _FILENAME = "<chat template>"
 _QUOTED_LINE_CHARS = 200
 _REASON_CHARS = 300
+_CHARS_PER_PIECE = 20  # The code that takes as much memory as the origin of one line of text.
 
 
 class Branch(NamedTuple):
@@ -59,6 +62,7 @@ class Program:
         generator = TracingGenerator(environment, _FILENAME)
         try:
             self.tree = environment.parse(self.source)
+            _require_few_branches(self.tree)
             generator.visit(self.tree)
             code = compile(generator.code.getvalue(), _FILENAME, "exec")
         except TemplateSyntaxError as error:
@@ -66,12 +70,15 @@ class Program:
             message = _sentence("is not valid Jinja", str(error.message), line, None)
             raise RenderError(message + self._quote(line), line=line, blame="template") from error
         except (RecursionError, SyntaxError, MemoryError, ValueError) as error:
+            kind = RenderLimitError if isinstance(error, RecursionError) else RenderError
             message = f"The template cannot be compiled: {error}. Simplify its nesting."
-            raise RenderError(message, blame="template") from error
+            raise kind(message, blame="template") from error
         self._template = environment.template_class.from_code(
             environment, code, environment.make_globals(None)
         )
         self._template.root_render_func.__globals__.update(shortcuts.NAMES, K=generator.constants)
+        pieces = sum(len(constant._pieces) for constant in generator.constants)
+        self.size_chars = len(source) + generator.code.tell() + pieces * _CHARS_PER_PIECE
         self._globals = dict(environment.globals)
         self._constants = generator.constants
         self._checkpoints = generator.checkpoints
@@ -160,10 +167,35 @@ class Program:
         return f" The line is: {source}"
 
 
-@lru_cache(maxsize=128)
+@program_cache
 def compiled(source: str, trim: bool = True) -> Program:
     """The program for a source. `trim=False` gives Jinja's whitespace rules, not transformers'."""
-    return Program(source, trim)
+    program = Program(source, trim)
+    make_room(program.size_chars)
+    return program
+
+
+def _require_few_branches(tree: nodes.Template) -> None:
+    """Refuse a template on which Jinja, which copies every name at every `if`, would take long."""
+    branches = 0
+    names = set()
+    pending: list[nodes.Node] = [tree]
+    while pending:
+        node = pending.pop()
+        pending += node.iter_child_nodes()
+        if isinstance(node, nodes.If):
+            branches += 1
+        elif isinstance(node, nodes.Name | nodes.Macro):
+            names.add(node.name)
+        elif isinstance(node, nodes.Import):
+            names.add(node.target)
+        elif isinstance(node, nodes.FromImport):
+            names.update(map(str, node.names))
+    if branches * len(names) > limits.TEMPLATE_BRANCHING:
+        raise too_complex(
+            f"has {branches:,} `if`s and {len(names):,} variables, whose product is over "
+            f"{limits.TEMPLATE_BRANCHING:,}"
+        )
 
 
 def _sentence(verb: str, reason: str, line: int | None, item: str | None) -> str:
