@@ -9,6 +9,7 @@ import statistics
 from functools import partial
 
 from benchmarks.measure import interleaved, report, seconds
+from tests.parsing.hostile import families
 from workbench.parsing.pieces import Chunk
 from workbench.parsing.recorder import RecordingParser
 from workbench.parsing.replay.differences import first_difference
@@ -111,7 +112,25 @@ def against_length(name: str) -> None:
     )
 
 
+def against_hostile_input() -> None:
+    """Report the family of hostile inputs whose time grows fastest. Quadratic time would give 8."""
+    ratios = {}
+    for name, family in families().items():
+        small_seconds, large_seconds = interleaved(
+            partial(family, 12_500), partial(family, 100_000), rounds=3
+        )
+        ratios[name] = large_seconds / small_seconds / 8
+    worst = max(ratios, key=ratios.__getitem__)
+    report(
+        "hostile input: a character of 100 kB / of 12.5 kB",
+        ratios[worst],
+        f"the worst of {len(ratios)} families is {worst!r}",
+        at_most=2,
+    )
+
+
 def main() -> None:
+    against_hostile_input()
     for name in CALLS:
         against_vllm(name)
         against_length(name)

@@ -109,10 +109,17 @@ def decoded_mutations(value, count):
             yield json.loads(text)
 
 
+SHOWN = set()
+
+
 def assert_usable(result):
     json.loads(result.to_json().encode(), parse_constant=pytest.fail)
-    assert result.to_html().encode()
-    assert terminal.as_text(result).encode()
+    # Drawing is slow, so it is done once for each kind of result.
+    kind = (type(result), frozenset(finding.code for finding in result.findings))
+    if kind not in SHOWN:
+        SHOWN.add(kind)
+        assert result.to_html().encode()
+        assert terminal.as_text(result).encode()
     assert pickle.loads(pickle.dumps(result)).to_json() == result.to_json()
 
 

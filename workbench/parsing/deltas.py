@@ -1,6 +1,7 @@
 """Deltas of plain text, built without validation, which would take half of the parser's time."""
 
-from typing import TypeVar
+import copyreg
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -42,6 +43,24 @@ def arguments_delta(index: int, text: str) -> Delta:
         {"role": None, "content": None, "reasoning": None, "tool_calls": [call]},
         {"tool_calls"},
     )
+
+
+def _reduce(delta: Delta) -> Any:
+    """How a delta is pickled. One of plain text is only its text, which is much quicker."""
+    given = delta.model_fields_set
+    if given == {"content"}:
+        return content_delta, (delta.content,)
+    if given == {"reasoning"}:
+        return reasoning_delta, (delta.reasoning,)
+    if given == {"tool_calls"} and len(delta.tool_calls) == 1:
+        (call,) = delta.tool_calls
+        is_plain = call.model_fields_set == {"index", "function"}
+        if is_plain and call.function.model_fields_set == {"arguments"}:
+            return arguments_delta, (call.index, call.function.arguments)
+    return delta.__reduce_ex__(2)
+
+
+copyreg.pickle(Delta, _reduce)
 
 
 def _build(model_class: type[Model], values: dict[str, object], given: set[str]) -> Model:

@@ -106,7 +106,7 @@ class Engine:
         state = self._state
         if pieces is not None:
             self._route(pieces)
-        elif self._held or self._lexer.find_candidate(text) or state.otherwise or state.peek:
+        elif self._held or state.otherwise or state.peek or self._lexer.find_candidate(text):
             self._scan(text)
         elif text:
             # Most chunks: no marker can begin here, and the state takes all of the text.

@@ -85,10 +85,10 @@ class _Writer:
     def _node(self, kind: str, value: Any, flags: int) -> str:
         self.parts += 1
         if kind in _REPEAT_SUFFIXES:
-            return self._repeat(*value, flags) + _REPEAT_SUFFIXES[kind]
+            return self._repeat(flags, *value) + _REPEAT_SUFFIXES[kind]
         match kind:
             case "SUBPATTERN":
-                return self._group(*value, flags)
+                return self._group(flags, *value)
             case "ATOMIC_GROUP":
                 return f"(?>{self.sequence(value, flags)})"
             case "BRANCH":
@@ -104,7 +104,7 @@ class _Writer:
                 return f"(?({number}){self.sequence(yes, flags)}|{self.sequence(no or (), flags)})"
         return _leaf(kind, value, flags)
 
-    def _repeat(self, least: int, most: int, body: _Tree, flags: int) -> str:
+    def _repeat(self, flags: int, least: int, most: int, body: _Tree) -> str:
         parts_before = self.parts
         source = self.sequence(body, flags)
         self.parts += least * max(self.parts - parts_before, 1)
@@ -112,7 +112,7 @@ class _Writer:
             return f"(?:{source}){{{least},}}"
         return f"(?:{source}){{{least},{most}}}"
 
-    def _group(self, number: int | None, added: int, removed: int, body: _Tree, flags: int) -> str:
+    def _group(self, flags: int, number: int | None, added: int, removed: int, body: _Tree) -> str:
         if added & re.UNICODE:
             removed |= re.ASCII
         source = self.sequence(body, (flags | added) & ~removed)

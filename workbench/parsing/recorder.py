@@ -44,6 +44,13 @@ class Step:
     events: list[str]
     deltas: list[Delta]
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle the fields as one tuple. The default looks them up anew for each step."""
+        return Step, _step_values(self)
+
+
+_step_values = attrgetter(*Step.__slots__)
+
 
 @dataclass(frozen=True)
 class Diagram:

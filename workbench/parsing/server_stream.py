@@ -153,12 +153,13 @@ class Reassembly:
         return objects
 
     def _choice_index(self, entry: Json) -> int:
-        """A choice's index. One that is no number is reported, and taken as 0."""
-        try:
-            return int(entry.get("index") or 0)
-        except (ValueError, TypeError, OverflowError):
-            self._note_rejected("index: A choice's index should be a whole number")
-            return 0
+        """A choice's index. One that can't be an index is reported, and taken as 0."""
+        with suppress(ValueError, TypeError, OverflowError):
+            index = int(entry.get("index") or 0)
+            if index >= 0:
+                return index
+        self._note_rejected("index: A choice's index should be a whole number, from 0 up")
+        return 0
 
     def _add_to_choice(self, index: int, entry: Json) -> Delta | None:
         if index not in self.choices:

@@ -58,7 +58,7 @@ def best_error(value: object, schema: Json, allowance: Allowance) -> ValidationE
 @cache
 def _bounded(stock: Any) -> Any:
     """A draft's validator class, which looks at the clock before every subschema."""
-    replacements = {
+    replacements: dict[str, Callable[..., _Errors]] = {
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,

@@ -17,9 +17,9 @@ from workbench.parsing.output import Ids, Output
 from workbench.parsing.pieces import StandInTokens, token_chunks
 from workbench.parsing.replay.chunkings import Chunking, Unit, Units
 from workbench.parsing.replay.peers.choose import ParserLike, importable, open_parser, parser_name
-from workbench.parsing.replay.peers.interface import Outcome, our_parser
+from workbench.parsing.replay.peers.interface import our_parser
 from workbench.parsing.replay.setting import Setting, set_up
-from workbench.parsing.replay.trial import Counterexample, Progress, Trial
+from workbench.parsing.replay.trial import Counterexample, Progress, Reply, Trial
 from workbench.protocol.response import Message
 
 _SPELLED_OUT_SHARE = 0.25  # That run is no part of the check, and gets this much more time.
@@ -202,7 +202,7 @@ def _limit_findings(name: str, trial: Trial, base: Chunking, seconds: float) -> 
 
 
 def _findings(
-    parser: ParserLike, setting: Setting, usual: Outcome, counterexamples: list[Counterexample]
+    parser: ParserLike, setting: Setting, usual: Reply, counterexamples: list[Counterexample]
 ) -> Iterator[Finding]:
     name = parser_name(parser)
     # A parser is part of a server, and no input excuses one whose result depends on the chunking.
@@ -215,7 +215,7 @@ def _findings(
         yield Finding("chunking-dependent", "error", text, "parser", blame=blame)
     if usual.raised:
         yield Finding("parser-crash", "error", f"{name} raises {usual.raised}", "parser")
-    elif not any(usual.deltas):
+    elif not usual.has_deltas:
         reference = our_parser(setting)(token_chunks(setting.ids, setting.table))
         if any(reference.deltas):
             text = (

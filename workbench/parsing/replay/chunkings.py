@@ -1,9 +1,10 @@
 """The ways to cut an output into chunks, and the shrinking of one that shows a fault."""
 
 import random
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ class Chunking:
     with_ids: bool
     lag: int = 0
 
-    @property
+    @cached_property
     def text(self) -> str:
         return "".join(unit.text for unit in self.units)
 
@@ -49,10 +50,14 @@ class Chunking:
         """Whether the output is short enough to try every two-way cut."""
         return len(self.text) <= EVERY_CUT_CHARS
 
-    @property
+    @cached_property
     def boundaries(self) -> list[int]:
         """The offset at which each unit begins, and that of the end."""
         return list(accumulate((len(unit.text) for unit in self.units), initial=0))
+
+    @cached_property
+    def _uncut_units(self) -> Units:
+        return tuple(Unit(unit.text, unit.ids, ()) for unit in self.units)
 
     def chunks(self) -> list[Chunk]:
         """The chunks to feed. A unit's ids go with its first character."""
@@ -79,15 +84,13 @@ class Chunking:
 
     def cut_at(self, offsets: set[int]) -> "Chunking":
         """The same output, cut at these offsets and no others."""
-        units = []
-        start = 0
-        for text, ids, _ in self.units:
-            end = start + len(text)
-            cuts = []
-            if not offsets.isdisjoint(range(start, end)):
-                cuts = [offset - start for offset in range(start, end) if offset in offsets]
-            units.append(Unit(text, ids, tuple(cuts)))
-            start = end
+        boundaries = self.boundaries
+        units = list(self._uncut_units)
+        index = 0
+        for offset in sorted(offsets - {boundaries[-1]}):
+            index = bisect_right(boundaries, offset, index) - 1
+            text, ids, cuts = units[index]
+            units[index] = Unit(text, ids, (*cuts, offset - boundaries[index]))
         return Chunking(tuple(units), self.with_ids)
 
     def per_token(self) -> "Chunking":

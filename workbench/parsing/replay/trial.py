@@ -48,6 +48,18 @@ class Counterexample:
     is_minimal: bool = True
 
 
+class Reply(NamedTuple):
+    """What a run came to. Its deltas are not kept: a long output has very many."""
+
+    message: Message
+    raised: str | None
+    has_deltas: bool
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Reply":
+        return cls(outcome.message, outcome.raised, any(outcome.deltas))
+
+
 class _Symptom(NamedTuple):
     """What failures share if they count as one fault. A call's index is no part of it."""
 
@@ -68,8 +80,8 @@ class _Failure(NamedTuple):
     """A chunking that changed the result, with its outcome and that at one token a chunk."""
 
     case: Chunking
-    usual: Outcome
-    outcome: Outcome
+    usual: Reply
+    outcome: Reply
 
 
 class _TimeIsUp(Exception):
@@ -99,15 +111,15 @@ class Trial:
         self._deadline = self._end  # Of the step that is under way.
         self._first_failures: dict[_Symptom, tuple[_Turn, _Failure]] = {}
 
-    def run_once(self, chunks: Sequence[Chunk], seconds: float) -> Outcome | None:
+    def run_once(self, chunks: Sequence[Chunk], seconds: float) -> Reply | None:
         """The outcome for some chunks, or None if it takes longer than `seconds`."""
         self._deadline = time.monotonic() + seconds
         try:
-            return self._runner(chunks, self._pulse)
+            return Reply.of(self._runner(chunks, self._pulse))
         except _TimeIsUp:
             return None
 
-    def replay(self, bases: Sequence[Chunking], seed: int) -> Outcome | None:
+    def replay(self, bases: Sequence[Chunking], seed: int) -> Reply | None:
         """Run the chunkings of each base, and return the first's outcome at one token a chunk.
 
         The kinds take turns, so that each has had some when the time is up. None means that the
@@ -168,7 +180,7 @@ class Trial:
                     rounds[round_index].append(_Turn(next(ranks), kind, base_index, make))
         return list(chain.from_iterable(rounds.values()))
 
-    def _try(self, turn: _Turn, usual: Outcome) -> None:
+    def _try(self, turn: _Turn, usual: Reply) -> None:
         case = turn.make()
         outcome = self._run(case)
         if self.given_up:
@@ -183,14 +195,14 @@ class Trial:
         if earlier is None or turn.rank < earlier[0].rank:
             self._first_failures[symptom] = (turn, _Failure(case, usual, outcome))
 
-    def _run(self, case: Chunking) -> Outcome:
+    def _run(self, case: Chunking) -> Reply:
         self._total_runs += 1
         self._report()
         chunks = case.chunks()
         self._pulse()
         outcome = self._runner(chunks, self._pulse)
         self.given_up += outcome.findings
-        return outcome
+        return Reply.of(outcome)
 
     def _pulse(self) -> None:
         now = time.monotonic()
@@ -236,7 +248,7 @@ class Trial:
         usual = self._run(case.per_token())
         return _Failure(case, usual, self._run(case))
 
-    def _agrees_with_ours(self, case: Chunking, outcome: Outcome) -> bool:
+    def _agrees_with_ours(self, case: Chunking, outcome: Reply) -> bool:
         reference = our_parser(self._setting)(case.per_token().chunks(), self._pulse)
         return first_difference(reference.message, outcome.message, loose=True) is None
 
@@ -276,7 +288,7 @@ def _describe(kind: str, failure: _Failure, *, is_minimal: bool) -> Counterexamp
     )
 
 
-def _difference(usual: Outcome, other: Outcome) -> FieldDifference | None:
+def _difference(usual: Reply, other: Reply) -> FieldDifference | None:
     """How a run differs from the one at one token a chunk, if it does."""
     if other.raised and not usual.raised:
         return FieldDifference("parser", "raises", f"it raises {other.raised}")

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from workbench.core import limits
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, merge_findings
+from workbench.core.text import escape_half_characters
 from workbench.core.values import Json, private_copy
 from workbench.protocol.dialects.conversion import Conversion, Pieces, joined_path
 from workbench.protocol.messages import SCHEMA_TYPES
@@ -94,6 +95,7 @@ def convert_call(call: Json) -> Json:
 
 
 def _malformed(path: str, problem: str) -> RequestError:
+    path = escape_half_characters(path)
     return RequestError(
         f"This was read as a Llama Stack request, but {path or 'it'} {problem}. "
         'Correct the request, or give protocol="openai_chat".',
