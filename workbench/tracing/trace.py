@@ -84,6 +84,8 @@ class Trace(Stored):
     def to_dict(self) -> Json:
         """The trace as JSON values. `generation` and `parse` repeat the first choice's."""
         data = super().to_dict()
+        if self.raw_body is None:  # So that a trace without one is written as it always was.
+            del data["raw_body"]
         first = data["choices"][0] if self.choices else {}
         return data | {"generation": first.get("generation"), "parse": first.get("parse")}
 
