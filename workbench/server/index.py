@@ -147,11 +147,8 @@ class Entries:
         )
         if not claimed.rowcount:
             return None
-        attempts: int
-        (attempts,) = self._execute(
-            "SELECT attempts FROM entries WHERE name = ?", [name]
-        ).fetchone()
-        return attempts
+        row = self._execute("SELECT attempts FROM entries WHERE name = ?", [name]).fetchone()
+        return int(row[0])
 
     def owned(self) -> list[tuple[str, str]]:
         """The entries that a process is recording or analysing, each with that process."""

@@ -46,7 +46,8 @@ class KeyPatterns:
     def __init__(self, keys: Collection[str]) -> None:
         longest_first = sorted(filter(is_distinctive, keys), key=len, reverse=True)
         self.is_empty = not longest_first
-        self.whole = [re.compile(spelling_pattern(key).encode()) for key in longest_first]
+        self._plain = [key.encode() for key in longest_first]
+        self._whole = [re.compile(spelling_pattern(key).encode()) for key in longest_first]
         self.cut = [
             re.compile(spelling_pattern(key, allow_cut=True).encode()) for key in longest_first
         ]
@@ -54,9 +55,17 @@ class KeyPatterns:
 
     def blank(self, data: bytes) -> bytes:
         """The data with an asterisk for each byte of a key, so that its length stays."""
-        for pattern in self.whole:
+        for key in self._plain:
+            data = data.replace(key, b"*" * len(key))
+        if not _may_have_escapes(data):  # The patterns are many times slower.
+            return data
+        for pattern in self._whole:
             data = pattern.sub(lambda key: b"*" * len(key[0]), data)
         return data
+
+
+def _may_have_escapes(data: bytes) -> bool:
+    return b"\\" in data or b"%" in data or b"+" in data
 
 
 class KeyFilter:

@@ -25,7 +25,7 @@ function traceFacts({ model, prompt, tokens, response, choices }) {
   const usage = response?.usage;
   return h(
     ".facts",
-    fact("Model", model),
+    fact("Model", model || null),
     hasOtherTemplate && fact("Template", prompt.template_name),
     tokens && fact("Prompt", `${formatNumber(tokens.ids.length)} tokens`),
     usage && fact("Output", `${formatNumber(usage.completion_tokens)} tokens`),
