@@ -92,17 +92,20 @@ class _Receiver:
     ) -> None:
         self.stopwatch = stopwatch
         self.step_ends: dict[int, int] = {}
-        """For each step, the index of the phase that began once its tokens were dealt with."""
+        """For each step, the index of the phase that began once its last choice was dealt with."""
         self._builders = builders
         self._listener = listener
         self._cancel = cancel
+        self._listener_has_cancelled = False
 
     def wants(self, choice: int) -> bool:
         return self._builders[choice].finish_reason is None
 
     @property
     def is_done(self) -> bool:
-        return self._cancel.is_set() or all(builder.finish_reason for builder in self._builders)
+        if self._listener_has_cancelled or self._cancel.is_set():
+            return True
+        return all(builder.finish_reason for builder in self._builders)
 
     def send(self, event: TokenEvent) -> None:
         builder = self._builders[event.choice]
@@ -126,7 +129,7 @@ class _Receiver:
 
     def _emit(self, update: ChoiceUpdate) -> None:
         if self._listener is not None and self._listener(update):
-            self._cancel.set()
+            self._listener_has_cancelled = True
 
 
 def _drift(vocabulary: Vocabulary, inputs: ModelInputs, generated_ids: list[int]) -> list[Finding]:

@@ -158,6 +158,7 @@ class RecordingParser(StreamParser):
         diagnosis = Diagnosis(
             self._engine, self._thinking, text, segments, message, self._schemas or None
         )
+        # A leak is a marker that went out as text. Those that the engine saw are steps already.
         self._leaks_shown.update(self._engine.transitions)
         for leak in diagnosis.text_leaks:
             if leak not in self._leaks_shown:
@@ -205,7 +206,7 @@ class RecordingParser(StreamParser):
 
 
 def _undecided(recent_text: str, ledger: bytes | bytearray) -> str:
-    """The characters of the output's end that have no fate in the ledger yet."""
+    """The characters of the output's end that have no fate yet: their ledger byte is 0."""
     first = ledger.find(0, len(ledger) - len(recent_text))
     if first < 0:
         return ""

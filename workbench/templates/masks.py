@@ -93,7 +93,10 @@ def infer(
 def turns(spans: Sequence[Span], wanted: Set[int]) -> Iterator[Turn]:
     """Each stretch written for one of the wanted messages.
 
-    Template text that belongs to no item counts for the turn that surrounds it.
+    In `<|im_start|>assistant\\nBrest.<|im_end|>\\n`, the turn is all of it, and its words are
+    `Brest.`: the first to the last character of the request's own text, the role aside. Until that
+    is seen, `words_start` is -1. Template text that belongs to no item counts for the turn that
+    surrounds it, so it neither ends a turn nor moves its end.
     """
     current: int | None = None
     previous_end = start = words_start = words_end = end = 0

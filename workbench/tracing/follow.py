@@ -68,4 +68,5 @@ def _hand_on_deltas(on_delta: Callable[[Delta], object], update: ChoiceUpdate) -
     if update.choice != 0:
         return False
     answers = [on_delta(delta) for delta in update.deltas]
+    # Only True itself stops the run, since a function such as `file.write` returns a count.
     return any(answer is True for answer in answers)

@@ -96,7 +96,7 @@ class Prepared:
 
     @cached_property
     def keys(self) -> set[str]:
-        """The keys in the request, which no trace or finding may keep."""
+        """The request's secrets, such as API keys, which no trace or finding may keep."""
         return keys_of(self.request, self.conversion)
 
     def _findings(self) -> list[Finding]:

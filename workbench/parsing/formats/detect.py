@@ -111,6 +111,7 @@ def format_for(
             return shipped()["think"], [Finding("no-format", "warning", text, "parser")]
         return shipped()["think"], []
 
+    # Besides "*", the first state peeks for a character that begins a call, such as "{".
     has_unmarked_calls = len(spec.states[spec.start].peek) > 1
     if has_unmarked_calls and not may_call:
         # An answer in JSON must not be taken for a call that nobody asked for.

@@ -28,6 +28,7 @@ class Conversion(Record):
     converted: Json
     findings: list[Finding]
     protocol: str = "llama_stack"
+    """The dialect's name. The default is only for stored conversions that name none."""
     paths: dict[str, str] = field(default_factory=dict)
     """Paths in `converted`, and where each came from. What lies under a path moves with it."""
     joins: dict[str, Pieces] = field(default_factory=dict)
