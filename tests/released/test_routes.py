@@ -233,7 +233,8 @@ class Echo(QuietHandler):
         answer = {
             "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
             "asked": [self.command, self.path, body.decode()],
-            "key": self.headers["Authorization"],
+            # Backwards, since the proxy blanks the operator's key in an answer.
+            "key": self.headers.get("Authorization", "")[::-1],
         }
         self.reply(200, json.dumps(answer).encode())
 
@@ -251,7 +252,7 @@ def test_the_proxy_passes_on_every_route_with_its_own_key(tmp_path):
             for path in ("/v1/models?a=1", TOKEN_ROUTE):
                 asked = proxy.client.request(method, path, content="body").json()["asked"]
                 assert asked == [method, path, "body"]
-    assert response.json()["key"] == "Bearer key-of-the-upstream"
+    assert response.json()["key"][::-1] == "Bearer key-of-the-upstream"
     assert trace.response.choices[0].message.content == "Six."
 
 
