@@ -80,6 +80,13 @@ def test_links_lead_somewhere(page):
             assert anchor in anchors
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_shows_its_output(page):
+    for block in blocks(page, "console"):
+        assert block.startswith("$ ")
+        assert block.partition("\n")[2].strip(". \n")
+
+
 def test_the_architecture_names_files_that_exist():
     page = (ROOT / "docs/architecture.md").read_text("utf-8")
     paths = re.findall(r"`([\w/-]+/[\w.-]*)`", page)

@@ -124,3 +124,12 @@ def test_a_template_in_a_worker_gives_the_same_trace_or_is_stopped(monkeypatch):
     assert totals(isolated.phases)["template"] > 0
     assert (stopped.failure.code, stopped.failure.stage) == ("work-limit", "template")
     assert stopped.request.messages == request["messages"]
+
+
+def test_each_misspelt_key_of_a_message_is_reported_once():
+    calls = [{"function": {"name": "tide", "arguments": {}}}]
+    typed = {"role": "user", "contnet": "a"}
+    messages = [typed, assistant("b", tool_call=calls), typed]
+    findings = prepare(messages, ASSETS, template=TEMPLATE).findings
+    paths = [finding.path for finding in findings if finding.code == "dropped-field"]
+    assert paths == ["messages[0].contnet", "messages[1].tool_call"]

@@ -398,6 +398,7 @@ def _require_room(assets: ModelAssets, prompt_tokens: int) -> None:
             f"The prompt has {prompt_tokens:,} tokens, and the context length of {assets.name} is "
             f"{limit:,}, so there is no room for an answer. Shorten the messages or tools.",
             path="messages",
+            blame="client",
         )
     if not prompt_tokens:
         raise RequestError(

@@ -244,20 +244,22 @@ def _has_placeholder(evidence: Evidence, path: str, parts: list[Json | str]) -> 
 
 
 def misspelt_keys(evidence: Evidence) -> Iterator[Finding]:
-    """A key of a message that is nearly `content` or `tool_calls`, where that one is missing.
+    """Each key of a message that is nearly `content` or `tool_calls`, where that one is missing.
 
     Other unknown keys are left alone: datasets keep ids, weights and sources in their messages.
     """
+    reported = set()
     for index, message in enumerate(evidence.request.messages):
         if message.keys() <= _MESSAGE_KEYS:
             continue
         missing = [name for name in ("content", "tool_calls") if message.get(name) is None]
         for key, value in message.items():
-            if key in _MESSAGE_KEYS or not _says_something(value):
+            if key in _MESSAGE_KEYS or key in reported or not _says_something(value):
                 continue
             path = f"messages[{index}].{key}"
             close = get_close_matches(str(key).lower(), missing, 1, _TYPO_RATIO)
             if close and path not in evidence.shown:
+                reported.add(key)
                 yield Finding(
                     "dropped-field",
                     "error",
@@ -266,9 +268,8 @@ def misspelt_keys(evidence: Evidence) -> Iterator[Finding]:
                     line=evidence.line_of_message(index),
                     path=path,
                     blame="client",
-                    subject="misspelt key",
+                    subject=f"misspelt key {key}",
                 )
-                return
 
 
 def misplaced_fields(evidence: Evidence) -> Iterator[Finding]:
@@ -286,7 +287,9 @@ def misplaced_fields(evidence: Evidence) -> Iterator[Finding]:
             continue
         close = get_close_matches(name, _TEMPLATE_FIELDS, 1, _TYPO_RATIO)
         if close:
-            message = f"{name} is accepted, but changes nothing here. Did you mean {close[0]!r}?"
+            message = (
+                f"{name} is no request field, so it changes nothing. Did you mean {close[0]!r}?"
+            )
             yield Finding("ignored-field", "info", message, "request", path=name, blame="client")
 
 

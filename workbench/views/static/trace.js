@@ -12,7 +12,7 @@ import { parserView } from "./parser.js";
 import { promptView } from "./prompt.js";
 import { sourceMap } from "./source-map.js";
 import { templateView } from "./template.js";
-import { codePoints, formatNumber, joinWithDots } from "./text.js";
+import { codePoints, formatNumber, joinWithDots, plural } from "./text.js";
 import { timelineView } from "./timeline.js";
 import { meanFact, metricsTable, waterfallView } from "./timings.js";
 import { countsView, tokensView } from "./tokens.js";
@@ -27,8 +27,8 @@ function traceFacts({ model, prompt, tokens, response, choices }) {
     ".facts",
     fact("Model", model || null),
     hasOtherTemplate && fact("Template", prompt.template_name),
-    tokens && fact("Prompt", `${formatNumber(tokens.ids.length)} tokens`),
-    usage && fact("Output", `${formatNumber(usage.completion_tokens)} tokens`),
+    tokens && fact("Prompt", plural(tokens.ids.length, "token")),
+    usage && fact("Output", plural(usage.completion_tokens, "token")),
     meanFact("TTFT", metrics.ttft_ms, "ms"),
     meanFact("TPOT", metrics.tpot_ms, "ms"),
     fact("Finish", response?.choices[0]?.finish_reason),
