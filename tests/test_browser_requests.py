@@ -1,5 +1,7 @@
 """The Requests tab: search, pages, pins, the notice of evictions, and rejected requests."""
 
+import json
+
 import httpx
 import pytest
 from playwright.sync_api import expect
@@ -9,6 +11,8 @@ from tests.browsing import open_tab, press
 from tests.servers import workbench_process
 from tests.support import user
 from workbench.server.history import History
+from workbench.tracing.capture import Capture
+from workbench.tracing.served import client_left, trace_capture
 
 pytestmark = pytest.mark.browser
 
@@ -56,3 +60,20 @@ def test_the_history_is_searched_paged_and_pinned(page, tmp_path):
         press(page, "Unpin")
         expect(listed).not_to_contain_text("Unpin")
     assert not list(history.folder.glob("*.pin"))
+
+
+def test_a_long_row_fits_and_says_that_its_client_left(page, tmp_path):
+    history = History(tmp_path / "history")
+    body = json.dumps({"model": "M" * 200, "messages": [user("W" * 200)]})
+    left = client_left("before the answer began")
+    history.add(question(0))
+    history.add(trace_capture(Capture(body=body, failure=left)))
+    page.set_viewport_size({"width": 1280, "height": 720})
+    listed = page.locator("#requests-list")
+    with workbench_process(WORKBENCH_DATA_DIR=str(tmp_path)) as app:
+        page.goto(app)
+        press(page, "JSON")
+        open_tab(page, "Requests")
+        expect(listed).to_contain_text("client left")
+        box = listed.locator(".wb-scroll")
+        assert box.evaluate("box => box.scrollWidth - box.clientWidth") == 0

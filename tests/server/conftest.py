@@ -1,5 +1,9 @@
+from contextlib import contextmanager
+
 import pytest
 
+from tests.server.recording import canned_server
+from tests.servers import api_server
 from workbench.core.isolation import Workers
 from workbench.server import services
 from workbench.server.settings import Settings
@@ -20,3 +24,17 @@ def services_for(tmp_path, monkeypatch, workers):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     monkeypatch.setattr(services, "Workers", lambda: workers)
     return lambda **settings: services.Services(Settings(**settings))
+
+
+@pytest.fixture
+def running_proxy(services_for):
+    """A context with the URL and the services of a proxy, whose upstream gives a canned answer."""
+
+    @contextmanager
+    def start(canned, userinfo="", **settings):
+        with canned_server(canned) as upstream:
+            services = services_for(upstream=upstream.replace("//", f"//{userinfo}"), **settings)
+            with api_server(services) as url:
+                yield url, services
+
+    return start

@@ -65,7 +65,7 @@ def canned_server(canned):
 
 def raw_answer(url, query="", **options):
     """The proxy's response to a chat request, and its bytes as they were sent."""
-    if "content" not in options:
+    if "content" not in options and "data" not in options:
         options.setdefault("json", QUESTION)
     with CLIENT.stream("POST", f"{url}/v1/chat/completions{query}", **options) as response:
         return response, b"".join(response.iter_raw())

@@ -16,7 +16,6 @@ from tests.server.recording import (
     STREAM,
     Canned,
     all_traces,
-    canned_server,
     completion,
     event,
     raw_answer,
@@ -25,6 +24,7 @@ from tests.server.recording import (
 from tests.servers import api_server
 from tests.support import codes, user
 from workbench.core.secrets import BLANK
+from workbench.server.key_scan import keys_in_cookies, keys_in_text
 from workbench.server.relay import KeyFilter, KeyPatterns
 
 MARK = "Zq7Planted"
@@ -46,16 +46,14 @@ def basic(pair):
 
 
 @pytest.fixture
-def proxy_to(services_for, caplog):
+def proxy_to(running_proxy, caplog):
     """A proxy that must have stored and logged no planted key, before analysis or after."""
 
     @contextmanager
-    def start(canned, userinfo="", **settings):
-        with canned_server(canned) as upstream:
-            services = services_for(upstream=upstream.replace("//", f"//{userinfo}"), **settings)
-            with api_server(services) as url:
-                services.recorder.stop()
-                yield url, services
+    def start(canned, **options):
+        with running_proxy(canned, **options) as (url, services):
+            services.recorder.stop()
+            yield url, services
         assert MARK.encode() not in stored_bytes(services)
         assert all_traces(services)
         assert MARK.lower().encode() not in stored_bytes(services).lower()
@@ -77,8 +75,19 @@ def proxy_to(services_for, caplog):
         {"json": {**QUESTION, "api_key": KEY}},
         {"content": f'{{"api_key": "{KEY}", "messages": ['},
         {"content": json.dumps({**QUESTION, "api_key": KEY}).encode("utf-16")},
+        {"data": {"model": "m", "api_key": KEY, "n": 1}},
+        {"data": {"extra[api_key]": KEY}},
+        {"data": {"payload": json.dumps({"api_key": KEY})}},
+        {"data": {"api_key": KEY}, "files": {"file": b"Tide?"}},
+        {"json": json.dumps({**QUESTION, "api_key": KEY})},
+        {"json": json.dumps(json.dumps({"api_key": KEY}, indent=2).replace("/", "\\/"))},
+        {"json": [{**QUESTION, "api_key": KEY}]},
+        {"content": f"{{api_key: {KEY}, messages: []}}"},
+        {"content": f"{{auth: {{api_keys: ['other-0001', '{KEY}']}}}}"},
+        {"content": f"model: m\nAuthorization: Bearer {KEY}\n"},
+        {"headers": {"Cookie": f"odd={KEY}"}},
     ],
-    ids=range(10),
+    ids=range(21),
 )
 def test_a_client_s_key_is_not_stored_when_the_upstream_repeats_it(proxy_to, options):
     packed = gzip.compress(ECHO)
@@ -88,6 +97,56 @@ def test_a_client_s_key_is_not_stored_when_the_upstream_repeats_it(proxy_to, opt
     assert data == packed
     (trace,) = all_traces(services)
     assert trace.chunks[0].data == f'{{"error": "Wrong key: {" or ".join([BLANK] * 5)}."}}'
+
+
+@pytest.mark.parametrize(
+    "unit", ["a", "key=", 'key:"', "key:[", "\\", "key: ", "form-data; name=key"]
+)
+def test_a_repetitive_body_is_scanned_to_its_end(unit):
+    text = unit * (200_000 // len(unit)) + f"\n}}\napi_key={KEY}"
+    assert KEY in keys_in_text(text)
+
+
+@pytest.mark.parametrize(
+    ("cookie", "is_key"),
+    [
+        ("tz=Europe/Amsterdam", False),
+        ("seen=2026-01-05T17:26:18Z", False),
+        ("model=Llama-3.1-8B-Instruct", False),
+        ("width=1280x720", False),
+        ("PHPSESSID=plainletters", True),
+        ("csrftoken=plainletters", True),
+        ("odd=9f8e7d6c5b4a39281706", True),
+        ("odd=123e4567-e89b-12d3-a456-426614174000", True),
+    ],
+)
+def test_a_cookie_is_a_key_only_by_its_name_or_shape(cookie, is_key):
+    assert bool(keys_in_cookies(cookie)) == is_key
+
+
+@pytest.mark.parametrize("is_in_prompt", [True, False])
+def test_a_blanked_prompt_is_reported_and_breaks_no_prefix(proxy_to, is_in_prompt):
+    system = {"role": "system", "content": f"Use {KEY}." if is_in_prompt else "Be brief."}
+    first = [system, user("Tide?")]
+    second = [*first, {"role": "assistant", "content": "Six."}, user("And then?")]
+    other = {"role": "system", "content": f"Use {KEY}2."}
+    with proxy_to(Canned([completion()])) as (url, services):
+        raw_answer(url, json={"messages": first, "api_key": KEY})
+        raw_answer(url, json={"messages": [other, *second[1:]], "api_key": f"{KEY}2"})
+    earlier, later = all_traces(services)
+    assert codes(earlier) == ["blanked-key"] * is_in_prompt
+    assert codes(later) == ["blanked-key"]
+
+
+@pytest.mark.model
+@pytest.mark.parametrize(("text", "code"), [(KEY, "blanked-key"), ("Hi", "token-count-mismatch")])
+def test_a_blanked_prompt_s_tokens_are_not_held_against_the_server(proxy_to, text, code):
+    usage = {"prompt_tokens": 999, "completion_tokens": 1, "total_tokens": 1000}
+    answer = json.dumps(json.loads(completion()) | {"usage": usage}).encode()
+    with proxy_to(Canned([answer]), model="HuggingFaceTB/SmolLM2-135M-Instruct") as (url, services):
+        raw_answer(url, json={"messages": [user(text)]}, headers={"api-key": KEY})
+    (trace,) = all_traces(services)
+    assert codes(trace) == [code]
 
 
 def test_a_key_in_a_media_url_is_not_stored(proxy_to):

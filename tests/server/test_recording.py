@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import brotli
 import httpx
 import pytest
+import zstandard
 
 import workbench as wb
 from tests.server.recording import (
@@ -49,10 +50,6 @@ def raw_deflate(data):
     return zlib.compress(data, wbits=-zlib.MAX_WBITS)
 
 
-def zstd(data):
-    return pytest.importorskip("zstandard").compress(data)
-
-
 def fast_brotli(data):
     return brotli.compress(data, quality=2)
 
@@ -63,20 +60,18 @@ PACKERS = [
     ("deflate", zlib.compress),
     ("deflate", raw_deflate),
     ("br", fast_brotli),
-    ("zstd", zstd),
+    ("zstd", zstandard.compress),
     ("gzip, identity, BR", lambda data: fast_brotli(gzip.compress(data))),
 ]
 
 
 @pytest.fixture
-def proxied(services_for):
+def proxied(running_proxy):
     """A function that sends one request through a proxy, and returns the bytes and the trace."""
 
     def send(canned, **options):
-        with canned_server(canned) as upstream:
-            services = services_for(upstream=upstream)
-            with api_server(services) as url:
-                _, data = raw_answer(url, **options)
+        with running_proxy(canned) as (url, services):
+            _, data = raw_answer(url, **options)
         return data, services.history.open(services.history.latest)
 
     return send
@@ -141,7 +136,7 @@ def test_a_client_that_leaves_early_is_recorded(services_for, moment):
     assert len(trace.chunks) == (moment == "stream")
 
 
-@pytest.mark.parametrize("encoding", ["gzip", "br", "unheard-of"])
+@pytest.mark.parametrize("encoding", ["gzip", "br", "zstd", "unheard-of"])
 def test_an_answer_that_cannot_be_decoded_is_recorded(proxied, encoding):
     data, trace = proxied(Canned([b"\xff" * 50], {"Content-Encoding": encoding}))
     assert data == b"\xff" * 50
@@ -156,6 +151,30 @@ def test_a_body_that_is_no_request_is_kept_whole(proxied, headers):
     assert trace.raw_body == body
     assert trace.findings[0].code == "server-error"
     assert len(trace.findings) == 2
+
+
+@pytest.mark.parametrize("body", [{"messages": [user("cut \ud83d")]}, {"model": "\udc00"}])
+def test_a_request_with_half_of_a_character_can_be_opened(proxied, body):
+    _, trace = proxied(Canned([completion("\ud83d")]), content=json.dumps(body))
+    assert trace.raw_body == json.dumps(body)
+
+
+def test_a_stored_summary_with_half_of_a_character_can_be_opened(running_proxy):
+    with running_proxy(Canned([completion()])) as (url, services):
+        raw_answer(url)
+    (trace,) = all_traces(services)
+    stored = (services.history.folder / services.history.latest).read_text()
+    path = services.history.folder / "trace-1.json"
+    path.write_text(stored.replace("Tide?", "cut \\ud83d", 1))
+    assert wb.Trace.load(path).request == trace.request
+    assert {entry["text"] for entry in services.history.entries()} == {"Tide?", "cut \ufffd"}
+
+
+def test_an_unreadable_body_is_not_listed_under_the_operator_s_model(running_proxy):
+    with running_proxy(Canned([b"No."], status=400), model="the/operator-s") as (url, services):
+        raw_answer(url, content="not JSON")
+    all_traces(services)
+    assert [entry["model"] for entry in services.history.entries()] == [""]
 
 
 def test_a_compressed_request_passes_unchanged_and_is_traced(proxied):

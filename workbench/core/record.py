@@ -11,7 +11,7 @@ from pydantic import ConfigDict, PlainSerializer, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.files import PathLike, display_name, read_json
+from workbench.core.files import PathLike, display_name, parse_json_values, read_text
 from workbench.core.validation import first_problem
 from workbench.core.values import Json
 from workbench.core.write import write_atomically
@@ -23,6 +23,7 @@ Migration = Callable[[Json], Json]
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_SUMMARY_LINE = re.compile(r'\A\{"summary": \{.*\},\r?\n')
 
 
 class Damage(WorkbenchError):
@@ -147,7 +148,12 @@ class Stored(Record):
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Open a file that `save` wrote, in this release or an earlier one."""
-        return cls.from_saved(read_json(path), display_name(path))
+        name = display_name(path)
+        # The history's summary is no part of the record, and may hold half of a character.
+        text = _SUMMARY_LINE.sub("{\n", read_text(path))
+        values = parse_json_values(text, name)
+        data = values[0] if len(values) == 1 else values
+        return cls.from_saved(data, name)
 
     @classmethod
     def saved_version(cls, data: Json) -> object:

@@ -82,7 +82,8 @@ _USERINFO = re.compile(r"(?<=://)(?:[^/?#]*|[^/?#:@\[]*:(?!\d*[/?#])[^@]{0,200})
 _PARAMETER = re.compile(r"(?<=[?&;#])([^?&;#=]{1,100})=([^&#]+)")
 _CREDENTIAL = re.compile(r"(?:bearer|basic|token|key|api-?key) +(\S+)", re.IGNORECASE)
 # What comes just before a value in JSON, a header, a query or a URL's userinfo.
-_NAME_BEFORE = re.compile(rb"""([\w-]+)\\?["']?\s*[:=]\s*\\?["']?(?:\w+ )?\Z""")
+_NAME_BEFORE = re.compile(rb"""([\w-]+)\]?\\*["']?\s*[:=]\s*\\*["']?(?:\w+ )?\Z""")
+_FORM_PART_BEFORE = re.compile(rb'name="([\w-]+)"\r?\n\r?\n\Z')
 _USERINFO_BEFORE = re.compile(rb":(?://|\\/\\/)(?:[^/\s:@]*:)?\Z")
 _LOOK_BEHIND_BYTES = 80
 _SHORTEST_CUT_KEY = 4
@@ -141,6 +142,13 @@ def secrets_in_url(url: str) -> set[str]:
         if is_secret_name(unquote(name)):
             secrets |= {value, unquote(value), unquote_plus(value)}
     return secrets - {"", BLANK}
+
+
+def prompt_parts(request: object) -> object:
+    """The parts of a decoded request from which its prompt is rendered."""
+    if not isinstance(request, dict):
+        return request
+    return {name: request.get(name) for name in (*_PROMPT_FIELDS, "instructions", "chat_template")}
 
 
 def blank(text: str, secrets: Iterable[str]) -> str:
@@ -347,7 +355,7 @@ def _is_a_secret_value(data: bytes, start: int, end: int) -> bool:
         return True
     if b":" not in before and b"=" not in before:
         return False
-    name = _NAME_BEFORE.search(before)
+    name = _NAME_BEFORE.search(before) or _FORM_PART_BEFORE.search(before)
     return name is not None and is_secret_name(name[1].decode())
 
 

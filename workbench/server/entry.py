@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.core import limits
+from workbench.core.record import encodable_json
 from workbench.core.values import Json
 from workbench.tracing.trace import Trace
 
@@ -28,8 +29,15 @@ class Entry:
     @classmethod
     def of(cls, saved: str, summary: Json, searched: str) -> "Entry":
         """The entry for a record's JSON text."""
+        summary = with_whole_characters(summary)
         text = f'{{"summary": {json.dumps(summary)},\n{saved.removeprefix("{")}\n'
         return cls(text.encode(errors="replace"), summary, searched)
+
+
+def with_whole_characters(summary: Json) -> Json:
+    """The summary with U+FFFD for each half of a character, which readers of JSON may refuse."""
+    whole: Json = json.loads(encodable_json(summary))
+    return whole
 
 
 def read_summary(path: Path) -> Json | None:

@@ -22,7 +22,13 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.values import Json
 from workbench.core.write import write_atomically
 from workbench.server.analysis import analyse, damaged, unanalysed
-from workbench.server.entry import Entry, read_summary, trace_entry, trace_summary
+from workbench.server.entry import (
+    Entry,
+    read_summary,
+    trace_entry,
+    trace_summary,
+    with_whole_characters,
+)
 from workbench.server.index import Entries, Index, IndexRow, State
 from workbench.tracing.trace import Trace
 
@@ -102,7 +108,7 @@ class History:
             found, total = entries.page(words, offset, count)
             _, evicted, evicted_time = entries.totals()
             return HistoryPage(
-                entries=found,
+                entries=[with_whole_characters(summary) for summary in found],
                 offset=offset,
                 total=total,
                 evicted=evicted,

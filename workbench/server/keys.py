@@ -15,22 +15,21 @@ from workbench.core.secrets import (
     Blanker,
     blank,
     is_secret_name,
+    secrets_in,
     secrets_in_field,
     secrets_in_url,
 )
 from workbench.core.urls import UPSTREAM_KEY_VARIABLE
+from workbench.server.key_scan import keys_in_cookies, keys_in_text
 from workbench.server.settings import Settings
 from workbench.tracing.trace import TimedChunk
 
-_SHORTEST_WORDY_COOKIE = 12  # A shorter one with no digit is a setting, such as "accepted".
 _MOST_DECODED_ITEMS = 2_000_000
 _MOST_PATTERNS = 8
 _LONGEST_PATTERN_CHARS = 512
 _ESCAPED_ASCII = re.compile(r"\\u00[2-7]|%[2-7]")
 _CUT_ESCAPE = r"(?:\\{1,7}(?:u[0-9a-fA-F]{0,3})?|%(?:25)?[0-9a-fA-F]?)?\Z"
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
-_FIELD = re.compile(r"""["']([\w-]{1,100}+)["']\s{0,20}+:\s{0,20}+["']([^"'\n]{1,8192}+)""")
-_URL = re.compile(r"""://[^\s"']++""")
 
 _Channel = tuple[object, ...]
 
@@ -110,7 +109,7 @@ def client_keys(headers: Iterable[tuple[str, str]], query: str) -> set[str]:
     keys = secrets_in_url(f"?{query}")
     for name, value in headers:
         if name == "cookie":
-            keys |= _keys_in_cookies(value)
+            keys |= keys_in_cookies(value)
         elif is_secret_name(name):
             keys |= keys_in_header(value)
     return keys
@@ -131,15 +130,11 @@ def keys_in_header(value: str) -> set[str]:
     return keys - {""}
 
 
-def keys_in_text(text: str) -> set[str]:
-    """The keys in a body that can't be decoded: whatever looks like a secret field or a URL's."""
-    keys = set()
-    for field in _FIELD.finditer(text):
-        if is_secret_name(field[1]):
-            keys |= secrets_in_field(field[2])
-    for url in _URL.finditer(text.replace("\\/", "/")):
-        keys |= secrets_in_url(url[0])
-    return keys
+def body_keys(text: str, sent: object) -> set[str]:
+    """The keys in a body. `sent` is the decoded `text`, or None if it was not decoded."""
+    if isinstance(sent, dict):
+        return secrets_in(sent)
+    return secrets_in(sent) | keys_in_text(text)
 
 
 def is_distinctive(key: str) -> bool:
@@ -178,17 +173,6 @@ def _patterns(keys: frozenset[str]) -> list[re.Pattern[str]]:
     usable = [key for key in keys if len(key) <= _LONGEST_PATTERN_CHARS and "\\\\" not in key]
     longest = sorted(usable, key=len, reverse=True)[:_MOST_PATTERNS]
     return [re.compile(spelling_pattern(key)) for key in longest if is_distinctive(key)]
-
-
-def _keys_in_cookies(header: str) -> set[str]:
-    keys = set()
-    for cookie in header.split(";"):
-        name, _, value = cookie.strip().partition("=")
-        value = value.strip('"')
-        is_wordy = len(value) < _SHORTEST_WORDY_COOKIE and value.isalpha()
-        if is_secret_name(name) or not is_wordy:
-            keys |= {value, unquote(value)}
-    return keys - {""}
 
 
 def decoded_if_small(text: str) -> object:

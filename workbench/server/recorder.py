@@ -12,7 +12,7 @@ from starlette.requests import Request
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
-from workbench.core.secrets import secrets_in
+from workbench.core.secrets import prompt_parts
 from workbench.core.urls import api_base, without_secrets
 from workbench.server.answer import Answer
 from workbench.server.body import Body
@@ -20,7 +20,7 @@ from workbench.server.entry import Entry, request_summary, trace_entry
 from workbench.server.errors import HttpError
 from workbench.server.history import History
 from workbench.server.index import State
-from workbench.server.keys import Keys, client_keys, decoded_if_small, keys_in_text, operator_keys
+from workbench.server.keys import Keys, body_keys, client_keys, decoded_if_small, operator_keys
 from workbench.server.settings import Settings
 from workbench.tracing.capture import Capture
 from workbench.tracing.served import client_left, not_recorded
@@ -173,14 +173,16 @@ class Recording:
     def _open(self) -> None:
         sent_text, error = self._body.text()
         sent = decoded_if_small(sent_text)
-        body_keys = keys_in_text(sent_text) if sent is None else secrets_in(sent)
-        self._keys = Keys(*self._key_groups, body_keys)
+        self._keys = Keys(*self._key_groups, body_keys(sent_text, sent))
         text = self.blank(sent_text)
+        is_prompt_blanked = False
         if text != sent_text:
-            sent = decoded_if_small(text)
+            blanked = decoded_if_small(text)
+            is_prompt_blanked = sent is None or prompt_parts(blanked) != prompt_parts(sent)
+            sent = blanked
         self._summary, self._searched = request_summary(sent, text, self._time)
         settings = self._recorder.settings
-        capture = Capture(body=text, is_readable=error is None)
+        capture = Capture(body=text, is_readable=error is None, is_prompt_blanked=is_prompt_blanked)
         if error is not None:
             capture = replace(capture, findings=[self._blanked(refusal_finding(error))])
         if settings.upstream:
@@ -234,7 +236,7 @@ class Recording:
         return replace(capture, status=200, chunks=self._keys.events([TimedChunk(0, response)]))
 
     def _store(self, state: State, capture: Capture) -> None:
-        summary = self._summary | {"model": self._summary["model"] or capture.model or ""}
+        summary = dict(self._summary)
         if state == "open":
             summary["owner"] = self._history.owner
         self._history.store(self._name, state, Entry.of(capture.to_json(), summary, self._searched))

@@ -18,6 +18,8 @@ class Capture(Stored):
     body: str
     is_readable: bool = True
     """False if `body` is only what could be saved of bytes that were damaged, or too many."""
+    is_prompt_blanked: bool = False
+    """Whether a key was blanked in a part of `body` from which the prompt is rendered."""
     upstream: str | None = None
     """The server that was asked, or None for our own endpoint."""
     status: int | None = None

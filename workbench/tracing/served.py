@@ -9,6 +9,7 @@ from workbench.core.codes import Blame
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_json_values
 from workbench.core.finding import Finding, merge_findings
+from workbench.core.secrets import BLANK
 from workbench.core.text import common_prefix, quote
 from workbench.generation.assets import ModelAssets
 from workbench.generation.generate import TracedChoice
@@ -35,6 +36,14 @@ Reference = Callable[[], tuple[ModelAssets, Template]]
 _NO_REQUEST = {"messages": [{"role": "user", "content": ""}]}
 # What any answer seems to suffer from when its end is missing.
 _SIGNS_OF_A_CUT = ("broken-stream", "invalid-arguments")
+_BLANKED_PROMPT = Finding(
+    "blanked-key",
+    "info",
+    "The request holds a key in its messages or other prompt fields. It is recorded as "
+    f"'{BLANK}', so the prompt here is not the one that was sent, and is compared neither with the "
+    "server's token count nor with other requests.",
+    "request",
+)
 
 
 def trace_capture(
@@ -107,6 +116,7 @@ def _request_side(capture: Capture, reference: Reference | None) -> Trace:
             return trace
         return replace(trace, findings=[*trace.findings, Finding.from_error(error, "request")])
     model = request.model or capture.model or ""
+    blanked = [_BLANKED_PROMPT] if capture.is_prompt_blanked else []
     raw_body = capture.body if others else None
     findings = ignored_fields.misspelt(request)
     if reference is not None:
@@ -116,8 +126,10 @@ def _request_side(capture: Capture, reference: Reference | None) -> Trace:
         except WorkbenchError as error:
             findings.append(Finding.from_error(error, "template"))
         else:
+            trace = prepared.to_trace()
+            findings = merge_findings(blanked, trace.findings)
             # Our own rendering may fail where the server's did not.
-            return replace(prepared.to_trace(), model=model, failure=None, raw_body=raw_body)
+            return replace(trace, model=model, failure=None, raw_body=raw_body, findings=findings)
     if conversion:
         findings = [*conversion.findings, *map(conversion.as_sent, findings)]
     return Trace(
@@ -125,8 +137,13 @@ def _request_side(capture: Capture, reference: Reference | None) -> Trace:
         request=as_json(request),
         raw_body=raw_body,
         conversion=conversion,
-        findings=findings,
+        findings=[*blanked, *findings],
     )
+
+
+def _is_blanked(trace: Trace) -> bool:
+    """Whether the prompt differs from the one that was sent, which may explain any mismatch."""
+    return any(finding.code == _BLANKED_PROMPT.code for finding in trace.findings)
 
 
 def _prefix_findings(
@@ -134,6 +151,8 @@ def _prefix_findings(
 ) -> list[Finding]:
     """Where this request departs from its conversation's previous one."""
     if previous is None or trace.upstream is None or previous.upstream != trace.upstream:
+        return []
+    if _is_blanked(trace) or _is_blanked(previous):
         return []
     if not _continues(trace.request, previous.request):
         return []
@@ -268,7 +287,7 @@ def _changed_history(earlier: ChatRequest, request: ChatRequest) -> Iterator[Fin
 
 def _count_mismatch(trace: Trace) -> Iterator[Finding]:
     usage = trace.response.usage if trace.response else None
-    if usage is None or not trace.tokens or _has_media(trace.request):
+    if usage is None or not trace.tokens or _has_media(trace.request) or _is_blanked(trace):
         return
     if usage.prompt_tokens != len(trace.tokens):
         message = (

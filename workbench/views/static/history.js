@@ -15,15 +15,27 @@ function pinButton(entry, act) {
   });
 }
 
+function outcome(entry) {
+  if (!entry.is_analysed) return "not analysed yet";
+  if (entry.finish_reason) return entry.finish_reason;
+  if (entry.codes?.includes("client-left")) return "client left";
+  return entry.findings.error ? "failed" : "none";
+}
+
+/** Text that is cut to its column's width, and shown whole on hover. */
+function clipped(text) {
+  return h(".clipped", { title: text }, text);
+}
+
 function historyRow(entry, act) {
   const time = new Date(entry.time * 1000).toLocaleTimeString();
   const severities = ["error", "warning", "info"].filter((severity) => entry.findings[severity]);
   return [
     // The button is there for the keyboard. Its click goes on to the row.
     button(time, null, { title: "Open this trace" }),
-    entry.model,
-    entry.text,
-    entry.is_analysed ? (entry.finish_reason ?? "failed") : "not analysed yet",
+    clipped(entry.model),
+    clipped(entry.text),
+    clipped(outcome(entry)),
     severities.map((severity) => badge(severity, entry.findings[severity])),
     pinButton(entry, act),
   ];
@@ -32,7 +44,7 @@ function historyRow(entry, act) {
 function historyTable(entries, act) {
   const headings = ["Time", "Model", "Last message", "Finish", "Findings", "Keep"];
   const cells = entries.map((entry) => historyRow(entry, act));
-  const list = h(".short.clickable", table(headings, cells));
+  const list = h(".short.clickable.requests", table(headings, cells));
   const rows = list.querySelectorAll("tbody tr");
   for (const [index, row] of rows.entries()) {
     row.classList.toggle("wb-chosen", entries[index].name === chosenName);
