@@ -47,7 +47,7 @@ def download(page, button, folder):
 def shown_script(page):
     """The box of the open tab's "The same in Python"."""
     page.get_by_text("The same in Python").locator("visible=true").click()
-    return page.get_by_role("textbox", name="Python").locator("visible=true")
+    return page.locator(".code textarea:disabled").locator("visible=true")
 
 
 def result_of(script):
