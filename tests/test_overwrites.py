@@ -101,7 +101,7 @@ def assert_refused(capsys):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_flag_that_takes_text_says_what_it_does_with_files(command):
     for action in COMMANDS[command]._actions:
-        if action.nargs == 0 or action.type is int:
+        if action.nargs == 0 or action.type in (int, float):
             continue
         is_setting = not SETTINGS.isdisjoint(action.option_strings)
         assert is_setting != (action.dest in roles_of(command)), action.dest

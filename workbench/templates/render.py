@@ -1,6 +1,7 @@
 """The template stage: from a request to a `Prompt`."""
 
 import gc
+import json
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -58,6 +59,10 @@ class Prompt(Record):
                 f"offset {offset} is outside the prompt, which has {len(self.text)} characters"
             )
         return span_at(self.spans, offset)
+
+    def to_json(self, *, indent: int | None = None) -> str:
+        """The prompt as JSON text. Half of a character stays in it, since the text is exact."""
+        return json.dumps(self.to_dict(), ensure_ascii=False, indent=indent)
 
     def __repr__(self) -> str:
         return f"Prompt({len(self.text):,} characters, {len(self.spans):,} spans)"
