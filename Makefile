@@ -12,7 +12,7 @@ test: $(READY) browser
 	$(BIN)/pytest $(ARGS)
 
 test-fast: $(READY)
-	$(BIN)/pytest -m "not (model or browser or peers)" $(ARGS)
+	$(BIN)/pytest -m "not (model or browser or peers or slow)" $(ARGS)
 
 test-peers: $(READY) peers
 	$(BIN)/pytest -m peers $(ARGS)

@@ -101,7 +101,7 @@ def templates(page: Page, worst: Worst) -> None:
 
 def outputs(page: Page, worst: Worst) -> None:
     open_tab(page, "Parser")
-    box = page.get_by_label("Model output")
+    box = page.get_by_role("textbox", name="Model output")
 
     def shown(output: str, selector: str, text: str) -> str:
         box.fill(output)
@@ -142,7 +142,7 @@ def endpoint(worst: Worst) -> None:
             templates(page, worst)
             outputs(page, worst)
             answered("a 30 MB message", worst, lambda: post(url, "1234567890" * 3_000_000))
-            answered("a million tokens", worst, lambda: post(url, "tide " * 500_000))
+            answered("a million tokens", worst, lambda: post(url, "tide " * 1_000_000))
 
 
 def proxy(worst: Worst) -> None:

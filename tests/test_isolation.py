@@ -16,6 +16,8 @@ from workbench.core import limits, worker
 from workbench.core.errors import WorkLimitError
 from workbench.core.isolation import Budget, Cancelled, Workers
 
+pytestmark = pytest.mark.slow
+
 BRIEF = Budget(0.2, "The trial")
 
 

@@ -17,6 +17,8 @@ from workbench.core import limits
 from workbench.media.decode import decode
 from workbench.media.fetch import fetch
 
+pytestmark = pytest.mark.slow
+
 PNG = encoded(circle("red"))
 PAUSE_SECONDS = 0.02
 BOMB = gzip.compress(bytes(limits.MB)) * 200

@@ -13,6 +13,8 @@ from workbench.parsing.formats.load import load_format, shipped
 from workbench.protocol.read import read_request
 from workbench.views import terminal
 
+pytestmark = pytest.mark.slow
+
 COUNT = 12
 
 ODD_JSON = [

@@ -24,6 +24,8 @@ from workbench.protocol.read import parse_requests
 from workbench.protocol.shell_words import split_words
 from workbench.views.terminal import as_text
 
+pytestmark = pytest.mark.slow
+
 FAMILIES = hostile.families()
 
 

@@ -29,6 +29,8 @@ from tests.servers import (
 from tests.support import ROOT, codes
 from workbench.cli import main
 
+pytestmark = pytest.mark.slow
+
 CHAT_ROUTE = "/v1/chat/completions"
 TOKEN_ROUTE = "/inference/v1/generate"
 KEY = "key-of-the-workbench"

@@ -27,6 +27,8 @@ from workbench.core.secrets import BLANK
 from workbench.server.key_scan import keys_in_cookies, keys_in_text
 from workbench.server.relay import KeyFilter, KeyPatterns
 
+pytestmark = pytest.mark.slow
+
 MARK = "Zq7Planted"
 KEY = f"sk-{MARK}/a+b="
 OWN_KEY = "wb-made-up-0001"

@@ -34,6 +34,8 @@ from tests.support import codes, only, user
 from workbench.core import limits
 from workbench.server.compression import Unpacker, UnpackLimitError, slices
 
+pytestmark = pytest.mark.slow
+
 PROXY_ALONE = """
 import sys
 from workbench.server.app import Server, api_app, listen

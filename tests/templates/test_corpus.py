@@ -10,6 +10,8 @@ from tests.templates.oracle import TOKENS, assert_covered, field, masked, transf
 from workbench.parsing.formats.detect import completion_of, round_trip_format
 from workbench.templates.masks import frame_of
 
+pytestmark = pytest.mark.slow
+
 TOOLS = [tool("tide", port="string", days="integer")]
 RESULT = {"role": "tool", "tool_call_id": "a1b2c3d4e", "content": "TOOL_ONE"}
 CHATS = {

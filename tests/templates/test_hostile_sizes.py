@@ -14,6 +14,8 @@ from workbench.core import limits
 from workbench.core.errors import RenderError, RenderLimitError
 from workbench.templates.engine.program import compiled
 
+pytestmark = pytest.mark.slow
+
 LOOP = "{% for m in messages %}BEFORE{{ m.content }}{% endfor %}"
 PLAIN = LOOP.replace("BEFORE", "")
 SLOW = "{% for i in range(300) %}{% for j in range(100) %}{% endfor %}{% endfor %}" + PLAIN

@@ -1,5 +1,6 @@
 """Serves a page, with the API on the same port."""
 
+import gc
 import os
 import sys
 import threading
@@ -17,6 +18,7 @@ from workbench.tracing.trace import Trace
 from workbench.ui.layout import parser_page, workbench_page
 from workbench.ui.mount import page_css, page_head
 
+_ALLOCATIONS_PER_COLLECTION = 50_000
 _SCREEN_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
 
 
@@ -47,8 +49,18 @@ def launch(
         if browser and _has_screen() and is_loopback(settings.host):
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
+    _collect_garbage_less()
     with suppress(KeyboardInterrupt):
         Server(app, announce).run([listener])
+
+
+def _collect_garbage_less() -> None:
+    """Keep a long prompt's small objects from causing one full collection after another.
+
+    Each would stop every thread while it searches all that Gradio and torch have imported.
+    """
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
 def _mount(app: FastAPI, page: gr.Blocks) -> None:
