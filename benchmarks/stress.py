@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx
@@ -34,9 +34,9 @@ ANSWER = b'{"choices": [{"message": {"content": "%s"}, "finish_reason": "stop"}]
 
 @dataclass
 class Worst:
-    """The worst that another client saw, and the most memory that the app's processes held."""
+    """How long another client waited each time, and the most memory that the app's processes held."""
 
-    wait_s: float = 0.0
+    waits_s: list[float] = field(default_factory=list)
     resident_bytes: int = 0
 
 
@@ -61,7 +61,7 @@ def watching(url: str, worst: Worst) -> Iterator[None]:
             while not done.wait(0.05):
                 start = time.perf_counter()
                 client.get(f"{url}/v1/models").raise_for_status()
-                worst.wait_s = max(worst.wait_s, time.perf_counter() - start)
+                worst.waits_s.append(time.perf_counter() - start)
                 worst.resident_bytes = max(worst.resident_bytes, app_bytes())
 
     httpx.get(f"{url}/v1/models", timeout=120)
@@ -77,14 +77,15 @@ def watching(url: str, worst: Worst) -> Iterator[None]:
 
 def answered(name: str, worst: Worst, send: Callable[[], object]) -> None:
     """Report how long an input took to get its answer."""
+    earlier_waits = len(worst.waits_s)
     start = time.perf_counter()
     answer = " ".join(str(send()).split())
     seconds = time.perf_counter() - start
-    report(f"s to answer: {name}", seconds, f"others so far {worst.wait_s:.2f} s; {answer[:90]}")
+    wait_s = max(worst.waits_s[earlier_waits:], default=0)
+    report(f"s to answer: {name}", seconds, f"others waited {wait_s:.2f} s; {answer[:90]}")
 
 
 def templates(page: Page, worst: Worst) -> None:
-    open_tab(page, "Template")
     editor = page.get_by_label("Template editor")
     view = page.locator("#template-view")
     for name, source in ENDLESS_TEMPLATES.items():
@@ -138,6 +139,8 @@ def endpoint(worst: Worst) -> None:
         page = browser.new_page(viewport={"width": 1280, "height": 900})
         page.set_default_timeout(120_000)
         page.goto(url)
+        open_tab(page, "Template")
+        expect(page.get_by_label("Template editor")).not_to_have_value("")
         with watching(url, worst):
             templates(page, worst)
             outputs(page, worst)
@@ -187,7 +190,9 @@ def main() -> None:
     worst = Worst()
     endpoint(worst)
     proxy(worst)
-    report("s that another client waited for /v1/models", worst.wait_s, "the longest", at_most=1)
+    report(
+        "s that another client waited for /v1/models", max(worst.waits_s), "the longest", at_most=1
+    )
     gigabytes = worst.resident_bytes / 2**30
     report("GB resident in the app and its workers", gigabytes, "granite loaded", at_most=4)
 
