@@ -16,7 +16,7 @@ SIZES = {
 }
 
 
-def byte_tokenizer(markers=(), template=TEMPLATE):
+def byte_tokenizer(markers=(), template=TEMPLATE, **named_tokens):
     backend = Tokenizer(
         models.BPE(
             {char: index for index, char in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))},
@@ -28,7 +28,7 @@ def byte_tokenizer(markers=(), template=TEMPLATE):
         decoders.ByteLevel(),
     )
     tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend, eos_token="<|end|>", chat_template=template
+        tokenizer_object=backend, eos_token="<|end|>", chat_template=template, **named_tokens
     )
     tokenizer.add_tokens(list(markers))
     return tokenizer

@@ -18,6 +18,7 @@ from workbench.generation.backend import (
 )
 from workbench.generation.local import sampling
 from workbench.generation.local.constraints import GrammarMask
+from workbench.generation.local.devices import is_out_of_memory
 from workbench.generation.local.hooks import StepObserver, StepStreamer, timed, timing_prefill
 from workbench.generation.local.media_inputs import media_arguments
 from workbench.generation.local.prefix_cache import cache_bytes
@@ -141,7 +142,7 @@ class Decoder:
         except WorkbenchError as error:
             return error
         except (RuntimeError, MemoryError) as error:
-            if _is_out_of_memory(error):
+            if is_out_of_memory(error):
                 self._model.prefix_cache.clear()
                 return self._out_of_memory()  # With no cause, whose traceback holds the tensors.
             failure = ModelError(f"Generation failed in the model: {str(error)[:300]}")
@@ -278,9 +279,3 @@ class Decoder:
             f"{self._model.device.name} ran out of memory {when}. "
             f"{advice}, or load the model in a smaller dtype."
         )
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    if isinstance(error, torch.OutOfMemoryError | MemoryError):
-        return True
-    return "allocate memory" in str(error)  # The CPU's allocator raises a plain RuntimeError.

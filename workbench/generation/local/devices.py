@@ -12,6 +12,9 @@ import torch
 from workbench.core.errors import ModelError
 from workbench.measuring.stopwatch import Clock, Mark
 
+# What a plain RuntimeError says on a CPU, on MPS (twice), and from CUDA's libraries.
+_NO_MEMORY = ("allocate memory", "out of memory", "Invalid buffer size", "_ALLOC_FAILED")
+
 
 class Device(Clock):
     """The CPU, and the base of the other devices."""
@@ -138,3 +141,10 @@ def choose_device(name: str | torch.device) -> Device:
         present = ", ".join(kind for kind, count in counts.items() if count)
         raise ModelError(f"The device {name!r} is not available. Use auto, or one of: {present}.")
     return _KINDS[kind](wanted)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an error says that a device's memory, or the host's, is full."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in _NO_MEMORY)
