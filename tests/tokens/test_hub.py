@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import pytest
 
@@ -22,6 +23,21 @@ from workbench.core.hub import ModelFiles
 files = ModelFiles("{MODEL}")
 print(json.dumps([files.json("tokenizer_config.json")["chat_template"], files.find("absent")]))
 """
+READ_NAMES = """import json, sys
+import workbench as wb
+from workbench.core.hub import ModelFiles
+
+def vocabulary_of(name):
+    try:
+        return ModelFiles(name).json("tokenizer.json")["model"]["vocab"]["high"]
+    except wb.WorkbenchError as error:
+        return str(error)
+
+for name in sys.argv[1:]:
+    if isinstance(vocabulary_of(name), int):
+        wb.Template.load(name)
+print(json.dumps([vocabulary_of(name) for name in sys.argv[1:]]))
+"""
 TEMPLATE = "{{ messages[0].content }}"
 
 
@@ -33,6 +49,16 @@ class Repository:
     files: dict[str, bytes] = field(default_factory=dict)
     requests: list[str] = field(default_factory=list)
     has_api: bool = True
+    revisions: dict[str, tuple[str, dict[str, bytes]]] = field(default_factory=dict)
+
+    def tag(self, name):
+        self.revisions[name] = self.revisions[self.commit] = (self.commit, self.files)
+
+    def at(self, revision):
+        """The commit and the files of a revision, or None."""
+        if revision in ("main", self.commit):
+            return self.commit, self.files
+        return self.revisions.get(revision)
 
     def push(self, vocabulary):
         from tokenizers import Tokenizer
@@ -55,22 +81,29 @@ def handler_for(repository):
             filename = path.rpartition("/")[2]
             if MODEL in path:
                 repository.requests.append(path)
-            if path == f"/api/models/{MODEL}" and repository.has_api:
-                siblings = [{"rfilename": name} for name in repository.files]
-                info = {"id": MODEL, "sha": repository.commit, "siblings": siblings}
+            named = re.search("/(?:revision|resolve)/([^/]+)", path)
+            found = repository.at(unquote(named[1]) if named else "main")
+            if found is None:
+                self.reply(404, **{"X-Error-Code": "RevisionNotFound"})
+                return
+            commit, files = found
+            is_summary = re.fullmatch(f"/api/models/{MODEL}(/revision/.*)?", path)
+            if is_summary and repository.has_api:
+                siblings = [{"rfilename": name} for name in files]
+                info = {"id": MODEL, "sha": commit, "siblings": siblings}
                 self.reply(200, json.dumps(info).encode())
-            elif "/resolve/" in path and filename in repository.files:
-                self.send_file(repository.files[filename])
+            elif "/resolve/" in path and filename in files:
+                self.send_file(files[filename], commit)
             else:
                 self.reply(404, **{"X-Error-Code": "EntryNotFound"})
 
         do_HEAD = do_GET
 
-        def send_file(self, content):
+        def send_file(self, content, commit):
             headers = {
                 "Content-Length": len(content),
                 "ETag": hashlib.sha1(content).hexdigest(),
-                "X-Repo-Commit": repository.commit,
+                "X-Repo-Commit": commit,
             }
             self.reply(200, content if self.command == "GET" else b"", **headers)
 
@@ -112,3 +145,30 @@ def test_files_that_were_only_read_are_there_offline(repository):
 def test_a_mirror_that_serves_only_files(repository):
     repository.has_api = False
     assert run(READ_FILES) == [TEMPLATE, None]
+
+
+def test_a_branch_a_tag_and_a_commit_are_there_offline_too(repository):
+    old_commit = repository.commit
+    repository.tag("v1")
+    repository.tag("refs/pr/1")
+    repository.push({"?": 0, "low": 1, "high": 2})
+    names = [f"{MODEL}@{name}" for name in ("v1", "refs/pr/1", old_commit, "main", "v9")]
+
+    *ids, error = printed_json(start_python(READ_NAMES, *names))
+    assert ids == [1, 1, 1, 2]
+    assert error.startswith(f"{MODEL} has no revision 'v9'.")
+    *ids, error = printed_json(start_python(READ_NAMES, *names, HF_HUB_OFFLINE="1"))
+    assert ids == [1, 1, 1, 2]
+    assert error.startswith(f"{MODEL}@v9 is not in the cache")
+    assert run(TOKENIZE.replace(MODEL, f"{MODEL}@v1")) == [1]
+
+
+def test_an_adapter_on_the_hub_takes_its_base_at_the_revision_that_it_names(repository):
+    repository.tag("v1")
+    config = {"base_model_name_or_path": MODEL, "revision": "v1"}
+    repository.revisions["lora"] = ("a" * 40, {"adapter_config.json": json.dumps(config).encode()})
+    repository.revisions["a" * 40] = repository.revisions["lora"]
+    repository.push({"?": 0, "low": 1, "high": 2})
+    names = [f"{MODEL}@lora", f"{MODEL}+{MODEL}@lora"]
+    assert printed_json(start_python(READ_NAMES, *names)) == [1, 2]
+    assert printed_json(start_python(READ_NAMES, *names, HF_HUB_OFFLINE="1")) == [1, 2]

@@ -5,7 +5,7 @@ from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError
 from workbench.cli.flags import Flags
 from workbench.core.errors import WorkbenchError
 
-_MODEL = "a Hub id or a folder"
+_MODEL = "a Hub id[@REVISION], a folder, an adapter or a .gguf file"
 _FORMAT = "a shipped format's name, or a TOML file"
 
 
@@ -45,9 +45,7 @@ class _ShowVersion(Action):
 
 def _trace(flags: Flags) -> None:
     _request(flags)
-    flags.input(
-        "--model", role="model", help=f"{_MODEL}; by default the request's, else granite-4.0-350m"
-    )
+    _model(flags, f"{_MODEL}; by default the request's, else granite-4.0-350m")
     flags.input("--format", help=f"{_FORMAT}; by default detected from the template")
     flags.switch("--no-generate", "stop after the tokens, and load no weights")
     _running(flags)
@@ -57,7 +55,7 @@ def _trace(flags: Flags) -> None:
 
 def _render(flags: Flags) -> None:
     _request(flags)
-    flags.input("--model", role="model", help=_MODEL)
+    _model(flags)
     _template(flags)
     flags.switch("--spans", "list where every piece of the prompt came from")
     _no_adapt(flags)
@@ -67,7 +65,7 @@ def _render(flags: Flags) -> None:
 
 def _tokens(flags: Flags) -> None:
     _request(flags)
-    flags.input("--model", role="model", required=True, help=_MODEL)
+    _model(flags, is_required=True)
     _template(flags)
     flags.modes(
         {
@@ -87,6 +85,7 @@ def _lint(flags: Flags) -> None:
     flags.input(
         "templates", role="model", nargs="+", metavar="TEMPLATE", help="files, folders or Hub ids"
     )
+    _base(flags)
     _result(flags)
 
 
@@ -94,7 +93,7 @@ def _diff(flags: Flags) -> None:
     _request(flags)
     for side in ("left", "right"):
         flags.input(side, role="model", metavar=side.upper(), help="a template's file, or a model")
-    flags.input("--model", role="model", help="the tokenizer for a side that is only a template")
+    _model(flags, "the tokenizer for a side that is only a template")
     flags.switch("--text", "the file is plain text, and the sides are tokenizers")
     _no_adapt(flags)
     _trust(flags)
@@ -110,6 +109,7 @@ def _parse(flags: Flags) -> None:
     flags.yes_or_no("--thinking", "whether the output starts in a think block")
     flags.input("--tools", metavar="FILE", help="a list of tools, or a request that has them")
     flags.input("--tokenizer", "--model", role="model", metavar="MODEL", help="for token ids")
+    _base(flags)
     flags.switch("--check", "replay under many chunkings, and shrink any difference")
     flags.input(
         "--parser",
@@ -127,9 +127,7 @@ def _parse(flags: Flags) -> None:
 
 def _profile(flags: Flags) -> None:
     _request(flags, is_optional=True)
-    flags.input(
-        "--model", role="model", help=f"{_MODEL}; with --url, the name that the server knows"
-    )
+    _model(flags, f"{_MODEL}; with --url, the name that the server knows")
     flags.setting(
         "--url",
         metavar="BASE_URL",
@@ -159,7 +157,7 @@ def _profile(flags: Flags) -> None:
 def _audit(flags: Flags) -> None:
     flags.input("dataset", metavar="DATASET", help="JSONL, gzipped JSONL, a JSON array or Parquet")
     _protocol(flags)
-    flags.input("--model", role="model", required=True, help=_MODEL)
+    _model(flags, is_required=True)
     _template(flags)
     flags.number("--max-length", "report answers that truncation would cut")
     flags.input("--format", help=f"for rows of raw output: {_FORMAT}")
@@ -178,7 +176,7 @@ def _ui(flags: Flags) -> None:
         "--host", default="127.0.0.1", help="any other than loopback needs WORKBENCH_API_KEY"
     )
     flags.setting("--port", type=int, help="by default the first free one from 7860")
-    flags.input("--model", role="model", help=_MODEL)
+    _model(flags)
     flags.input("--format", help=f"for --model: {_FORMAT}")
     flags.setting(
         "--upstream",
@@ -219,6 +217,15 @@ def _request(flags: Flags, *, is_optional: bool = False) -> None:
         flags.input("request", metavar="REQUEST", help=forms)
     flags.number("--row", "which of several requests in the file, from 1")
     _protocol(flags)
+
+
+def _model(flags: Flags, help: str = _MODEL, *, is_required: bool = False) -> None:
+    flags.input("--model", role="model", required=is_required, help=help)
+    _base(flags)
+
+
+def _base(flags: Flags) -> None:
+    flags.input("--base", role="model", metavar="MODEL", help="another base for a LoRA adapter")
 
 
 def _protocol(flags: Flags) -> None:

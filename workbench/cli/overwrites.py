@@ -9,12 +9,15 @@ import stat
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from workbench.cli.flags import FileFlag, Role
 from workbench.core.errors import WorkbenchError
+from workbench.core.hub import ModelFiles
+from workbench.core.repository import Repository
 
 _RESULT_SUFFIXES = (".html", ".csv", ".parquet")
 _SAVED_RECORD_START = b'{"schema_version"'
@@ -136,11 +139,19 @@ def _model_files(location: str) -> Iterator[str | Path]:
     path = Path(os.path.expanduser(location))  # noqa: PTH111 (never raises)
     if path.name == "tokenizer_config.json":
         yield path.with_name("chat_template.jinja")  # It is read with the config.
-    if os.path.isdir(path):  # noqa: PTH112 (never raises)
-        yield from _folder_files(path)
-    elif _file_id(location) is None:
-        for snapshot in _hub_snapshots(location):
-            yield from _folder_files(snapshot)
+    if _file_id(location) is not None:
+        return
+    for part in _parts_of(location):
+        for folder in [part.folder] if part.folder else _hub_snapshots(part.location):
+            yield from _folder_files(folder)
+
+
+def _parts_of(model: str) -> Iterator[Repository]:
+    """The folders and Hub ids behind a model's name. A bad name is for the command to report."""
+    with suppress(WorkbenchError):
+        files = ModelFiles(model)
+        yield from files.named_parts
+        yield files.base
 
 
 def _hub_snapshots(hub_id: str) -> list[Path]:

@@ -1,239 +1,242 @@
-"""A model's small files, from a folder or the Hugging Face Hub, and why they can't be had."""
+"""What a model's name stands for, and which of its parts has each of its small files.
+
+A name is a folder, a Hub id with an optional `@revision`, or `BASE+ADAPTER` with one of those on
+each side. An adapter that is named alone has its base in its config.
+"""
 
 import os
-import re
-import stat
-import time
-from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+import shutil
+import tempfile
+import weakref
+from collections.abc import Hashable
+from functools import cached_property
+from pathlib import Path
 
 from workbench.core.errors import ModelError
-from workbench.core.files import PathLike, read_json
+from workbench.core.files import PathLike
+from workbench.core.repository import Repository
 from workbench.core.values import Json
 
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-# Long enough for one command to ask once, and short enough for a notebook to see a new commit.
-_LISTING_LIFETIME_S = 10
-_UNREACHABLE = frozenset(
-    {"LocalEntryNotFoundError", "OfflineModeIsEnabled", "TransportError", "ConnectionError"}
+PROCESSOR_FILES = (
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
 )
 
-
-class FileStamp(NamedTuple):
-    """What tells one state of a file from the next, without reading it."""
-
-    name: str
-    size: int
-    inode: int
-    modified_ns: int
-    changed_ns: int
-
-
-def file_stamps(folder: Path) -> list[FileStamp]:
-    """The stamps of the files directly in a folder. A link stands for its target."""
-    stamps = []
-    for path in folder.glob("*"):
-        try:
-            status = path.stat()
-        except OSError:  # A broken link, or a file that was just removed.
-            continue
-        if stat.S_ISREG(status.st_mode):
-            times_ns = (status.st_mtime_ns, status.st_ctime_ns)
-            stamps.append(FileStamp(path.name, status.st_size, status.st_ino, *times_ns))
-    return sorted(stamps)
+_ADAPTER_CONFIG = "adapter_config.json"
+_VOCABULARY_FILES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "spiece.model",
+    "tiktoken.model",
+    "tekken.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+)
+_TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+_TOKENIZER_FILES = (*_TOKENIZER_SETTINGS, *_VOCABULARY_FILES)
+_TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json")
+_WEIGHTS_PREFIXES = ("model.", "model-", "pytorch_model")
+_OTHER_BASE = "Name another base with --base, base=, or BASE+{adapter} as the model."
 
 
 class ModelFiles:
-    """The files of a model that is named by a folder or a Hub id.
+    """The files of a named model. Making one asks nothing of the Hub.
 
-    The Hub is asked once for a model's latest commit and its list of files. After that, a file
-    that is cached or absent costs no round trip.
+    An adapter's own tokenizer, template and processor files win. The rest is its base's.
     """
 
     def __init__(self, model: PathLike) -> None:
         self.name = os.fspath(model)
-        self.folder: Path | None = None
-        path = Path(model).expanduser()
-        if self.name and os.path.isdir(path):  # noqa: PTH112 (never raises)
-            self.folder = path
-        elif not _HUB_ID.fullmatch(self.name):
-            raise ModelError(
-                f"{self.name!r} is neither a folder nor a Hub id such as 'owner/model'. "
-                "Check the path."
-            )
+        self._named_base, self._named = _split(self.name)
+
+    @cached_property
+    def adapter(self) -> Repository | None:
+        """The PEFT adapter, or None for a whole model."""
+        if self._named.find(_ADAPTER_CONFIG) is None:
+            if self._named_base is not None:
+                raise ModelError(
+                    f"{self._named.name} has no {_ADAPTER_CONFIG}, so it is no adapter and takes "
+                    "no base. Check its name, or give it alone."
+                )
+            return None
+        if self._named_base is None and _is_whole_model(self._named):
+            return None  # transformers loads such a folder's adapter by itself.
+        return self._named
+
+    @cached_property
+    def base(self) -> Repository:
+        """What has the config and the weights: the model itself, or an adapter's base."""
+        if self.adapter is None:
+            return self._named
+        base = self._named_base or _configured_base(self.adapter)
+        _require_base(base, self.adapter)
+        return base
 
     @property
     def location(self) -> str:
-        """What to hand to `from_pretrained`."""
-        return str(self.folder or self.name)
+        """What to hand to `from_pretrained` for the config and the weights, with `revision`."""
+        return self.base.location
 
     @property
-    def stamp(self) -> tuple[FileStamp, ...]:
+    def revision(self) -> str | None:
+        return self.base.revision
+
+    @property
+    def stamp(self) -> Hashable:
         """A value that changes when a folder's files do. For a Hub id it is constant."""
-        if self.folder is None:
-            return ()
-        templates = self.folder / "additional_chat_templates"
-        return (*file_stamps(self.folder), *file_stamps(templates))
+        base = self._named_base
+        if base is None and self._named.folder is not None and self.adapter is not None:
+            base = _configured_base(self.adapter)
+        if base is None:
+            return self._named.stamp
+        return self._named.stamp, base.stamp
+
+    @property
+    def named_parts(self) -> list[Repository]:
+        """What the name itself spells out."""
+        return [part for part in (self._named, self._named_base) if part is not None]
+
+    @property
+    def parts(self) -> list[Repository]:
+        """The adapter if there is one, and then the base."""
+        return [part for part in (self.adapter, self.base) if part is not None]
+
+    def owner(self, filename: str) -> Repository:
+        """The part whose file of this name counts, whether or not it has one."""
+        if self.adapter is None:
+            return self.base
+        if filename in self._adapter_files:
+            return self.adapter
+        if filename in _TOKENIZER_FILES and self._adapter_has_tokenizer:
+            return self.adapter  # The base's older settings files would override the adapter's.
+        return self.base
 
     def find(self, filename: str) -> Path | None:
         """The path of one file, which is downloaded if need be. None if the model lacks it."""
-        if self.folder is None:
-            return _download(self.name, filename)
-        path = self.folder / filename
-        return path if path.is_file() else None
+        return self.owner(filename).find(filename)
 
     def json(self, filename: str) -> Json:
         """The object in a JSON file, or an empty one if the model lacks the file."""
-        path = self.find(filename)
-        if path is None:
-            return {}
-        data = read_json(path)
-        if not isinstance(data, dict):
-            raise ModelError(
-                f"{filename} of {self.name} should hold a JSON object. Restore the file."
-            )
-        return data
+        return self.owner(filename).json(filename)
 
-    def list(self, folder: str) -> list[str]:
-        """The names of the files in one subfolder."""
-        if self.folder is not None:
-            return _names_in(self.folder / folder)
-        filenames = _listing_of(self.name).filenames
-        if filenames is not None:
-            paths = map(PurePosixPath, filenames)
-            return sorted(path.name for path in paths if path.parent == PurePosixPath(folder))
-        # Without a listing, what the cache holds is all that is known.
-        config = self.find("tokenizer_config.json")
-        if config is None:
-            return []
-        return _names_in(config.parent / folder)
+    @property
+    def tokenizer_source(self) -> Repository:
+        """Where transformers finds the whole tokenizer."""
+        if self.adapter is None or self._adapter_files.isdisjoint(_TOKENIZER_FILES):
+            return self.base
+        if self._adapter_has_tokenizer:
+            return self.adapter
+        return self._merged
 
+    @property
+    def processor_source(self) -> Repository:
+        """Where transformers finds the whole processor, with the tokenizer that is part of it."""
+        if self.adapter is None or not self._adapter_files:
+            return self.base
+        return self._merged
 
-def _names_in(folder: Path) -> list[str]:
-    return sorted(path.name for path in folder.glob("*"))
+    @cached_property
+    def _adapter_files(self) -> frozenset[str]:
+        """The adapter's own small files. All are fetched, so that none is missed when offline."""
+        candidates = (*_TOKENIZER_FILES, *_TEMPLATE_FILES, *PROCESSOR_FILES)
+        return frozenset(filter(self._named.find, candidates))
 
+    @property
+    def _adapter_has_tokenizer(self) -> bool:
+        has_vocabulary = not self._adapter_files.isdisjoint(_VOCABULARY_FILES)
+        return has_vocabulary and "tokenizer_config.json" in self._adapter_files
 
-@dataclass(frozen=True)
-class _Listing:
-    """A Hub model's latest commit and its files. Both are None if the Hub did not tell."""
-
-    commit: str | None = None
-    filenames: frozenset[str] | None = None
-    is_offline: bool = False
-    asked_at_s: float = field(default_factory=time.monotonic)
-
-
-_listings: dict[str, _Listing] = {}
-
-
-def _listing_of(model: str) -> _Listing:
-    """The Hub's recent answer about a model, or else a new one."""
-    listing = _listings.get(model)
-    if listing is None or time.monotonic() - listing.asked_at_s > _LISTING_LIFETIME_S:
-        listing = _ask_hub(model)
-        _listings[model] = listing
-    return listing
+    @cached_property
+    def _merged(self) -> Repository:
+        """Copies of the small files that count, in a folder that lasts as long as this object."""
+        folder = Path(tempfile.mkdtemp(prefix="workbench-adapter-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        for filename in ("config.json", *_TOKENIZER_FILES, *_TEMPLATE_FILES, *PROCESSOR_FILES):
+            path = self.find(filename)
+            if path is not None:
+                shutil.copyfile(path, folder / filename)
+        for part in reversed(self.parts):
+            code = [filename for filename in part.list() if filename.endswith(".py")]
+            for path in filter(None, map(part.find, code)):
+                shutil.copyfile(path, folder / path.name)
+        return Repository(str(folder), folder=folder)
 
 
-def _ask_hub(model: str) -> _Listing:
-    from huggingface_hub import constants, model_info, resolve_revision
-
-    try:
-        info = model_info(model, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-        if info.sha != _cached_commit(model):
-            # Downloading by commit does not record where `main` points, which offline use needs.
-            resolve_revision(model)
-    except Exception as error:
-        # Some mirrors serve only files. If the Hub refuses those too, that error is reported.
-        is_unreachable = not _UNREACHABLE.isdisjoint(_kinds_of(error))
-        return _Listing(is_offline=is_unreachable and _is_cached(model))
-    if info.siblings is None:
-        return _Listing(info.sha)
-    return _Listing(info.sha, frozenset(file.rfilename for file in info.siblings))
+def with_base(model: PathLike, base: PathLike | None) -> str:
+    """The name of an adapter on another base. With no base, it is the model's own name."""
+    if base is None:
+        return os.fspath(model)
+    _, adapter = _split(os.fspath(model))
+    return f"{os.fspath(base)}+{adapter.name}"
 
 
-def _cached_commit(model: str) -> str | None:
-    """The commit that the Hub client's cache has down as a model's latest."""
-    from huggingface_hub import errors, resolve_revision
-
-    try:
-        return resolve_revision(model, local_files_only=True).resolved
-    except errors.RevisionResolutionError:
-        return None
-
-
-def _is_cached(model: str) -> bool:
-    from huggingface_hub import try_to_load_from_cache
-
-    return isinstance(try_to_load_from_cache(model, "tokenizer_config.json"), str)
-
-
-def _download(model: str, filename: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
-    listing = _listing_of(model)
-    if listing.filenames is not None and filename not in listing.filenames:
-        return None
-    try:
-        path = hf_hub_download(
-            model, filename, revision=listing.commit, local_files_only=listing.is_offline
-        )
-    except errors.RemoteEntryNotFoundError:
-        return None
-    except errors.LocalEntryNotFoundError as error:
-        # Without a listing, a cached model's absent files can't be told from unreachable ones.
-        is_known_absent = try_to_load_from_cache(model, filename) is not None
-        if listing.filenames is None and (is_known_absent or _is_cached(model)):
-            return None
-        raise explain_failure(model, error) from error
-    except Exception as error:
-        raise explain_failure(model, error) from error
-    return Path(path)
+def _split(name: str) -> tuple[Repository | None, Repository]:
+    """The base that a name spells out, if any, and the model or adapter."""
+    whole = Repository.named(name)
+    if whole is not None:
+        return None, whole
+    pairs = []
+    for index in (index for index, char in enumerate(name) if char == "+"):
+        base = Repository.named(name[:index])
+        adapter = Repository.named(name[index + 1 :])
+        if base is not None and adapter is not None:
+            return base, adapter
+        pairs.append((name[:index], name[index + 1 :]))
+    if len(pairs) == 1:
+        raise _no_such_name(next(side for side in pairs[0] if Repository.named(side) is None))
+    raise _no_such_name(name)
 
 
-def _causes_of(error: BaseException) -> list[BaseException]:
-    """An error, and those that led to it."""
-    causes: list[BaseException] = []
-    cause: BaseException | None = error
-    while cause is not None and cause not in causes:
-        causes.append(cause)
-        cause = cause.__cause__ or cause.__context__
-    return causes
-
-
-def _kinds_of(error: BaseException) -> set[str]:
-    """The names of the classes, and base classes, of an error and its causes."""
-    kinds: set[str] = set()
-    for cause in _causes_of(error):
-        kinds.update(kind.__name__ for kind in type(cause).__mro__)
-    return kinds
-
-
-def explain_failure(model: str, error: BaseException) -> ModelError:
-    """The Hub client's and transformers' long errors, as one cause and its fix."""
-    kinds = _kinds_of(error)
-    responses = [getattr(cause, "response", None) for cause in _causes_of(error)]
-    statuses = {getattr(response, "status_code", None) for response in responses}
-    if "GatedRepoError" in kinds:
-        return ModelError(
-            f"{model} is gated. Accept its terms on its Hub page, then run `hf auth login`."
-        )
-    if "RepositoryNotFoundError" in kinds or statuses & {401, 403, 404}:
-        return ModelError(
-            f"Model {model!r} was not found: it is no folder here, and the Hub does not offer it. "
-            "Check the spelling; for a private model, run `hf auth login`."
-        )
-    if kinds & _UNREACHABLE:
-        return ModelError(
-            f"{model} is not in the cache, and the Hub cannot be reached. "
-            "Check the network, HF_ENDPOINT and HF_HUB_OFFLINE, or give a local folder."
-        )
-    if "trust_remote_code" in str(error):
-        return ModelError(
-            f"{model} runs its own Python code. If you trust it, pass --trust-remote-code."
-        )
-    reason = str(error).strip().partition("\n")[0][:300]
+def _no_such_name(name: str) -> ModelError:
+    folder, at, _ = name.rpartition("@")
+    if at and folder and os.path.isdir(folder):  # noqa: PTH112 (never raises)
+        return ModelError(f"{folder} is a folder, which has no revisions. Leave out the @.")
     return ModelError(
-        f"Cannot load {model}: {reason} Check that it is a complete model in transformers' format."
+        f"{name!r} is neither a folder nor a Hub id such as 'owner/model'. Check the path."
+    )
+
+
+def _is_whole_model(model: Repository) -> bool:
+    if model.folder is None or model.find("config.json") is None:
+        return False
+    return any(
+        filename.startswith(("model.", "model-", "pytorch_model")) for filename in model.list()
+    )
+
+
+def _configured_base(adapter: Repository) -> Repository:
+    """The base that an adapter's config names."""
+    config = adapter.json(_ADAPTER_CONFIG)
+    name = config.get("base_model_name_or_path")
+    other_base = _OTHER_BASE.format(adapter=adapter.name)
+    if not name or not isinstance(name, str):
+        raise ModelError(f"The {_ADAPTER_CONFIG} of {adapter.name} names no base. {other_base}")
+    base = Repository.named(name)
+    if base is not None and base.folder is None and config.get("revision"):
+        name = f"{base.location}@{config['revision']}"
+        base = Repository.named(name)
+    if base is None:
+        raise ModelError(
+            f"{adapter.name} is an adapter for {name!r}, which is no folder here and no Hub id. "
+            f"{other_base}"
+        )
+    return base
+
+
+def _require_base(base: Repository, adapter: Repository) -> None:
+    """Refuse a base that can't be had, or that is no whole model."""
+    try:
+        if base.find(_ADAPTER_CONFIG) and not _is_whole_model(base):
+            reason = "It is an adapter too."
+        elif base.find("config.json") or base.find("tokenizer_config.json"):
+            return
+        else:
+            reason = "It has no config.json."
+    except ModelError as error:
+        reason = str(error)
+    raise ModelError(
+        f"{adapter.name} is an adapter, and its base {base.name} can't be used. {reason} "
+        + _OTHER_BASE.format(adapter=adapter.name)
     )

@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from workbench.core.errors import ModelError
-from workbench.core.hub import ModelFiles, explain_failure
+from workbench.core.hub import ModelFiles
+from workbench.core.load_errors import explain_failure
+from workbench.core.repository import Repository
 from workbench.media.load import Loader
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.load import as_vocabulary
@@ -94,7 +96,7 @@ class ModelAssets:
             return None
         from transformers import AutoProcessor
 
-        return self.load(AutoProcessor)
+        return self._load_from(self.files.processor_source, AutoProcessor)
 
     @cached_property
     def media_tokens(self) -> dict[str, str]:
@@ -134,12 +136,18 @@ class ModelAssets:
         return Loader(_decode_tensors, self.sample_rate)
 
     def load(self, auto_class: AutoClass, **options: object) -> Any:
-        """A part of the model, from its files."""
+        """The config or the weights. For an adapter they are its base's, without the adapter."""
         if self.files is None:
             raise ModelError(f"{self.name} is only a tokenizer. Give the model's id or folder.")
+        return self._load_from(self.files.base, auto_class, **options)
+
+    def _load_from(self, source: Repository, auto_class: AutoClass, **options: object) -> Any:
         try:
             return auto_class.from_pretrained(
-                self.files.location, trust_remote_code=self.trust_remote_code, **options
+                source.location,
+                revision=source.revision,
+                trust_remote_code=self.trust_remote_code,
+                **options,
             )
         except Exception as error:
             raise explain_failure(self.name, error) from error

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from workbench.core import files
 from workbench.core.errors import ModelError, WorkbenchError
 from workbench.core.hub import ModelFiles
+from workbench.core.repository import TEMPLATE_FOLDER, Repository
 from workbench.core.values import Json
 from workbench.templates.gguf import MAGIC, is_gguf, read_gguf
 
@@ -90,10 +91,7 @@ def _from_config(text: str, path: Path, name: str) -> TemplateFiles:
 def from_model(model: ModelFiles) -> TemplateFiles:
     """A model's templates and tokens, from the files that transformers would read."""
     config = model.json("tokenizer_config.json")
-    sources = _jinja_files(model)
-    if not sources:
-        value = model.json("chat_template.json").get("chat_template") or config.get("chat_template")
-        sources = named_sources(value, model.name)
+    sources = next(filter(None, map(_sources_in, model.parts)), {})
     if not sources and not config and not model.find("config.json"):
         raise ModelError(
             f"{model.name} was not found, or has no tokenizer_config.json. "
@@ -105,16 +103,24 @@ def from_model(model: ModelFiles) -> TemplateFiles:
     return TemplateFiles(sources, tokens, _stop_tokens(model, config))
 
 
-def _jinja_files(model: ModelFiles) -> dict[str, str]:
+def _sources_in(model: Repository) -> dict[str, str]:
+    """The templates that a folder or a Hub repository holds, by name."""
+    sources = _jinja_files(model)
+    for filename in ("chat_template.json", "tokenizer_config.json"):
+        sources = sources or named_sources(model.json(filename).get("chat_template"), model.name)
+    return sources
+
+
+def _jinja_files(model: Repository) -> dict[str, str]:
     """A model's templates that have files of their own, by name."""
     sources = {}
     path = model.find("chat_template.jinja")
     if path:
         sources["default"] = files.read_text(path)
-    for filename in model.list("additional_chat_templates"):
+    for filename in model.list(TEMPLATE_FOLDER):
         if not filename.endswith(".jinja"):
             continue
-        path = model.find(f"additional_chat_templates/{filename}")
+        path = model.find(f"{TEMPLATE_FOLDER}/{filename}")
         if path:
             sources[filename.removesuffix(".jinja")] = files.read_text(path)
     return sources

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.core.errors import ModelError
-from workbench.core.hub import explain_failure
+from workbench.core.load_errors import explain_failure
 from workbench.tokens import cache
 from workbench.tokens.tokenizer_copy import copy_of
 from workbench.tokens.tokenizer_types import TransformersTokenizer

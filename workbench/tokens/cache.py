@@ -16,7 +16,7 @@ from platformdirs import user_cache_path
 
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
-from workbench.core.hub import file_stamps
+from workbench.core.repository import file_stamps
 from workbench.core.write import write_atomically
 
 MOST_BYTES = 256 * limits.MB

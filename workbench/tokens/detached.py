@@ -15,4 +15,6 @@ def detached(vocabulary: Vocabulary) -> Vocabulary:
     copy = copy_of(vocabulary.in_use)
     if copy is None:
         return vocabulary
-    return TransformersVocabulary(copy, vocabulary.limits)
+    portable = TransformersVocabulary(copy, vocabulary.limits)
+    portable.name = vocabulary.name
+    return portable

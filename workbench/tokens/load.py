@@ -9,8 +9,14 @@ from pathlib import Path
 from workbench.core import worker
 from workbench.core.errors import ModelError
 from workbench.core.hub import ModelFiles
+from workbench.core.repository import Repository
 from workbench.tokens import cache
-from workbench.tokens.adapters import TiktokenVocabulary, TransformersVocabulary, read_limits
+from workbench.tokens.adapters import (
+    ModelLimits,
+    TiktokenVocabulary,
+    TransformersVocabulary,
+    read_limits,
+)
 from workbench.tokens.build import NOT_COPIED, TokenizerSource, entry_for, entry_from_child
 from workbench.tokens.tokenizer_copy import TokenizerCopy
 from workbench.tokens.tokenizer_types import (
@@ -35,7 +41,7 @@ def as_vocabulary(tokenizer: object, *, trust_remote_code: bool = False) -> Voca
     if isinstance(tokenizer, str | os.PathLike):
         files = ModelFiles(tokenizer)
         with worker.loading():
-            return _load(files.location, files.stamp, trust_remote_code)
+            return _load(files.name, files.stamp, trust_remote_code)
     if is_tiktoken(tokenizer):
         return _wrap_tiktoken(tokenizer)
     if hasattr(tokenizer, "get_added_tokens_decoder"):  # A `tokenizers.Tokenizer`.
@@ -53,10 +59,10 @@ def as_vocabulary(tokenizer: object, *, trust_remote_code: bool = False) -> Voca
 
 def check_model(model: str) -> None:
     """Refuse a name that is no model's. This also fetches the model's config files."""
-    _config_folder(ModelFiles(model))
+    _config_folder(ModelFiles(model).base)
 
 
-def _config_folder(files: ModelFiles) -> Path:
+def _config_folder(files: Repository) -> Path:
     """The folder or Hub snapshot that holds a model's config files, which are fetched."""
     paths = [files.find(name) for name in _CONFIG_FILES]
     for path in paths:
@@ -87,17 +93,27 @@ def _wrap_tiktoken(encoding: TiktokenEncoding) -> Vocabulary:
 
 
 @lru_cache(maxsize=8)
-def _load(location: str, stamp: Hashable, trust_remote_code: bool) -> Vocabulary:
-    """One vocabulary for each `stamp` of a model's files, from the cache where that is exact."""
-    files = ModelFiles(location)
-    folder = _config_folder(files)
-    commit = folder.name if files.folder is None else None
-    source = TokenizerSource(location, folder, commit)
-    limits = read_limits(str(folder))
-    if trust_remote_code and _has_remote_code(files):
-        return TransformersVocabulary(source.build(trust_remote_code=True), limits)
+def _load(name: str, stamp: Hashable, trust_remote_code: bool) -> Vocabulary:
+    """One vocabulary for each `stamp` of a model's files."""
+    files = ModelFiles(name)
+    limits = read_limits(str(_config_folder(files.base)))
+    home = files.tokenizer_source
+    folder = _config_folder(home)
+    commit = folder.name if home.folder is None else None
+    source = TokenizerSource(home.location, folder, commit)
+    runs_own_code = trust_remote_code and _has_remote_code(files)
+    if runs_own_code or home not in files.parts:  # A merged folder is gone after this call.
+        vocabulary = TransformersVocabulary(source.build(trust_remote_code), limits)
+    else:
+        vocabulary = _cached_or_built(source, limits)
+    if files.adapter or files.revision:
+        vocabulary.name = name
+    return vocabulary
 
-    key = cache.key_for(location, folder)
+
+def _cached_or_built(source: TokenizerSource, limits: ModelLimits) -> TransformersVocabulary:
+    """The vocabulary, from the cache where that is exact."""
+    key = cache.key_for(source.location, source.folder)
     entry = cache.read(key)
     if entry is None and "transformers" not in sys.modules:
         entry = entry_from_child(source)

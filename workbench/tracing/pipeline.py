@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.core.errors import ModelError, RequestError
 from workbench.core.files import PathLike
+from workbench.core.hub import with_base
 from workbench.core.record import Record
 from workbench.core.values import Json
 from workbench.generation.assets import ModelAssets
@@ -73,6 +74,7 @@ class Pipeline:
     On a CPU, `dtype="auto"` is float32 when memory allows. The KV cache of a common prefix is
     reused across turns and requests, unless `reuse_cache` is false. `logits_processor_pattern`
     says which processors a request may name. With `lazy`, the weights load when first needed.
+    `base` is another base model for a LoRA adapter.
     """
 
     def __init__(
@@ -81,6 +83,7 @@ class Pipeline:
         device: "str | torch.device" = "auto",
         dtype: "str | torch.dtype" = "auto",
         *,
+        base: PathLike | None = None,
         tokenizer: "PreTrainedTokenizerBase | None" = None,
         processor: "ProcessorMixin | None" = None,
         template: TemplateLike | None = None,
@@ -95,7 +98,10 @@ class Pipeline:
             tokenizer = processor
         given = None
         if isinstance(model, str | os.PathLike):
-            assets = ModelAssets(model, tokenizer=tokenizer, trust_remote_code=trust_remote_code)
+            name = with_base(model, base)
+            assets = ModelAssets(name, tokenizer=tokenizer, trust_remote_code=trust_remote_code)
+        elif base is not None:
+            raise ModelError("base= is for an adapter's id or folder, not for a loaded model.")
         elif tokenizer is not None and hasattr(model, "generate"):
             given = model
             name = model.name_or_path or type(model).__name__
