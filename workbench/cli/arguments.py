@@ -137,7 +137,6 @@ def _profile(flags: Flags) -> None:
     flags.number("--warmup", "runs before them (default 1)", default=1)
     flags.number("--concurrency", "for --url (default 1)", default=1)
     flags.switch("--operators", "add time by layer type and by operator")
-    flags.switch("--compile", "use a static cache and torch.compile")
     flags.setting(
         "--sweep", action="append", default=[], metavar="AXIS=A,B", help="for example threads=1,2"
     )
@@ -269,6 +268,9 @@ def _running(flags: Flags) -> None:
     _template(flags)
     flags.setting("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     flags.setting("--dtype", default="auto", help="auto, float32, bfloat16 or float16")
+    flags.setting("--attention", metavar="NAME", help="sdpa, eager or flash_attention_2")
+    flags.number("--threads", "CPU threads; by default torch's number")
+    flags.yes_or_no("--compile", "use a static cache and torch.compile")
     flags.switch("--enable-embeddings", "accept image_embeds and audio_embeds parts")
     flags.setting(
         "--media-limit",

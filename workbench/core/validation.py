@@ -6,6 +6,11 @@ from pydantic import ValidationError
 
 from workbench.core.errors import RequestError
 
+_SWITCH_WORDS = {
+    **dict.fromkeys(("on", "yes", "true", "1"), True),
+    **dict.fromkeys(("off", "no", "false", "0"), False),
+}
+
 
 def first_problem(error: ValidationError) -> tuple[str, str]:
     """The path and the reason of pydantic's first complaint."""
@@ -30,3 +35,11 @@ def require_count(name: str, value: object, *, least: int = 1, most: int | None 
     if most is not None:
         bounds = f"from {least} to {most:,}"
     raise RequestError(f"{name} is {value!r}. It should be a whole number, {bounds}.")
+
+
+def as_switch(name: str, value: object) -> bool:
+    """A bool, or a word for one, as a bool. To Python, the word "off" would be true."""
+    is_on = _SWITCH_WORDS.get(str(value).lower())
+    if is_on is None:
+        raise RequestError(f"{name} is {value!r}. Use on or off, true or false, yes or no, 1 or 0.")
+    return is_on

@@ -55,15 +55,20 @@ def load_assets(model: object, *, trust_remote_code: bool = False) -> ModelAsset
 
 
 def load_model(
-    name: PathLike, *, device: str = "auto", dtype: str = "auto", trust_remote_code: bool = False
+    name: PathLike,
+    *,
+    device: str = "auto",
+    dtype: str = "auto",
+    attention: str | None = None,
+    trust_remote_code: bool = False,
 ) -> LocalModel:
     """The model of a Hub id or a folder. Its weights load when it first generates."""
 
     def make() -> LocalModel:
         assets = load_assets(name, trust_remote_code=trust_remote_code)
-        return LocalModel(assets, device=device, dtype=dtype)
+        return LocalModel(assets, device=device, dtype=dtype, attention=attention)
 
-    return _MODELS.get((_key(name, trust_remote_code), device, dtype), make)
+    return _MODELS.get((_key(name, trust_remote_code), device, dtype, attention), make)
 
 
 def _key(name: PathLike, trust_remote_code: bool) -> Hashable:

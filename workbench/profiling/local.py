@@ -37,8 +37,8 @@ class LocalProfiler:
         self._model = setup.backend.model
         self._request = request
         self._cancel = cancel
-        self._compile = compile
-        self._threads = threads or speed_settings.thread_count()
+        self._compile = compile or bool(setup.backend.compile)
+        self._threads = threads or setup.backend.threads or speed_settings.thread_count()
         self._meter = ResourceMeter()
         self._measured: list[Completed] = []
         self._first_run_ms: float | None = None
@@ -111,9 +111,8 @@ class LocalProfiler:
 
     def _run(self, listener: Listener | None = None) -> Completed:
         setup = self._setup
-        arguments = speed_settings.compile_arguments() if self._compile else {}
         # With the prefix cache, every run after the first would skip its prefill.
-        backend = replace(setup.backend, reuse_cache=False, generate_arguments=arguments)
+        backend = replace(setup.backend, reuse_cache=False, threads=None, compile=self._compile)
         prepared = prepare(
             self._request,
             setup.assets,

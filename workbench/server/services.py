@@ -59,9 +59,15 @@ class Services:
             name,
             device=settings.device,
             dtype=settings.dtype,
+            attention=settings.attention,
             trust_remote_code=settings.trusts(name),
         )
-        backend = LocalBackend(model, processor_pattern=settings.processor_pattern)
+        backend = LocalBackend(
+            model,
+            processor_pattern=settings.processor_pattern,
+            threads=settings.threads,
+            compile=settings.compile,
+        )
         return ModelSetup(backend, self.template(name), settings.media, self.workers)
 
     @cached_property

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from workbench.core.errors import ModelError, WorkbenchError
 from workbench.core.text import listing
+from workbench.core.validation import require_count
+from workbench.generation.local.backend import MOST_THREADS
 from workbench.media.policy import MediaPolicy
 from workbench.tracing.setup import DEFAULT_MODEL
 
@@ -33,11 +35,16 @@ class Settings:
     upstream: str | None = None
     device: str = "auto"
     dtype: str = "auto"
+    attention: str | None = None
+    threads: int | None = None
+    compile: bool | None = None
     trust_remote_code: bool = False
     media: MediaPolicy = field(default_factory=lambda: MediaPolicy(trusted=False))
     processor_pattern: str | None = None
 
     def __post_init__(self) -> None:
+        if self.threads is not None:
+            require_count("threads", self.threads, most=MOST_THREADS)
         if not is_loopback(self.host) and not self.key:
             raise WorkbenchError(
                 f"Other machines can reach {self.host}, so it needs a key. Set {KEY_VARIABLE}."

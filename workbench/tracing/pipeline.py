@@ -10,11 +10,12 @@ from workbench.core.errors import ModelError, RequestError
 from workbench.core.files import PathLike
 from workbench.core.hub import with_base
 from workbench.core.record import Record
+from workbench.core.validation import as_switch, require_count
 from workbench.core.values import Json
 from workbench.generation.assets import ModelAssets
 from workbench.generation.configs import apply_settings, as_list, settings_of
 from workbench.generation.image_tags import content_for
-from workbench.generation.local.backend import LocalBackend
+from workbench.generation.local.backend import MOST_THREADS, LocalBackend
 from workbench.generation.local.weights import LocalModel
 from workbench.generation.model_cache import load_model
 from workbench.generation.summary import Generation
@@ -75,6 +76,8 @@ class Pipeline:
     reused across turns and requests, unless `reuse_cache` is false. `logits_processor_pattern`
     says which processors a request may name. With `lazy`, the weights load when first needed.
     `base` is another base model for a LoRA adapter.
+    `threads` is the number of CPU threads. `compile` turns a static cache and `torch.compile` on
+    or off, and a static cache is never reused. `wb.profile(..., tune=True)` finds the fastest.
     """
 
     def __init__(
@@ -88,12 +91,18 @@ class Pipeline:
         processor: "ProcessorMixin | None" = None,
         template: TemplateLike | None = None,
         attention: str | None = None,
+        threads: int | None = None,
+        compile: bool | None = None,
         media: MediaPolicy | None = None,
         reuse_cache: bool = True,
         logits_processor_pattern: str | None = None,
         trust_remote_code: bool = False,
         lazy: bool = False,
     ) -> None:
+        if threads is not None:
+            require_count("threads", threads, most=MOST_THREADS)
+        if compile is not None:
+            compile = as_switch("compile", compile)
         if processor is not None:
             tokenizer = processor
         given = None
@@ -113,7 +122,9 @@ class Pipeline:
         self._model = LocalModel(
             assets, given=given, device=device, dtype=dtype, attention=attention
         )
-        backend = LocalBackend(self._model, reuse_cache, logits_processor_pattern)
+        backend = LocalBackend(
+            self._model, reuse_cache, logits_processor_pattern, threads=threads, compile=compile
+        )
         self._setup = ModelSetup(backend, media=media)
         self._settings: Json = {}
         self._history: list[Json] | None = None

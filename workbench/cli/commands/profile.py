@@ -45,7 +45,7 @@ def _profile(arguments: Namespace) -> wb.Profile:
             warmup=arguments.warmup,
             concurrency=arguments.concurrency,
             operators=arguments.operators,
-            compile=arguments.compile,
+            compile=bool(arguments.compile),
             progress=progress,
         )
 

@@ -1,11 +1,13 @@
 """The `Backend` of a local model. Importing this loads no torch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from workbench.generation.backend import BackendReport, GenerationParams, ModelInputs, Receiver
 from workbench.generation.local.weights import LocalModel
 from workbench.measuring.stopwatch import WAITING, Clock
+
+MOST_THREADS = 1024  # A process that asks for more than the system gives is killed.
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,10 @@ class LocalBackend:
     """Which logits processors a request may name."""
     generate_arguments: Mapping[str, object] = field(default_factory=dict)
     """Further keyword arguments for `model.generate`."""
+    threads: int | None = None
+    """The CPU threads of each run. None leaves torch's number."""
+    compile: bool | None = None
+    """Whether to compile the decoding step. None leaves it to the model's generation config."""
 
     @property
     def clock(self) -> Clock:
@@ -28,8 +34,11 @@ class LocalBackend:
     ) -> BackendReport:
         receiver.stopwatch.switch(WAITING)
         from workbench.generation.local.decode import Decoder
+        from workbench.generation.local.speed_settings import compile_arguments, using_threads
 
-        with self.model.lock:
+        arguments = {**self.generate_arguments, **compile_arguments(self.compile)}
+        backend = replace(self, generate_arguments=arguments)
+        with self.model.lock, using_threads(self.threads):
             self.model.load()
             receiver.stopwatch.switch("generate setup")
-            return Decoder(self, inputs, params, receiver).run()
+            return Decoder(backend, inputs, params, receiver).run()

@@ -16,8 +16,11 @@ def thread_count() -> int:
 
 
 @contextmanager
-def using_threads(count: int) -> Iterator[None]:
-    """Run a block with so many CPU threads."""
+def using_threads(count: int | None) -> Iterator[None]:
+    """Run a block with so many CPU threads. None leaves their number as it is."""
+    if count is None:
+        yield
+        return
     count_before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -32,10 +35,17 @@ def attention_name(weights: "PreTrainedModel") -> str | None:
     return name
 
 
-def compile_arguments() -> dict[str, object]:
-    """The arguments that make `model.generate` compile its step. On CUDA, it records graphs."""
+def compile_arguments(compile: bool | None) -> dict[str, object]:
+    """The arguments that make `model.generate` compile its step, or keep it from doing so.
+
+    With None there are none. On a GPU, transformers then compiles whenever the cache is static.
+    """
     from transformers import CompileConfig
 
-    config = CompileConfig()
+    if compile is None:
+        return {}
+    if not compile:
+        return {"disable_compile": True}
+    config = CompileConfig()  # On CUDA, it records graphs.
     config._compile_all_devices = True  # Otherwise transformers skips compiling on a CPU.
-    return {"cache_implementation": "static", "compile_config": config}
+    return {"cache_implementation": "static", "compile_config": config, "disable_compile": False}
