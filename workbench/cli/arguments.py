@@ -137,6 +137,8 @@ def _profile(flags: Flags) -> None:
     flags.number("--warmup", "runs before them (default 1)", default=1)
     flags.number("--concurrency", "for --url (default 1)", default=1)
     flags.switch("--operators", "add time by layer type and by operator")
+    flags.switch("--tune", "find the fastest dtype, threads, attention and compile")
+    flags.setting("--budget", type=float, metavar="SECONDS", help="for --tune (default 300)")
     flags.setting(
         "--sweep", action="append", default=[], metavar="AXIS=A,B", help="for example threads=1,2"
     )

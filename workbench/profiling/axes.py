@@ -6,10 +6,12 @@ from itertools import product
 
 from workbench.core.errors import RequestError
 from workbench.core.text import suggestion
+from workbench.core.validation import as_switch
 from workbench.core.values import Json
+from workbench.generation.local.backend import MOST_THREADS
+from workbench.profiling.prompt_length import with_prompt_length
 from workbench.protocol.read import validate
 from workbench.protocol.request import ChatRequest
-from workbench.tracing.run import prepare
 from workbench.tracing.setup import ModelSetup
 
 AxisValue = str | int | bool
@@ -17,26 +19,24 @@ AxisValue = str | int | bool
 # These need their own copy of the weights, so they come first and vary slowest.
 _WEIGHT_AXES = ("dtype", "attention")
 _COUNT_AXES = ("threads", "prompt_tokens", "batch_size")
+_SWITCH_AXES = ("compile", "image_tiling")
 AXES = (*_WEIGHT_AXES, "compile", "threads", "image_tiling", "prompt_tokens", "batch_size")
 
-_SWITCHES = {"true": True, "false": False}
 _DEFAULT_MAX_TOKENS = 16
-_FILLER_TOKEN = " the"
 
 
 def parse_axes(words: Sequence[str]) -> Json:
-    """A sweep's keyword arguments, from words such as `threads=1,2` and `compile=false,true`."""
+    """A sweep's keyword arguments, from words such as `threads=1,2` and `compile=off,on`."""
     axes: Json = {}
     for word in words:
         name, _, listed = word.partition("=")
         axes[name.replace("-", "_")] = [_parse_value(text) for text in listed.split(",") if text]
-    _check_axes(axes)
-    return axes
+    return _checked(axes)
 
 
 def combinations_of(axes: Mapping[str, Sequence[AxisValue]]) -> list[Json]:
     """The settings of each row of a sweep."""
-    _check_axes(axes)
+    axes = _checked(axes)
     if not axes:
         raise RequestError(f"Name something to vary: {', '.join(AXES)}.")
     names = [name for name in AXES if name in axes]
@@ -55,12 +55,24 @@ def weight_settings(settings: Json) -> Json:
 
 
 def with_weights(setup: ModelSetup, settings: Json) -> ModelSetup:
-    """The setup with its weights loaded again, if there are any weight settings."""
+    """The setup with another copy of its weights, if there are any weight settings."""
+    from workbench.generation.local.variants import variant_of
+
     if not settings:
         return setup
-    variant = setup.backend.model.variant(**settings)
-    variant.load()
+    model = setup.backend.model
+    if model.assets.files is None:  # It was given as an object, and may differ from its files.
+        variant = variant_of(model, **settings)
+    else:
+        variant = model.variant(**settings)
+        variant.load()
     return replace(setup, backend=replace(setup.backend, model=variant))
+
+
+def with_backend_settings(setup: ModelSetup, settings: Json) -> ModelSetup:
+    """The setup with the threads and the compiling of these settings, where they name them."""
+    changes = {name: settings[name] for name in ("threads", "compile") if name in settings}
+    return replace(setup, backend=replace(setup.backend, **changes))
 
 
 def request_for(settings: Json, request: ChatRequest, setup: ModelSetup) -> ChatRequest:
@@ -68,6 +80,7 @@ def request_for(settings: Json, request: ChatRequest, setup: ModelSetup) -> Chat
     fields = {name: getattr(request, name) for name in request.model_fields_set}
     fields["ignore_eos"] = True
     fields["stop"] = None
+    fields["stop_token_ids"] = None
     fields["max_tokens"] = request.max_tokens or _DEFAULT_MAX_TOKENS
     if "batch_size" in settings:
         fields["n"] = settings["batch_size"]
@@ -75,21 +88,23 @@ def request_for(settings: Json, request: ChatRequest, setup: ModelSetup) -> Chat
     if "image_tiling" in settings:
         fields["mm_processor_kwargs"] = {
             **(request.mm_processor_kwargs or {}),
-            "do_image_splitting": bool(settings["image_tiling"]),
+            "do_image_splitting": settings["image_tiling"],
         }
     varied = validate(ChatRequest, fields)
     if "prompt_tokens" in settings:
-        return _padded(varied, settings["prompt_tokens"], setup)
+        return with_prompt_length(varied, settings["prompt_tokens"], setup)
     return varied
 
 
 def _parse_value(text: str) -> AxisValue:
     if text.isdecimal():
         return int(text)
-    return _SWITCHES.get(text.lower(), text)
+    return text
 
 
-def _check_axes(axes: Mapping[str, object]) -> None:
+def _checked(axes: Mapping[str, object]) -> Json:
+    """The axes with each switch as a bool. Any name or value that can't be run is refused."""
+    checked: Json = {}
     for name, values in axes.items():
         if name not in AXES:
             raise RequestError(f"A sweep can't vary {name!r}. {suggestion(name, AXES)}")
@@ -97,20 +112,9 @@ def _check_axes(axes: Mapping[str, object]) -> None:
             raise RequestError(f"{name} should be a list of values to try.")
         if name in _COUNT_AXES and not all(type(value) is int and value > 0 for value in values):
             raise RequestError(f"{name} should hold whole numbers above zero.")
-
-
-def _padded(request: ChatRequest, prompt_tokens: int, setup: ModelSetup) -> ChatRequest:
-    """The request with filler in its last message, to bring the prompt up to about this length."""
-    prepared = prepare(
-        request, setup.assets, template=setup.template, media=setup.media, runner=setup.runner
-    )
-    if prepared.error:
-        raise prepared.error
-    filler = _FILLER_TOKEN * (prompt_tokens - len(prepared.tokens or ()))
-    *earlier, last = request.messages
-    content = last.get("content") or ""
-    if isinstance(content, str):
-        content += filler
-    else:
-        content = [*content, {"type": "text", "text": filler}]
-    return request.model_copy(update={"messages": [*earlier, {**last, "content": content}]})
+        if name == "threads" and max(values) > MOST_THREADS:
+            raise RequestError(f"threads should hold numbers up to {MOST_THREADS:,}.")
+        if name in _SWITCH_AXES:
+            values = [as_switch(name, value) for value in values]
+        checked[name] = list(values)
+    return checked

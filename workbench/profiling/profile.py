@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from workbench.core.errors import RequestError, WorkbenchError
+from workbench.core.errors import ModelError, RequestError, WorkbenchError
 from workbench.core.finding import Finding, merge_findings
-from workbench.core.validation import require_count
+from workbench.core.validation import as_switch, require_count
 from workbench.media.policy import MediaPolicy
+from workbench.profiling.axes import with_backend_settings
 from workbench.profiling.plan import Progress, RunPlan
 from workbench.profiling.report import Profile
+from workbench.profiling.tuning import budget_seconds
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
@@ -31,6 +33,8 @@ def profile(
     concurrency: int = 1,
     operators: bool = False,
     compile: bool = False,
+    tune: bool = False,
+    budget: float | None = None,
     template: TemplateLike | None = None,
     media: MediaPolicy | None = None,
     protocol: str | None = None,
@@ -51,17 +55,26 @@ def profile(
     `torch.compile`. A server gets `concurrency` requests at once, in OpenAI's form, with the key
     in OPENAI_API_KEY. Running out of memory, or a failing server, gives findings beside what was
     measured.
+
+    `tune` tries other dtypes, threads, attention and compiling for `budget` seconds, by default
+    300, and puts what it finds in the profile's `tuning`. `progress` then counts seconds.
     """
     chat, conversion = read_request(request, protocol)
     require_count("concurrency", concurrency, most=1024)
     plan = RunPlan(warmup, runs, cancel or threading.Event(), progress)
+    operators = as_switch("operators", operators)
+    compile = as_switch("compile", compile)
+    tune = as_switch("tune", tune)
+    if budget is not None and not tune:
+        raise RequestError("A budget is the time for tuning. Add tune, or leave the budget out.")
+    budget_s = budget_seconds(budget)
 
     if url is not None:
         from workbench.profiling.remote import profile_server
 
-        if operators or compile:
+        if operators or compile or tune:
             raise RequestError(
-                "A server can be timed only from outside. Leave out operators and compile."
+                "A server can be timed only from outside. Leave out operators, compile and tune."
             )
         result = profile_server(as_json(chat), url, _served_name(model), plan, concurrency)
     else:
@@ -71,13 +84,23 @@ def profile(
                 "Give a model, or a server's URL. Concurrency needs a server; "
                 "for a local batch, set n."
             )
+        if operators and tune:
+            raise RequestError("Tuning times whole requests. Use operators or tune, not both.")
+        setup = setup_of(model).overridden(template, media)
+        compile = compile or bool(setup.backend.compile)
         if operators and compile:
             raise RequestError(
                 "A compiled step has no layers to tell apart. Use operators or compile, not both."
             )
-        setup = setup_of(model).overridden(template, media)
+        if compile or not tune:  # Tuning starts from whatever the generation config makes of it.
+            setup = with_backend_settings(setup, {"compile": compile})
         with _errors_as_sent(conversion):
-            result = _profile_model(chat, setup, plan, operators=operators, compile=compile)
+            if tune:
+                from workbench.profiling.tune import tuned_profile
+
+                result = tuned_profile(chat, setup, plan, budget_s)
+            else:
+                result = _profile_model(chat, setup, plan, operators=operators)
 
     if conversion is None:
         return result
@@ -85,16 +108,18 @@ def profile(
 
 
 def _profile_model(
-    request: ChatRequest, setup: ModelSetup, plan: RunPlan, *, operators: bool, compile: bool
+    request: ChatRequest, setup: ModelSetup, plan: RunPlan, *, operators: bool
 ) -> Profile:
-    from workbench.profiling.local import LocalProfiler
+    from workbench.profiling.local import NOT_COMPILED, LocalProfiler
 
-    profiler = LocalProfiler(setup, request, cancel=plan.cancel, compile=compile)
+    profiler = LocalProfiler(setup, request, cancel=plan.cancel)
     for index in range(plan.total):
         goes_on = profiler.run_once(is_measured=index >= plan.warmup)
         plan.report(index + 1)
         if not goes_on:
             return profiler.profile()
+    if setup.backend.compile and not profiler.has_compiled:
+        profiler.findings.append(Finding(ModelError.code, "warning", NOT_COMPILED, "generation"))
     return profiler.explained_profile(operators=operators)
 
 

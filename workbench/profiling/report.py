@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated
 
 from workbench.core.errors import WorkbenchError
@@ -15,6 +15,7 @@ from workbench.generation.summary import GeneratedToken
 from workbench.measuring.stats import Metrics, MetricsField, Stat, differs
 from workbench.measuring.stopwatch import Phase
 from workbench.profiling.roofline import Floor, Operators
+from workbench.profiling.tuning import Tuning
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -71,7 +72,8 @@ class Profile(Stored):
     ('ttft_ms', 1.0, 'within noise')
 
     `metrics` pools the samples of the measured runs, and `run_means` has each run's mean.
-    `tokens` and `phases` are those of the last run.
+    `tokens` and `phases` are those of the last run. `tuning` is what `tune=True` found, and the
+    other figures are then those of the present settings.
     """
 
     view = "Profile"
@@ -89,6 +91,7 @@ class Profile(Stored):
     resources: dict[str, float] = field(default_factory=dict)
     floor: Floor | None = None
     operators: Operators | None = None
+    tuning: Tuning | None = None
     tokens: list[GeneratedToken] = field(default_factory=list)
     phases: list[Annotated[Phase, AS_OBJECT]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -112,8 +115,9 @@ class Profile(Stored):
         figures = {f"run_means.{name}": means for name, means in self.run_means.items()}
         for name, stat in (*self.metrics.items(), *self.waterfall_ms.items()):
             figures[name] = [stat.mean, stat.std, stat.p50, stat.p90, stat.p99, *stat.samples]
-        if self.floor is not None:
-            figures["floor"] = list(astuple(self.floor))
+        floor = self.floor
+        if floor is not None:
+            figures["floor"] = [floor.bandwidth_bytes_per_s, floor.bytes_per_token, floor.floor_ms]
         for place, numbers in figures.items():
             if not all(abs(number) < _LARGEST_FIGURE for number in numbers):
                 raise Damage(place, "a figure is out of range")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, ClassVar
 
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import ModelError, WorkbenchError
 from workbench.core.files import PathLike
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.progress import progress_bar
@@ -22,9 +22,11 @@ from workbench.profiling.axes import (
     parse_axes,
     request_for,
     weight_settings,
+    with_backend_settings,
     with_weights,
 )
 from workbench.profiling.plan import Progress, RunPlan
+from workbench.profiling.prompt_length import UnreachableLength
 from workbench.profiling.report import (
     HEADLINE_METRICS,
     Difference,
@@ -175,7 +177,7 @@ def sweep(
     The axes are `dtype`, `attention`, `compile`, `threads`, `image_tiling`, `prompt_tokens` and
     `batch_size`, and each takes a list of values. Every run generates exactly `max_tokens`, or 16
     if that is unset. Runs on the same weights take turns, so that drift does not pass for an
-    effect. A combination that fails becomes a finding.
+    effect. A combination that fails, or can't be run as it is named, becomes a finding.
     """
     chat, conversion = read_request(request, protocol)
     plan = RunPlan(warmup, runs, cancel or threading.Event())
@@ -223,14 +225,21 @@ class _Sweeper:
 
     def run_group(self, weights: Json, combinations: list[Json]) -> None:
         """Run the combinations that share one copy of the weights."""
+        from workbench.profiling.failures import as_failure
+        from workbench.profiling.local import NOT_COMPILED
+
         try:
             setup = with_weights(self._setup, weights)
-            profilers = [(settings, self._profiler(settings, setup)) for settings in combinations]
-        except WorkbenchError as error:
-            if not weights:  # No setting caused it.
-                raise
-            self._note(weights, Finding.from_error(error, "generation"))
+        except Exception as error:
+            self._note(weights, Finding.from_error(as_failure(error), "generation"))
             return
+        profilers = []
+        for settings in combinations:
+            try:
+                profilers.append((settings, self._profiler(settings, setup)))
+            except UnreachableLength as error:
+                self._note(settings, Finding.from_error(error, "generation"))
+                self._total_runs -= self._plan.total
 
         running = profilers
         for index in range(self._plan.total):
@@ -243,25 +252,28 @@ class _Sweeper:
             profile = profiler.profile()
             for finding in profile.findings:
                 self._note(settings, finding)
-            if profile.runs:
+            if not profile.runs:
+                continue
+            if settings.get("compile") and not profiler.has_compiled:
+                self._note(settings, Finding.from_error(ModelError(NOT_COMPILED), "generation"))
+            else:
                 self.results.append((settings, profile))
 
     def _profiler(self, settings: Json, setup: ModelSetup) -> "LocalProfiler":
         from workbench.profiling.local import LocalProfiler
 
-        return LocalProfiler(
-            setup,
-            request_for(settings, self._request, setup),
-            cancel=self._plan.cancel,
-            compile=bool(settings.get("compile")),
-            threads=settings.get("threads"),
-        )
+        setup = with_backend_settings(setup, {"compile": bool(setup.backend.compile), **settings})
+        request = request_for(settings, self._request, setup)
+        return LocalProfiler(setup, request, cancel=self._plan.cancel)
 
     def _run_once(self, settings: Json, profiler: "LocalProfiler", *, is_measured: bool) -> bool:
         """Make one run of a combination, and return whether it goes on."""
         try:
             goes_on = profiler.run_once(is_measured=is_measured)
         except WorkbenchError as error:
+            model = profiler.setup.backend.model
+            if isinstance(error, ModelError) and not model.is_loaded:
+                raise  # It is the model as it was given, so no row can run.
             self._note(settings, Finding.from_error(error, "generation"))
             goes_on = False
         self._done_runs += 1

@@ -83,13 +83,16 @@ class ProfileTab:
             self._warmup = gr.Number(1, label="Warm-up runs", precision=0, min_width=110)
             self._axes = gr.Textbox("", label="Sweep (optional)", placeholder=_AXES_HINT, scale=3)
             self._by_layer = gr.Checkbox(label="Time by layer", min_width=140)
+            self._tune = gr.Checkbox(label="Tune", min_width=90)
+            self._budget = gr.Number(300, label="Tuning budget (s)", min_width=130)
         is_local = not self._workspace.settings.is_shared
         with gr.Accordion("A server in place of the model", open=False, visible=is_local), gr.Row():
             self._url = gr.Textbox(
                 "", label="Base URL", placeholder="http://127.0.0.1:8000/v1", scale=3
             )
             self._concurrency = gr.Number(1, label="Concurrency", precision=0)
-        return [self._runs, self._warmup, self._axes, self._by_layer, self._url, self._concurrency]
+        local = [self._runs, self._warmup, self._axes, self._by_layer, self._tune, self._budget]
+        return [*local, self._url, self._concurrency]
 
     def _wire(self) -> None:
         outputs = [self._record, *self.result.outputs, self._report, self._code]
@@ -113,6 +116,11 @@ class ProfileTab:
                 "Time by layer is for one setting on a local model. Untick it, or clear the rest."
             )
         counts = {"runs": values[self._runs] or 0, "warmup": values[self._warmup] or 0}
+        if values[self._tune]:
+            self._workspace.settings.require_local("Tuning")
+            if url or axes or by_layer:
+                raise WorkbenchError("Tuning chooses its own runs. Untick it, or clear the rest.")
+            return _Measurement(profile, {**counts, "tune": True, "budget": values[self._budget]})
         if url:
             concurrency = values[self._concurrency] or 1
             return _Measurement(profile, {**counts, "url": url, "concurrency": concurrency})
@@ -160,6 +168,8 @@ class ProfileTab:
         def count_runs(done: int, total: int) -> None:
             nonlocal runs_done
             runs_done = f"{done} of {total} runs done"
+            if "tune" in measurement.options:
+                runs_done = f"Tuning: {done} s of at most {total}"
 
         def work() -> Profile | Sweep:
             setup = None

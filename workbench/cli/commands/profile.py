@@ -1,9 +1,9 @@
-"""`workbench profile`: time a request, sweep its settings, or compare two saved results."""
+"""`workbench profile`: time a request, tune or sweep its settings, or compare two saved results."""
 
 from argparse import Namespace
 
 import workbench as wb
-from workbench.cli.output import emit
+from workbench.cli.output import INTERRUPTED, emit
 from workbench.cli.request_file import choose_request
 from workbench.cli.running import lazy_pipeline
 from workbench.core.errors import WorkbenchError
@@ -27,7 +27,10 @@ def run(arguments: Namespace) -> int:
         result.to_csv(arguments.csv)
     if arguments.chrome_trace and isinstance(result, wb.Profile):
         result.to_chrome_trace(arguments.chrome_trace)
-    return emit(result, arguments)
+    code = emit(result, arguments)
+    if isinstance(result, wb.Profile) and result.tuning and result.tuning.ended == "interrupted":
+        return INTERRUPTED
+    return code
 
 
 def _profile(arguments: Namespace) -> wb.Profile:
@@ -35,7 +38,10 @@ def _profile(arguments: Namespace) -> wb.Profile:
     model = arguments.model  # For a server, it is only a name.
     if not arguments.url:
         model = lazy_pipeline(arguments, model)
-    with progress_bar("Profiling") as progress:
+    elif arguments.attention or arguments.threads is not None:
+        raise WorkbenchError("--attention and --threads are for a local model, not for --url.")
+    title, unit = ("Tuning", "s") if arguments.tune else ("Profiling", "run")
+    with progress_bar(title, unit=unit) as progress:
         return wb.profile(
             request.sent,
             model,
@@ -46,6 +52,8 @@ def _profile(arguments: Namespace) -> wb.Profile:
             concurrency=arguments.concurrency,
             operators=arguments.operators,
             compile=bool(arguments.compile),
+            tune=arguments.tune,
+            budget=arguments.budget,
             progress=progress,
         )
 
@@ -56,6 +64,8 @@ def _sweep(arguments: Namespace) -> Sweep:
         raise WorkbenchError(
             "--sweep goes with none of --url, --chrome-trace, --operators and --compile."
         )
+    if arguments.tune or arguments.budget is not None:
+        raise WorkbenchError("--tune chooses its own settings. Leave it out, or leave --sweep out.")
     request = choose_request(arguments)
     pipeline = lazy_pipeline(arguments, arguments.model)
     with progress_bar("Profiling") as progress:

@@ -2,12 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
 
+from workbench.generation.local.steps import generating_module
+
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
+
+# At its own limit of 8, torch stops compiling and only logs that. Each row of a sweep needs one.
+_MOST_COMPILATIONS = 256
 
 
 def thread_count() -> int:
@@ -49,3 +55,32 @@ def compile_arguments(compile: bool | None) -> dict[str, object]:
     config = CompileConfig()  # On CUDA, it records graphs.
     config._compile_all_devices = True  # Otherwise transformers skips compiling on a CPU.
     return {"cache_implementation": "static", "compile_config": config, "disable_compile": False}
+
+
+@dataclass
+class CompileWatch:
+    """Whether a generation has used a compiled step."""
+
+    has_compiled: bool = False
+
+
+@contextmanager
+def watching_compile(weights: "PreTrainedModel") -> Iterator[CompileWatch]:
+    """Find out whether transformers compiles. It may do so unasked, or decline when it is asked."""
+    from torch._dynamo import config as dynamo_config
+
+    model = generating_module(weights)
+    get_compiled_call = model.get_compiled_call
+    watch = CompileWatch()
+
+    def noting(compile_config: object) -> object:
+        call = get_compiled_call(compile_config)
+        watch.has_compiled = call != model.__call__
+        return call
+
+    model.get_compiled_call = noting
+    try:
+        with dynamo_config.patch(recompile_limit=_MOST_COMPILATIONS):
+            yield watch
+    finally:
+        del model.get_compiled_call

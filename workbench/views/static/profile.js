@@ -31,11 +31,51 @@ function describeLastRun(floor) {
 function operatorsCard(operators) {
   const byLayer = barChart(Object.entries(operators.by_layer), "ms");
   const byOperator = barChart(Object.entries(operators.by_operator), "ms");
+  let title = `Decoding is ${operators.bound}`;
+  if (operators.bound === "unknown") title = "What bounds decoding is unknown";
+  if (!Object.keys(operators.by_operator).length) {
+    return card(title, null, h("p", operators.explanation));
+  }
   return card(
-    `Decoding is ${operators.bound}`,
+    title,
     "ms for each token",
     h("p", operators.explanation),
     h(".grid", byLayer, byOperator),
+  );
+}
+
+function describeTrialTokens({ times, token_change: change }) {
+  if (!times) return "–";
+  if (!change) return "same";
+  const { index, before, after } = change;
+  return `token ${index} is ${JSON.stringify(after)}, not ${JSON.stringify(before)}`;
+}
+
+function describeTrialSettings(settings) {
+  const changes = Object.entries(settings).map(([name, value]) => `${name} ${value}`);
+  return changes.join(", ");
+}
+
+function trialRow(trial) {
+  const { settings, outcome, times, speedup } = trial;
+  const figures = [times?.ttft_ms, times?.tpot_ms, speedup].map((figure) => figure ?? "–");
+  return [describeTrialSettings(settings), outcome, ...figures, describeTrialTokens(trial)];
+}
+
+function tuningCard(tuning) {
+  const { trials, flags, python } = tuning;
+  const headings = ["Setting", "Outcome", "TTFT ms", "TPOT ms", "Against the leader", "Tokens"];
+  const reasons = trials
+    .filter(({ reason }) => reason)
+    .map(({ settings, reason }) => h("p.note", `${describeTrialSettings(settings)}: ${reason}`));
+  return card(
+    "Tuning",
+    `${tuning.verdict} · ${formatNumber(tuning.spent_s)} s of ${formatNumber(tuning.budget_s)}`,
+    h("p", tuning.summary),
+    flags && h("p", "Add to trace, profile or ui: ", h("code", flags)),
+    python && h("pre", python),
+    table(headings, trials.map(trialRow)),
+    reasons,
   );
 }
 
@@ -59,6 +99,8 @@ export function profileView(profile, selection) {
   return [
     profileFacts(profile),
     h("p.note", `${profile.device} · ${settings.join(" · ")}`),
+    profile.tuning && tuningCard(profile.tuning),
+    floor?.caveats.map((caveat) => h("p.note", `The floor: ${caveat}`)),
     waterfallView(Object.fromEntries(meanParts)),
     timelineView(profile.tokens, selection, describeLastRun(floor), floor?.floor_ms),
     operators && operatorsCard(operators),

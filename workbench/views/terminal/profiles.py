@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from workbench.core.text import count
-from workbench.views.terminal.parts import Lines, heading, table
+from workbench.views.terminal.parts import Lines, heading, plain, table
 
 if TYPE_CHECKING:
     from workbench.profiling.report import Profile, ProfileComparison
     from workbench.profiling.sweep import Sweep
+    from workbench.profiling.tuning import Trial, Tuning
 
 
 def profile_lines(profile: Profile) -> Lines:
@@ -25,6 +26,8 @@ def profile_lines(profile: Profile) -> Lines:
     yield from _cost_lines(profile)
     yield from _floor_lines(profile)
     yield from _operator_lines(profile)
+    if profile.tuning is not None:
+        yield from _tuning_lines(profile.tuning)
 
 
 def _waterfall_lines(profile: Profile) -> Lines:
@@ -53,15 +56,45 @@ def _floor_lines(profile: Profile) -> Lines:
     size = f"{floor.bytes_per_token / 1e6:,.0f} MB"
     speed = f"{floor.bandwidth_bytes_per_s / 1e9:,.1f} GB/s"
     yield heading("Floor", f"{floor.floor_ms:,.1f} ms a step, to read {size} at {speed}")
+    yield from map(plain, floor.caveats)
 
 
 def _operator_lines(profile: Profile) -> Lines:
     operators = profile.operators
     if operators is None:
         return
-    yield heading(f"Decoding is {operators.bound}", operators.explanation)
-    yield table(["layer", "ms a token"], operators.by_layer.items())
-    yield table(["operator", "ms a token"], operators.by_operator.items())
+    title = f"Decoding is {operators.bound}"
+    if operators.bound == "unknown":
+        title = "What bounds decoding is unknown"
+    yield heading(title, operators.explanation)
+    if operators.by_operator:
+        yield table(["layer", "ms a token"], operators.by_layer.items())
+        yield table(["operator", "ms a token"], operators.by_operator.items())
+
+
+def _tuning_lines(tuning: Tuning) -> Lines:
+    from workbench.profiling.axes import label_of
+
+    yield heading("Tuning", f"{tuning.spent_s:,.0f} s of {tuning.budget_s:,g}")
+    rows = [[label_of(trial.settings), *_trial_cells(trial)] for trial in tuning.trials]
+    head = ["setting", "outcome", "ttft_ms", "tpot_ms", "against the leader", "tokens"]
+    yield table(head, rows)
+    for trial in tuning.trials:
+        if trial.reason:
+            yield plain(f"{label_of(trial.settings)}: {trial.reason}", "dim")
+    yield heading("Result", tuning.verdict)
+    yield plain(tuning.summary)
+    if tuning.flags:
+        yield plain(f"Add to trace, profile or ui: {tuning.flags}")
+    if tuning.python:
+        yield plain(f"In Python: {'; '.join(tuning.python.splitlines())}")
+
+
+def _trial_cells(trial: Trial) -> list[object]:
+    if trial.times is None:
+        return [trial.outcome]
+    tokens = trial.token_change or "same"
+    return [trial.outcome, trial.times.ttft_ms, trial.times.tpot_ms, trial.speedup, tokens]
 
 
 def sweep_lines(sweep: Sweep) -> Lines:
