@@ -14,7 +14,7 @@ import transformers
 
 import workbench as wb
 from tests.generation.architectures import built, with_lora
-from tests.support import user
+from tests.support import codes, user
 from workbench.cli import main
 from workbench.views.terminal import as_text
 
@@ -286,12 +286,25 @@ def test_a_winner_that_fails_in_its_fresh_runs_is_not_advised(machine):
     assert any("In its fresh runs" in str(trial.reason) for trial in tuning.trials)
 
 
-def test_no_second_copy_is_made_without_room_for_it(machine, monkeypatch):
-    monkeypatch.setattr("workbench.generation.local.variants.free_bytes", lambda _: 1000)
+def test_no_second_copy_is_made_without_room_for_it(machine, monkeypatch, tmp_path, folder_of):
+    (tmp_path / "memory.max").write_text("1001000\n")
+    (tmp_path / "memory.stat").write_text("anon 1000000\nfile 5\n")
+    monkeypatch.setattr("workbench.generation.local.variants._CONTROL_GROUP", tmp_path)
+    sweep = wb.sweep(REQUEST, wb.Pipeline(folder_of("llama")), dtype=["bfloat16"])
+    assert (sweep.rows, codes(sweep)) == ([], ["out-of-memory"])
     trials = outcomes(tune().tuning)
     assert trials["dtype", "bfloat16"].outcome == "not tried"
     assert "A second copy of the weights needs" in trials["dtype", "bfloat16"].reason
     assert trials["attention", "eager"].times is not None
+
+
+def test_an_answer_under_a_grammar_is_tuned_explained_and_swept(machine):
+    request = {"messages": [user("Tide?")], "structured_outputs": {"choice": ["b"]}}
+    machine.cost = halved_by(threads=2)
+    profile = wb.profile(request, given(), tune=True)
+    assert (profile.tuning.settings, profile.findings) == ({"threads": 2}, [])
+    assert profile.floor is not None
+    assert len(wb.sweep(request, given(), runs=1, threads=[1]).rows) == 1
 
 
 def test_a_model_that_compiles_by_itself_is_tried_without(machine):

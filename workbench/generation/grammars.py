@@ -74,6 +74,11 @@ def _requested_grammar(
     return asked[0] if asked else None
 
 
+def is_constrained(request: ChatRequest) -> bool:
+    """Whether the request puts a grammar on its answer."""
+    return forces_a_call(request) or any(_content_grammars(request))
+
+
 def forces_a_call(request: ChatRequest) -> bool:
     """Whether `tool_choice` leaves the model no choice but to call a tool."""
     return request.tool_choice == "required" or bool(request.named_tool)

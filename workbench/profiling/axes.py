@@ -8,6 +8,7 @@ from workbench.core.errors import RequestError
 from workbench.core.text import suggestion
 from workbench.core.validation import as_switch
 from workbench.core.values import Json
+from workbench.generation.grammars import is_constrained
 from workbench.generation.local.backend import MOST_THREADS
 from workbench.profiling.prompt_length import with_prompt_length
 from workbench.protocol.read import validate
@@ -56,7 +57,7 @@ def weight_settings(settings: Json) -> Json:
 
 def with_weights(setup: ModelSetup, settings: Json) -> ModelSetup:
     """The setup with another copy of its weights, if there are any weight settings."""
-    from workbench.generation.local.variants import variant_of
+    from workbench.generation.local.variants import variant_of, why_no_room
 
     if not settings:
         return setup
@@ -64,6 +65,10 @@ def with_weights(setup: ModelSetup, settings: Json) -> ModelSetup:
     if model.assets.files is None:  # It was given as an object, and may differ from its files.
         variant = variant_of(model, **settings)
     else:
+        if model.is_loaded:  # A host that runs out of memory kills the process, with every row.
+            shortage = why_no_room(model, settings.get("dtype", model.dtype_name))
+            if shortage:
+                raise shortage
         variant = model.variant(**settings)
         variant.load()
     return replace(setup, backend=replace(setup.backend, model=variant))
@@ -78,10 +83,6 @@ def with_backend_settings(setup: ModelSetup, settings: Json) -> ModelSetup:
 def request_for(settings: Json, request: ChatRequest, setup: ModelSetup) -> ChatRequest:
     """The request under these settings. It generates a fixed number of tokens, so rows compare."""
     fields = {name: getattr(request, name) for name in request.model_fields_set}
-    fields["ignore_eos"] = True
-    fields["stop"] = None
-    fields["stop_token_ids"] = None
-    fields["max_tokens"] = request.max_tokens or _DEFAULT_MAX_TOKENS
     if "batch_size" in settings:
         fields["n"] = settings["batch_size"]
         fields["temperature"] = request.temperature or 0
@@ -90,10 +91,20 @@ def request_for(settings: Json, request: ChatRequest, setup: ModelSetup) -> Chat
             **(request.mm_processor_kwargs or {}),
             "do_image_splitting": settings["image_tiling"],
         }
-    varied = validate(ChatRequest, fields)
+    tokens = request.max_completion_tokens or request.max_tokens or _DEFAULT_MAX_TOKENS
+    varied = of_length(validate(ChatRequest, fields), tokens)
     if "prompt_tokens" in settings:
         return with_prompt_length(varied, settings["prompt_tokens"], setup)
     return varied
+
+
+def of_length(request: ChatRequest, tokens: int) -> ChatRequest:
+    """The request, with only this number of tokens to end its answer, or else its grammar."""
+    ends: Json = {"max_tokens": tokens, "max_completion_tokens": None}
+    ends |= {"stop": None, "min_tokens": None}
+    if not is_constrained(request):  # A finished grammar allows nothing but a stop token.
+        ends |= {"ignore_eos": True, "stop_token_ids": None}
+    return request.model_copy(update=ends)
 
 
 def _parse_value(text: str) -> AxisValue:

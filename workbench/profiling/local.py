@@ -15,6 +15,7 @@ from workbench.generation.local.operator_times import time_operators
 from workbench.generation.local.step_reads import count_step_reads
 from workbench.generation.summary import Generation
 from workbench.measuring.stats import Metrics
+from workbench.profiling.axes import of_length
 from workbench.profiling.failures import as_failure
 from workbench.profiling.report import Profile, run_means
 from workbench.profiling.resources import ResourceMeter
@@ -220,12 +221,6 @@ class LocalProfiler:
             if self.has_compiled and self._measured:
                 cold_ms["compilation"] = max(self._first_run_ms - metrics["generate_ms"].p50, 0)
         return cold_ms
-
-
-def of_length(request: ChatRequest, tokens: int) -> ChatRequest:
-    """The request, with nothing but this number of tokens to end its answer."""
-    ends = {"ignore_eos": True, "stop": None, "stop_token_ids": None, "min_tokens": None}
-    return request.model_copy(update={**ends, "max_tokens": tokens, "max_completion_tokens": None})
 
 
 def _warm_metrics(generation: Generation) -> Metrics:

@@ -176,8 +176,9 @@ def sweep(
 
     The axes are `dtype`, `attention`, `compile`, `threads`, `image_tiling`, `prompt_tokens` and
     `batch_size`, and each takes a list of values. Every run generates exactly `max_tokens`, or 16
-    if that is unset. Runs on the same weights take turns, so that drift does not pass for an
-    effect. A combination that fails, or can't be run as it is named, becomes a finding.
+    if that is unset, unless a grammar ends it. Runs on the same weights take turns, so that drift
+    does not pass for an effect. A combination that fails, or can't run as it is named, becomes a
+    finding.
     """
     chat, conversion = read_request(request, protocol)
     plan = RunPlan(warmup, runs, cancel or threading.Event())

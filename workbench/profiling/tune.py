@@ -13,7 +13,7 @@ from workbench.core.errors import ModelError, WorkbenchError
 from workbench.core.values import Json
 from workbench.generation.local.variants import variant_of, why_no_variant
 from workbench.generation.summary import Generation
-from workbench.profiling.axes import with_backend_settings
+from workbench.profiling.axes import of_length, with_backend_settings
 from workbench.profiling.candidates import (
     Candidate,
     as_flags,
@@ -22,7 +22,7 @@ from workbench.profiling.candidates import (
     compile_seconds,
 )
 from workbench.profiling.failures import as_failure
-from workbench.profiling.local import NOT_COMPILED, LocalProfiler, of_length
+from workbench.profiling.local import NOT_COMPILED, LocalProfiler
 from workbench.profiling.plan import RunPlan
 from workbench.profiling.report import Profile
 from workbench.profiling.tuning import (
@@ -275,7 +275,13 @@ class _Tuner:
         """Make the first runs, and refuse a contender that does not run as it is named."""
         profiler = contender.profiler
         for _ in range(self._warmup_runs):
-            self._run(contender, is_measured=False)
+            answer = self._run(contender, is_measured=False)
+        tokens = len(self._present.profiler.generations[0].tokens)
+        if len(answer.tokens) != tokens:
+            raise ModelError(
+                f"Its grammar ended the answer after {len(answer.tokens)} tokens, not {tokens}, so "
+                "the times can't be compared."
+            )
         if contender.changes.get("compile") and not profiler.has_compiled:
             raise ModelError(NOT_COMPILED)
         for name, value in contender.changes.items():

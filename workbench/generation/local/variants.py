@@ -3,6 +3,8 @@
 import copy
 import gc
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -15,6 +17,7 @@ from workbench.generation.local.steps import generating_module
 from workbench.generation.local.weights import LocalModel
 
 _HEADROOM = 1.2  # For the activations and the KV cache.
+_CONTROL_GROUP = Path("/sys/fs/cgroup")
 
 
 def variant_of(
@@ -52,6 +55,12 @@ def why_no_variant(model: LocalModel, *, dtype: str | None) -> ModelError | None
         return None
     if getattr(generating_module(weights), "is_quantized", False):
         return ModelError("The model is quantized, so its weights keep their dtype.")
+    return why_no_room(model, dtype)
+
+
+def why_no_room(model: LocalModel, dtype: str) -> OutOfMemory | None:
+    """The error if a second copy of a loaded model's weights would not fit in this dtype."""
+    weights = model.weights
     width = getattr(getattr(torch, str(dtype), None), "itemsize", 0)  # Loading refuses a bad name.
     needed_bytes = _HEADROOM * width * sum(tensor.numel() for tensor in weights.parameters())
     if needed_bytes > free_bytes(model.device):
@@ -67,7 +76,7 @@ def why_no_variant(model: LocalModel, *, dtype: str | None) -> ModelError | None
 
 def free_bytes(device: Device) -> int:
     """The memory that new weights can take. They pass through the host's on their way to a GPU."""
-    room_bytes: int = psutil.virtual_memory().available
+    room_bytes = _free_host_bytes()
     handle = device.handle
     if handle.type == "cuda":
         unused_bytes = torch.cuda.memory_reserved(handle) - torch.cuda.memory_allocated(handle)
@@ -75,6 +84,16 @@ def free_bytes(device: Device) -> int:
     if handle.type == "mps":
         allowed_bytes = torch.mps.recommended_max_memory()
         return min(room_bytes, allowed_bytes - torch.mps.current_allocated_memory())
+    return room_bytes
+
+
+def _free_host_bytes() -> int:
+    """The host's free memory, or less in a container with a limit."""
+    room_bytes: int = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # There is no such group, or its limit is "max".
+        limit_bytes = int((_CONTROL_GROUP / "memory.max").read_text())
+        usage = dict(map(str.split, (_CONTROL_GROUP / "memory.stat").read_text().splitlines()))
+        room_bytes = min(room_bytes, limit_bytes - int(usage["anon"]))
     return room_bytes
 
 
