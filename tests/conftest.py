@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,14 @@ def granite():
 @pytest.fixture(scope="session")
 def vlm():
     return wb.Pipeline(VLM, media=wb.MediaPolicy(embeddings=True))
+
+
+@pytest.fixture(scope="session")
+def folder_of(tmp_path_factory):
+    """A function from an architecture's name to the folder of its tiny model."""
+    from tests.generation.architectures import saved
+
+    return partial(saved, root=tmp_path_factory.mktemp("architectures"))
 
 
 @pytest.fixture(scope="module")  # Playwright keeps an event loop running while it is open.

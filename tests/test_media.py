@@ -1,13 +1,11 @@
 """Fetching and decoding a request's media, and refusing what is not allowed."""
 
-import asyncio
 import base64
 import io
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -107,14 +105,8 @@ def test_failures_of_a_download(site, monkeypatch, path, lowered_limits, message
     assert error.blame == blame
 
 
-def test_both_paths_fetch_concurrently(site):
-    policy = wb.MediaPolicy()
-    tracker = Tracker([user([part(f"{site}/together")] * 3)], policy)
-    loader = Loader(decode_tensors)
-    with ThreadPoolExecutor(1) as pool:  # This thread may have a browser test's event loop.
-        loading = pool.submit(asyncio.run, loader.load_async(tracker, policy))
-        assert len(loading.result()) == 3
-    assert len(loader.load(tracker, policy)) == 3
+def test_items_are_fetched_concurrently(site):
+    assert len(load(*[part(f"{site}/together")] * 3)) == 3
 
 
 def test_files_only_under_the_allowed_folder(tmp_path):
@@ -160,7 +152,7 @@ def test_an_unknown_uuid_blames_nobody():
 def test_the_tracker_gives_uuids_and_placeholders_in_order():
     tracker = Tracker([user([part(PNG), ONLY_UUID])], wb.MediaPolicy())
     placeholders = tracker.placeholders({"image": "<|image_{n}|>"})
-    assert tracker.uuids() == {"image": [None, "a"]}
+    assert [reference.uuid for reference in tracker.references] == [None, "a"]
     assert list(placeholders.values()) == ["<|image_1|>", "<|image_2|>"]
 
 

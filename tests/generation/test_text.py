@@ -80,11 +80,11 @@ def test_cache_reuse_changes_nothing_but_the_time(smol):
 
 
 @pytest.mark.model
-def test_a_cache_that_cannot_be_cropped_gives_a_full_prefill():
+def test_a_prompt_longer_than_the_sliding_window_is_reused():
     pipeline = tiny(kind="Mistral", sliding_window=8)
     first, second = (pipeline.generate("a long enough prompt", max_new_tokens=4) for _ in range(2))
     assert (second.cached_tokens, second.generations[0].token_ids) == (
-        0,
+        first.generations[0].prompt_tokens - 1,
         first.generations[0].token_ids,
     )
 

@@ -269,6 +269,11 @@ def _running(flags: Flags) -> None:
     """The flags of a command that may run a model."""
     _template(flags)
     flags.setting("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+    flags.setting(
+        "--device-map",
+        choices=("auto", "balanced", "balanced_low_0", "sequential"),
+        help="spread the weights over the GPUs, and offload what does not fit",
+    )
     flags.setting("--dtype", default="auto", help="auto, float32, bfloat16 or float16")
     flags.setting("--attention", metavar="NAME", help="sdpa, eager or flash_attention_2")
     flags.number("--threads", "CPU threads; by default torch's number")

@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     """The options of argparse's `add_argument` that the commands use."""
 
     action: str
+    choices: tuple[str, ...]
     default: object
     help: str
     metavar: str | tuple[str, ...]

@@ -20,6 +20,8 @@ def lazy_pipeline(arguments: Namespace, model: str) -> Pipeline:
         model,
         arguments.device,
         arguments.dtype,
+        device_map=arguments.device_map,
+        reuse_cache=False,  # A command has no later request.
         template=arguments.template,
         attention=arguments.attention,
         threads=arguments.threads,

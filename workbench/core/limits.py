@@ -56,6 +56,7 @@ REMOTE_SECONDS = 600.0  # Of silence from a server.
 CACHED_MODELS = 2  # With their weights.
 CACHED_ASSETS = 8  # Tokenizers, templates and processors.
 CACHED_PREFIXES = 4
+CACHED_CHECKPOINTS = 4  # For each prefix, of sliding windows and recurrent states.
 CACHED_TOKENS = 32_768
 
 BODY_BYTES = 64 * MB

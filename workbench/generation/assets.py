@@ -21,9 +21,13 @@ _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _PROCESSOR_PARTS = {
     "image": ("image_processor",),
     "audio": ("feature_extractor", "audio_processor"),
+    "video": ("video_processor",),
 }
 # Placeholders that are more than the processor's token: by that token, and by the model's type.
-_WRAPPED_TOKENS = {"<|image_pad|>": "<|vision_start|><|image_pad|><|vision_end|>"}
+_WRAPPED_TOKENS = {
+    "<|image_pad|>": "<|vision_start|><|image_pad|><|vision_end|>",
+    "<|video_pad|>": "<|vision_start|><|video_pad|><|vision_end|>",
+}
 _IMAGE_TAGS = {"minicpmv": "(<image>./</image>)\n", "phi3_v": "<|image_{n}|>\n"}
 
 
@@ -110,14 +114,28 @@ class ModelAssets:
 
     @cached_property
     def placeholders(self) -> dict[str, str]:
-        """What stands for an item in a prompt, by modality. Video goes in as images."""
+        """What stands for an item in a prompt, by modality."""
         tags = {
             modality: _WRAPPED_TOKENS.get(token, token)
             for modality, token in self.media_tokens.items()
         }
         if self.config.model_type in _IMAGE_TAGS:
             tags["image"] = _IMAGE_TAGS[self.config.model_type]
-        return tags | {"video": tags.get("image", "")}
+        return {"video": tags.get("image", "")} | tags
+
+    def fed_as(self, modality: str) -> str:
+        """The modality in which an item goes in. Without a video processor, frames are images."""
+        if modality == "video" and "video" not in self.media_tokens:
+            return "image"
+        return modality
+
+    @cached_property
+    def image_token_id(self) -> int:
+        """The token that takes a row of embeddings. Gemma 3's placeholder is another one."""
+        token_id: int | None = getattr(self.config, "image_token_id", None)
+        if token_id is None:
+            return self.vocabulary.added_ids.get(self.media_tokens["image"], -1)
+        return token_id
 
     @cached_property
     def sample_rate(self) -> int:

@@ -60,15 +60,19 @@ def load_model(
     device: str = "auto",
     dtype: str = "auto",
     attention: str | None = None,
+    device_map: str | None = None,
     trust_remote_code: bool = False,
 ) -> LocalModel:
     """The model of a Hub id or a folder. Its weights load when it first generates."""
 
     def make() -> LocalModel:
         assets = load_assets(name, trust_remote_code=trust_remote_code)
-        return LocalModel(assets, device=device, dtype=dtype, attention=attention)
+        return LocalModel(
+            assets, device=device, dtype=dtype, attention=attention, device_map=device_map
+        )
 
-    return _MODELS.get((_key(name, trust_remote_code), device, dtype, attention), make)
+    settings = (device, dtype, attention, device_map)
+    return _MODELS.get((_key(name, trust_remote_code), settings), make)
 
 
 def _key(name: PathLike, trust_remote_code: bool) -> Hashable:

@@ -17,7 +17,7 @@ from workbench.tokens.vocabulary import Offsets, Vocabulary
 
 @dataclass(frozen=True)
 class Slot:
-    """One placeholder in the prompt. `data` goes there: an image, a frame, samples or tensors."""
+    """One placeholder in the prompt. `data` goes there: an image, frames, samples or tensors."""
 
     start: int
     end: int
@@ -65,14 +65,10 @@ class Expansion:
     media: MediaInputs
 
 
-def _fed_as(modality: str) -> str:
-    return "image" if modality == "video" else modality
-
-
 def require_modalities(assets: ModelAssets, first_paths: Mapping[str, str]) -> None:
     """Refuse media that the model can't take. `first_paths` has each modality's first part."""
     for modality, path in first_paths.items():
-        if _fed_as(modality) not in assets.media_tokens:
+        if assets.fed_as(modality) not in assets.media_tokens:
             takes = " and ".join(["text", *assets.media_tokens])
             raise MediaError(
                 f"{path} is {modality}, but {assets.name} takes only {takes}. "
@@ -85,7 +81,7 @@ def find_slots(assets: ModelAssets, prompt: Prompt, loaded: list[LoadedItem]) ->
     """Each placeholder in the prompt with its item, in the prompt's order."""
     slots: list[Slot] = []
     for modality, token in assets.media_tokens.items():
-        items = [item for item in loaded if _fed_as(item.item.modality) == modality]
+        items = [item for item in loaded if assets.fed_as(item.item.modality) == modality]
         slots += _slots(prompt, items, modality, token)
     return sorted(slots, key=lambda slot: slot.start)
 
@@ -93,8 +89,10 @@ def find_slots(assets: ModelAssets, prompt: Prompt, loaded: list[LoadedItem]) ->
 def _slots(prompt: Prompt, items: list[LoadedItem], modality: str, token: str) -> Iterator[Slot]:
     unplaced: list[tuple[LoadedItem, object]] = []
     for item in items:
-        frames = item.data if isinstance(item.data, list) else [item.data]
-        unplaced += [(item, frame) for frame in frames]
+        if modality == "image" and isinstance(item.data, list):
+            unplaced += [(item, frame) for frame in item.data]
+        else:
+            unplaced.append((item, item.data))
     starts = [match.start() for match in re.finditer(re.escape(token), prompt.text)]
     spans = [prompt.span_at(start) for start in starts]
     for span in spans:

@@ -5,7 +5,7 @@ Every request needs `SAMPLE_RATE`, so the libraries are imported only where they
 
 import io
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -30,6 +30,9 @@ _LOUDEST_16_BIT = 32767
 
 Frame = TypeVar("Frame")
 
+FrameChooser = Callable[[int, float | None], Sequence[int] | None]
+"""From a video's number of frames and its rate, to those that a model wants, if it can tell."""
+
 
 class Sound(NamedTuple):
     """Mono samples at `rate`, from a file that was at `original_rate`."""
@@ -39,12 +42,22 @@ class Sound(NamedTuple):
     original_rate: int
 
 
+class Timing(NamedTuple):
+    """Which of a video's frames were sampled, and how many it shows in a second."""
+
+    indexes: tuple[int, ...]
+    total_frames: int
+    fps: float | None
+
+
 class Clip(NamedTuple):
-    """The frames sampled from a video, the time of each, and how many the video has in all."""
+    """The frames sampled from a video, and the time of each."""
 
     frames: "list[Image.Image]"
     seconds: list[float]
-    total_frames: int
+    timing: Timing
+    wanted_frames: int | None
+    """How many the model would have taken, if it said."""
 
 
 def decode_audio(data: bytes, rate: int) -> Sound:
@@ -71,39 +84,50 @@ def decode_audio(data: bytes, rate: int) -> Sound:
         return Sound(samples, rate, stream.rate)
 
 
-def decode_video(data: bytes, most: int) -> Clip:
-    """Up to `most` frames of a file's first video stream, evenly spaced from first to last."""
+def decode_video(data: bytes, most: int, choose_frames: FrameChooser | None = None) -> Clip:
+    """Up to `most` frames of a file's first video stream.
+
+    They are the chosen ones if there are no more than that, and else evenly spaced.
+    """
     import numpy as np
 
-    total = _count_frames(data)
-    positions = np.linspace(0, total - 1, min(most, total))
-    wanted = set(positions.round().astype(int).tolist())
-    frames = []
-    seconds = []
+    total, fps = _length_and_rate(data)
+    chosen = choose_frames(total, fps) if choose_frames and total else None
+    if chosen and len(chosen) <= most:
+        wanted = list(chosen)
+    else:
+        wanted = np.linspace(0, total - 1, min(most, total)).round().astype(int).tolist()
+    found = {}
     with _opened(data, "video") as container:
         decoded = _within_time_limit(container.decode(container.streams.video[0]))
         for index, frame in enumerate(decoded):
             if index in wanted:
-                frames.append(_upright(frame))
-                seconds.append(float(frame.time or 0))
-    if not frames:
+                found[index] = (_upright(frame), float(frame.time or 0))
+    indexes = tuple(index for index in wanted if index in found)
+    if not indexes:
         raise refusal("it holds no frames. Check the file")
-    return Clip(frames, seconds, total)
+    return Clip(
+        frames=[found[index][0] for index in indexes],
+        seconds=[found[index][1] for index in indexes],
+        timing=Timing(indexes, total, fps),
+        wanted_frames=len(chosen) if chosen else None,
+    )
 
 
-def _count_frames(data: bytes) -> int:
-    """A video's number of frames, counted without decoding. Many files don't state it."""
+def _length_and_rate(data: bytes) -> tuple[int, float | None]:
+    """A video's frames in all and in a second. Many files state no count, so we make one."""
     from workbench.media.images import check_pixels
 
     with _opened(data, "video") as container:
         stream = container.streams.video[0]
         check_pixels(stream.width, stream.height)
+        fps = float(stream.average_rate) if stream.average_rate else None
         total = sum(1 for packet in container.demux(stream) if packet.size)
     if total > limits.VIDEO_FRAMES:
         raise refusal(
             f"it has {total:,} frames, over the limit of {limits.VIDEO_FRAMES:,}. Shorten it"
         )
-    return total
+    return total, fps
 
 
 def _upright(frame: "VideoFrame") -> "Image.Image":

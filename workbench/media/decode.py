@@ -4,13 +4,14 @@ import hashlib
 import os
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 import numpy as np
 from PIL import Image
 
 from workbench.media import audio_video, images
+from workbench.media.audio_video import FrameChooser, Timing
 from workbench.media.fetch import fetch
 from workbench.media.parts import Modality
 from workbench.media.policy import MediaPolicy, refusal
@@ -41,9 +42,16 @@ class Decoded:
     size: tuple[int, int] | None = None
     previews: list[str] = field(default_factory=list)
     waveform: list[float] = field(default_factory=list)
+    timing: Timing | None = None
 
 
-def decode(source: object, modality: Modality, policy: MediaPolicy, sample_rate: int) -> Decoded:
+def decode(
+    source: object,
+    modality: Modality,
+    policy: MediaPolicy,
+    sample_rate: int,
+    choose_frames: FrameChooser | None = None,
+) -> Decoded:
     """The image, sound or video that a URL, a path, bytes or an object in memory stands for."""
     if isinstance(source, str | os.PathLike):
         source = fetch(os.fspath(source), policy)
@@ -52,7 +60,7 @@ def decode(source: object, modality: Modality, policy: MediaPolicy, sample_rate:
     if modality == "audio":
         return _audio(source, sample_rate)
     if isinstance(source, bytes):
-        return _video_file(source, policy)
+        return _video_file(source, policy, choose_frames)
     return _listed_frames(source, policy)
 
 
@@ -72,11 +80,20 @@ def _image(source: object) -> Decoded:
     return _pictures([seen], description, notes)
 
 
-def _video_file(data: bytes, policy: MediaPolicy) -> Decoded:
-    clip = audio_video.decode_video(data, policy.video_frames)
+def _video_file(data: bytes, policy: MediaPolicy, choose_frames: FrameChooser | None) -> Decoded:
+    clip = audio_video.decode_video(data, policy.video_frames, choose_frames)
     times = ", ".join(f"{second:.1f}" for second in clip.seconds)
-    description = f"{len(clip.frames)} of {clip.total_frames} frames, at {times} s"
-    return _pictures(clip.frames, description, [])
+    description = f"{len(clip.frames)} of {clip.timing.total_frames} frames, at {times} s"
+    notes = []
+    if clip.wanted_frames and clip.wanted_frames > policy.video_frames:
+        notes.append(
+            f"cut to the media policy's {policy.video_frames} video_frames, "
+            f"though the model's video processor takes {clip.wanted_frames}"
+        )
+    decoded = _pictures(clip.frames, description, notes)
+    # A model's positions may depend on when the frames were.
+    digest = _digest([decoded.digest.encode(), repr(clip.timing).encode()])
+    return replace(decoded, digest=digest, timing=clip.timing)
 
 
 def _listed_frames(source: object, policy: MediaPolicy) -> Decoded:

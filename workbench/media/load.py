@@ -6,12 +6,13 @@ Every trace imports these records, so whatever only loading needs is imported wh
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workbench.core.errors import MediaError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
-from workbench.media.audio_video import SAMPLE_RATE
+from workbench.media.audio_video import SAMPLE_RATE, FrameChooser, Timing
 from workbench.media.policy import MediaPolicy, refusal
 from workbench.media.tracker import Reference, Tracker
 
@@ -79,6 +80,7 @@ class LoadedItem:
     """A hash of `data`, by which a prefix cache tells items apart."""
     notes: list[str]
     """What was done to the data, in words that follow "it was"."""
+    timing: Timing | None = None
 
 
 def media_record(loaded_items: list[LoadedItem]) -> Media:
@@ -112,7 +114,11 @@ class Loader:
         self._remembered: OrderedDict[_UuidKey, LoadedItem] = OrderedDict()
 
     def load(
-        self, tracker: Tracker, policy: MediaPolicy, salt: str | None = None
+        self,
+        tracker: Tracker,
+        policy: MediaPolicy,
+        salt: str | None = None,
+        choose_frames: FrameChooser | None = None,
     ) -> list[LoadedItem]:
         """A request's items in order, fetched concurrently.
 
@@ -122,29 +128,19 @@ class Loader:
             return []
         from concurrent.futures import ThreadPoolExecutor
 
+        load_one = partial(self._load, policy=policy, choose_frames=choose_frames)
         with ThreadPoolExecutor(_THREADS) as pool:
-            results = pool.map(lambda reference: self._load(reference, policy), tracker.references)
-            fresh = list(results)
+            fresh = list(pool.map(load_one, tracker.references))
         return self._with_remembered(tracker, fresh, salt)
 
-    async def load_async(
-        self, tracker: Tracker, policy: MediaPolicy, salt: str | None = None
-    ) -> list[LoadedItem]:
-        """The same as `load`, without blocking the event loop."""
-        import asyncio
-
-        tasks = [
-            asyncio.to_thread(self._load, reference, policy) for reference in tracker.references
-        ]
-        fresh = await asyncio.gather(*tasks)
-        return self._with_remembered(tracker, fresh, salt)
-
-    def _load(self, reference: Reference, policy: MediaPolicy) -> LoadedItem | None:
+    def _load(
+        self, reference: Reference, policy: MediaPolicy, choose_frames: FrameChooser | None
+    ) -> LoadedItem | None:
         """One item, or None if the request gives only its uuid."""
         if reference.source is None:
             return None
         try:
-            decoded = self._decode(reference, policy)
+            decoded = self._decode(reference, policy, choose_frames)
         except MediaError as error:
             message = f"{reference.path}: {error}."
             raise MediaError(message, path=reference.path, blame=error.blame) from error
@@ -158,13 +154,17 @@ class Loader:
             previews=decoded.previews,
             waveform=decoded.waveform,
         )
-        return LoadedItem(item, decoded.data, decoded.digest, decoded.notes)
+        return LoadedItem(item, decoded.data, decoded.digest, decoded.notes, decoded.timing)
 
-    def _decode(self, reference: Reference, policy: MediaPolicy) -> "Decoded":
+    def _decode(
+        self, reference: Reference, policy: MediaPolicy, choose_frames: FrameChooser | None
+    ) -> "Decoded":
         from workbench.media.decode import decode, describe_embeddings
 
         if not reference.is_embedding:
-            return decode(reference.source, reference.modality, policy, self._sample_rate)
+            return decode(
+                reference.source, reference.modality, policy, self._sample_rate, choose_frames
+            )
         try:
             tensors = self._decode_tensors(reference.source, reference.type)
         except MediaError as error:

@@ -44,13 +44,6 @@ class Tracker:
             groups.setdefault(reference.modality, []).append(reference)
         return groups
 
-    def uuids(self) -> dict[str, list[str | None]]:
-        """The uuids of each modality, with None for an item that has none."""
-        uuids = {}
-        for modality, references in self.by_modality().items():
-            uuids[modality] = [reference.uuid for reference in references]
-        return uuids
-
     def placeholders(self, spellings: Mapping[str, str]) -> dict[str, str]:
         """The model's placeholder for each part, by the part's path.
 

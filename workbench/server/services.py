@@ -58,6 +58,7 @@ class Services:
         model = load_model(
             name,
             device=settings.device,
+            device_map=settings.device_map,
             dtype=settings.dtype,
             attention=settings.attention,
             trust_remote_code=settings.trusts(name),

@@ -34,6 +34,7 @@ class Settings:
     format: str | None = None
     upstream: str | None = None
     device: str = "auto"
+    device_map: str | None = None
     dtype: str = "auto"
     attention: str | None = None
     threads: int | None = None

@@ -16,7 +16,7 @@ from workbench.generation.assets import ModelAssets
 from workbench.generation.configs import apply_settings, as_list, settings_of
 from workbench.generation.image_tags import content_for
 from workbench.generation.local.backend import MOST_THREADS, LocalBackend
-from workbench.generation.local.weights import LocalModel
+from workbench.generation.local.weights import DeviceMap, LocalModel
 from workbench.generation.model_cache import load_model
 from workbench.generation.summary import Generation
 from workbench.measuring.stats import MetricsField
@@ -75,7 +75,10 @@ class Pipeline:
     On a CPU, `dtype="auto"` is float32 when memory allows. The KV cache of a common prefix is
     reused across turns and requests, unless `reuse_cache` is false. `logits_processor_pattern`
     says which processors a request may name. With `lazy`, the weights load when first needed.
-    `base` is another base model for a LoRA adapter.
+
+    `base` is another base model for a LoRA adapter, and `device_map` is transformers'. A model
+    that is loaded already stays on its devices, and in its training mode.
+
     `threads` is the number of CPU threads. `compile` turns a static cache and `torch.compile` on
     or off, and a static cache is never reused. `wb.profile(..., tune=True)` finds the fastest.
     """
@@ -93,6 +96,7 @@ class Pipeline:
         attention: str | None = None,
         threads: int | None = None,
         compile: bool | None = None,
+        device_map: DeviceMap | None = None,
         media: MediaPolicy | None = None,
         reuse_cache: bool = True,
         logits_processor_pattern: str | None = None,
@@ -120,7 +124,12 @@ class Pipeline:
         else:
             raise ModelError(_NO_MODEL)
         self._model = LocalModel(
-            assets, given=given, device=device, dtype=dtype, attention=attention
+            assets,
+            given=given,
+            device=device,
+            dtype=dtype,
+            attention=attention,
+            device_map=device_map,
         )
         backend = LocalBackend(
             self._model, reuse_cache, logits_processor_pattern, threads=threads, compile=compile
@@ -140,8 +149,8 @@ class Pipeline:
 
     @property
     def model(self) -> "PreTrainedModel":
-        """The transformers model."""
-        return self._model.weights
+        """The transformers model, or for an adapter the PEFT model. You may train or change it."""
+        return self._model.share()
 
     @property
     def tokenizer(self) -> "PreTrainedTokenizerBase":
@@ -163,7 +172,7 @@ class Pipeline:
 
     def get_generation_config(self) -> "GenerationConfig":
         """A copy of the settings, to change and hand to `set_generation_config` or `generate`."""
-        config = copy.deepcopy(self.model.generation_config)
+        config = copy.deepcopy(self._model.weights.generation_config)
         vars(config).update(copy.deepcopy(self._settings))
         return config
 

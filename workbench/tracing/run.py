@@ -361,9 +361,16 @@ def _load_media(
     first_paths = {modality: group[0].path for modality, group in tracker.by_modality().items()}
     require_modalities(assets, first_paths)
     placeholders = tracker.placeholders(assets.placeholders)
+    choose_frames = None
+    if "video" in assets.media_tokens:
+        from workbench.generation.local.videos import wanted_frames
+
+        choose_frames = partial(wanted_frames, assets, request.mm_processor_kwargs or {})
     with stopwatch.phase("media loading"):
-        loaded = assets.loader.load(tracker, policy, request.cache_salt)
-    frames = {item.item.path: len(item.data) for item in loaded if item.item.modality == "video"}
+        loaded = assets.loader.load(tracker, policy, request.cache_salt, choose_frames)
+    frames = {}
+    if choose_frames is None:
+        frames = {one.item.path: len(one.data) for one in loaded if one.item.modality == "video"}
     return loaded, MediaLayout(placeholders, frames)
 
 

@@ -51,6 +51,7 @@ def _settings(arguments: Namespace) -> Settings:
         format=arguments.format,
         upstream=arguments.upstream,
         device=arguments.device,
+        device_map=arguments.device_map,
         dtype=arguments.dtype,
         attention=arguments.attention,
         threads=arguments.threads,

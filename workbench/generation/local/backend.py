@@ -38,7 +38,6 @@ class LocalBackend:
 
         arguments = {**self.generate_arguments, **compile_arguments(self.compile)}
         backend = replace(self, generate_arguments=arguments)
-        with self.model.lock, using_threads(self.threads):
-            self.model.load()
+        with self.model.running(), using_threads(self.threads):
             receiver.stopwatch.switch("generate setup")
             return Decoder(backend, inputs, params, receiver).run()

@@ -1,7 +1,7 @@
 """One call of `model.generate`, whose tokens go to a receiver as they are sampled."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,11 +17,17 @@ from workbench.generation.backend import (
     TokenEvent,
 )
 from workbench.generation.local import sampling
+from workbench.generation.local.cache_layers import cache_bytes
 from workbench.generation.local.constraints import GrammarMask
 from workbench.generation.local.devices import is_out_of_memory
-from workbench.generation.local.hooks import StepObserver, StepStreamer, timed, timing_prefill
-from workbench.generation.local.media_inputs import media_arguments
-from workbench.generation.local.prefix_cache import cache_bytes
+from workbench.generation.local.hooks import (
+    StepObserver,
+    StepStreamer,
+    after_next_forward,
+    timed,
+    timing_prefill,
+)
+from workbench.generation.local.prefill import Prefill
 from workbench.measuring.stopwatch import REMAINDER
 from workbench.tokens.vocabulary import IncrementalDecoder
 
@@ -29,14 +35,16 @@ if TYPE_CHECKING:
     from workbench.generation.local.backend import LocalBackend
 
 _ALTERNATIVES = 5
-
-
-class _LeaveGenerate(Exception):
-    """Leaves `model.generate` at once. A stopping criterion is heard one forward pass later."""
+_DYNAMIC_CACHES = (None, "dynamic", "hybrid")  # transformers reads "hybrid" as "dynamic".
+_ASSISTANTS = ("prompt_lookup_num_tokens", "assistant_early_exit", "use_mtp")
 
 
 class Decoder:
-    """One run of a local model. Making it checks the settings, and `run` generates."""
+    """One run of a local model. Making it checks the settings, and `run` generates.
+
+    `model.generate` is always ended by a stopping criterion, never by an exception: on MPS, and
+    on CUDA when compiled, it runs one step ahead and has to undo that step in the cache.
+    """
 
     def __init__(
         self,
@@ -63,24 +71,25 @@ class Decoder:
         self._cache_bytes = 0
         self._beam_scores: list[float] | None = None
 
-        self._logits_size: int = model.weights.get_output_embeddings().weight.shape[0]
+        head = model.weights.get_output_embeddings()
+        # A quantized weight is packed, so its shape does not tell.
+        self._logits_size: int = getattr(head, "out_features", None) or head.weight.shape[0]
         self._stop_ids = frozenset(self._vocabulary.check_ids(request.stop_token_ids or ()))
         if not request.ignore_eos:
             self._stop_ids |= model.eos_ids
         self._max_tokens = self._token_budget()
         self._arguments = sampling.generate_arguments(request, defaults, backend.generate_arguments)
-        self._is_beam_search = (self._arguments.get("num_beams") or defaults.num_beams or 1) > 1
+        self._is_beam_search = (self._setting("num_beams") or 1) > 1
+        self._is_assisted = any(map(self._setting, _ASSISTANTS))
         if self._is_beam_search and (params.constraint or params.is_streamed):
             raise RequestError(
                 "Beam search can neither stream nor be constrained. Set num_beams=1."
             )
 
         alternatives = max(_ALTERNATIVES, request.wanted_logprobs or 0)
-        self._observer = StepObserver(
-            self._stopwatch,
-            None if self._is_beam_search else alternatives,
-            should_stop=lambda: receiver.is_done,
-        )
+        has_plain_steps = not (self._is_beam_search or self._is_assisted)
+        self._observer = StepObserver(self._stopwatch, alternatives if has_plain_steps else None)
+        self._sends_when_sampled = False
         self._grammar_mask: GrammarMask | None = None
         self._processors = self._logits_processors(params, backend.processor_pattern)
 
@@ -98,6 +107,11 @@ class Decoder:
             scores=self._beam_scores,
             error=error,
         )
+
+    def _setting(self, name: str) -> Any:
+        """A setting of `model.generate`: the request's, or else the model's."""
+        default = getattr(self._model.weights.generation_config, name, None)
+        return self._arguments.get(name, default)
 
     def _token_budget(self) -> int:
         wanted: int = (
@@ -137,7 +151,7 @@ class Decoder:
         """Generate, and return what went wrong in words for the user."""
         failure: WorkbenchError
         try:
-            with self._seeded(), timing_prefill(self._model.weights, self._stopwatch):
+            with self._seeded():
                 self._generate()
         except WorkbenchError as error:
             return error
@@ -156,63 +170,73 @@ class Decoder:
         return None
 
     def _generate(self) -> None:
-        cache = self._cache()
-        arguments = self._generate_arguments(cache)
+        prefill = Prefill(
+            self._model,
+            self._inputs,
+            self._stopwatch,
+            self._own_cache(),
+            may_reuse=self._reuses_cache and not self._is_assisted,
+            salt=self._request.cache_salt,
+        )
+        with timing_prefill(self._model.inner, self._stopwatch):
+            arguments = self._generate_arguments() | prefill.arguments()
+            self._cached_tokens = prefill.cached_tokens
+            with after_next_forward(self._model.inner, prefill.after_forward):
+                self._decode(arguments)
+        self._stopwatch.switch(REMAINDER)
+        self._cache_bytes = cache_bytes(prefill.used_cache)
+        prefill.keep(self._generated[0])
+
+    def _decode(self, arguments: dict[str, Any]) -> None:
+        # Only a cache that transformers makes can be a static one, with which it compiles.
+        may_run_ahead = "cache" not in arguments and self._model.device.runs_ahead
         if self._is_beam_search:
             self._search_beams(arguments)
-            return
-        with suppress(_LeaveGenerate):
+        elif may_run_ahead or self._is_assisted:
             self._model.weights.generate(**arguments, streamer=StepStreamer(self._send_step))
-        self._stopwatch.switch(REMAINDER)
-        self._cache_bytes = cache_bytes(cache)
-        if cache is not None and self._reuses_cache:
-            salt = self._request.cache_salt
-            self._model.prefix_cache.keep(self._inputs, self._generated[0], salt, cache)
+        else:
+            self._sends_when_sampled = True
+            self._model.weights.generate(**arguments)
 
-    def _generate_arguments(self, cache: Cache | None) -> dict[str, Any]:
-        ids = torch.tensor([self._inputs.ids], device=self._model.device.handle)
+    def _generate_arguments(self) -> dict[str, Any]:
         arguments: dict[str, Any] = {
-            "input_ids": ids,
-            "attention_mask": torch.ones_like(ids),
             "max_new_tokens": self._max_tokens,
             # transformers warns without an EOS, so it gets an id that is never sampled.
             "eos_token_id": sorted(self._stop_ids) or [self._logits_size],
             "pad_token_id": min(self._model.eos_ids, default=0),
             "logits_processor": LogitsProcessorList(self._processors),
-            "stopping_criteria": StoppingCriteriaList([self._observer.note_sampled]),
+            "stopping_criteria": StoppingCriteriaList([self._after_sampling]),
         }
-        if cache is not None:
-            arguments["cache"] = cache
-        if self._inputs.media:
-            with self._stopwatch.phase("preprocessing"):
-                arguments |= media_arguments(self._model, self._inputs, self._cached_tokens)
         return arguments | self._arguments
 
-    def _cache(self) -> Cache | None:
-        """A KV cache of our own, which can be measured and kept. None leaves it to transformers."""
-        weights = self._model.weights
-        names_another = (
-            self._arguments.get("cache_implementation")
-            or weights.generation_config.cache_implementation
-        )
-        if self._is_beam_search or names_another or self._arguments.get("use_cache") is False:
+    def _own_cache(self) -> Cache | None:
+        """An empty KV cache that can be kept afterwards. None leaves the cache to transformers."""
+        if self._is_beam_search or self._setting("use_cache") is False:
             return None
-        if not weights._supports_default_dynamic_cache():
+        if self._setting("cache_implementation") not in _DYNAMIC_CACHES:
             return None
-        if self._reuses_cache:
-            salt = self._request.cache_salt
-            cache, self._cached_tokens = self._model.prefix_cache.take(self._inputs, salt)
-            if cache is not None:
-                return cache
-        return DynamicCache(config=weights.config.get_text_config(decoder=True))
+        adapter = getattr(self._model.weights, "active_peft_config", None)
+        if adapter is not None and adapter.is_prompt_learning:  # It puts tokens in front.
+            return None
+        inner = self._model.inner
+        if not inner._supports_default_dynamic_cache():
+            return None
+        return DynamicCache(config=inner.config.get_text_config(decoder=True))
+
+    def _after_sampling(self, ids: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
+        """The stopping criterion. A streamer hears a token too late to stop at it."""
+        if not self._is_assisted:
+            self._observer.note_sampled(ids)
+        if self._sends_when_sampled:
+            self._send_step(ids[:, -1].tolist())
+        return ids.new_full((len(ids),), self._receiver.is_done, dtype=torch.bool)
 
     def _send_step(self, token_ids: list[int]) -> None:
-        self._stopwatch.switch("detokenization")
-        for row, token_id in zip(range(len(self._generated)), token_ids, strict=True):
-            self._send(row, token_id)
-        self._stopwatch.switch("forward")
-        if self._receiver.is_done:
-            raise _LeaveGenerate
+        if not self._receiver.is_done:  # Otherwise this is the step that ran ahead.
+            self._stopwatch.switch("detokenization")
+            for row, token_id in zip(range(len(self._generated)), token_ids, strict=True):
+                self._send(row, token_id)
+        self._stopwatch.switch(REMAINDER if self._receiver.is_done else "forward")
 
     def _search_beams(self, arguments: dict[str, Any]) -> None:
         """The best beams are known only at the end, so their tokens are sent then."""

@@ -19,6 +19,9 @@ _NO_MEMORY = ("allocate memory", "out of memory", "Invalid buffer size", "_ALLOC
 class Device(Clock):
     """The CPU, and the base of the other devices."""
 
+    runs_ahead = False
+    """Whether the host can queue the next step while this one runs, even with our marks."""
+
     def __init__(self, handle: torch.device | str = "cpu") -> None:
         self.handle = torch.device(handle)
 
@@ -65,6 +68,8 @@ class Mps(Device):
 
 class Cuda(Device):
     """An NVIDIA GPU. A mark is an event on the current stream, so making one does not wait."""
+
+    runs_ahead = True
 
     def __init__(self, handle: torch.device | str) -> None:
         super().__init__(handle)

@@ -33,16 +33,13 @@ class _SampledStep:
 class StepObserver:
     """The time and the log-probabilities of each step.
 
-    `read_logits` is the first logits processor, and `note_sampled` a stopping criterion. With
-    `alternatives=None`, no log-probabilities are computed.
+    `read_logits` is the first logits processor, and `note_sampled` is called once a token is
+    chosen. With `alternatives=None`, no log-probabilities are computed.
     """
 
-    def __init__(
-        self, stopwatch: Stopwatch, alternatives: int | None, should_stop: Callable[[], bool]
-    ) -> None:
+    def __init__(self, stopwatch: Stopwatch, alternatives: int | None) -> None:
         self._stopwatch = stopwatch
         self._alternatives = alternatives
-        self._should_stop = should_stop
         self._logits: torch.Tensor | None = None
         self._steps: list[_SampledStep] = []
 
@@ -51,12 +48,11 @@ class StepObserver:
         self._logits = scores
         return scores
 
-    def note_sampled(self, ids: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
+    def note_sampled(self, ids: torch.Tensor) -> None:
         statistics_phase = self._stopwatch.switch("statistics")
         statistics = self._statistics(ids[:, -1:])
         next_phase = self._stopwatch.switch("forward")
         self._steps.append(_SampledStep(statistics_phase, next_phase, statistics))
-        return ids.new_full((len(ids),), self._should_stop(), dtype=torch.bool)
 
     def _statistics(self, sampled_ids: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """Queue the step's statistics, and their copy to the host."""
@@ -70,7 +66,7 @@ class StepObserver:
 
     def time_ms(self, step: int) -> float:
         """When a step was sampled."""
-        if step >= len(self._steps):  # Assisted decoding streams before it checks for a stop.
+        if step >= len(self._steps):  # Assisted decoding has no step for each token.
             return self._stopwatch.now_ms()
         return self._stopwatch.start_ms(self._steps[step].statistics_phase)
 
@@ -97,7 +93,9 @@ class StepStreamer:
 
     def put(self, ids: torch.Tensor) -> None:
         if self._has_seen_prompt:
-            self._on_step(ids.flatten().tolist())
+            # Assisted decoding gives several steps at once, as the columns of one row.
+            for step_ids in ids.reshape(len(ids), -1).T.tolist():
+                self._on_step(step_ids)
         self._has_seen_prompt = True
 
     def end(self) -> None:
@@ -118,11 +116,25 @@ def timed(
 
 
 @contextmanager
-def timing_prefill(weights: "PreTrainedModel", stopwatch: Stopwatch) -> Iterator[None]:
-    """Split the work ahead of the first token into the encoders' and the prefill.
+def after_next_forward(
+    weights: "PreTrainedModel", callback: Callable[[object], None]
+) -> Iterator[None]:
+    """Hand the output of the next forward pass to a function.
 
     The hook removes itself at once: during decoding it would break compilation.
     """
+
+    def hear(module: object, inputs: object, output: object) -> None:
+        hook.remove()
+        callback(output)
+
+    with weights.register_forward_hook(hear) as hook:
+        yield
+
+
+@contextmanager
+def timing_prefill(weights: "PreTrainedModel", stopwatch: Stopwatch) -> Iterator[None]:
+    """Split the work ahead of the first token into the encoders' and the prefill."""
     with ExitStack() as undo:
 
         def begin_prefill(*_: object) -> None:
@@ -131,11 +143,12 @@ def timing_prefill(weights: "PreTrainedModel", stopwatch: Stopwatch) -> Iterator
 
         hook = undo.enter_context(weights.register_forward_pre_hook(begin_prefill))
         base = weights.base_model
-        encoders = {
-            "vision encoder": (base, "get_image_features"),
-            "audio encoder": (getattr(base, "audio_tower", None), "forward"),
-        }
-        for name, (owner, method) in encoders.items():
+        encoders = (
+            ("vision encoder", base, "get_image_features"),
+            ("vision encoder", base, "get_video_features"),
+            ("audio encoder", getattr(base, "audio_tower", None), "forward"),
+        )
+        for name, owner, method in encoders:
             if hasattr(owner, method) and method not in vars(owner):
                 setattr(owner, method, timed(getattr(owner, method), stopwatch, name))
                 undo.callback(delattr, owner, method)

@@ -1,10 +1,9 @@
 """An image, run through the model's vision encoder."""
 
-import torch
-
 from workbench.core.values import Json
 from workbench.generation.backend import ModelInputs
-from workbench.generation.local.media_inputs import media_arguments
+from workbench.generation.local.encoder_output import rows_of
+from workbench.generation.local.media_inputs import encode_images, media_arguments
 from workbench.generation.local.processor import expand_media
 from workbench.generation.local.tensors import encode_tensor
 from workbench.generation.local.weights import LocalModel
@@ -26,10 +25,9 @@ def image_embeds_part(
     slot = Slot(0, len(token), "image", loaded, picture)
     expansion = expand_media(assets, token, [slot], processor_options)
     inputs = ModelInputs(token, expansion.ids, expansion.media)
-    with model.lock, torch.no_grad():
-        output = model.weights.get_image_features(**media_arguments(model, inputs, 0))
+    output = encode_images(model, media_arguments(model, inputs, 0, len(inputs.ids)))
     tensors = {
-        "image_embeds": encode_tensor(torch.cat(list(output.pooler_output))),
+        "image_embeds": encode_tensor(rows_of(output)),
         "image_size": encode_tensor(picture.size),
     }
     return {"type": "image_embeds", "image_embeds": tensors}

@@ -42,7 +42,7 @@ def _tiles(
     """One slot's pixels, where the processor gives whole tiles with equally many tokens each."""
     if not media.image_slices or media.slots[slot_index].modality != "image":
         return []
-    image_id = assets.vocabulary.added_ids.get(assets.media_tokens["image"], -1)
+    image_id = assets.image_token_id
     tokens_per_tile, uneven = divmod(ids.count(image_id), media.image_slices)
     if uneven or not tokens_per_tile:
         return []

@@ -9,10 +9,11 @@ from PIL import Image
 from workbench.core.errors import MediaError, PlaceholderError
 from workbench.core.values import Json
 from workbench.generation.assets import ModelAssets
+from workbench.generation.local.videos import with_videos
 from workbench.generation.placeholders import Expansion, Slot, trace_expansion
 from workbench.media.images import check_pixels
 
-_TEXT_OUTPUTS = ("input_ids", "attention_mask", "text_replacement_offsets")
+_TEXT_OUTPUTS = ("input_ids", "attention_mask", "text_replacement_offsets", "video_metadata")
 _BLANK_SIZE = (512, 512)
 
 
@@ -24,13 +25,17 @@ def expand_media(assets: ModelAssets, text: str, slots: list[Slot], options: Jso
     embedded = [slot for slot in slots if slot.is_embedded]
     if any(slot.modality == "audio" for slot in embedded):
         return _expand_audio_embeddings(assets, text, slots)
-    images = [slot.data for slot in slots if slot.modality == "image"]
-    if embedded:
-        blanks = [_blank_for(assets, slot, options) for slot in embedded]
-        images = [blank for blank, _ in blanks]
-        _, options = blanks[0]
-    sounds = [slot.data for slot in slots if slot.modality == "audio"]
-    output = run_processor(assets, text, images, sounds, options)
+    fed_slots = []
+    fitting_options = []
+    for slot in slots:
+        if slot.is_embedded:
+            blank, blank_options = _blank_for(assets, slot, options)
+            fitting_options.append(blank_options)
+            slot = replace(slot, data=blank)
+        fed_slots.append(slot)
+    if fitting_options:
+        options = fitting_options[0]
+    output = run_processor(assets, text, fed_slots, options)
     ids = output["input_ids"][0].tolist()
     replacements = _replacements(output, text, slots)
     expansion = trace_expansion(assets.vocabulary, text, slots, replacements, ids)
@@ -41,11 +46,12 @@ def expand_media(assets: ModelAssets, text: str, slots: list[Slot], options: Jso
     return replace(expansion, media=media)
 
 
-def run_processor(
-    assets: ModelAssets, text: str, images: list[Image.Image], sounds: list[object], options: Json
-) -> Json:
+def run_processor(assets: ModelAssets, text: str, slots: list[Slot], options: Json) -> Json:
     """The processor's output for one prompt."""
     assert assets.processor is not None, "require_modalities has checked this"
+    images = [slot.data for slot in slots if slot.modality == "image"]
+    sounds = [slot.data for slot in slots if slot.modality == "audio"]
+    videos = [slot for slot in slots if slot.modality == "video"]
     media: Json = {}
     if images:
         media["images"] = [images]
@@ -60,6 +66,8 @@ def run_processor(
         "return_tensors": "pt",
     }
     try:
+        if videos:
+            options = with_videos(options, videos)
         return dict(assets.processor(text=[text], **media, **(options | fixed)))
     except Exception as error:
         raise MediaError(
@@ -103,8 +111,7 @@ def _embedding_rows(slot: Slot) -> int:
 
 def _fits(assets: ModelAssets, slot: Slot, ids: list[int]) -> bool:
     """Whether the ids have one image token for each row of the slot's embeddings."""
-    image_id = assets.vocabulary.added_ids.get(assets.media_tokens["image"], -1)
-    return ids.count(image_id) == _embedding_rows(slot)
+    return ids.count(assets.image_token_id) == _embedding_rows(slot)
 
 
 def _blank_for(assets: ModelAssets, slot: Slot, options: Json) -> tuple[Image.Image, Json]:
@@ -114,11 +121,12 @@ def _blank_for(assets: ModelAssets, slot: Slot, options: Json) -> tuple[Image.Im
     width, height = _original_size(slot.data, image_processor)
     check_pixels(width, height)
     blank = Image.new("RGB", (width, height))
+    token = assets.media_tokens["image"]
     trials = [options]
     if hasattr(image_processor, "do_image_splitting"):
         trials += [options | {"do_image_splitting": split} for split in (False, True)]
     for trial in trials:
-        output = run_processor(assets, assets.media_tokens["image"], [blank], [], trial)
+        output = run_processor(assets, token, [replace(slot, data=blank)], trial)
         if _fits(assets, slot, output["input_ids"][0].tolist()):
             return blank, trial
     rows = _embedding_rows(slot)

@@ -2,10 +2,12 @@
 
 import threading
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal
 
 from workbench.core.errors import ModelError
-from workbench.generation.assets import AutoClass, ModelAssets
+from workbench.generation.assets import ModelAssets
 from workbench.generation.local.prefix_cache import PrefixCache
 
 if TYPE_CHECKING:
@@ -13,13 +15,20 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
     from workbench.generation.local.devices import Device
+    from workbench.generation.local.encoder_output import EncoderLayout
+
+DeviceMap = str | Mapping[str, int | str]
+"""transformers' `device_map`: a strategy such as "auto", or a device for each module."""
+
+Continuation = Literal["any tokens", "one token", "nothing"]
+"""What a model can rightly compute in one pass on top of a cache."""
 
 
 class LocalModel:
     """A transformers model on a device, with its assets and its cache of recent prefixes.
 
     The weights load last, so that a bad request fails before a download. `given` is a model that
-    is loaded already.
+    is loaded already. It stays where it is, unless `device` or `dtype` says otherwise.
     """
 
     def __init__(
@@ -30,27 +39,45 @@ class LocalModel:
         device: "str | torch.device" = "auto",
         dtype: "str | torch.dtype" = "auto",
         attention: str | None = None,
+        device_map: DeviceMap | None = None,
     ) -> None:
+        if device_map is not None and given is not None:
+            raise ModelError("This model is loaded already. Give device_map with a model's name.")
+        if device_map is not None and device != "auto":
+            raise ModelError("A device map chooses the devices. Give it or a device, not both.")
         self.assets = assets
         self.lock = threading.RLock()  # One generation at a time.
         self.prefix_cache = PrefixCache()
         self.load_ms: float | None = None
+        # Found by experiment, when they are first needed.
+        self.encoder_layout: EncoderLayout | None = None
+        self.continuation: Continuation | None = None
         self._given = given
         self._dtype = dtype
         self._attention = attention
+        self._device_map = device_map
         self._weights: PreTrainedModel | None = None
         self._device_name = device
         self._device: Device | None = None
-        if given is not None and device == "auto":
-            self._device_name = given.device
+        self._is_shared = given is not None
+        self._fingerprint: object = None
         if device not in ("auto", "cpu"):
             _ = self.device  # Refuses a missing one now.
 
     @property
     def device(self) -> "Device":
-        if self._device is None:
-            from workbench.generation.local.devices import choose_device
+        """Where the model takes its inputs. This follows a model that its owner moves."""
+        from workbench.generation.local.devices import choose_device
+        from workbench.generation.local.placement import input_device
 
+        weights = self._weights
+        if weights is None and self._device_name == "auto":
+            weights = self._given
+        if weights is not None:
+            handle = input_device(weights)
+            if self._device is None or self._device.handle != handle:
+                self._device = choose_device(handle)
+        elif self._device is None:
             self._device = choose_device(self._device_name)
         return self._device
 
@@ -60,10 +87,18 @@ class LocalModel:
 
     @property
     def weights(self) -> "PreTrainedModel":
-        """The transformers model, which the first use loads."""
+        """The transformers or PEFT model, which the first use loads."""
         if self._weights is None:
             self.load()
         return self._weights
+
+    @property
+    def inner(self) -> "PreTrainedModel":
+        """The model whose forward pass `generate` calls, without PEFT's or compile's wrapper."""
+        weights = getattr(self.weights, "_orig_mod", self.weights)
+        if hasattr(weights, "get_base_model"):
+            return weights.get_base_model()
+        return weights
 
     @property
     def dtype_name(self) -> str:
@@ -87,8 +122,53 @@ class LocalModel:
             if self._given is None:
                 self._weights = self._load_from_files()
                 return
-            dtype = None if self._dtype == "auto" else self._torch_dtype()
-            self._weights = self._given.to(device=self.device.handle, dtype=dtype).eval()
+            from workbench.generation.local.placement import placed
+
+            self._weights = placed(self._given, self._device_name, self._dtype)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Hold the loaded model in eval mode. One that is being trained gets its modes back."""
+        with self.lock:
+            modules = list(self.weights.modules())
+            modes = [module.training for module in modules]
+            if not any(modes):
+                yield
+                return
+            self.weights.eval()
+            try:
+                yield
+            finally:
+                # `train` also sets a module's children, which come after it in the list.
+                for module, was_training in zip(modules, modes, strict=True):
+                    if module.training != was_training:
+                        module.train(was_training)
+
+    def share(self) -> "PreTrainedModel":
+        """The weights, for someone who may change them. From now on, reuse checks for that."""
+        if not self._is_shared:
+            with self.lock:
+                self._is_shared = True
+                if not self.prefix_cache.is_empty:
+                    self.note_state()
+        return self.weights
+
+    def note_state(self) -> None:
+        """Remember what the model is like, now that the prefix cache holds some of its work."""
+        if self._is_shared and self._fingerprint is None:
+            from workbench.generation.local.fingerprint import fingerprint
+
+            self._fingerprint = fingerprint(self.weights)
+
+    def forget_stale_prefixes(self) -> None:
+        """Empty the prefix cache if the model has changed since it was filled."""
+        if not self._is_shared:
+            return
+        from workbench.generation.local.fingerprint import fingerprint
+
+        if self.prefix_cache.is_empty or fingerprint(self.weights) != self._fingerprint:
+            self.prefix_cache.clear()
+            self._fingerprint = None
 
     def variant(self, *, dtype: str | None = None, attention: str | None = None) -> "LocalModel":
         """The same model, to be loaded again from its files with another dtype or attention."""
@@ -97,68 +177,20 @@ class LocalModel:
             assets = ModelAssets(assets.name, trust_remote_code=assets.trust_remote_code)
         return LocalModel(
             assets,
-            device=self._device_name,
+            device=self.device.handle if self._given is not None else self._device_name,
             dtype=dtype or self._dtype,
             attention=attention or self._attention,
+            device_map=self._device_map,
         )
 
     def _load_from_files(self) -> "PreTrainedModel":
-        device = self.device
-        auto_class = self._auto_class()  # Importing transformers is no part of the load time.
-        start = time.perf_counter()
-        weights = self.assets.load(
-            auto_class, dtype=self._torch_dtype(), attn_implementation=self._attention
-        )
-        try:
-            weights = weights.to(device.handle).eval()
-        except RuntimeError as error:
-            raise ModelError(
-                f"{self.assets.name} does not fit on {device.name}. Use a smaller dtype or model."
-            ) from error
+        from workbench.generation.local.devices import choose_device
+        from workbench.generation.local.loading import WeightLoader
+
+        device = choose_device(self._device_name)
+        loader = WeightLoader(self.assets, device, self._dtype, self._attention, self._device_map)
+        start = time.perf_counter()  # Importing transformers is no part of the load time.
+        weights = loader.load()
         device.synchronize()
         self.load_ms = (time.perf_counter() - start) * 1000
         return weights
-
-    def _auto_class(self) -> AutoClass:
-        import transformers
-
-        config_class = type(self.assets.config)
-        chosen: AutoClass = transformers.AutoModelForCausalLM
-        if self.assets.processor is not None:
-            multimodal = (
-                transformers.AutoModelForImageTextToText,
-                transformers.AutoModelForMultimodalLM,
-            )
-            fitting = (kind for kind in multimodal if config_class in kind._model_mapping)
-            chosen = next(fitting, chosen)
-        return chosen
-
-    def _torch_dtype(self) -> "str | torch.dtype":
-        """The dtype to load in.
-
-        `auto` is the checkpoint's, but float32 on a CPU with room for it: most CPUs emulate half
-        precision slowly.
-        """
-        import torch
-
-        if self._dtype == "auto":
-            if self.device.handle.type == "cpu" and self._fits_in_float32():
-                return torch.float32
-            return "auto"
-        dtype: object = self._dtype
-        if isinstance(dtype, str):
-            dtype = getattr(torch, dtype, None)
-        if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
-            raise ModelError(
-                f"The dtype {self._dtype!r} is unknown. Use auto, float32, bfloat16 or float16."
-            )
-        return dtype
-
-    def _fits_in_float32(self) -> bool:
-        import psutil
-
-        if self.assets.files is None:
-            return True
-        index = self.assets.files.json("model.safetensors.index.json")
-        checkpoint_bytes: int = index.get("metadata", {}).get("total_size", 0)
-        return 3 * checkpoint_bytes < psutil.virtual_memory().available

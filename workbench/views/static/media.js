@@ -11,7 +11,7 @@ function sentColumn(item, selection) {
   return h(
     "div",
     h("h4", "Sent: ", pathButton),
-    h("p.note", item.description),
+    h("p.note", joinWithDots(item.description, item.uuid !== null && `uuid ${item.uuid}`)),
     h(".pictures", previews),
     item.waveform.length > 0 && histogram(item.waveform, String),
   );

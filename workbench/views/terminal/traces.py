@@ -11,7 +11,8 @@ from workbench.views.terminal.prompts import count_lines, prompt_lines
 
 if TYPE_CHECKING:
     from workbench.generation.summary import Generation
-    from workbench.tracing.trace import Trace
+    from workbench.media.load import Media
+from workbench.tracing.trace import Trace
 
 _MAIN_METRICS = ("ttft_ms", "tpot_ms", "generate_ms")
 _SHOWN_BODY_CHARS = 2000
@@ -25,8 +26,7 @@ def trace_lines(trace: Trace) -> Lines:
         yield heading("Request", f"as it was sent; {count(len(trace.raw_body), 'character')}")
         yield plain(trace.raw_body[:_SHOWN_BODY_CHARS])
     if trace.media:
-        rows = [(item.path, item.description, item.fed_tiles, item.tokens) for item in trace.media]
-        yield table(["part", "as sent", "tiles", "tokens"], rows)
+        yield from _media_lines(trace.media)
     if trace.prompt:
         yield from prompt_lines(trace.prompt)
     if trace.tokens:
@@ -47,6 +47,16 @@ def timing_lines(generation: Generation) -> Lines:
     yield plain(", ".join(f"{name} {generation.metrics[name].mean:,.1f}" for name in measured))
     parts = [f"{part} {time_ms:,.1f}" for part, time_ms in generation.waterfall_ms.items()]
     yield plain("TTFT: " + ", ".join(parts), "dim")
+
+
+def _media_lines(media: Media) -> Lines:
+    columns = ["part", "as sent", "tiles", "tokens"]
+    rows = [[item.path, item.description, item.fed_tiles, item.tokens] for item in media]
+    if any(item.uuid is not None for item in media):
+        columns.append("uuid")
+        for row, item in zip(rows, media, strict=True):
+            row.append(item.uuid)
+    yield table(columns, rows)
 
 
 def _request_note(trace: Trace) -> str:
