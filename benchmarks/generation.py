@@ -44,7 +44,8 @@ def overhead(pipeline: wb.Pipeline) -> None:
     report("a profiled run / bare model.generate", middle, detail, at_most=1.02)
 
 
-def reuse(pipeline: wb.Pipeline) -> None:
+def reuse(pipeline: wb.Pipeline, name: str) -> None:
+    pipeline.finish_chat()  # Empties the cache.
     history = [
         {"role": "user", "content": "The tide turns at six, and the harbour opens at seven. " * 154}
     ]
@@ -65,10 +66,11 @@ def reuse(pipeline: wb.Pipeline) -> None:
             times[cached].append(result.perf_metrics.ttft_ms.mean)
     fast, slow = statistics.median(times[True]), statistics.median(times[False])
     detail = f"{fast:.0f} against {slow:.0f} ms; {results[True].cached_tokens:,} tokens reused"
-    report("next turn's TTFT without cache reuse / with it", slow / fast, detail, at_least=5)
+    report(name, slow / fast, detail, at_least=5)
 
 
 if __name__ == "__main__":
     shared = wb.Pipeline(SMOL)
-    overhead(shared)
-    reuse(shared)
+    reuse(shared, "next turn's TTFT without cache reuse / with it")
+    overhead(shared)  # It reads `shared.model`, so from here on reuse checks the weights.
+    reuse(shared, "the same for a model that its owner may change")

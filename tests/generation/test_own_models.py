@@ -137,6 +137,15 @@ def test_a_quantized_model_runs_loaded_or_from_its_folder(bits, tmp_path):
         wb.Pipeline(model, dtype="bfloat16", tokenizer=tokenizer)
 
 
+def test_a_gptq_model_is_not_cast():
+    """Its kernels need a GPU, so only transformers' refusal to cast such a model is real here."""
+    model, tokenizer = built("llama")
+    model.quantization_method = transformers.utils.quantization_config.QuantizationMethod.GPTQ
+    with pytest.raises(ValueError, match="GPTQ"):
+        model.to(device="cpu", dtype=None)
+    Oracle(model, tokenizer).check(wb.Pipeline(model, "cpu", tokenizer=tokenizer), HELLO)
+
+
 ON_DISK = {"model.embed_tokens": "disk", "model.layers.0": "disk", "model.layers.1": "cpu"}
 ON_DISK |= {"model.norm": "cpu", "model.rotary_emb": "cpu", "lm_head": "cpu"}
 
