@@ -122,6 +122,11 @@ _TOKENS = {
     "unknown-special-token": Code(
         "A marker is split into ordinary tokens", "Use the model's own template"
     ),
+    "approximate-tokenizer": Code(
+        "A GGUF file's tokenizer splits text by a rule that is not known here",
+        "Use the model that it was made from",
+        once=True,
+    ),
     "retokenization-drift": Code("The same text gives other ids", "Keep the sampled ids"),
     "empty-mask": Code("Nothing is trained", "Add an answer, or generation tags", once=True),
     "empty-answer": Code(

@@ -1,7 +1,7 @@
 """What a model's name stands for, and which of its parts has each of its small files.
 
-A name is a folder, a Hub id with an optional `@revision`, or `BASE+ADAPTER` with one of those on
-each side. An adapter that is named alone has its base in its config.
+A name is a GGUF file, a folder, a Hub id with an optional `@revision`, or `BASE+ADAPTER` with a
+folder or an id on each side. An adapter that is named alone has its base in its config.
 """
 
 import os
@@ -14,6 +14,7 @@ from pathlib import Path
 
 from workbench.core.errors import ModelError
 from workbench.core.files import PathLike
+from workbench.core.gguf import Header, is_gguf, not_gguf, read_header
 from workbench.core.repository import Repository
 from workbench.core.values import Json
 
@@ -50,6 +51,14 @@ class ModelFiles:
     def __init__(self, model: PathLike) -> None:
         self.name = os.fspath(model)
         self._named_base, self._named = _split(self.name)
+        _require_no_other_file(self._named)
+
+    @property
+    def gguf(self) -> Header | None:
+        """The header of a model that is a GGUF file. Such a model has no other files."""
+        if not self._named.is_one_file:
+            return None
+        return read_header(Path(self._named.location))
 
     @cached_property
     def adapter(self) -> Repository | None:
@@ -164,6 +173,21 @@ class ModelFiles:
         return Repository(str(folder), folder=folder)
 
 
+def no_model_files(model: Repository) -> ModelError:
+    """The error for a folder or a Hub id that has no config files."""
+    gguf_files = [filename for filename in model.list() if filename.endswith(".gguf")]
+    if not gguf_files:
+        return ModelError(
+            f"{model.name} was not found, or has no tokenizer_config.json. "
+            "Check the model's id or path."
+        )
+    if model.folder is None:
+        advice = f"Download one, such as {gguf_files[0]}, and give its path."
+    else:
+        advice = f"Give one of them, such as {model.folder / gguf_files[0]}."
+    return ModelError(f"{model.name} has GGUF files, and no tokenizer_config.json. {advice}")
+
+
 def with_base(model: PathLike, base: PathLike | None) -> str:
     """The name of an adapter on another base. With no base, it is the model's own name."""
     if base is None:
@@ -189,7 +213,24 @@ def _split(name: str) -> tuple[Repository | None, Repository]:
     raise _no_such_name(name)
 
 
+def _require_no_other_file(model: Repository) -> None:
+    """Refuse a file that is no GGUF, and a GGUF file that is not there."""
+    is_named_gguf = model.location.lower().endswith(".gguf") and model.folder is None
+    if not model.is_one_file:
+        if is_named_gguf and "/" not in model.location:  # With an owner, it may be a Hub id.
+            raise _no_such_name(model.name)
+    elif not is_gguf(Path(model.location)):
+        if is_named_gguf:
+            raise not_gguf(model.name)
+        raise ModelError(
+            f"{model.name!r} is neither a folder nor a Hub id such as 'owner/model', and a model "
+            "in one file must be GGUF. Give the model's folder."
+        )
+
+
 def _no_such_name(name: str) -> ModelError:
+    if name.lower().endswith(".gguf"):
+        return ModelError(f"There is no file {name}. Check the path, or download it first.")
     folder, at, _ = name.rpartition("@")
     if at and folder and os.path.isdir(folder):  # noqa: PTH112 (never raises)
         return ModelError(f"{folder} is a folder, which has no revisions. Leave out the @.")
@@ -228,7 +269,9 @@ def _configured_base(adapter: Repository) -> Repository:
 def _require_base(base: Repository, adapter: Repository) -> None:
     """Refuse a base that can't be had, or that is no whole model."""
     try:
-        if base.find(_ADAPTER_CONFIG) and not _is_whole_model(base):
+        if base.is_one_file:
+            reason = "It is a single file, and an adapter needs a model in transformers' format."
+        elif base.find(_ADAPTER_CONFIG) and not _is_whole_model(base):
             reason = "It is an adapter too."
         elif base.find("config.json") or base.find("tokenizer_config.json"):
             return

@@ -66,13 +66,17 @@ class Repository:
     location: str
     revision: str | None = None
     folder: Path | None = None
+    is_one_file: bool = False
+    """Whether `location` is a file that holds a whole model. The files beside it do not count."""
 
     @classmethod
     def named(cls, name: str) -> Self | None:
-        """The folder, or else the `owner/model@revision`, that a name stands for."""
+        """The folder or file, or else the `owner/model@revision`, that a name stands for."""
         path = Path(os.path.expanduser(name))  # noqa: PTH111 (never raises)
         if name and os.path.isdir(path):  # noqa: PTH112 (never raises)
             return cls(str(path), folder=path)
+        if os.path.isfile(path):  # noqa: PTH113 (never raises)
+            return cls(str(path), is_one_file=True)
         match = _HUB_NAME.fullmatch(name)
         if match is None or os.path.isdir(match["id"]):  # noqa: PTH112
             return None  # transformers would take the folder, and ignore the revision.
@@ -87,12 +91,16 @@ class Repository:
     @property
     def stamp(self) -> tuple[FileStamp, ...]:
         """A value that changes when a folder's files do. For a Hub id it is constant."""
+        if self.is_one_file:
+            return tuple(filter(None, [file_stamp(Path(self.location))]))
         if self.folder is None:
             return ()
         return (*file_stamps(self.folder), *file_stamps(self.folder / TEMPLATE_FOLDER))
 
     def find(self, filename: str) -> Path | None:
         """The path of one file, which is downloaded if need be. None if there is no such file."""
+        if self.is_one_file:
+            return None
         if self.folder is None:
             return _download(self, filename)
         path = self.folder / filename
@@ -112,6 +120,8 @@ class Repository:
 
     def list(self, folder: str = "") -> list[str]:
         """The names of the files in one subfolder, or at the top."""
+        if self.is_one_file:
+            return []
         if self.folder is not None:
             return _names_in(self.folder / folder)
         filenames = _listing_of(self).filenames

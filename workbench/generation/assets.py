@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from workbench.core.errors import ModelError
+from workbench.core.gguf import Header
 from workbench.core.hub import ModelFiles
 from workbench.core.load_errors import explain_failure
 from workbench.core.repository import Repository
@@ -157,7 +158,22 @@ class ModelAssets:
         """The config or the weights. For an adapter they are its base's, without the adapter."""
         if self.files is None:
             raise ModelError(f"{self.name} is only a tokenizer. Give the model's id or folder.")
+        if self.files.gguf is not None:
+            return self._load_gguf(self.files.gguf, auto_class, **options)
         return self._load_from(self.files.base, auto_class, **options)
+
+    def _load_gguf(self, header: Header, auto_class: AutoClass, **options: object) -> Any:
+        instead = "Trace it with --no-generate, or serve it with llama.cpp and use `ui --upstream`."
+        if header.is_split:
+            raise ModelError(
+                f"{self.name} is split into shards, whose weights transformers can't load. "
+                f"Join them with `llama-gguf-split --merge`. {instead}"
+            )
+        folder = Repository(str(header.path.absolute().parent))
+        try:
+            return self._load_from(folder, auto_class, gguf_file=header.path.name, **options)
+        except ModelError as error:
+            raise ModelError(f"{error} {instead}") from error
 
     def _load_from(self, source: Repository, auto_class: AutoClass, **options: object) -> Any:
         try:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from workbench.core import files
 from workbench.core.errors import ModelError, WorkbenchError
-from workbench.core.hub import ModelFiles
+from workbench.core.gguf import Header, is_gguf, not_gguf, read_header
+from workbench.core.hub import ModelFiles, no_model_files
 from workbench.core.repository import TEMPLATE_FOLDER, Repository
 from workbench.core.values import Json
-from workbench.templates.gguf import MAGIC, is_gguf, read_gguf
 
 _FILE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".json", ".gguf", ".txt", ".tmpl")
 
@@ -37,6 +37,14 @@ def names_file(location: files.PathLike) -> bool:
     return name == "-" or os.path.lexists(path) or name.lower().endswith(_FILE_SUFFIXES)
 
 
+def is_only_template(location: files.PathLike) -> bool:
+    """Whether a location is a file with no tokenizer in it."""
+    if not names_file(location):
+        return False
+    path = Path(location).expanduser()
+    return not is_gguf(path) or read_header(path).tokenizer_value("model") is None
+
+
 def load(location: files.PathLike) -> TemplateFiles:
     """The templates and tokens of a file or a model. Having no template is an error."""
     loaded = _from_file(location) if names_file(location) else from_model(ModelFiles(location))
@@ -58,12 +66,9 @@ def _from_file(location: files.PathLike) -> TemplateFiles:
     name = files.display_name(location)
     suffix = path.suffix.lower()
     if is_gguf(path):
-        return TemplateFiles(*read_gguf(path))
+        return _from_gguf(read_header(path))
     if suffix == ".gguf" and path.exists():
-        raise WorkbenchError(
-            f"{name} does not begin with {MAGIC.decode()}, so it is no GGUF file. "
-            "Download it again."
-        )
+        raise not_gguf(name)
     text = files.read_text(location)
     if not text.strip():
         raise WorkbenchError(f"{name} is empty. It should hold a Jinja template.")
@@ -73,6 +78,11 @@ def _from_file(location: files.PathLike) -> TemplateFiles:
     if suffix == ".json" or begins_with_key:
         return _from_config(text, path, name)
     return TemplateFiles({"default": text}, {}, [])
+
+
+def _from_gguf(header: Header) -> TemplateFiles:
+    stop_tokens = [str(header.tokens[token_id]) for token_id in header.stop_ids]
+    return TemplateFiles(header.templates, header.special_tokens, stop_tokens)
 
 
 def _from_config(text: str, path: Path, name: str) -> TemplateFiles:
@@ -90,13 +100,12 @@ def _from_config(text: str, path: Path, name: str) -> TemplateFiles:
 
 def from_model(model: ModelFiles) -> TemplateFiles:
     """A model's templates and tokens, from the files that transformers would read."""
+    if model.gguf is not None:
+        return _from_gguf(model.gguf)
     config = model.json("tokenizer_config.json")
     sources = next(filter(None, map(_sources_in, model.parts)), {})
     if not sources and not config and not model.find("config.json"):
-        raise ModelError(
-            f"{model.name} was not found, or has no tokenizer_config.json. "
-            "Check the model's id or path."
-        )
+        raise no_model_files(model.base)
     tokens = special_tokens(config)
     if "added_tokens_decoder" not in config:  # Only then does transformers read the older file.
         tokens |= special_tokens(model.json("special_tokens_map.json"))
@@ -104,8 +113,13 @@ def from_model(model: ModelFiles) -> TemplateFiles:
 
 
 def _sources_in(model: Repository) -> dict[str, str]:
-    """The templates that a folder or a Hub repository holds, by name."""
-    sources = _jinja_files(model)
+    """The templates that a folder or a Hub repository holds, by name.
+
+    A processor takes the one in its own config before any other, as in transformers.
+    """
+    processor_config = model.json("processor_config.json")
+    sources = named_sources(processor_config.get("chat_template"), model.name)
+    sources = sources or _jinja_files(model)
     for filename in ("chat_template.json", "tokenizer_config.json"):
         sources = sources or named_sources(model.json(filename).get("chat_template"), model.name)
     return sources

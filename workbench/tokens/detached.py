@@ -17,4 +17,5 @@ def detached(vocabulary: Vocabulary) -> Vocabulary:
         return vocabulary
     portable = TransformersVocabulary(copy, vocabulary.limits)
     portable.name = vocabulary.name
+    portable.caveats = vocabulary.caveats
     return portable

@@ -12,7 +12,7 @@ from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.record import Record
 from workbench.protocol.read import RequestLike
-from workbench.templates.load import is_jinja, names_file
+from workbench.templates.load import is_jinja, is_only_template
 from workbench.templates.render import Prompt, render
 from workbench.templates.template import Template, TemplateLike, as_template
 from workbench.tokens.alignment import Anchor, Change, align
@@ -114,7 +114,7 @@ def diff(
 def _is_only_template(side: object) -> TypeGuard[TemplateLike]:
     if isinstance(side, Template) or is_jinja(side):
         return True
-    return isinstance(side, str | os.PathLike) and names_file(side)
+    return isinstance(side, str | os.PathLike) and is_only_template(side)
 
 
 def _first_model(*sides: object) -> object:

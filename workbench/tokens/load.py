@@ -8,7 +8,7 @@ from pathlib import Path
 
 from workbench.core import worker
 from workbench.core.errors import ModelError
-from workbench.core.hub import ModelFiles
+from workbench.core.hub import ModelFiles, no_model_files
 from workbench.core.repository import Repository
 from workbench.tokens import cache
 from workbench.tokens.adapters import (
@@ -18,6 +18,7 @@ from workbench.tokens.adapters import (
     read_limits,
 )
 from workbench.tokens.build import NOT_COPIED, TokenizerSource, entry_for, entry_from_child
+from workbench.tokens.from_gguf import gguf_vocabulary
 from workbench.tokens.tokenizer_copy import TokenizerCopy
 from workbench.tokens.tokenizer_types import (
     TiktokenEncoding,
@@ -59,7 +60,9 @@ def as_vocabulary(tokenizer: object, *, trust_remote_code: bool = False) -> Voca
 
 def check_model(model: str) -> None:
     """Refuse a name that is no model's. This also fetches the model's config files."""
-    _config_folder(ModelFiles(model).base)
+    files = ModelFiles(model)
+    if files.gguf is None:
+        _config_folder(files.base)
 
 
 def _config_folder(files: Repository) -> Path:
@@ -68,10 +71,7 @@ def _config_folder(files: Repository) -> Path:
     for path in paths:
         if path is not None:
             return path.parent.resolve()
-    raise ModelError(
-        f"{files.name} was not found, or has no tokenizer_config.json. "
-        "Check the model's id or path."
-    )
+    raise no_model_files(files)
 
 
 def _state_of(tokenizer: TransformersTokenizer) -> Hashable:
@@ -96,6 +96,8 @@ def _wrap_tiktoken(encoding: TiktokenEncoding) -> Vocabulary:
 def _load(name: str, stamp: Hashable, trust_remote_code: bool) -> Vocabulary:
     """One vocabulary for each `stamp` of a model's files."""
     files = ModelFiles(name)
+    if files.gguf is not None:
+        return gguf_vocabulary(files.gguf, name)
     limits = read_limits(str(_config_folder(files.base)))
     home = files.tokenizer_source
     folder = _config_folder(home)

@@ -297,6 +297,7 @@ class Tokenization:
     @property
     def findings(self) -> list[Finding]:
         found = [*self._found, *checks.context_overflow(len(self.ids), self.context_length)]
+        found += self._vocabulary.caveats
         if self._prompt is not None:
             prompt_checks = checks.PromptChecks(
                 self._prompt, self.ids, self.offsets, self.assistant_mask, self._vocabulary

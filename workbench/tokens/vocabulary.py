@@ -10,6 +10,7 @@ from typing import Protocol
 
 from workbench.core.errors import RequestError
 from workbench.core.files import require_whole_characters
+from workbench.core.finding import Finding
 from workbench.core.values import Json
 from workbench.tokens import size_limits
 
@@ -40,6 +41,7 @@ class Vocabulary(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.caveats: tuple[Finding, ...] = ()  # What holds for any tokens that it makes.
         self._bytes_by_id: dict[int, bytes] = {}
 
     @property
