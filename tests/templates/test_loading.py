@@ -76,3 +76,10 @@ def test_hub_models_render_as_their_own_processor_does(model):
         [user("Hi")], add_generation_prompt=True, tokenize=False
     )
     assert wb.render([user("Hi")], wb.Template.load(model), adapt=False).text == expected
+
+
+def test_a_processors_config_comes_before_jinja_files(tmp_path):
+    (tmp_path / "processor_config.json").write_text(json.dumps({"chat_template": "in config"}))
+    assert wb.Template.load(tmp_path).source == "in config"
+    (tmp_path / "chat_template.jinja").write_text("in file")
+    assert wb.Template.load(tmp_path).source == "in config"

@@ -184,6 +184,10 @@ _PARSER = {
 
 _SERVER = {
     "model-error": Code("The model can't load or run", "Follow the message"),
+    "missing-stop-token": Code(
+        "The token that ends a turn is no stop token, so the model runs on",
+        "Add its id to `eos_token_id`",
+    ),
     "out-of-memory": Code("The device ran out of memory", "Follow the message"),
     "connection-failed": Code("The server can't be reached", "Check its address"),
     "server-error": Code("The server answered with an error", "Check its log"),

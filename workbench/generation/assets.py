@@ -1,22 +1,26 @@
 """All of a model but its weights: tokenizer, template, config and processor."""
 
 import os
+import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
-from workbench.core.errors import ModelError
+from workbench.core.errors import ModelError, WorkbenchError
 from workbench.core.gguf import Header
 from workbench.core.hub import ModelFiles
 from workbench.core.load_errors import explain_failure
 from workbench.core.repository import Repository
 from workbench.media.load import Loader
+from workbench.templates.stop_settings import KEY, StopSettings, configured_stops, stops_in
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.load import as_vocabulary
 from workbench.tokens.models import template_for
+from workbench.tokens.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from transformers import PretrainedConfig, ProcessorMixin
+    from transformers import PretrainedConfig, PreTrainedModel, ProcessorMixin
 
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _PROCESSOR_PARTS = {
@@ -61,22 +65,68 @@ class ModelAssets:
         self._text_source = source if tokenizer is None else tokenizer
         self._given_config = config
         self._last_template: Template | None = None
+        self._loaded_model: weakref.ref[PreTrainedModel] | None = None
         self.vocabulary = as_vocabulary(self._text_source, trust_remote_code=trust_remote_code)
         self.name: str = name or (self.files or self.vocabulary).name
 
     def template(self, override: TemplateLike | None = None) -> Template:
         """The model's template, or another in its place, with the model's special tokens."""
         if override is None:
-            return self._own_template
-        if override is self._last_template:  # It has them. An audit gives it for every row.
-            return override
-        template = template_for(self._text_source, self.vocabulary, override)
-        self._last_template = template
-        return template
+            template = self._own_template
+        elif override is self._last_template:  # It has them. An audit gives it for every row.
+            template = override
+        else:
+            template = template_for(self._text_source, self.vocabulary, override)
+            template.stops = self._stops_in_files
+            template.is_replacement = not self._is_own(template)
+            self._last_template = template
+        return self._with_live_stops(template)
+
+    def follow(self, model: "PreTrainedModel") -> None:
+        """Take the stop tokens from a loaded model from now on, as its owner may change them."""
+        self._loaded_model = weakref.ref(model)
 
     @cached_property
     def _own_template(self) -> Template:
-        return template_for(self._text_source, self.vocabulary)
+        template = template_for(self._text_source, self.vocabulary)
+        template.stops = self._stops_in_files
+        return template
+
+    def _is_own(self, template: Template) -> bool:
+        if isinstance(self._text_source, Vocabulary):  # Asking it would import transformers.
+            return False
+        try:
+            return template.sources == self._own_template.sources
+        except WorkbenchError:  # It has none.
+            return False
+
+    @cached_property
+    def _stops_in_files(self) -> StopSettings | None:
+        configured = None if self.files is None else configured_stops(self.files)
+        return configured and self._with_tokenizer(configured)
+
+    def _with_live_stops(self, template: Template) -> Template:
+        """The template with the loaded model's stop settings, if those are not its files'."""
+        model = None if self._loaded_model is None else self._loaded_model()
+        if model is None:
+            return template
+        live = stops_in(vars(model.generation_config), KEY, "the model's generation_config")
+        in_files = self._stops_in_files
+        if in_files and (in_files.listed_ids, in_files.strings) == (live.listed_ids, live.strings):
+            return template
+        template = template.with_tokens({})
+        template.stops = self._with_tokenizer(live)
+        return template
+
+    def _with_tokenizer(self, stops: StopSettings) -> StopSettings:
+        vocabulary = self.vocabulary
+        eos_ids = {vocabulary.token_text(token_id): token_id for token_id in vocabulary.eos_ids}
+        return replace(
+            stops,
+            further_ids=vocabulary.eos_ids,
+            tokenizer_eos=vocabulary.special_tokens.get("eos_token"),
+            marker_ids=eos_ids | vocabulary.added_ids,
+        )
 
     @property
     def context_length(self) -> int | None:

@@ -12,8 +12,9 @@ from workbench.templates.capabilities import Capabilities, probe
 from workbench.templates.conversations import conversations
 from workbench.templates.engine.budget import SeriesBudget
 from workbench.templates.engine.program import Program
-from workbench.templates.prober import stand_in_tokens
+from workbench.templates.prober import TOOL, stand_in_tokens
 from workbench.templates.render import PromptBuilder
+from workbench.templates.stops import stop_check
 from workbench.templates.template import Template, TemplateLike, as_template
 
 _PLAIN_REQUEST: Json = {"messages": [{"role": "user", "content": "Hello."}]}
@@ -70,7 +71,19 @@ def lint(template: TemplateLike) -> list[Finding]:
             findings.append(_labelled(finding, name))
         if was_spent:  # This source's finding has said so.
             break
+    if not budget.is_spent and all(finding.severity != "error" for finding in findings):
+        findings += _missing_stops(template)
     return merge_findings(findings)
+
+
+def _missing_stops(template: Template) -> list[Finding]:
+    """The turns of a model's template at whose end the model does not stop."""
+    check = stop_check(template) if "default" in template.sources else None
+    if check is None:
+        return []
+    findings = check.findings(where_rescued="warning")
+    request = {**_PLAIN_REQUEST, "tools": [TOOL]} if template.capabilities.tools else _PLAIN_REQUEST
+    return [replace(finding, request=private_copy(request)) for finding in findings]
 
 
 def _labelled(finding: Finding, name: str) -> Finding:

@@ -19,7 +19,7 @@ from workbench.templates.template import Template
 
 _ANSWER = "an answer"
 _CALL = "a tool call"
-_REACH_CHARS = 500
+_REACH_CHARS = 4000
 # llama.cpp stops at these by their text, whatever a file lists, and so many files leave them out.
 _KNOWN_BY_TEXT = frozenset(
     [
@@ -144,7 +144,8 @@ def stop_check(template: Template, request: ChatRequest | None = None) -> StopCh
     has_tools = request is None or bool(request.tools)
     may_call = request is None or (has_tools and request.tool_choice != "none")
     tokens = tuple(sorted(template.special_tokens.items()))
-    answer = _ending(template.program(tools=has_tools and request is not None), tokens, _ANSWER)
+    program = template.program(tools=has_tools and request is not None)
+    answer = _ending(program, tokens, _ANSWER)
     endings = {_ANSWER: answer}
     if may_call:
         endings[_CALL] = _ending(template.program(tools=True), tokens, _CALL)
@@ -152,8 +153,12 @@ def stop_check(template: Template, request: ChatRequest | None = None) -> StopCh
     is_closed = answer is None or bool(_markers(answer.final, settings.marker_ids))
     turn_ends: dict[str, _TurnEnd] = {}
     for kind, ending in endings.items():
-        end = ending and _turn_end(kind, ending, settings.marker_ids, is_closed=is_closed)
-        if end and not (request and _is_stopped_by(request, end, settings)):
+        if ending is None:
+            continue
+        end = _turn_end(kind, ending, settings.marker_ids, is_closed=is_closed)
+        if end is None or end.terminator in _inside_a_turn(program):
+            continue  # A stop there would cut an answer off after its reasoning.
+        if not (request and _is_stopped_by(request, end, settings)):
             turn_ends.setdefault(end.terminator, end)
     return StopCheck(tuple(turn_ends.values()), settings, not template.is_replacement)
 
@@ -224,8 +229,22 @@ def _ending(program: Program, tokens: tuple[tuple[str, str], ...], kind: str) ->
     return _Ending(final, between, final_line if final else line)
 
 
+@program_cache
+def _inside_a_turn(program: Program) -> str:
+    """What a template writes between an assistant's reasoning and its answer."""
+    prober = Prober(program)
+    turn = prober.message("assistant", reasoning_content="Hmm.")
+    rendering = prober.render([prober.message("user"), turn])
+    if rendering is None:
+        return ""
+    spans = [span for span in rendering.spans if span.path and span.message == 1]
+    reasoning_end = max((span.end for span in spans if "reasoning" in str(span.path)), default=0)
+    answer_start = max((span.start for span in spans if ".content" in str(span.path)), default=0)
+    return rendering.text[reasoning_end:answer_start] if reasoning_end else ""
+
+
 def _after_words(rendering: Rendering | None) -> tuple[str, int]:
-    """The text from the second message's words up to the next words, and the line that begins it."""
+    """The text from the second message's words up to the next words, and its template line."""
     if rendering is None:
         return "", 0
     start = end = 0

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Self
 
 from workbench.core.errors import WorkbenchError
@@ -12,6 +12,7 @@ from workbench.core.text import listing
 from workbench.templates import load
 from workbench.templates.capabilities import Capabilities, probe
 from workbench.templates.engine.program import Program, compiled
+from workbench.templates.stop_settings import StopsInFiles, StopSource
 
 
 class Template:
@@ -48,6 +49,9 @@ class Template:
         self.name = name
         self.special_tokens = dict(special_tokens or {})
         self.stop_tokens = tuple(stop_tokens)
+        # What is known of its model. `is_replacement` says that the model has another template.
+        self.stops: StopSource | None = None
+        self.is_replacement = False
 
     @classmethod
     def load(cls, location: PathLike, *, name: str | None = None) -> Self:
@@ -67,12 +71,15 @@ class Template:
                     f"{location} has no template named {name!r}. It has {listing(list(sources))}."
                 )
             sources = {"default": sources[name]}
-        return cls(
+        template = cls(
             sources,
             name=display_name(location),
             special_tokens=special_tokens,
             stop_tokens=stop_tokens,
         )
+        if not load.is_only_template(location):
+            template.stops = StopsInFiles(os.fspath(location), special_tokens.get("eos_token"))
+        return template
 
     @classmethod
     def from_tokenizer(cls, tokenizer: object) -> Self:
@@ -89,17 +96,19 @@ class Template:
         self, special_tokens: Mapping[str, str], stop_tokens: Iterable[str] = ()
     ) -> "Template":
         """A copy that also has these tokens. Its own special tokens are kept."""
-        return Template(
-            self.sources,
-            name=self.name,
-            special_tokens={**special_tokens, **self.special_tokens},
-            stop_tokens=dict.fromkeys([*self.stop_tokens, *stop_tokens]),
-        )
+        template = copy(self)
+        template.sources = dict(self.sources)
+        template.special_tokens = {**special_tokens, **self.special_tokens}
+        template.stop_tokens = tuple(dict.fromkeys([*self.stop_tokens, *stop_tokens]))
+        return template
 
     def on_model(self, model: PathLike) -> "Template":
         """A copy that also has the tokens in a model's config files. No tokenizer is loaded."""
-        _, special_tokens, stop_tokens = load.from_model(ModelFiles(model))
-        return self.with_tokens(special_tokens, stop_tokens)
+        sources, special_tokens, stop_tokens = load.from_model(ModelFiles(model))
+        template = self.with_tokens(special_tokens, stop_tokens)
+        template.stops = StopsInFiles(os.fspath(model), special_tokens.get("eos_token"))
+        template.is_replacement = sources != self.sources
+        return template
 
     @property
     def source(self) -> str:

@@ -136,7 +136,7 @@ def _add_framing(backend: "Tokenizer", header: Header) -> None:
     from tokenizers.processors import TemplateProcessing
 
     split = SPLITS.get(header.tokenizer_value("pre"), DEFAULT_SPLIT)
-    by_default = {"bos": header.tokenizer_value("model") == "llama" or split.adds_bos, "eos": False}
+    by_default = {"bos": header.tokenizer_value("model") != "gpt2" or split.adds_bos, "eos": False}
     added = []
     for name, default in by_default.items():
         token_id = header.token_id(name)

@@ -121,6 +121,7 @@ class Pipeline:
             assets = ModelAssets(
                 tokenizer, name=name, config=model.config, trust_remote_code=trust_remote_code
             )
+            assets.follow(model)
         else:
             raise ModelError(_NO_MODEL)
         self._model = LocalModel(
@@ -150,7 +151,9 @@ class Pipeline:
     @property
     def model(self) -> "PreTrainedModel":
         """The transformers model, or for an adapter the PEFT model. You may train or change it."""
-        return self._model.share()
+        weights = self._model.share()
+        self._model.assets.follow(weights)  # Its generation config may be changed too.
+        return weights
 
     @property
     def tokenizer(self) -> "PreTrainedTokenizerBase":

@@ -187,8 +187,10 @@ class Completed:
         if self.report.error:
             failure = _failure(self.report.error, "generation", prepared.conversion)
             trace = replace(trace, failure=failure)
+        outputs = [choice.generation.text for choice in self.choices]
         findings = merge_findings(
             [trace.failure] if trace.failure else (),
+            prepared.output_plan.overruns(outputs) if prepared.output_plan else (),
             trace.findings,
             *(choice.generation.findings for choice in self.choices),
             *(choice.parse.findings for choice in self.choices),

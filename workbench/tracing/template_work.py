@@ -1,6 +1,7 @@
 """All that a run asks of its template, as one function, so that a worker process can do it."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from workbench.core.finding import Finding
@@ -12,6 +13,7 @@ from workbench.templates.adapt import MediaLayout
 from workbench.templates.capabilities import probe
 from workbench.templates.checks import Check
 from workbench.templates.render import Prompt, PromptBuilder
+from workbench.templates.stops import StopCheck, stop_check
 from workbench.templates.template import Template
 
 
@@ -32,11 +34,18 @@ class TemplateWork:
 
 @dataclass(frozen=True, slots=True)
 class OutputPlan:
-    """How the answer will be read. `findings` say where the format is a guess."""
+    """How the answer will be read. `findings` say if the format is a guess, or it may not stop."""
 
     format: Format
     findings: list[Finding]
     may_think: bool
+    stop_check: StopCheck | None = None
+
+    def overruns(self, outputs: Iterable[str]) -> list[Finding]:
+        """A finding for each end of a turn that one of the outputs went past."""
+        if self.stop_check is None:
+            return []
+        return [finding for output in outputs for finding in self.stop_check.overruns(output)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +64,10 @@ def run_template(work: TemplateWork) -> Rendered:
     if work.is_answered:
         spec, findings = format_for(request, work.template, work.named_format)
         capabilities = probe(work.template.program(tools=bool(request.tools)))
-        output_plan = OutputPlan(spec, findings, capabilities.reasoning)
+        stops = stop_check(work.template, request)
+        if stops is not None:
+            findings = [*findings, *stops.findings(where_rescued="info")]
+        output_plan = OutputPlan(spec, findings, capabilities.reasoning, stops)
     start = time.perf_counter()
     builder = PromptBuilder(
         request,
