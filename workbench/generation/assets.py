@@ -159,7 +159,8 @@ class ModelAssets:
         tokens = {}
         for modality, parts in _PROCESSOR_PARTS.items():
             token = getattr(self.processor, f"{modality}_token", None)
-            if token and any(hasattr(self.processor, part) for part in parts):
+            is_own = token and str(token) not in tokens.values()  # Video may share the images'.
+            if is_own and any(hasattr(self.processor, part) for part in parts):
                 tokens[modality] = str(token)
         return tokens
 
