@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import transformers
 
 import workbench as wb
 from tests.generation.architectures import GEMMA_4, built, text_model, with_lora
@@ -151,6 +152,32 @@ def test_a_prefill_in_chunks_is_no_step():
     model, tokenizer = built("llama")
     model.generation_config.prefill_chunk_size = 7
     assert weight_bytes(profile_of(model, tokenizer)) == LLAMA * FLOAT
+
+
+def test_offloaded_weights_count_whole_and_the_floor_says_so(folder_of, tmp_path):
+    places = {f"model.{name}": "cpu" for name in ("embed_tokens", "layers.0", "norm", "rotary_emb")}
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder_of("llama"),
+        device_map={**places, "lm_head": "cpu", "model.layers.1": "disk"},
+        offload_folder=tmp_path,
+    )
+    profile = profile_of(model, built("llama")[1])
+    assert weight_bytes(profile) == LLAMA * FLOAT
+    (caveat,) = profile.floor.caveats
+    assert "0.1 MB of these weights are offloaded" in caveat
+
+
+def test_quantized_weights_count_as_they_are_stored(folder_of):
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder_of("llama"),
+        quantization_config=transformers.BitsAndBytesConfig(load_in_8bit=True),
+        device_map="cpu",
+        dtype=torch.float32,
+    )
+    quantized = 2 * (ATTENTION + MLP)
+    scales = 2 * ((64 + 32 + 32 + 64) + (96 + 96 + 64))  # One for each row.
+    profile = profile_of(model, built("llama")[1])
+    assert weight_bytes(profile) == (LLAMA - quantized + scales) * FLOAT + quantized
 
 
 class Foreign(torch.nn.Module):

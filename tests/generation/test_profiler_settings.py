@@ -102,6 +102,7 @@ def test_off_is_off_after_a_compiled_row(make, compiled_steps):
     )
     assert counts == [2, 2, 4, 4]
     assert [row["compile"] for row in sweep.rows] == [True, False]
+    assert all(profile.resources["kv_cache_bytes"] for profile in sweep.profiles)
     assert [profile.settings["compile"] for profile in sweep.profiles] == [True, False]
 
 

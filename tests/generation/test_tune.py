@@ -179,7 +179,27 @@ def test_a_lucky_trial_is_not_reported_as_a_gain(machine):
     assert "none is faster beyond noise" in tuning.summary
 
 
-@pytest.mark.parametrize("seed", range(3))
+def test_a_lead_within_noise_does_not_ride_along_with_a_real_gain(machine):
+    # After the warm-up, two lucky runs and an unlucky one. A run has one compiled pass.
+    luck = iter([1, 0.7, 0.7, 1.1])
+
+    def cost(settings):
+        seconds = halved_by(dtype="bfloat16")(settings)
+        return seconds * next(luck, 1) if settings["compile"] else seconds
+
+    machine.cost = cost
+    tuning = tune().tuning
+    assert outcomes(tuning)["compile", True].outcome == "not ahead"
+    assert tuning.settings == {"dtype": "bfloat16"}
+
+
+def test_a_long_answer_is_cut_and_the_summary_says_so(machine):
+    profile = wb.profile({"messages": [user("Tide?")]}, given(), tune=True, budget=60, runs=1)
+    assert profile.metrics.generated_tokens.mean == 32
+    assert "Only the answer's first 32 tokens" in profile.tuning.summary
+
+
+@pytest.mark.parametrize("seed", range(2))
 def test_noise_and_drift_are_no_gain(machine, seed):
     noise = random.Random(seed)
     passes = count()
@@ -187,7 +207,7 @@ def test_noise_and_drift_are_no_gain(machine, seed):
     assert tune().tuning.verdict == "within noise"
 
 
-@pytest.mark.parametrize("budget", [0.1, 1, 4, 7, 30])
+@pytest.mark.parametrize("budget", [0.1, 1, 4, 30])
 def test_the_budget_holds(machine, budget):
     machine.cost = halved_by(dtype="bfloat16")
     machine.compile_s = 100

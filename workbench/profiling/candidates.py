@@ -15,9 +15,9 @@ from workbench.generation.local.weights import LocalModel
 from workbench.profiling.axes import AxisValue
 from workbench.tracing.setup import ModelSetup
 
-# Rough, and on the high side: granite's 28 layers take about a minute on two cores.
+# Rough, and meant to be on the high side, also for a CPU with two cores.
 _COMPILE_BASE_S = 30.0
-_COMPILE_LAYER_S = 2.5
+_COMPILE_LAYER_S = 2.0
 
 
 class Candidate(NamedTuple):

@@ -8,7 +8,6 @@ from typing import TypeVar
 from workbench.core.errors import OutOfMemory, WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.values import Json
-from workbench.generation.backend import BackendReport
 from workbench.generation.local import speed_settings
 from workbench.generation.local.bandwidth import measure_bandwidth
 from workbench.generation.local.operator_times import time_operators
@@ -167,13 +166,12 @@ class LocalProfiler:
     def _measured_run(self) -> Completed:
         return self._meter.measure(self._model.device, lambda: self._run(self.request))
 
-    def _watched_run(self, most_steps: int) -> BackendReport:
+    def _watched_run(self, most_steps: int) -> None:
         """The request's first steps once more, for hooks to watch."""
         tokens = min(most_steps + 1, len(self.generations[-1].tokens))
         run = self._run(of_length(self.request, tokens), is_watched=True)
         if run.error:
             raise run.error
-        return run.report
 
     def _attempt(self, what: str, explain: Callable[[], Explanation]) -> Explanation | None:
         if self._cancel.is_set():
@@ -192,15 +190,11 @@ class LocalProfiler:
     def _floor(self) -> Floor | None:
         # A batch's rows choose more or fewer experts in common, from step to step.
         steps = _WATCHED_STEPS if len(self._measured[-1].choices) > 1 else 1
-        reports = []
-        reads = count_step_reads(
-            self._model.weights, lambda: reports.append(self._watched_run(steps))
-        )
+        reads = count_step_reads(self._model.weights, lambda: self._watched_run(steps))
         if reads is None:
             return None
-        cache_bytes = self._cache_bytes or reports[0].cache_bytes  # A static one is not measured.
         bandwidth = measure_bandwidth(self._model.device)
-        return floor_of(reads.weight_bytes + cache_bytes, bandwidth, reads.caveats)
+        return floor_of(reads.weight_bytes + self._cache_bytes, bandwidth, reads.caveats)
 
     def _operators(self, step_ms: float, floor: Floor | None) -> Operators | None:
         model = self._model

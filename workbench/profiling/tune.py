@@ -41,6 +41,7 @@ from workbench.tracing.run import prepare
 from workbench.tracing.setup import ModelSetup
 
 _MOST_TOKENS = 32
+_MOST_TRIAL_PAIRS = 10
 _CONFIRMING_PAIRS = 10
 _RESERVED_PAIRS = 4
 _LEAST_LEAD = 1.03
@@ -118,9 +119,11 @@ class _Tuner:
         self._deadline.time_s = self._end_s
 
         # Answers can be compared only if they are greedy.
-        wanted = request.max_completion_tokens or request.max_tokens or _MOST_TOKENS
-        limits = {"max_tokens": min(wanted, _MOST_TOKENS), "max_completion_tokens": None}
+        wanted = request.max_completion_tokens or request.max_tokens
+        tokens = min(wanted or _MOST_TOKENS, _MOST_TOKENS)
+        limits = {"max_tokens": tokens, "max_completion_tokens": None}
         greedy = request.model_copy(update={**limits, "temperature": 0})
+        self._may_be_longer = wanted is None or wanted > _MOST_TOKENS
         self._present = _Contender({}, LocalProfiler(setup, greedy, cancel=self._deadline))
         self._leader = self._present
         self._confirmed = self._present
@@ -153,13 +156,15 @@ class _Tuner:
         profile = replace(present.profile(), tuning=self._tuning(ended))
         if self._explained is None:
             return profile
-        return replace(profile, floor=self._explained.floor)
+        # Later readings of memory include the other settings' weights.
+        return replace(profile, floor=self._explained.floor, resources=self._explained.resources)
 
     def _measure_present(self) -> None:
         """Learn the answer's length, which every later run then has, and measure the floor."""
         present = self._present.profiler
         self._waiting = candidates_of(self._setup.backend.model, present.settings)
         answer = self._run(self._present, is_measured=False)
+        self._may_be_longer &= answer.finish_reason == "length"
         present.request = of_length(present.request, len(answer.tokens))
         # Only a run shows whether transformers compiles by itself.
         self._waiting = candidates_of(self._setup.backend.model, present.settings)
@@ -252,24 +257,41 @@ class _Tuner:
         return _Contender(changes, LocalProfiler(setup, request, cancel=self._deadline))
 
     def _race(self, contender: _Contender) -> Trial:
-        """Run a contender in turns with the leader, and make it the leader if it is ahead."""
+        """Run a contender in turns with the leader, and make it the leader if it is ahead.
+
+        A lead must be beyond noise, or a useless change would ride along with a real gain.
+        """
         self._warm_up(contender)
         leader_runs: list[Generation] = []
         runs: list[Generation] = []
-        for index in range(self._plan.runs):
-            leader_run, run = self._pair(self._leader, contender, index)
-            leader_runs.append(leader_run)
-            runs.append(run)
-            if max(speedups(leader_runs, runs)) < _HOPELESS_SPEEDUP:
-                break
-        speedup = statistics.median(speedups(leader_runs, runs))
+        try:
+            while not self._is_decided(leader_runs, runs):
+                leader_run, run = self._pair(self._leader, contender, len(runs))
+                leader_runs.append(leader_run)
+                runs.append(run)
+        except _CutShort:
+            if len(runs) < FEWEST_PAIRS:
+                raise
         outcome = "not ahead"
-        # Noise only ever adds time, so a real lead shows in the fastest runs too.
-        if min(speedup, _fastest_ms(leader_runs) / _fastest_ms(runs)) >= _LEAST_LEAD:
+        if _is_ahead(leader_runs, runs):
             outcome = "ahead"
             self._leader = contender
+        speedup = statistics.median(speedups(leader_runs, runs))
         change = self._token_change(runs)
         return Trial(contender.changes, outcome, None, Times.of(runs), speedup, not change, change)
+
+    def _is_decided(self, leader_runs: list[Generation], runs: list[Generation]) -> bool:
+        """Whether a trial has had enough pairs. Only a lead that may yet be noise gets more."""
+        if not runs:
+            return False
+        ratios = speedups(leader_runs, runs)
+        if max(ratios) < _HOPELESS_SPEEDUP:
+            return True
+        if len(runs) < self._plan.runs:
+            return False
+        if statistics.median(ratios) < _LEAST_LEAD or len(runs) >= _MOST_TRIAL_PAIRS:
+            return True
+        return _is_ahead(leader_runs, runs)
 
     def _warm_up(self, contender: _Contender) -> None:
         """Make the first runs, and refuse a contender that does not run as it is named."""
@@ -378,8 +400,9 @@ class _Tuner:
             ended=ended,
         )
         answer_tokens = self._present.profiler.request.max_tokens or 0
-        return replace(tuning, summary=summary_of(tuning, answer_tokens))
+        summary = summary_of(tuning, answer_tokens, is_cut=self._may_be_longer)
+        return replace(tuning, summary=summary)
 
 
-def _fastest_ms(runs: list[Generation]) -> float:
-    return min(run.metrics["generate_ms"].mean for run in runs)
+def _is_ahead(leader_runs: list[Generation], runs: list[Generation]) -> bool:
+    return len(runs) >= FEWEST_PAIRS and Gain.of(leader_runs, runs).is_beyond_noise

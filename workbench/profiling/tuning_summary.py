@@ -15,9 +15,15 @@ _EARLY_ENDS = {
 }
 
 
-def summary_of(tuning: Tuning, answer_tokens: int) -> str:
+def summary_of(tuning: Tuning, answer_tokens: int, *, is_cut: bool) -> str:
     """The verdict with its evidence, and then what limits it."""
-    return " ".join([*_verdict(tuning, answer_tokens), *_limits(tuning)])
+    sentences = list(_verdict(tuning, answer_tokens))
+    if is_cut and tuning.verdict != "nothing tried":
+        sentences.append(
+            f"Only the answer's first {answer_tokens} tokens were run: the longer it is, the more "
+            "a setting's time for each later token counts."
+        )
+    return " ".join([*sentences, *_limits(tuning)])
 
 
 def _verdict(tuning: Tuning, answer_tokens: int) -> Iterator[str]:
