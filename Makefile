@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 BIOME := node_modules/.bin/biome
 
-.PHONY: run test test-fast test-peers lab lint lint-js bench browser peers
+.PHONY: run test test-fast test-peers test-mistral lab lint lint-js bench browser peers
 
 run: $(READY)
 	$(BIN)/workbench ui $(ARGS)
@@ -12,10 +12,16 @@ test: $(READY) browser
 	$(BIN)/pytest $(ARGS)
 
 test-fast: $(READY)
-	$(BIN)/pytest -m "not (model or browser or peers or slow)" $(ARGS)
+	$(BIN)/pytest -m "not (model or browser or peers or mistral or slow)" $(ARGS)
 
 test-peers: $(READY) peers
 	$(BIN)/pytest -m peers $(ARGS)
+
+# mistral-common asks for an older numpy than our pin, so it is installed apart, without that.
+test-mistral: $(READY)
+	$(BIN)/pip install -q --no-deps --upgrade --target .venv/mistral \
+		mistral-common==1.13.1 pydantic-extra-types==2.11.1 pycountry==26.2.16
+	PYTHONPATH="$(CURDIR)/.venv/mistral" $(BIN)/pytest -m mistral $(ARGS)
 
 lab: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab notebooks

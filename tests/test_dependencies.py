@@ -18,6 +18,8 @@ USER_EXTRAS = [name for name in EXTRAS if name != "dev"]
 OWN_MODULES = {"workbench", "apps", "benchmarks", "tests"}
 # Only a worker imports these, in the environment that `make peers` builds.
 PEER_MODULES = {"vllm", "sglang"}
+# This is imported only once transformers has chosen it. Its limit on numpy excludes our pin.
+MISTRAL_MODULES = {"mistral_common"}
 
 
 def declared_packages(extras: list[str]) -> set[str]:
@@ -38,7 +40,7 @@ def imported_modules(file: Path) -> set[str]:
         elif isinstance(node, ast.ImportFrom) and node.level == 0:
             dotted_names.append(node.module)
     modules = {name.partition(".")[0] for name in dotted_names}
-    return modules - sys.stdlib_module_names - OWN_MODULES - PEER_MODULES
+    return modules - sys.stdlib_module_names - OWN_MODULES - PEER_MODULES - MISTRAL_MODULES
 
 
 @pytest.fixture(scope="module")

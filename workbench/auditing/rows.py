@@ -19,7 +19,7 @@ from workbench.tracing.trace import Trace
 
 _TRAINING_CODES = ("empty-mask", "stop-token-untrained")
 # The other infos of a chat are about the template, and would be the same for every row.
-_LISTED_INFOS = ("converted-request", "ignored-field", "uncounted-media")
+_LISTED_INFOS = ("converted-request", "ignored-field", "tokenizer-code", "uncounted-media")
 
 
 class RowResult(NamedTuple):

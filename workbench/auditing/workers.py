@@ -14,6 +14,8 @@ from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import NamedTuple
 
+import cloudpickle
+
 from workbench.auditing.json_rows import JsonText
 from workbench.auditing.rows import RowChecker, RowResult
 from workbench.auditing.signals import StopSignal
@@ -81,7 +83,8 @@ def _check_in_pool(
     pool: _Pool, checker: RowChecker, batches: Iterator[_Batch], stop: StopSignal
 ) -> Iterator[RowResult]:
     # The checker goes with every batch, so any executor works, and a new worker needs no setup.
-    packed_checker = zlib.compress(pickle.dumps(checker), 1)
+    # Unlike pickle, cloudpickle takes a tokenizer whose class was written in a notebook.
+    packed_checker = zlib.compress(cloudpickle.dumps(checker), 1)
     most_unfinished = _BATCHES_PER_WORKER * pool.workers
     unfinished: deque[_Batch] = deque()
     futures: deque[Future[list[RowResult]]] = deque()  # Of the first unfinished batches.

@@ -104,6 +104,11 @@ _TEMPLATE = {
         blame="template",
         once=True,
     ),
+    "tokenizer-code": Code(
+        "The tokenizer's own code changes the prompt, or may and was not run",
+        "Serve and train with that code. To run it here, trust it",
+        once=True,
+    ),
     "prefix-break": Code(
         "History differs from what was cached",
         "Keep it as generated, or accept the cost",

@@ -138,14 +138,14 @@ def _missing_packages(error: BaseException) -> list[str]:
 
 def _reason(error: BaseException) -> str:
     """What an error says. A failed import also gives its first cause, which transformers hides."""
-    reason = _first_sentences(error)
+    reason = first_sentences(error)
     first_cause = _causes_of(error)[-1]
     if isinstance(error, ImportError) and first_cause is not error:
-        reason += f" The cause: {_first_sentences(first_cause)}"
+        reason += f" The cause: {first_sentences(first_cause)}"
     return reason
 
 
-def _first_sentences(error: BaseException) -> str:
+def first_sentences(error: BaseException) -> str:
     """The whole sentences with which an error begins."""
     paragraph = str(error).strip().partition("\n\n")[0]
     first, *others = _SENTENCE_END.split(" ".join(paragraph.split()))

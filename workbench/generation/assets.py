@@ -13,6 +13,7 @@ from workbench.core.hub import ModelFiles
 from workbench.core.load_errors import explain_failure
 from workbench.core.repository import Repository
 from workbench.media.load import Loader
+from workbench.templates.chat_code import inner_tokenizer
 from workbench.templates.stop_settings import KEY, StopSettings, configured_stops, stops_in
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.load import as_vocabulary
@@ -145,7 +146,7 @@ class ModelAssets:
     @cached_property
     def processor(self) -> "ProcessorMixin | None":
         """What turns media into the model's inputs, or None for a model that takes only text."""
-        if hasattr(self._text_source, "tokenizer"):
+        if inner_tokenizer(self._text_source) is not self._text_source:
             return self._text_source
         if self.files is None or not any(map(self.files.find, _PROCESSOR_FILES)):
             return None

@@ -1,5 +1,6 @@
 """What a template is given, prepared as `apply_chat_template` prepares it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from workbench.core.errors import RenderError, RequestError
@@ -31,6 +32,7 @@ class Chat:
 
     `continued` is true, or the name of a field, if the final message is to be continued.
     `is_plain` says that each message came as a role and some text, and nothing else.
+    `renderer` runs in the template's place, for a model that has code of its own for that.
     """
 
     messages: Items
@@ -39,6 +41,7 @@ class Chat:
     generation_prompt: bool
     continued: bool | str
     is_plain: bool
+    renderer: Callable[["Chat", Program], Rendering] | None = None
 
     @classmethod
     def of(
@@ -53,7 +56,7 @@ class Chat:
         """The chat for these messages and tools. `variables` are passed on as they are."""
         traced, elaborate = trace_messages(messages)
         for index in elaborate:
-            traced[index] = _with_reasoning_aliases(traced[index])
+            traced[index] = with_reasoning_aliases(traced[index])
         traced_tools = trace_list(tools, "tools")
         is_plain = not elaborate
         return cls(traced, traced_tools, variables or {}, generation_prompt, continued, is_plain)
@@ -65,6 +68,8 @@ class Chat:
 
     def render(self, program: Program) -> Rendering:
         """Run a template on the chat."""
+        if self.renderer is not None:
+            return self.renderer(self, program)
         variables = {
             "documents": None,
             **self.variables,
@@ -96,7 +101,7 @@ def copy_of(original: Fields, changes: Json) -> Fields:
     return fields([*dict.items(original), *changes.items()], original._path, original._scope)
 
 
-def _with_reasoning_aliases(message: Fields) -> Fields:
+def with_reasoning_aliases(message: Fields) -> Fields:
     """The message with its reasoning, if it has any, under each name that templates read."""
     for name in REASONING_FIELDS:
         if name in message:

@@ -9,6 +9,8 @@ from workbench.core.record import Record
 from workbench.core.values import Json, private_copy
 from workbench.protocol.read import as_request
 from workbench.templates.capabilities import Capabilities, probe
+from workbench.templates.chat_code import NO_TEMPLATE
+from workbench.templates.code_render import lint_finding
 from workbench.templates.conversations import conversations
 from workbench.templates.engine.budget import SeriesBudget
 from workbench.templates.engine.program import Program
@@ -27,7 +29,7 @@ _SAME_ON_ANY_LINE = ("dropped-message", "dropped-field", "renderer-dependent")
 class Lint(Record):
     """A template's name, findings and capabilities.
 
-    `capabilities` is None for a template that can't render a plain chat.
+    `capabilities` is None for a template that can't render a plain chat, or is only code.
     """
 
     view = "Lint"
@@ -40,7 +42,7 @@ class Lint(Record):
 def report(template: Template) -> Lint:
     """The findings of `lint`, together with the template's capabilities."""
     findings = lint(template)
-    if any(finding.severity == "error" for finding in findings):
+    if template.source == NO_TEMPLATE or any(finding.severity == "error" for finding in findings):
         return Lint(template.name, findings, None)
     return Lint(template.name, findings, template.capabilities)
 
@@ -65,6 +67,10 @@ def lint(template: TemplateLike) -> list[Finding]:
     template = as_template(template)
     budget = SeriesBudget()
     findings = []
+    if template.code is not None:
+        findings.append(lint_finding(template.code))
+        if not template.code.has_template:
+            return merge_findings(findings, _missing_stops(template))
     for name in template.sources:
         was_spent = budget.is_spent
         for finding in _lint_named(template, name, budget):

@@ -11,6 +11,7 @@ from workbench.core.gguf import Header, is_gguf, not_gguf, read_header
 from workbench.core.hub import ModelFiles, no_model_files
 from workbench.core.repository import TEMPLATE_FOLDER, Repository
 from workbench.core.values import Json
+from workbench.templates.chat_code import TEKKEN_FILE, ChatCode, code_of_model, needs_mistral_common
 
 _FILE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".json", ".gguf", ".txt", ".tmpl")
 
@@ -45,12 +46,26 @@ def is_only_template(location: files.PathLike) -> bool:
     return not is_gguf(path) or read_header(path).tokenizer_value("model") is None
 
 
-def load(location: files.PathLike) -> TemplateFiles:
-    """The templates and tokens of a file or a model. Having no template is an error."""
-    loaded = _from_file(location) if names_file(location) else from_model(ModelFiles(location))
-    if not loaded.sources:
-        raise no_template(files.display_name(location))
-    return loaded
+def load(location: files.PathLike, trust: bool) -> tuple[TemplateFiles, ChatCode | None]:
+    """The templates and tokens of a file or a model, and its own code. With neither, it raises."""
+    name = files.display_name(location)
+    if names_file(location):
+        loaded = _from_file(location)
+        if not loaded.sources:
+            raise no_template(name)
+        return loaded, None
+    model = ModelFiles(location)
+    loaded = from_model(model)
+    code = code_of_model(model, has_template=bool(loaded.sources), trust=trust)
+    if loaded.sources:
+        return loaded, code
+    if code is None:
+        raise needs_mistral_common(name) if model.find(TEKKEN_FILE) else no_template(name)
+    sources = {"default": code.stand_in_template()}
+    tokens = loaded.special_tokens
+    if code.load is not None:
+        tokens = tokens | special_tokens(getattr(code.load(), "special_tokens_map", {}))
+    return TemplateFiles(sources, tokens, loaded.stop_tokens), code
 
 
 def no_template(name: str) -> ModelError:
@@ -95,6 +110,8 @@ def _from_config(text: str, path: Path, name: str) -> TemplateFiles:
         beside = path.with_name("chat_template.jinja")  # Where transformers 5 saves it.
         if beside.is_file():
             value = files.read_text(beside)
+    if value is None and path.name == TEKKEN_FILE:
+        raise ModelError(f"{name} holds no Jinja template. Give its folder as the model.")
     return TemplateFiles(named_sources(value, name), special_tokens(config), [])
 
 
@@ -103,13 +120,18 @@ def from_model(model: ModelFiles) -> TemplateFiles:
     if model.gguf is not None:
         return _from_gguf(model.gguf)
     config = model.json("tokenizer_config.json")
-    sources = next(filter(None, map(_sources_in, model.parts)), {})
-    if not sources and not config and not model.find("config.json"):
+    sources = sources_of(model)
+    if not (sources or config or model.find("config.json") or model.find(TEKKEN_FILE)):
         raise no_model_files(model.base)
     tokens = special_tokens(config)
     if "added_tokens_decoder" not in config:  # Only then does transformers read the older file.
         tokens |= special_tokens(model.json("special_tokens_map.json"))
     return TemplateFiles(sources, tokens, _stop_tokens(model, config))
+
+
+def sources_of(model: ModelFiles) -> dict[str, str]:
+    """A model's templates, by name. An adapter's come before its base's."""
+    return next(filter(None, map(_sources_in, model.parts)), {})
 
 
 def _sources_in(model: Repository) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import gc
 import json
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Literal
 
@@ -14,10 +14,12 @@ from workbench.core.values import Json
 from workbench.protocol.dialects.conversion import Conversion
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
+from workbench.templates import code_render
 from workbench.templates.adapt import Adapter, MediaLayout
 from workbench.templates.capabilities import probe, renders_plain_chat
 from workbench.templates.chat import NO_TOKEN, Chat, trace_variables
-from workbench.templates.checks import ALL_CHECKS, Check
+from workbench.templates.chat_code import NO_TEMPLATE, ChatCode
+from workbench.templates.checks import ALL_CHECKS, LOSS_CHECKS, Check
 from workbench.templates.checks.evidence import Evidence, RequestSnapshot
 from workbench.templates.engine.inputs import trace_list
 from workbench.templates.engine.program import Branch
@@ -60,6 +62,15 @@ class Prompt(Record):
             )
         return span_at(self.spans, offset)
 
+    @property
+    def _own_ids(self) -> list[int] | None:
+        """The ids that the tokenizer's code made with the text, if it did. They are never saved."""
+        ids: list[int] | None = vars(self).get("_code_ids")
+        return ids
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**super().__getstate__(), "_code_ids": self._own_ids}
+
     def to_json(self, *, indent: int | None = None) -> str:
         """The prompt as JSON text. Half of a character stays in it, since the text is exact."""
         return json.dumps(self.to_dict(), ensure_ascii=False, indent=indent)
@@ -74,6 +85,7 @@ def render(
     *,
     adapt: bool = True,
     protocol: str | None = None,
+    trust_remote_code: bool = False,
 ) -> Prompt:
     """The prompt for a request, with a source map and findings.
 
@@ -91,12 +103,14 @@ def render(
 
     `protocol` names the protocol in which the request is written; by default its keys tell.
     Paths always point into the request as it was sent.
+
+    If a tokenizer overrides `apply_chat_template`, the prompt is what its code gives. For a model
+    that is given by name, that code runs only with `trust_remote_code`.
     """
     chat_request, conversion = read_request(request, protocol)
+    template = as_template(template, trust_remote_code=trust_remote_code)
     with _collector_paused(len(chat_request.messages)):
-        builder = PromptBuilder(
-            chat_request, as_template(template), adapt=adapt, conversion=conversion
-        )
+        builder = PromptBuilder(chat_request, template, adapt=adapt, conversion=conversion)
         return builder.prompt()
 
 
@@ -124,15 +138,21 @@ class PromptBuilder:
         self._stop_tokens = tuple(template.stop_tokens)
         self._add_special_tokens = bool(request.add_special_tokens)
         self._adaptations: list[Finding] = []
+        self._code = template.code
+        self._coded: code_render.CodeRendering | None = None
+        self._code_findings: list[Finding] = []
         has_tools = bool(request.tools) if adapt else request.tools is not None
         try:
             self._chat = _chat_for(request, template)
             # Tracing has refused a request that is too deep to copy, or that holds itself.
             self._request = RequestSnapshot(request, is_plain=self._chat.is_plain)
             self._program = template.program(tools=has_tools)
-            if adapt:
+            if adapt and self._program.source != NO_TEMPLATE:
                 self._adapt(layout)
-            self._render()
+            if self._code is None:
+                self._render()
+            else:
+                self._render_with(self._code, request, template)
         except WorkbenchError as error:
             if conversion is not None:
                 _point_at_sent(error, conversion)
@@ -154,6 +174,21 @@ class PromptBuilder:
                 error.blame = "template"
             raise
 
+    def _render_with(self, code: ChatCode, request: ChatRequest, template: Template) -> None:
+        """Render through the model's own code, if that can run."""
+        reason = code_render.reason_not_to_run(code, request.messages)
+        if reason is not None:
+            self._code_findings = [reason]
+            self._render()
+            return
+        renderer = code_render.CodeRenderer(code, request.messages, template.sources)
+        self._own_program = self._program
+        self._chat.renderer = renderer
+        self._coded = renderer.run(self._chat, self._program)
+        self._rendering = self._coded.rendering
+        self._program = self._coded.program
+        self._code_findings = code_render.difference(code, self._coded)
+
     def prompt(self) -> Prompt:
         """The record of this render."""
         text = self._rendering.text
@@ -161,7 +196,7 @@ class PromptBuilder:
             spans = self._rendering.spans.copy()
         else:
             spans = _sent_spans(text, self._rendering.spans, self._conversion)
-        known = {
+        known: dict[str, object] = {
             "text": text,
             "spans": spans,
             "mask_method": "generation tags" if self._program.has_generation_tags else "inferred",
@@ -171,6 +206,8 @@ class PromptBuilder:
             "add_special_tokens": self._add_special_tokens,
             "continued": bool(self._chat.continued),
         }
+        if self._coded is not None:
+            known["_code_ids"] = self._coded.ids
         return Prompt.deferred(known, self.__getattribute__)
 
     @cached_property
@@ -190,16 +227,30 @@ class PromptBuilder:
 
     @property
     def findings(self) -> list[Finding]:
-        found: list[Finding] = []
         with _collector_paused(len(self._request.roles)):
-            for check in self._checks:
-                found += check(self._evidence)
+            found = [*self._checked(), *self._code_findings]
         if self._conversion is None:
             return merge_findings(found, self._adaptations)
         as_sent = self._conversion.as_sent
         return merge_findings(
             map(as_sent, found), self._conversion.findings, map(as_sent, self._adaptations)
         )
+
+    def _checked(self) -> list[Finding]:
+        """What the checks find. Nothing that a model's code did is laid to its template."""
+        coded = self._coded
+        if self._code is None or coded is None or (coded.is_templated and coded.is_unchanged):
+            return _run_checks(self._checks, self._evidence)
+        if not coded.is_templated:
+            return code_render.reassigned(self._code, _run_checks(LOSS_CHECKS, self._evidence), [])
+        of_template = []
+        if coded.alone is not None:
+            alone = replace(self._evidence, program=self._own_program, rendering=coded.alone)
+            of_template = _run_checks(LOSS_CHECKS, alone)
+        # The code may have read the variables that the template does not.
+        found = _run_checks(self._checks, self._evidence)
+        found = [finding for finding in found if finding.code != "ignored-field"]
+        return code_render.reassigned(self._code, found, of_template)
 
     @property
     def lines_run(self) -> list[int]:
@@ -208,6 +259,13 @@ class PromptBuilder:
     @property
     def branches(self) -> list[Branch]:
         return self._program.branches(self._rendering.run)
+
+
+def _run_checks(checks: tuple[Check, ...], evidence: Evidence) -> list[Finding]:
+    found: list[Finding] = []
+    for check in checks:
+        found += check(evidence)
+    return found
 
 
 def _collector_paused(messages: int) -> AbstractContextManager[object]:

@@ -11,6 +11,7 @@ from workbench.core.hub import ModelFiles
 from workbench.core.text import listing
 from workbench.templates import load
 from workbench.templates.capabilities import Capabilities, probe
+from workbench.templates.chat_code import ChatCode, code_of_model, code_of_object, inner_tokenizer
 from workbench.templates.engine.program import Program, compiled
 from workbench.templates.stop_settings import StopsInFiles, StopSource
 
@@ -52,31 +53,37 @@ class Template:
         # What is known of its model. `is_replacement` says that the model has another template.
         self.stops: StopSource | None = None
         self.is_replacement = False
+        self.code: ChatCode | None = None
 
     @classmethod
-    def load(cls, location: PathLike, *, name: str | None = None) -> Self:
+    def load(
+        cls, location: PathLike, *, name: str | None = None, trust_remote_code: bool = False
+    ) -> Self:
         """The template of a Hub id, a folder, or a .jinja, .json or .gguf file.
 
-        `name` picks one of several named templates.
+        `name` picks one of several named templates. With `trust_remote_code`, a model's own
+        `apply_chat_template` runs too.
         """
         if not isinstance(location, str | os.PathLike):
             raise WorkbenchError(
                 f"Template.load takes a path or a Hub id, not {type(location).__name__}. "
                 "For a tokenizer, use Template.from_tokenizer."
             )
-        sources, special_tokens, stop_tokens = load.load(location)
+        (sources, special_tokens, stop_tokens), code = load.load(location, trust_remote_code)
         if name is not None:
             if name not in sources:
                 raise WorkbenchError(
                     f"{location} has no template named {name!r}. It has {listing(list(sources))}."
                 )
             sources = {"default": sources[name]}
+            code = code and code.for_other_template()
         template = cls(
             sources,
             name=display_name(location),
             special_tokens=special_tokens,
             stop_tokens=stop_tokens,
         )
+        template.code = code
         if not load.is_only_template(location):
             template.stops = StopsInFiles(os.fspath(location), special_tokens.get("eos_token"))
         return template
@@ -84,13 +91,17 @@ class Template:
     @classmethod
     def from_tokenizer(cls, tokenizer: object) -> Self:
         """The template of a transformers tokenizer or processor."""
-        inner = getattr(tokenizer, "tokenizer", tokenizer)
+        inner = inner_tokenizer(tokenizer)
         name = getattr(inner, "name_or_path", None) or "The tokenizer"
         value = getattr(tokenizer, "chat_template", None) or getattr(inner, "chat_template", None)
-        if not value:
+        code = code_of_object(tokenizer)
+        if not value and code is None:
             raise load.no_template(name)
+        sources = load.named_sources(value or (code and code.stand_in_template()), name)
         tokens = load.special_tokens(getattr(inner, "special_tokens_map", {}))
-        return cls(load.named_sources(value, name), name=name, special_tokens=tokens)
+        template = cls(sources, name=name, special_tokens=tokens)
+        template.code = code
+        return template
 
     def with_tokens(
         self, special_tokens: Mapping[str, str], stop_tokens: Iterable[str] = ()
@@ -102,12 +113,19 @@ class Template:
         template.stop_tokens = tuple(dict.fromkeys([*self.stop_tokens, *stop_tokens]))
         return template
 
-    def on_model(self, model: PathLike) -> "Template":
-        """A copy that also has the tokens in a model's config files. No tokenizer is loaded."""
-        sources, special_tokens, stop_tokens = load.from_model(ModelFiles(model))
+    def on_model(self, model: PathLike, *, trust_remote_code: bool = False) -> "Template":
+        """A copy that also has the tokens in a model's config files, and the model's own code.
+
+        No tokenizer is loaded, unless it has such code.
+        """
+        files = ModelFiles(model)
+        sources, special_tokens, stop_tokens = load.from_model(files)
         template = self.with_tokens(special_tokens, stop_tokens)
         template.stops = StopsInFiles(os.fspath(model), special_tokens.get("eos_token"))
         template.is_replacement = sources != self.sources
+        if template.code is None:
+            code = code_of_model(files, has_template=bool(sources), trust=trust_remote_code)
+            template.code = code and code.for_other_template()
         return template
 
     @property
@@ -139,14 +157,14 @@ class Template:
 TemplateLike = Template | PathLike
 
 
-def as_template(template: object) -> Template:
+def as_template(template: object, *, trust_remote_code: bool = False) -> Template:
     """The template for a `Template`, Jinja text, a location, or a tokenizer."""
     if isinstance(template, Template):
         return template
     if isinstance(template, str) and load.is_jinja(template):
         return Template(template)
     if isinstance(template, str | os.PathLike):
-        return Template.load(template)
+        return Template.load(template, trust_remote_code=trust_remote_code)
     if hasattr(template, "chat_template") or hasattr(template, "tokenizer"):
         return Template.from_tokenizer(template)
     raise WorkbenchError(

@@ -7,23 +7,19 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.core.errors import ModelError
 from workbench.core.load_errors import explain_failure
+from workbench.templates.chat_code import FIRST_IMPORT
 from workbench.tokens import cache
 from workbench.tokens.tokenizer_copy import copy_of
 from workbench.tokens.tokenizer_types import TransformersTokenizer
 
 NOT_COPIED = b"This tokenizer needs transformers."
 """The cache entry of a tokenizer that has no exact copy. It saves starting a child again."""
-
-# transformers replaces its own module while it is imported. A second thread would be left with
-# the empty one.
-_FIRST_IMPORT = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -35,9 +31,9 @@ class TokenizerSource:
     commit: str | None
     """None for a model that is not from the Hub."""
 
-    def build(self, trust_remote_code: bool = False) -> TransformersTokenizer:
+    def build(self) -> TransformersTokenizer:
         """transformers' own tokenizer."""
-        with _FIRST_IMPORT:
+        with FIRST_IMPORT:
             from transformers import AutoTokenizer
 
         location = self.location
@@ -45,7 +41,7 @@ class TokenizerSource:
             location = str(self.folder)  # The working directory has changed.
         try:
             tokenizer: TransformersTokenizer = AutoTokenizer.from_pretrained(
-                location, revision=self.commit, trust_remote_code=trust_remote_code
+                location, revision=self.commit, trust_remote_code=False
             )
         except Exception as error:
             raise explain_failure(self.location, error) from error

@@ -5,11 +5,14 @@ import sys
 from collections.abc import Hashable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from workbench.core import worker
 from workbench.core.errors import ModelError
 from workbench.core.hub import ModelFiles, no_model_files
 from workbench.core.repository import Repository
+from workbench.templates import chat_code
+from workbench.templates.load import sources_of
 from workbench.tokens import cache
 from workbench.tokens.adapters import (
     ModelLimits,
@@ -19,6 +22,7 @@ from workbench.tokens.adapters import (
 )
 from workbench.tokens.build import NOT_COPIED, TokenizerSource, entry_for, entry_from_child
 from workbench.tokens.from_gguf import gguf_vocabulary
+from workbench.tokens.mistral import MistralVocabulary
 from workbench.tokens.tokenizer_copy import TokenizerCopy
 from workbench.tokens.tokenizer_types import (
     TiktokenEncoding,
@@ -43,6 +47,8 @@ def as_vocabulary(tokenizer: object, *, trust_remote_code: bool = False) -> Voca
         files = ModelFiles(tokenizer)
         with worker.loading():
             return _load(files.name, files.stamp, trust_remote_code)
+    if chat_code.is_mistral(tokenizer):
+        return _wrap_mistral(tokenizer)
     if is_tiktoken(tokenizer):
         return _wrap_tiktoken(tokenizer)
     if hasattr(tokenizer, "get_added_tokens_decoder"):  # A `tokenizers.Tokenizer`.
@@ -71,7 +77,10 @@ def _config_folder(files: Repository) -> Path:
     for path in paths:
         if path is not None:
             return path.parent.resolve()
-    raise no_model_files(files)
+    tekken = files.find(chat_code.TEKKEN_FILE)
+    if tekken is None:
+        raise no_model_files(files)
+    return tekken.parent.resolve()
 
 
 def _state_of(tokenizer: TransformersTokenizer) -> Hashable:
@@ -84,7 +93,16 @@ def _state_of(tokenizer: TransformersTokenizer) -> Hashable:
 @lru_cache(maxsize=8)
 def _wrap_transformers(tokenizer: TransformersTokenizer, state: Hashable) -> Vocabulary:
     """One vocabulary for each `state` of a tokenizer, so that nothing stale is used."""
-    return TransformersVocabulary(tokenizer)
+    vocabulary = TransformersVocabulary(tokenizer)
+    vocabulary.chat_code = chat_code.code_of_object(tokenizer)
+    return vocabulary
+
+
+@lru_cache(maxsize=8)
+def _wrap_mistral(tokenizer: Any) -> Vocabulary:
+    vocabulary = MistralVocabulary(tokenizer, read_limits(str(tokenizer._tokenizer_path.parent)))
+    vocabulary.chat_code = chat_code.code_of_object(tokenizer)
+    return vocabulary
 
 
 @lru_cache(maxsize=8)
@@ -99,17 +117,24 @@ def _load(name: str, stamp: Hashable, trust_remote_code: bool) -> Vocabulary:
     if files.gguf is not None:
         return gguf_vocabulary(files.gguf, name)
     limits = read_limits(str(_config_folder(files.base)))
+    has_template = bool(sources_of(files))
     home = files.tokenizer_source
-    folder = _config_folder(home)
-    commit = folder.name if home.folder is None else None
-    source = TokenizerSource(home.location, folder, commit)
-    runs_own_code = trust_remote_code and _has_remote_code(files)
-    if runs_own_code or home not in files.parts:  # A merged folder is gone after this call.
-        vocabulary = TransformersVocabulary(source.build(trust_remote_code), limits)
+    vocabulary: Vocabulary
+    # A merged folder is temporary, so the cache could not load the original from it later.
+    if chat_code.is_built_here(files, trust=trust_remote_code) or home not in files.parts:
+        tokenizer = chat_code.load_tokenizer(name, has_template, trust_remote_code)
+        kind = MistralVocabulary if chat_code.is_mistral(tokenizer) else TransformersVocabulary
+        vocabulary = kind(tokenizer, limits)
+        vocabulary.name = name
     else:
-        vocabulary = _cached_or_built(source, limits)
+        folder = _config_folder(home)
+        commit = folder.name if home.folder is None else None
+        vocabulary = _cached_or_built(TokenizerSource(home.location, folder, commit), limits)
     if files.adapter or files.revision:
         vocabulary.name = name
+    vocabulary.chat_code = chat_code.code_of_model(
+        files, has_template=has_template, trust=trust_remote_code
+    )
     return vocabulary
 
 
@@ -128,10 +153,6 @@ def _cached_or_built(source: TokenizerSource, limits: ModelLimits) -> Transforme
     if entry is None:
         _keep(entry_for(tokenizer), source, key)
     return TransformersVocabulary(tokenizer, limits)
-
-
-def _has_remote_code(files: ModelFiles) -> bool:
-    return any("auto_map" in files.json(name) for name in ("tokenizer_config.json", "config.json"))
 
 
 def _keep(entry: bytes, source: TokenizerSource, key_before: str) -> None:

@@ -178,7 +178,13 @@ def encode_prompt(
     """A prompt's ids and offsets. Unless told, it adds special tokens if the request asks to."""
     if add_special_tokens is None:
         add_special_tokens = prompt.add_special_tokens
-    ids, offsets = vocabulary.encode(prompt.text, add_special_tokens=add_special_tokens)
+    own_ids = prompt._own_ids
+    # The same ids spell another text in any other vocabulary than the one whose code made them.
+    if own_ids and not add_special_tokens and vocabulary.text_of(own_ids) == prompt.text:
+        ids = list(own_ids)
+        offsets = vocabulary.align(ids, prompt.text)
+    else:
+        ids, offsets = vocabulary.encode(prompt.text, add_special_tokens=add_special_tokens)
     if sanitize_control_tokens:
         return _sanitized(prompt, ids, offsets, vocabulary)
     return ids, offsets

@@ -12,6 +12,7 @@ from workbench.core.errors import RequestError
 from workbench.core.files import require_whole_characters
 from workbench.core.finding import Finding
 from workbench.core.values import Json
+from workbench.templates.chat_code import ChatCode
 from workbench.tokens import size_limits
 
 Offsets = list[tuple[int, int]]
@@ -42,6 +43,7 @@ class Vocabulary(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self.caveats: tuple[Finding, ...] = ()  # What holds for any tokens that it makes.
+        self.chat_code: ChatCode | None = None
         self._bytes_by_id: dict[int, bytes] = {}
 
     @property

@@ -15,9 +15,10 @@ def run(arguments: Namespace) -> int:
     if not arguments.model and not arguments.template:
         raise WorkbenchError("Give --model or --template.")
     request = choose_request(arguments)
-    template = Template.load(arguments.template or arguments.model)
+    trust = arguments.trust_remote_code
+    template = Template.load(arguments.template or arguments.model, trust_remote_code=trust)
     if arguments.model and arguments.template:
-        template = template.on_model(arguments.model)
+        template = template.on_model(arguments.model, trust_remote_code=trust)
     try:
         prompt = render(
             request.sent, template, protocol=arguments.protocol, adapt=not arguments.no_adapt

@@ -42,4 +42,11 @@ ALL_CHECKS: tuple[Check, ...] = (
     stability.whitespace,
 )
 
-__all__ = ["ALL_CHECKS", "ROW_CHECKS", "Check", "Evidence"]
+LOSS_CHECKS: tuple[Check, ...] = (
+    drops.dropped_messages,
+    drops.dropped_tools,
+    drops.dropped_documents,
+)
+"""The checks that hold for a prompt that no template wrote."""
+
+__all__ = ["ALL_CHECKS", "LOSS_CHECKS", "ROW_CHECKS", "Check", "Evidence"]
