@@ -37,7 +37,7 @@ CONTROL_TOKENS = [
     *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]"),
     *("[TOOL_RESULTS]", "[/TOOL_RESULTS]", "[TOOL_CALLS]", "[IMG]", "<pad>", "[IMG_BREAK]"),
     *("[IMG_END]", "[PREFIX]", "[MIDDLE]", "[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"),
-    *("[TOOL_CONTENT]", "[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]"),
+    *("[TOOL_CONTENT]", "[ARGS]", "[CALL_ID]"),
 ]
 SIZE = 300
 
@@ -84,7 +84,7 @@ def assert_runs_as_in_transformers(folder):
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     output = model.generate(**inputs, max_new_tokens=4, do_sample=False)[0].tolist()
     request = {"messages": CHAT, "max_tokens": 4, "temperature": 0}
-    for given in (folder, wb.Pipeline(model, "cpu", tokenizer=tokenizer)):
+    for given in (wb.Pipeline(model, "cpu", tokenizer=tokenizer), folder):
         trace = wb.trace(request, given)
         assert trace.tokens.ids + trace.generation.token_ids == output
     assert wb.audit([{"messages": CHAT[:2]}], folder).clean_rows == 1
@@ -123,6 +123,7 @@ def test_with_the_package_tekken_alone_is_a_model(tmp_path, version):
     assert [finding for finding in trace.findings if finding.severity != "info"] == []
     ((start, end),) = trace.prompt.assistant_spans
     assert trace.prompt.text[start:end].startswith("[TOOL_CALLS]")
+    assert trace.prompt.text[start:end].endswith("</s>")
     assert (
         wb.tokenize(wb.render(CHAT, oracle), oracle).ids
         == (oracle.apply_chat_template(CHAT)["input_ids"])

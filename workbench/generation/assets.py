@@ -13,7 +13,7 @@ from workbench.core.hub import ModelFiles
 from workbench.core.load_errors import explain_failure
 from workbench.core.repository import Repository
 from workbench.media.load import Loader
-from workbench.templates.chat_code import inner_tokenizer
+from workbench.templates.chat_code import is_processor
 from workbench.templates.stop_settings import KEY, StopSettings, configured_stops, stops_in
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.load import as_vocabulary
@@ -146,7 +146,7 @@ class ModelAssets:
     @cached_property
     def processor(self) -> "ProcessorMixin | None":
         """What turns media into the model's inputs, or None for a model that takes only text."""
-        if inner_tokenizer(self._text_source) is not self._text_source:
+        if is_processor(self._text_source):
             return self._text_source
         if self.files is None or not any(map(self.files.find, _PROCESSOR_FILES)):
             return None
@@ -157,7 +157,7 @@ class ModelAssets:
     @cached_property
     def media_tokens(self) -> dict[str, str]:
         """The token that the processor expands, for each modality that the model takes."""
-        tokens = {}
+        tokens: dict[str, str] = {}
         for modality, parts in _PROCESSOR_PARTS.items():
             token = getattr(self.processor, f"{modality}_token", None)
             is_own = token and str(token) not in tokens.values()  # Video may share the images'.

@@ -73,6 +73,11 @@ def inner_tokenizer(owner: object) -> object:
     return getattr(owner, "tokenizer", owner)
 
 
+def is_processor(owner: object) -> bool:
+    """Whether an object has a tokenizer, rather than being one."""
+    return inner_tokenizer(owner) is not owner
+
+
 def code_of_object(owner: object) -> ChatCode | None:
     """The code of a tokenizer or a processor, or None if it only renders its template."""
     tokenizer = inner_tokenizer(owner)
@@ -220,4 +225,7 @@ def _mistral_template(tokenizer: Any) -> str:
         convert_tokenizer_to_chat_template,
     )
 
-    return str(convert_tokenizer_to_chat_template(tokenizer._tokenizer_path))
+    try:
+        return str(convert_tokenizer_to_chat_template(tokenizer._tokenizer_path))
+    except ValueError:  # It has none for some sets of control tokens. The prompts need none.
+        return NO_TEMPLATE

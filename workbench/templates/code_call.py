@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from workbench.core.errors import RenderError
 from workbench.core.load_errors import first_sentences
 from workbench.core.values import Json, private_copy
-from workbench.templates.chat_code import inner_tokenizer, is_mistral
+from workbench.templates.chat_code import is_mistral, is_processor
 
 OPTIONS = frozenset(
     [
@@ -60,7 +60,7 @@ def call(owner: Any, messages: list[Json], options: Json) -> Answer:
 
 def other_ids(owner: Any, messages: list[Json], options: Json, text: str) -> list[int] | None:
     """The ids that a tokenizer's code gives, if they are not simply those of its text."""
-    if inner_tokenizer(owner) is not owner:  # A processor would load the media.
+    if is_processor(owner):  # It would load the media.
         return None
     try:
         ids = owner.apply_chat_template(
@@ -95,7 +95,8 @@ def _for_finetuning(tokenizer: Any) -> Any:
 
 def _watched(owner: Any, calls: list[Json]) -> Any:
     """A shallow copy whose calls of transformers' own method are noted in `calls`."""
-    kind = _watching_class(type(owner))
+    own_class: type = type(owner)
+    kind = _watching_class(own_class)
     if kind is None:
         return owner
     watched: Any = object.__new__(kind)

@@ -8,11 +8,13 @@ from workbench.core.finding import Finding, Severity
 from workbench.core.text import common_prefix, listing, quote
 from workbench.core.values import Json
 from workbench.media.parts import modality_of
+from workbench.protocol.messages import message_index
 from workbench.templates import code_call
 from workbench.templates.chat import NO_TOKEN, Chat
 from workbench.templates.chat_code import NO_TEMPLATE, ChatCode, inner_tokenizer
 from workbench.templates.engine.program import Program, Rendering, compiled
 from workbench.templates.engine.source_map import span_at
+from workbench.templates.mistral_turns import with_turns
 from workbench.templates.relocate import relocated
 from workbench.templates.retrace import Retraced, plain, plain_messages, request_leaves
 
@@ -57,6 +59,15 @@ class CodeRenderer:
         return self.run(chat, program, with_ids=False).rendering
 
     def run(self, chat: Chat, program: Program, *, with_ids: bool = True) -> CodeRendering:
+        """The code's prompt for a chat, with all the origins that can be found."""
+        result = self._mapped(chat, program, with_ids)
+        if not self._code.is_mistral:
+            return result
+        answers = [message for message in chat.messages if message["role"] == "assistant"]
+        assistants = {message_index(message._path) for message in answers}
+        return replace(result, rendering=with_turns(result.rendering, assistants))
+
+    def _mapped(self, chat: Chat, program: Program, with_ids: bool) -> CodeRendering:
         alone = _attempt(chat, program)  # First, so that our limits stop an endless template.
         messages = plain_messages(chat, self._null_keys)
         options = self._options(chat, program)
@@ -166,7 +177,7 @@ def difference(code: ChatCode, result: CodeRendering) -> list[Finding]:
     real = result.rendering
     if not code.has_template:
         mapped = "The request's texts were found in it by search, so the mask is approximate."
-        if code.is_mistral:
+        if result.program.source != NO_TEMPLATE:
             mapped = "The template shown is mistral-common's Jinja form of its format."
         message = f"{code.name} built this prompt: the model has no template. {mapped}"
         return [_finding("info", f"{message} Only the checks for lost text ran.")]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.core.text import listing
+from workbench.core.text import count, listing
 from workbench.core.values import Json
 from workbench.templates.chat import REASONING_FIELDS, Chat, with_reasoning_aliases
 from workbench.templates.code_call import OPTIONS
@@ -184,7 +184,8 @@ def _change(name: str, before: list[Json], after: list[Json]) -> str:
     if before == after:
         return f"reorders the keys of the {name}"
     if len(before) != len(after):
-        return f"makes {len(after)} {name} of {len(before)}"
+        verb = "adds" if len(after) > len(before) else "removes"
+        return f"{verb} {count(abs(len(after) - len(before)), name.removesuffix('s'))}"
     if all(item in before for item in after):
         return f"reorders the {name}"
     return f"changes the {name}"
