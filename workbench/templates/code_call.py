@@ -22,7 +22,7 @@ OPTIONS = frozenset(
 """The names that `apply_chat_template` keeps for itself. Any other is a template's variable."""
 
 
-class Answer(NamedTuple):
+class CodeOutput(NamedTuple):
     """What the code gave.
 
     `handed_on` holds the arguments of its call to transformers' method, if it made exactly one.
@@ -34,7 +34,7 @@ class Answer(NamedTuple):
     ids: list[int] | None = None
 
 
-def call(owner: Any, messages: list[Json], options: Json) -> Answer:
+def call(owner: Any, messages: list[Json], options: Json) -> CodeOutput:
     """The prompt that a tokenizer or a processor builds. Any failure is a `RenderError`."""
     calls: list[Json] = []
     try:
@@ -55,7 +55,7 @@ def call(owner: Any, messages: list[Json], options: Json) -> Answer:
             "tokenize=False. It should give text.",
             blame="tokenizer",
         )
-    return Answer(text, calls[0] if len(calls) == 1 else None)
+    return CodeOutput(text, calls[0] if len(calls) == 1 else None)
 
 
 def other_ids(owner: Any, messages: list[Json], options: Json, text: str) -> list[int] | None:
@@ -77,13 +77,13 @@ def other_ids(owner: Any, messages: list[Json], options: Json, text: str) -> lis
     return ids
 
 
-def _call_mistral(tokenizer: Any, messages: list[Json], options: Json) -> Answer:
+def _call_mistral(tokenizer: Any, messages: list[Json], options: Json) -> CodeOutput:
     """mistral-common makes ids, and takes a final answer only in its mode for fine-tuning."""
     goes_on = options["add_generation_prompt"] or options.get("continue_final_message")
     if messages[-1]["role"] == "assistant" and not goes_on:
         tokenizer = _for_finetuning(tokenizer)
     ids = tokenizer.apply_chat_template(private_copy(messages), return_dict=False, **options)
-    return Answer(tokenizer.decode(ids, clean_up_tokenization_spaces=False), ids=ids)
+    return CodeOutput(tokenizer.decode(ids, clean_up_tokenization_spaces=False), ids=ids)
 
 
 @lru_cache(maxsize=2)

@@ -71,19 +71,19 @@ class CodeRenderer:
         alone = _attempt(chat, program)  # First, so that our limits stop an endless template.
         messages = plain_messages(chat, self._null_keys)
         options = self._options(chat, program)
-        answer = code_call.call(self._owner, messages, options)
-        ids = answer.ids
+        output = code_call.call(self._owner, messages, options)
+        ids = output.ids
         if with_ids and ids is None:
-            ids = code_call.other_ids(self._owner, messages, options, answer.text)
-        if alone is not None and alone.text == answer.text:
+            ids = code_call.other_ids(self._owner, messages, options, output.text)
+        if alone is not None and alone.text == output.text:
             return CodeRendering(alone, program, alone, self._code.has_template, ids=ids)
 
         nearest = None
         changes = []
-        if answer.handed_on is not None and _is_one_chat(answer.handed_on["conversation"]):
-            retraced = Retraced(chat, answer.handed_on)
+        if output.handed_on is not None and _is_one_chat(output.handed_on["conversation"]):
+            retraced = Retraced(chat, output.handed_on)
             changes = retraced.changes(messages, options)
-            chosen = self._chosen_program(answer.handed_on.get("chat_template"), program)
+            chosen = self._chosen_program(output.handed_on.get("chat_template"), program)
             nearest = _attempt(retraced.chat(), chosen)
         is_templated = nearest is not None
         if nearest is not None:
@@ -93,9 +93,9 @@ class CodeRenderer:
         else:
             program = compiled(NO_TEMPLATE)
             nearest = program.render({"messages": []})
-        if nearest.text != answer.text:
+        if nearest.text != output.text:
             changes.append("edits the rendered text" if is_templated else "writes its own text")
-            nearest = relocated(nearest, answer.text, request_leaves(chat))
+            nearest = relocated(nearest, output.text, request_leaves(chat))
         return CodeRendering(nearest, program, alone, is_templated, changes, ids)
 
     def _options(self, chat: Chat, program: Program) -> Json:
