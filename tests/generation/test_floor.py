@@ -180,6 +180,21 @@ def test_quantized_weights_count_as_they_are_stored(folder_of):
     assert weight_bytes(profile) == (LLAMA - quantized + scales) * FLOAT + quantized
 
 
+def test_weights_of_four_bits_count_with_their_scales(tmp_path):
+    model, tokenizer = text_model("llama", intermediate_size=128)  # Whole blocks of 64.
+    model.save_pretrained(tmp_path)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path,
+        quantization_config=transformers.BitsAndBytesConfig(load_in_4bit=True),
+        device_map="cpu",
+    )
+    quantized = 2 * (ATTENTION + 3 * WIDTH * 128)
+    packed_bytes = with_ends(2 * 2 * NORM) * FLOAT + quantized // 2
+    scale_bytes = weight_bytes(profile_of(model, tokenizer)) - packed_bytes
+    # Each block has a scale, which some CPUs keep in half precision.
+    assert scale_bytes / (quantized // 64) in (2, 4)
+
+
 class Foreign(torch.nn.Module):
     """A layer whose arithmetic torch does not see, as with a Triton kernel."""
 

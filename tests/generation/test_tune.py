@@ -194,7 +194,7 @@ def test_a_lead_within_noise_does_not_ride_along_with_a_real_gain(machine):
 
 
 def test_a_long_answer_is_cut_and_the_summary_says_so(machine):
-    profile = wb.profile({"messages": [user("Tide?")]}, given(), tune=True, budget=60, runs=1)
+    profile = wb.profile({"messages": [user("Tide?")]}, given(), tune=True, budget=70, runs=1)
     assert profile.metrics.generated_tokens.mean == 32
     assert "Only the answer's first 32 tokens" in profile.tuning.summary
 
@@ -207,14 +207,14 @@ def test_noise_and_drift_are_no_gain(machine, seed):
     assert tune().tuning.verdict == "within noise"
 
 
-@pytest.mark.parametrize("budget", [0.1, 1, 4, 30])
+@pytest.mark.parametrize("budget", [0.1, 1, 5, 30])
 def test_the_budget_holds(machine, budget):
     machine.cost = halved_by(dtype="bfloat16")
     machine.compile_s = 100
     start_s = machine.now_s
     tuning = tune(budget=budget).tuning
     assert machine.now_s - start_s <= budget + 0.11  # A forward pass can't be interrupted.
-    assert tuning.verdict == ("faster" if budget >= 4 else "nothing tried")
+    assert tuning.verdict == ("faster" if budget >= 5 else "nothing tried")
     assert len(tuning.trials) == 5
     compiled = tuning.trials[-1]
     assert compiled.outcome == "not tried"
@@ -316,6 +316,17 @@ def test_no_second_copy_is_made_without_room_for_it(machine, monkeypatch, tmp_pa
     assert trials["dtype", "bfloat16"].outcome == "not tried"
     assert "A second copy of the weights needs" in trials["dtype", "bfloat16"].reason
     assert trials["attention", "eager"].times is not None
+
+
+def test_a_quantized_model_keeps_its_dtype(machine, folder_of):
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder_of("llama"),
+        quantization_config=transformers.BitsAndBytesConfig(load_in_8bit=True),
+        device_map="cpu",
+    )
+    trials = outcomes(tune(wb.Pipeline(model, tokenizer=built("llama")[1]), runs=1).tuning)
+    assert "quantized" in trials["dtype", "bfloat16"].reason
+    assert trials["attention", "eager"].same_tokens
 
 
 def test_an_answer_under_a_grammar_is_tuned_explained_and_swept(machine):

@@ -45,7 +45,7 @@ function operatorsCard(operators) {
 }
 
 function describeTrialTokens({ times, token_change: change }) {
-  if (!times) return "–";
+  if (!times) return "";
   if (!change) return "same";
   const { index, before, after } = change;
   return `token ${index} is ${JSON.stringify(after)}, not ${JSON.stringify(before)}`;
@@ -58,7 +58,7 @@ function describeTrialSettings(settings) {
 
 function trialRow(trial) {
   const { settings, outcome, times, speedup } = trial;
-  const figures = [times?.ttft_ms, times?.tpot_ms, speedup].map((figure) => figure ?? "–");
+  const figures = [times?.ttft_ms, times?.tpot_ms, speedup].map((figure) => figure ?? "");
   return [describeTrialSettings(settings), outcome, ...figures, describeTrialTokens(trial)];
 }
 
