@@ -21,7 +21,7 @@ pytestmark = pytest.mark.model
 
 TEMPLATE = "{{ declarations if declarations else tools | tojson if tools }}\n" + CHATML
 TOOLS = [
-    {"type": "function", "function": {"name": name, "description": f"Get the {name[4:]}."}}
+    {"type": "function", "function": {"name": name, "description": f"Call {name} now."}}
     for name in ("get_wind", "get_tide")
 ]
 CHAT = [user("When is high tide?"), assistant("At six."), user("And the user?")]
@@ -89,7 +89,7 @@ def test_tools_in_a_new_variable_keep_their_paths(plain_folder):
     prompt = wb.render(REQUEST, tokenizer)
     texts = texts_by_path(prompt)
     assert texts["tools[0].function.name"] == "get_wind"
-    assert texts["tools[1].function.description"] == "Get the tide."
+    assert texts["tools[1].function.description"] == "Call get_tide now."
     assert [finding.code for finding in prompt.findings] == ["tokenizer-code"]
     message = code_finding(prompt).message
     assert "It reorders the tools and sets the template's declarations." in message

@@ -138,18 +138,19 @@ def _take(taken: bytearray, start: int, end: int) -> None:
 def _search(text: str, leaves: Iterable[Leaf], taken: bytearray) -> Iterator[tuple[int, int, Leaf]]:
     """The place of each leaf that is in a free part of the text, which it then takes.
 
-    Of several places, it is the nearest to the last leaf if both are of one tool, and else the
-    next after it.
+    Of several places, it is the nearest to the first text that was found of the same tool, and else
+    the next after the last leaf.
     """
     inside_markers = bytearray(len(text) + 1)
     for marker in MARKER.finditer(text):
         _take(inside_markers, marker.start() + 1, marker.end())
     cursor = 0
-    last_scope = None
+    tool_places: dict[str, int] = {}
     for leaf in leaves:
-        is_same_tool = leaf.scope is last_scope and leaf.path.startswith("tools")
+        item = leaf.path.partition(".")[0]
+        cursor = tool_places.get(item, cursor)
         places = _places(text, leaf.text, cursor, taken, inside_markers)
-        if is_same_tool or not places:
+        if item in tool_places or not places:
             places += _places(text, leaf.text, 0, taken, inside_markers)
         if not places:
             continue
@@ -157,7 +158,8 @@ def _search(text: str, leaves: Iterable[Leaf], taken: bytearray) -> Iterator[tup
         _take(taken, start, end)
         yield start, end, leaf
         cursor = end
-        last_scope = leaf.scope
+        if item.startswith("tools"):
+            tool_places.setdefault(item, end)
 
 
 def _places(

@@ -47,10 +47,15 @@ def request_leaves(chat: Chat) -> list[Leaf]:
     """The chat's texts that show where each message, tool and document went."""
     leaves = [
         *leaves_of(chat.messages),
-        *leaves_of(chat.tools, _TOOL_TEXTS),
+        *sorted(leaves_of(chat.tools, _TOOL_TEXTS), key=_search_order),
         *leaves_of(chat.variables.get("documents")),
     ]
     return list({(leaf.path, leaf.text): leaf for leaf in leaves}.values())
+
+
+def _search_order(leaf: Leaf) -> tuple[int, int]:
+    """A tool's own texts go before its parameters', and a name after a text that may hold it."""
+    return leaf.path.count("."), -len(leaf.text)
 
 
 class Retraced:
