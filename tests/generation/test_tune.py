@@ -309,7 +309,7 @@ def test_a_winner_that_fails_in_its_fresh_runs_is_not_advised(machine):
 def test_no_second_copy_is_made_without_room_for_it(machine, monkeypatch, tmp_path, folder_of):
     (tmp_path / "memory.max").write_text("1001000\n")
     (tmp_path / "memory.stat").write_text("anon 1000000\nfile 5\n")
-    monkeypatch.setattr("workbench.generation.local.variants._CONTROL_GROUP", tmp_path)
+    monkeypatch.setattr("workbench.generation.local.memory._CONTROL_GROUP", tmp_path)
     sweep = wb.sweep(REQUEST, wb.Pipeline(folder_of("llama")), dtype=["bfloat16"])
     assert (sweep.rows, codes(sweep)) == ([], ["out-of-memory"])
     trials = outcomes(tune().tuning)

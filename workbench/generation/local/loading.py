@@ -3,13 +3,13 @@
 import copy
 from typing import TYPE_CHECKING, Any
 
-import psutil
 import torch
 import transformers
 
 from workbench.core.errors import ModelError
 from workbench.generation.assets import ModelAssets
 from workbench.generation.local.devices import Device, is_out_of_memory
+from workbench.generation.local.memory import free_bytes
 from workbench.generation.local.placement import torch_dtype
 from workbench.generation.local.weights import DeviceMap
 
@@ -88,7 +88,7 @@ class WeightLoader:
         parameters = self._parameter_count()
         if parameters is None:
             return "auto"
-        if parameters * _FLOAT32_BYTES_A_PARAMETER < psutil.virtual_memory().available:
+        if parameters * _FLOAT32_BYTES_A_PARAMETER < free_bytes(self._device):
             return torch.float32
         return "auto"
 

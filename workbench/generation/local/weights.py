@@ -95,10 +95,9 @@ class LocalModel:
     @property
     def inner(self) -> "PreTrainedModel":
         """The model whose forward pass `generate` calls, without PEFT's or compile's wrapper."""
-        weights = getattr(self.weights, "_orig_mod", self.weights)
-        if hasattr(weights, "get_base_model"):
-            return weights.get_base_model()
-        return weights
+        from workbench.generation.local.steps import generating_module
+
+        return generating_module(self.weights)
 
     @property
     def dtype_name(self) -> str:
