@@ -20,6 +20,8 @@ OWN_MODULES = {"workbench", "apps", "benchmarks", "tests"}
 PEER_MODULES = {"vllm", "sglang"}
 # This is imported only once transformers has chosen it. Its limit on numpy excludes our pin.
 MISTRAL_MODULES = {"mistral_common"}
+# torch brings this where there is CUDA, and only a `gpu` test imports it.
+CUDA_MODULES = {"triton"}
 
 
 def declared_packages(extras: list[str]) -> set[str]:
@@ -40,7 +42,8 @@ def imported_modules(file: Path) -> set[str]:
         elif isinstance(node, ast.ImportFrom) and node.level == 0:
             dotted_names.append(node.module)
     modules = {name.partition(".")[0] for name in dotted_names}
-    return modules - sys.stdlib_module_names - OWN_MODULES - PEER_MODULES - MISTRAL_MODULES
+    undeclared_on_purpose = PEER_MODULES | MISTRAL_MODULES | CUDA_MODULES
+    return modules - sys.stdlib_module_names - OWN_MODULES - undeclared_on_purpose
 
 
 @pytest.fixture(scope="module")

@@ -42,7 +42,7 @@ class Sound(NamedTuple):
     original_rate: int
 
 
-class Timing(NamedTuple):
+class FrameTiming(NamedTuple):
     """Which of a video's frames were sampled, and how many it shows in a second."""
 
     indexes: tuple[int, ...]
@@ -55,7 +55,7 @@ class Clip(NamedTuple):
 
     frames: "list[Image.Image]"
     seconds: list[float]
-    timing: Timing
+    timing: FrameTiming
     wanted_frames: int | None
     """How many the model would have taken, if it said."""
 
@@ -109,7 +109,7 @@ def decode_video(data: bytes, most: int, choose_frames: FrameChooser | None = No
     return Clip(
         frames=[found[index][0] for index in indexes],
         seconds=[found[index][1] for index in indexes],
-        timing=Timing(indexes, total, fps),
+        timing=FrameTiming(indexes, total, fps),
         wanted_frames=len(chosen) if chosen else None,
     )
 

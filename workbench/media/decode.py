@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from workbench.media import audio_video, images
-from workbench.media.audio_video import FrameChooser, Timing
+from workbench.media.audio_video import FrameChooser, FrameTiming
 from workbench.media.fetch import fetch
 from workbench.media.parts import Modality
 from workbench.media.policy import MediaPolicy, refusal
@@ -42,7 +42,7 @@ class Decoded:
     size: tuple[int, int] | None = None
     previews: list[str] = field(default_factory=list)
     waveform: list[float] = field(default_factory=list)
-    timing: Timing | None = None
+    timing: FrameTiming | None = None
 
 
 def decode(

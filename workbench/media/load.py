@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from workbench.core.errors import MediaError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
-from workbench.media.audio_video import SAMPLE_RATE, FrameChooser, Timing
+from workbench.media.audio_video import SAMPLE_RATE, FrameChooser, FrameTiming
 from workbench.media.policy import MediaPolicy, refusal
 from workbench.media.tracker import Reference, Tracker
 
@@ -80,7 +80,7 @@ class LoadedItem:
     """A hash of `data`, by which a prefix cache tells items apart."""
     notes: list[str]
     """What was done to the data, in words that follow "it was"."""
-    timing: Timing | None = None
+    timing: FrameTiming | None = None
 
 
 def media_record(loaded_items: list[LoadedItem]) -> Media:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import psutil
-import torch
 from transformers.utils import is_flash_attn_2_available
 
 from workbench.core.values import Json
@@ -93,7 +92,7 @@ def as_python(changes: Json, setup: ModelSetup, present: Json) -> str:
 def _dtypes(model: LocalModel) -> Iterator[Candidate]:
     kind = model.device.handle.type
     obstacle = None
-    if kind == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+    if model.device.emulates_bfloat16:
         obstacle = "This GPU only emulates it."
     yield Candidate("dtype", "bfloat16", obstacle)
     yield Candidate("dtype", "float16")

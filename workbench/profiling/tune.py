@@ -30,8 +30,8 @@ from workbench.profiling.tuning import (
     Gain,
     Times,
     TokenChange,
-    Trial,
     Tuning,
+    TuningTrial,
     first_change,
     speedups,
 )
@@ -131,7 +131,7 @@ class _Tuner:
         self._finalist: _Finalist | None = None
         self._explained: Profile | None = None
         self._waiting: list[Candidate] = []
-        self._trials: list[Trial] = []
+        self._trials: list[TuningTrial] = []
 
     def run(self) -> Profile:
         present = self._present.profiler
@@ -151,7 +151,7 @@ class _Tuner:
             ended = "failed"  # The profile has the finding.
         for candidate in self._waiting:
             reason = _WHY_NOT_REACHED[ended]
-            self._trials.append(Trial(self._changes_with(candidate), "not tried", reason))
+            self._trials.append(TuningTrial(self._changes_with(candidate), "not tried", reason))
 
         profile = replace(present.profile(), tuning=self._tuning(ended))
         if self._explained is None:
@@ -189,20 +189,20 @@ class _Tuner:
     def _changes_with(self, candidate: Candidate) -> Json:
         return {**self._leader.changes, candidate.name: candidate.value}
 
-    def _trial(self, candidate: Candidate) -> Trial:
+    def _trial(self, candidate: Candidate) -> TuningTrial:
         changes = self._changes_with(candidate)
         obstacle = candidate.obstacle or self._obstacle(candidate)
         if obstacle:
-            return Trial(changes, "not tried", obstacle)
+            return TuningTrial(changes, "not tried", obstacle)
         self._deadline.time_s = self._end_s - self._reserve_s
         try:
             return self._race(self._contender(candidate))
         except _CutShort:
             if self._plan.cancel.is_set():
                 raise
-            return Trial(changes, "not tried", "It was begun, and took longer than was left.")
+            return TuningTrial(changes, "not tried", "It was begun, and took longer than was left.")
         except Exception as error:
-            return Trial(changes, "failed", str(as_failure(error)))
+            return TuningTrial(changes, "failed", str(as_failure(error)))
         finally:
             self._deadline.time_s = self._end_s
 
@@ -256,7 +256,7 @@ class _Tuner:
         request = self._present.profiler.request
         return _Contender(changes, LocalProfiler(setup, request, cancel=self._deadline))
 
-    def _race(self, contender: _Contender) -> Trial:
+    def _race(self, contender: _Contender) -> TuningTrial:
         """Run a contender in turns with the leader, and make it the leader if it is ahead.
 
         A lead must be beyond noise, or a useless change would ride along with a real gain.
@@ -278,7 +278,9 @@ class _Tuner:
             self._leader = contender
         speedup = statistics.median(speedups(leader_runs, runs))
         change = self._token_change(runs)
-        return Trial(contender.changes, outcome, None, Times.of(runs), speedup, not change, change)
+        return TuningTrial(
+            contender.changes, outcome, None, Times.of(runs), speedup, not change, change
+        )
 
     def _is_decided(self, leader_runs: list[Generation], runs: list[Generation]) -> bool:
         """Whether a trial has had enough pairs. Only a lead that may yet be noise gets more."""
@@ -326,7 +328,9 @@ class _Tuner:
                 before.append(present_run)
                 after.append(run)
         except WorkbenchError as error:
-            self._trials.append(Trial(leader.changes, "failed", f"In its fresh runs: {error}"))
+            self._trials.append(
+                TuningTrial(leader.changes, "failed", f"In its fresh runs: {error}")
+            )
             self._leader = self._present
             after.clear()
         finally:

@@ -53,7 +53,7 @@ class TokenChange:
 
 
 @dataclass(frozen=True)
-class Trial:
+class TuningTrial:
     """Changes to the present settings, against the fastest settings until then.
 
     `outcome` is "ahead", "not ahead", "failed" or "not tried", and the last two have a `reason`.
@@ -117,7 +117,7 @@ class Tuning:
     token_change: TokenChange | None
     flags: str | None
     python: str | None
-    trials: list[Trial]
+    trials: list[TuningTrial]
     budget_s: float
     spent_s: float
     ended: str

@@ -19,14 +19,14 @@ from transformers.cache_utils import (
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class CacheCheckpoint:
     """Copies, by index, of the layers that forget. They serve from `earliest` to `latest`."""
 
     layers: Mapping[int, CacheLayerMixin]
     earliest: int
     latest: int
 
-    def up_to(self, position: int) -> "Checkpoint":
+    def up_to(self, position: int) -> "CacheCheckpoint":
         """The checkpoint for a sequence that is the same only up to this position."""
         return replace(self, latest=min(self.latest, position))
 
@@ -50,7 +50,7 @@ def first_states(cache: Cache) -> list[torch.Tensor]:
     return []
 
 
-def checkpoint_of(cache: Cache) -> Checkpoint:
+def checkpoint_of(cache: Cache) -> CacheCheckpoint:
     """What is needed, beside the full-attention layers, to come back to where a cache is now."""
     length = length_of(cache)
     layers = {}
@@ -59,10 +59,10 @@ def checkpoint_of(cache: Cache) -> Checkpoint:
         if not _remembers_all(layer):
             layers[index] = _copy(layer)
             earliest = max(earliest, _earliest(layer, length))
-    return Checkpoint(layers, earliest, length)
+    return CacheCheckpoint(layers, earliest, length)
 
 
-def restored(cache: Cache, checkpoint: Checkpoint, position: int) -> Cache:
+def restored(cache: Cache, checkpoint: CacheCheckpoint, position: int) -> Cache:
     """A private cache of the first tokens of `cache`, up to a position that the checkpoint has."""
     private = copy.copy(cache)
     private.layers = []

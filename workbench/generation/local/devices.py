@@ -33,6 +33,11 @@ class Device(Clock):
                     return line.partition(":")[2].strip()
         return platform.processor() or platform.machine()
 
+    @property
+    def emulates_bfloat16(self) -> bool:
+        """Whether the device is known to have no bfloat16 of its own."""
+        return False
+
     def reset_peak(self) -> None:
         """Start a new measurement of peak memory."""
 
@@ -86,6 +91,10 @@ class Cuda(Device):
     @cached_property
     def name(self) -> str:
         return torch.cuda.get_device_name(self.handle)
+
+    @property
+    def emulates_bfloat16(self) -> bool:
+        return not torch.cuda.is_bf16_supported(including_emulation=False)
 
     def synchronize(self) -> None:
         torch.cuda.synchronize(self.handle)

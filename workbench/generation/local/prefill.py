@@ -7,7 +7,7 @@ from transformers import Cache
 
 from workbench.generation.backend import ModelInputs
 from workbench.generation.local import cache_layers
-from workbench.generation.local.cache_layers import Checkpoint
+from workbench.generation.local.cache_layers import CacheCheckpoint
 from workbench.generation.local.continuation import continuation_of
 from workbench.generation.local.media_inputs import can_be_split
 from workbench.generation.local.prefix_cache import CachedPrefix
@@ -53,7 +53,7 @@ class Prefill:
             self._continuation = _continuation(model, cache, stopwatch)
         self._reuses = self._continuation != "nothing"
         self._keys = _keys(inputs) if self._reuses else []
-        self._checkpoints: list[Checkpoint] = []
+        self._checkpoints: list[CacheCheckpoint] = []
         self._is_recording = False
 
     def arguments(self) -> dict[str, Any]:

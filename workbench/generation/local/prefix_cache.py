@@ -12,7 +12,7 @@ from workbench.core.text import common_prefix
 if TYPE_CHECKING:
     from transformers import Cache
 
-    from workbench.generation.local.cache_layers import Checkpoint
+    from workbench.generation.local.cache_layers import CacheCheckpoint
 
 
 class CachedPrefix(NamedTuple):
@@ -21,14 +21,14 @@ class CachedPrefix(NamedTuple):
     salt: str | None
     keys: list[Hashable]
     cache: "Cache"
-    checkpoints: "list[Checkpoint]"
+    checkpoints: "list[CacheCheckpoint]"
 
 
 class Match(NamedTuple):
     """The place in an entry from which a prompt can go on."""
 
     entry: CachedPrefix
-    checkpoint: "Checkpoint"
+    checkpoint: "CacheCheckpoint"
     length: int
 
 

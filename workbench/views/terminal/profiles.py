@@ -10,7 +10,7 @@ from workbench.views.terminal.parts import Lines, heading, plain, table
 if TYPE_CHECKING:
     from workbench.profiling.report import Profile, ProfileComparison
     from workbench.profiling.sweep import Sweep
-    from workbench.profiling.tuning import Trial, Tuning
+    from workbench.profiling.tuning import Tuning, TuningTrial
 
 
 def profile_lines(profile: Profile) -> Lines:
@@ -90,7 +90,7 @@ def _tuning_lines(tuning: Tuning) -> Lines:
         yield plain(f"In Python: {'; '.join(tuning.python.splitlines())}")
 
 
-def _trial_cells(trial: Trial) -> list[object]:
+def _trial_cells(trial: TuningTrial) -> list[object]:
     if trial.times is None:
         return [trial.outcome]
     tokens = trial.token_change or "same"
