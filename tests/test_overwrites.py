@@ -18,7 +18,9 @@ SOURCE = "{% for turn in messages %}{{ turn.content }}{% endfor %}"
 
 # The flags that take text, and name no file. A new one is listed here, or is an input or output.
 SETTINGS = {
+    "--attention",
     "--device",
+    "--device-map",
     "--dtype",
     "--host",
     "--logits-processor-pattern",

@@ -51,6 +51,7 @@ def test_an_architecture_is_traced_and_profiled_as_transformers_runs_it(name, de
 
     request = {"messages": hello, "temperature": 0, "max_tokens": 4, "ignore_eos": True}
     profile = wb.profile(request, reusing, runs=1, warmup=0)
+    assert profile.findings == []
     assert profile.metrics.generated_tokens.mean == 4
     assert profile.waterfall_ms["prefill"].mean > 0
     assert profile.floor.bytes_per_token > profile.resources["kv_cache_bytes"] > 0

@@ -1,5 +1,7 @@
 """Models that their owner has loaded: trained, adapted, quantized or offloaded."""
 
+import shutil
+
 import accelerate
 import peft
 import psutil
@@ -10,7 +12,7 @@ import transformers
 import workbench as wb
 from tests.generation.architectures import built, text_model, with_lora
 from tests.generation.oracle import Oracle, greedy
-from tests.support import user
+from tests.support import codes, only, user
 
 pytestmark = pytest.mark.model
 
@@ -96,12 +98,60 @@ def test_a_trainer_s_use_cache_false_is_obeyed():
     assert [Oracle(model, tokenizer).check(pipeline, HELLO).cached_tokens for _ in "12"] == [0, 0]
 
 
-def test_an_adapter_that_trained_new_tokens(folder_of, tmp_path):
+@pytest.mark.parametrize(
+    ("settings", "saves_embeddings"),
+    [
+        ({}, True),
+        ({"modules_to_save": ["embed_tokens", "lm_head"]}, True),
+        ({"modules_to_save": ["lm_head"]}, True),
+        ({"modules_to_save": ["lm_head"], "trainable_token_indices": [320]}, False),
+    ],
+)
+def test_an_adapter_that_trained_new_tokens(settings, saves_embeddings, folder_of, tmp_path):
     oracle = Oracle.load(folder_of("llama"))
     oracle.model.resize_token_embeddings(330)
-    oracle.model = with_lora(oracle.model).eval()
-    oracle.model.save_pretrained(tmp_path, save_embedding_layers=True)
+    oracle.model = with_lora(oracle.model, **settings).eval()
+    oracle.model.save_pretrained(tmp_path, save_embedding_layers=saves_embeddings)
     oracle.check(wb.Pipeline(tmp_path), HELLO)
+
+
+def test_a_token_without_an_embedding_is_named():
+    model, tokenizer = built("llama")
+    tokenizer.add_tokens([f"<new{number}>" for number in range(70)])
+    trace = wb.trace([user("<new69>")], wb.Pipeline(model, tokenizer=tokenizer))
+    assert "'<new69>' (id 327), but the model has embeddings only for ids below 320" in (
+        trace.failure.message
+    )
+
+
+def test_an_adapter_never_rewrites_an_offloaded_base(folder_of, tmp_path, monkeypatch):
+    shutil.copytree(folder_of("llama"), tmp_path / "models/base")
+    weights = tmp_path / "models/base/model.safetensors"
+    before = weights.read_bytes()
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(wb.WorkbenchError, match="offloaded to disk"):
+        wb.Pipeline(folder_of("lora"), base="models/base", device_map=ON_DISK)
+    assert weights.read_bytes() == before
+
+
+def test_an_adapter_without_its_weights_says_so(folder_of, tmp_path):
+    shutil.copy(folder_of("lora") / "adapter_config.json", tmp_path)
+    with pytest.raises(wb.WorkbenchError, match=r"has no adapter_model\.safetensors"):
+        wb.Pipeline(tmp_path)
+
+
+def test_weights_that_the_checkpoint_lacks_are_a_finding(folder_of, tmp_path):
+    shutil.copytree(folder_of("llama"), tmp_path, dirs_exist_ok=True)
+    compiled = {
+        f"_orig_mod.{name}": value for name, value in built("llama")[0].state_dict().items()
+    }
+    (tmp_path / "model.safetensors").unlink()
+    torch.save(compiled, tmp_path / "pytorch_model.bin")
+    finding = only(greedy(tmp_path, HELLO), "missing-weights")
+    assert "lacks 21 weights" in finding.message
+    assert "such as _orig_mod.lm_head.weight" in finding.message
+    profile = wb.profile({"messages": HELLO, "max_tokens": 2}, tmp_path, runs=1, warmup=0)
+    assert codes(profile) == ["missing-weights"]
 
 
 def test_an_adapter_of_a_vision_model_s_text_part(folder_of, tmp_path):

@@ -241,3 +241,13 @@ def test_out_of_memory_in_loading_a_variant_keeps_the_earlier_rows(folder_of, mo
     sweep = wb.sweep(REQUEST, folder_of("llama"), dtype=dtypes, progress=fill_up, **ONCE)
     assert [row["dtype"] for row in sweep.rows] == ["float32"]
     assert "bfloat16" in only(sweep, "out-of-memory").message
+
+
+def test_an_axis_that_is_named_twice_keeps_all_its_values():
+    assert parse_axes(["batch_size=1,2", "batch_size=3"]) == {"batch_size": [1, 2, 3]}
+
+
+def test_sweeping_tiling_on_a_model_without_it_is_a_finding(folder_of):
+    request = {"messages": [user("Hello")], "max_tokens": 2}
+    sweep = wb.sweep(request, folder_of("qwen3_vl"), image_tiling=[True, False], runs=1, warmup=0)
+    assert "has no switch for image tiling" in only(sweep, "ignored-field").message

@@ -103,7 +103,7 @@ def test_an_existing_path_wins(tmp_path, base, adapter, monkeypatch):
     [
         ("{base}+{base}", "so it is no adapter"),
         ("{adapter}+{adapter}", "It is an adapter too"),
-        ("/gone+{adapter}", "'/gone' is neither a folder"),
+        ("/gone+{adapter}", "its base is neither"),
         ("{base}@v1", "is a folder, which has no revisions"),
     ],
 )

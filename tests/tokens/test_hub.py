@@ -6,10 +6,12 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
+import httpx
 import pytest
 
 from tests.servers import QuietHandler, free_port, http_server
 from tests.tokens.support import printed_json, start_python
+from workbench.core.load_errors import explain_failure
 
 pytestmark = pytest.mark.model
 
@@ -172,3 +174,12 @@ def test_an_adapter_on_the_hub_takes_its_base_at_the_revision_that_it_names(repo
     names = [f"{MODEL}@lora", f"{MODEL}+{MODEL}@lora"]
     assert printed_json(start_python(READ_NAMES, *names)) == [1, 2]
     assert printed_json(start_python(READ_NAMES, *names, HF_HUB_OFFLINE="1")) == [1, 2]
+
+
+def test_a_refused_kernel_is_not_taken_for_a_missing_model():
+    request = httpx.Request("GET", "http://127.0.0.1/api/models/someone/attention-kernel")
+    refusal = httpx.HTTPStatusError(
+        "No", request=request, response=httpx.Response(403, request=request)
+    )
+    assert "needs api/models/someone/attention-kernel" in str(explain_failure("mine", refusal))
+    assert "was not found" in str(explain_failure("someone/attention-kernel", refusal))

@@ -189,6 +189,10 @@ _PARSER = {
 
 _SERVER = {
     "model-error": Code("The model can't load or run", "Follow the message"),
+    "missing-weights": Code(
+        "The checkpoint lacks some of the model's weights, so they are random",
+        "Save it again, with the names that the model has",
+    ),
     "missing-stop-token": Code(
         "The token that ends a turn is no stop token, so the model runs on",
         "Add its id to `eos_token_id`",

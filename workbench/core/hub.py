@@ -209,7 +209,12 @@ def _split(name: str) -> tuple[Repository | None, Repository]:
             return base, adapter
         pairs.append((name[:index], name[index + 1 :]))
     if len(pairs) == 1:
-        raise _no_such_name(next(side for side in pairs[0] if Repository.named(side) is None))
+        # Only the whole name is quoted, so that a key which was sent as one can be blanked.
+        side = "base" if Repository.named(pairs[0][0]) is None else "adapter"
+        raise ModelError(
+            f"{name!r} is neither a folder nor a Hub id such as 'owner/model'. Read as "
+            f"BASE+ADAPTER, its {side} is neither. Check the path."
+        )
     raise _no_such_name(name)
 
 

@@ -54,6 +54,12 @@ def explain_failure(model: str, error: BaseException) -> ModelError:
         )
     if "RevisionNotFoundError" in kinds:
         return unknown_revision(model)
+    other = _other_refused_path(model, error)
+    if other:
+        return ModelError(
+            f"Loading {model} with these settings needs {other} from the Hub, which refused it. "
+            "If you chose an attention, install its package or choose another."
+        )
     if "RepositoryNotFoundError" in kinds or is_refusal(error):
         return ModelError(
             f"Model {model!r} was not found: it is no folder here, and the Hub does not offer it. "
@@ -103,6 +109,18 @@ def is_refusal(error: BaseException) -> bool:
         return False
     responses = [getattr(cause, "response", None) for cause in _causes_of(error)]
     return any(getattr(response, "status_code", None) in (401, 403, 404) for response in responses)
+
+
+def _other_refused_path(model: str, error: BaseException) -> str | None:
+    """What the Hub refused, if that is no file of this model, but a kernel for instance."""
+    if not is_refusal(error):
+        return None
+    responses = [getattr(cause, "response", None) for cause in _causes_of(error)]
+    paths = [str(response.url.path) for response in responses if response is not None]
+    names = re.split("[+@]", model)
+    if not paths or any(f"/{name}" in path for name in names for path in paths):
+        return None
+    return paths[0].strip("/")
 
 
 def kinds_of(error: BaseException) -> set[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.finding import Finding
 from workbench.measuring.stopwatch import Clock, Stopwatch
 from workbench.protocol.request import ChatRequest
 
@@ -84,6 +85,8 @@ class BackendReport:
     load_ms: float | None = None
     scores: list[float] | None = None
     """Each choice's score, where that is not the sum of its log-probabilities."""
+    findings: list[Finding] = field(default_factory=list)
+    """What is wrong with the model itself, whatever the request."""
     error: WorkbenchError | None = None
     """What ended the run early. The tokens that were sent before it are kept."""
 

@@ -76,7 +76,8 @@ def generate(
         parse = builder.parser.record()
         is_comparable = inputs.media is None and not request.stop_strings
         drift = _drift(vocabulary, inputs, builder.token_ids) if is_comparable else []
-        choices.append(TracedChoice(summary.generation(builder, parse, drift), parse))
+        findings = [*report.findings, *drift]
+        choices.append(TracedChoice(summary.generation(builder, parse, findings), parse))
     return Generated(choices, phases, report)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from workbench.core.errors import RequestError
+from workbench.core.finding import Finding
 from workbench.core.text import suggestion
 from workbench.core.validation import as_switch
 from workbench.core.values import Json
@@ -31,7 +32,8 @@ def parse_axes(words: Sequence[str]) -> Json:
     axes: Json = {}
     for word in words:
         name, _, listed = word.partition("=")
-        axes[name.replace("-", "_")] = [_parse_value(text) for text in listed.split(",") if text]
+        values = axes.setdefault(name.replace("-", "_"), [])  # An axis may be named twice.
+        values += [_parse_value(text) for text in listed.split(",") if text]
     return _checked(axes)
 
 
@@ -96,6 +98,19 @@ def request_for(settings: Json, request: ChatRequest, setup: ModelSetup) -> Chat
     if "prompt_tokens" in settings:
         return with_prompt_length(varied, settings["prompt_tokens"], setup)
     return varied
+
+
+def idle_axes(combinations: list[Json], setup: ModelSetup) -> list[Finding]:
+    """The finding if rows differ in a setting that this model does not have."""
+    if len({settings.get("image_tiling") for settings in combinations}) < 2:
+        return []
+    if hasattr(getattr(setup.assets.processor, "image_processor", None), "do_image_splitting"):
+        return []
+    message = (
+        f"{setup.assets.name} has no switch for image tiling, so its rows differ only by noise. "
+        "Leave out image_tiling."
+    )
+    return [Finding("ignored-field", "warning", message, "request", subject="image_tiling")]
 
 
 def of_length(request: ChatRequest, tokens: int) -> ChatRequest:

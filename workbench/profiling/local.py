@@ -117,7 +117,7 @@ class LocalProfiler:
             waterfall_ms=_pooled_waterfall(generations),
             cold_ms=self._cold_ms(metrics),
             resources=self._meter.figures(self._cache_bytes),
-            findings=list(self.findings),
+            findings=self._all_findings(),
         )
         if not generations:
             return profile
@@ -139,7 +139,10 @@ class LocalProfiler:
             by_operator = self._attempt(
                 "The time by operator", lambda: self._operators(step_ms, floor)
             )
-        return replace(profile, floor=floor, operators=by_operator, findings=list(self.findings))
+        return replace(profile, floor=floor, operators=by_operator, findings=self._all_findings())
+
+    def _all_findings(self) -> list[Finding]:
+        return [*self.findings, *self._model.load_findings]
 
     @property
     def _cache_bytes(self) -> int:

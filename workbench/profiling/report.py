@@ -110,6 +110,15 @@ class Profile(Stored):
             return Sweep.from_saved(data, name)
         return super().from_saved(data, name)
 
+    def to_dict(self) -> Json:
+        """The profile as JSON values. One without tuning or caveats is written as it always was."""
+        data = super().to_dict()
+        if self.tuning is None:
+            del data["tuning"]
+        if self.floor is not None and not self.floor.caveats:
+            del data["floor"]["caveats"]
+        return data
+
     def check(self) -> None:
         waterfall_ms = [stat.mean for stat in self.waterfall_ms.values()]
         figures = {f"run_means.{name}": means for name, means in self.run_means.items()}

@@ -18,6 +18,7 @@ from workbench.media.policy import MediaPolicy
 from workbench.profiling.axes import (
     AxisValue,
     combinations_of,
+    idle_axes,
     label_of,
     parse_axes,
     request_for,
@@ -200,7 +201,7 @@ def sweep(
         axes=list(combinations[0]),
         rows=[_row(settings, profile, profiles[0]) for settings, profile in sweeper.results],
         profiles=profiles,
-        findings=merge_findings(findings),
+        findings=merge_findings(findings, idle_axes(combinations, setup)),
     )
 
 

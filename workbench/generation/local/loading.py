@@ -1,12 +1,15 @@
 """Loading a model's weights from its files: the class, the dtype, the devices and the adapter."""
 
 import copy
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
 
 from workbench.core.errors import ModelError
+from workbench.core.finding import Finding
+from workbench.core.text import count
 from workbench.generation.assets import ModelAssets
 from workbench.generation.local.devices import Device, is_out_of_memory
 from workbench.generation.local.memory import free_bytes
@@ -31,6 +34,7 @@ class WeightLoader:
         attention: str | None,
         device_map: DeviceMap | None,
     ) -> None:
+        self.findings: list[Finding] = []
         self._assets = assets
         self._device = device
         self._attention = attention
@@ -63,12 +67,12 @@ class WeightLoader:
         text_class = transformers.AutoModelForCausalLM
         has_text_class = type(self._assets.config) in text_class._model_mapping
         try:
-            return with_adapter(self._load_as(self._auto_class), files.adapter, files.base.name)
+            return with_adapter(self._load_as(self._auto_class), self._assets, files.adapter)
         except AdapterMisfit:
             if self._auto_class is text_class or not has_text_class:
                 raise
         # A vision model is often tuned as its text part alone, whose modules have other names.
-        return with_adapter(self._load_as(text_class), files.adapter, files.base.name)
+        return with_adapter(self._load_as(text_class), self._assets, files.adapter)
 
     def _load_as(self, auto_class: Any) -> "PreTrainedModel":
         options: dict[str, object] = {"dtype": self._dtype, "attn_implementation": self._attention}
@@ -76,7 +80,9 @@ class WeightLoader:
             options["device_map"] = self._device_map
         elif self._is_quantized:  # Most such weights can't be moved once they are loaded.
             options["device_map"] = self._device.handle
-        return self._assets.load(auto_class, **options)
+        weights, report = self._assets.load(auto_class, output_loading_info=True, **options)
+        self.findings = list(_missing_weights(self._assets.name, report))
+        return weights
 
     def _auto_dtype(self) -> str | torch.dtype:
         """The checkpoint's dtype, but float32 on a CPU with room for it.
@@ -103,6 +109,26 @@ class WeightLoader:
         except Exception:  # Loading meets the same fault, and explains it.
             return None
         return int(empty.num_parameters())
+
+
+def _missing_weights(name: str, report: Mapping[str, Collection[str]]) -> Iterator[Finding]:
+    """The finding if transformers made weights up. It only logs that."""
+    missing = sorted(report["missing_keys"])
+    unused = sorted(report["unexpected_keys"])
+    if not missing:
+        return
+    message = (
+        f"The checkpoint of {name} lacks {count(len(missing), 'weight')}, such as {missing[0]}. "
+        "They were filled with random numbers, so whatever goes through them is noise. "
+    )
+    if unused:
+        message += (
+            f"It has {len(unused):,} that the model has no place for, such as {unused[0]}. "
+            "Save it again, with the model's own names."
+        )
+    else:
+        message += "Save or download it again."
+    yield Finding("missing-weights", "warning", message, "generation", blame="model")
 
 
 def _auto_class(assets: ModelAssets) -> Any:

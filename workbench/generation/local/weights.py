@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
 from workbench.core.errors import ModelError
+from workbench.core.finding import Finding
 from workbench.generation.assets import ModelAssets
 from workbench.generation.local.prefix_cache import PrefixCache
 
@@ -49,6 +50,7 @@ class LocalModel:
         self.lock = threading.RLock()  # One generation at a time.
         self.prefix_cache = PrefixCache()
         self.load_ms: float | None = None
+        self.load_findings: list[Finding] = []
         # Found by experiment, when they are first needed.
         self.encoder_layout: EncoderLayout | None = None
         self.continuation: Continuation | None = None
@@ -190,6 +192,7 @@ class LocalModel:
         loader = WeightLoader(self.assets, device, self._dtype, self._attention, self._device_map)
         start = time.perf_counter()  # Importing transformers is no part of the load time.
         weights = loader.load()
+        self.load_findings = loader.findings
         device.synchronize()
         self.load_ms = (time.perf_counter() - start) * 1000
         return weights

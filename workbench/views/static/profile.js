@@ -100,7 +100,7 @@ export function profileView(profile, selection) {
     profileFacts(profile),
     h("p.note", `${profile.device} · ${settings.join(" · ")}`),
     profile.tuning && tuningCard(profile.tuning),
-    floor?.caveats.map((caveat) => h("p.note", `The floor: ${caveat}`)),
+    floor?.caveats?.map((caveat) => h("p.note", `The floor: ${caveat}`)),
     waterfallView(Object.fromEntries(meanParts)),
     timelineView(profile.tokens, selection, describeLastRun(floor), floor?.floor_ms),
     operators && operatorsCard(operators),

@@ -12,7 +12,7 @@ from workbench.views.terminal.prompts import count_lines, prompt_lines
 if TYPE_CHECKING:
     from workbench.generation.summary import Generation
     from workbench.media.load import Media
-from workbench.tracing.trace import Trace
+    from workbench.tracing.trace import Trace
 
 _MAIN_METRICS = ("ttft_ms", "tpot_ms", "generate_ms")
 _SHOWN_BODY_CHARS = 2000
