@@ -4,6 +4,7 @@ import re
 from functools import cache
 from importlib import resources
 
+_STYLESHEETS = ("palette.css", "views.css")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+?)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=const|function)", re.MULTILINE)
 
@@ -22,7 +23,7 @@ def script() -> str:
 @cache
 def stylesheet() -> str:
     """The CSS of all the views."""
-    return _read("views.css")
+    return "\n".join(map(_read, _STYLESHEETS))
 
 
 def _add_module(name: str, modules: dict[str, str]) -> None:

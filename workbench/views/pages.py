@@ -21,7 +21,7 @@ _PAGE = """<!doctype html>
 <title>chat-workbench: {view}</title>
 <style>
 body {{ max-width: 1400px; margin: 0 auto; padding: 12px; }}
-body:has(.wb-dark) {{ background: #0f1218; }}
+body:has(.wb-dark) {{ background: var(--wb-page); }}
 {style}
 </style>
 </head>

@@ -66,7 +66,8 @@ function listenForPicks(node, { onpick, onmove }) {
 /** A pane of `items`, as `wrapRows` takes them. `textPane` describes the options and the result. */
 function scrollingPane(items, { label, drawRow, gutterColumns = 0, rows = 14, onpick, onmove }) {
   const flow = h(".flow");
-  const style = `max-height:${rows * ROW_PIXELS + VERTICAL_PADDING_PIXELS}px`;
+  const ownHeight = rows * ROW_PIXELS + VERTICAL_PADDING_PIXELS;
+  const style = `max-height:var(--wb-pane-height,${ownHeight}px)`;
   const node = h(".pane", { tabindex: 0, role: "group", "aria-label": label, style }, flow);
   let rowStarts = [0];
   let rowColumns = 0; // Until the pane is on screen, its width is unknown.
@@ -90,7 +91,9 @@ function scrollingPane(items, { label, drawRow, gutterColumns = 0, rows = 14, on
     if (!rowColumns) return;
     const topRow = Math.floor(node.scrollTop / ROW_PIXELS);
     const firstRow = Math.max(topRow - SPARE_ROWS, 0);
-    const lastRow = Math.min(firstRow + rows + 2 * SPARE_ROWS, rowStarts.length - 1);
+    const shownRows = Math.ceil(node.clientHeight / ROW_PIXELS);
+    const drawnRows = Math.max(shownRows, rows) + 2 * SPARE_ROWS;
+    const lastRow = Math.min(firstRow + drawnRows, rowStarts.length - 1);
     const rowElements = [];
     for (let row = firstRow; row <= lastRow; row++) {
       const content = drawRow(rowStarts[row], rowStarts[row + 1] ?? items.count);
