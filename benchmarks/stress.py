@@ -34,7 +34,7 @@ ANSWER = b'{"choices": [{"message": {"content": "%s"}, "finish_reason": "stop"}]
 
 @dataclass
 class Worst:
-    """How long another client waited each time, and the most memory that the app's processes held."""
+    """Each wait of another client, and the most memory that the app's processes held."""
 
     waits_s: list[float] = field(default_factory=list)
     resident_bytes: int = 0
