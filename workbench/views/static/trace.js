@@ -85,27 +85,33 @@ function choiceStages({ generation, parse }, selection) {
 }
 
 /** The card of the answer and the element of its stages, which both show one choice at a time. */
-function choiceViews(choices, selection) {
+function choiceViews(choices, selection, act) {
   const answer = h("div");
   const stages = h(".stack");
   if (!choices.length) return { answerCard: null, stages };
 
-  function showChoice(choice) {
-    fill(answer, messageView(choice.parse.message));
-    fill(stages, choiceStages(choice, selection));
+  function showChoice(shown) {
+    fill(answer, messageView(choices[shown].parse.message));
+    fill(stages, choiceStages(choices[shown], selection));
+    for (const [index, choiceButton] of buttons.entries()) {
+      choiceButton.setAttribute("aria-pressed", index === shown);
+    }
   }
 
-  showChoice(choices[0]);
-  const buttons = choices.map((choice, index) =>
-    button(`Choice ${index}`, () => showChoice(choice)),
-  );
+  function pickChoice(index) {
+    showChoice(index);
+    act?.("choice", index);
+  }
+
+  const buttons = choices.map((_, index) => button(`Choice ${index}`, () => pickChoice(index)));
+  showChoice(0);
   return { answerCard: card("Answer", choices.length > 1 && buttons, answer), stages };
 }
 
 /** The cards of a trace. Stages that did not run are left out. */
-export function traceView(trace, selection) {
+export function traceView(trace, selection, act) {
   const { conversion, media, tokens, response } = trace;
-  const { answerCard, stages } = choiceViews(trace.choices, selection);
+  const { answerCard, stages } = choiceViews(trace.choices, selection, act);
   const hasRawBody = typeof trace.raw_body === "string";
   return [
     traceFacts(trace),

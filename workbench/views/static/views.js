@@ -74,7 +74,7 @@ const VIEWS = {
   Stale: (text) => h(".notice.stale", { role: "status" }, text),
   Sweep: sweepView,
   Tokens: tokensPage,
-  Trace: (trace, { selection }) => traceView(trace, selection),
+  Trace: (trace, { selection, act }) => traceView(trace, selection, act),
 };
 const KINDS_THAT_LIST_OWN_FINDINGS = new Set(["Trace", "Audit"]);
 const KINDS_THAT_SAY_WHEN_CLEAN = new Set(["Lint", "Report", "Parse", "Editing"]);
