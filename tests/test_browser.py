@@ -205,7 +205,8 @@ def test_the_parser_app_alone_needs_no_torch(page, tmp_path):
         page.get_by_text("Tools, your own format").click()
         page.get_by_label("Model output: text").fill('<call>tide:{"port": "Brest"}</call>')
         page.get_by_label("Your format (TOML)").fill(OWN_FORMAT)
-        expect(page.locator("#parser-view .wb-message")).to_have_text('tide{"port": "Brest"}')
+        call = page.locator("#parser-view .wb-field > :not(.wb-call-id)")
+        expect(call).to_have_text(["tide", '{"port": "Brest"}'])
         page.goto("about:blank")
 
 

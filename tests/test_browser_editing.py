@@ -1,9 +1,12 @@
 """The app keeps what the user typed, and marks a result whose input has since changed."""
 
+import base64
 import json
+import random
 import re
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 import workbench as wb
@@ -11,6 +14,7 @@ from tests.browsing import choose, open_tab, press, set_request
 from tests.pictures import circle, encoded
 from tests.servers import workbench_process
 from tests.support import GRANITE, SMOL, user
+from tests.viewing import downloaded
 from workbench import examples
 
 pytestmark = pytest.mark.browser
@@ -167,7 +171,7 @@ def test_broken_tool_json_is_kept_until_it_is_discarded(page, app):
     page.get_by_text("Tool: get_weather").click()
     tool = page.get_by_label("Tool 0")
     tool.fill('{"mine": 1,}')
-    expect(page.get_by_text("Broken JSON, so the request keeps")).to_be_visible()
+    expect(page.get_by_text("Broken JSON: nothing can run")).to_be_visible()
     press(page, "+ Message")
     expect(tool).to_have_value('{"mine": 1,}')
     expect(page.get_by_label("Message 1 role")).to_have_count(0)
@@ -267,3 +271,51 @@ def test_a_result_is_marked_after_an_error_or_a_change_of_the_tabs_own_input(pag
     open_tab(page, "Parser")
     choose(page, "Format", "your own")
     expect(page.locator("#parser-view-stale")).to_contain_text("from before the error")
+
+
+@pytest.mark.model
+def test_a_collapsed_tool_with_broken_json_does_not_run_as_it_was(page, app):
+    page.goto(app)
+    page.get_by_text("Tool: get_weather").click()
+    page.get_by_label("Tool 0").fill('{"type": "function",}')
+    page.get_by_text("Tool: get_weather").click()
+    press(page, "Run")
+    expect(page.locator("#trace-status")).to_contain_text(re.compile(r"JSON.*line \d+, column"))
+
+
+@pytest.mark.model
+def test_a_photo_is_sent_once_and_is_a_chip_in_the_form_and_in_json(page, app):
+    noise = Image.frombytes("RGB", (600, 600), random.Random(0).randbytes(3 * 600 * 600))
+    photo = encoded(noise)
+    url = f"data:image/png;base64,{base64.b64encode(photo).decode()}"
+    page.goto(app)
+    choose(page, "Model", SMOL)
+    open_tab(page, "Template")
+    page.get_by_label("Template editor").fill(
+        "{% for part in messages[0].content %}"
+        "{{ part.text or part.image_url.url | length }} {% endfor %}"
+    )
+    sizes = []
+    page.on("request", lambda request: sizes.append(len(request.post_data_buffer or b"")))
+    session = page.context.new_cdp_session(page)
+    session.on("Network.dataReceived", lambda event: sizes.append(event["dataLength"]))
+    session.send("Network.enable")
+    image = {"name": "my photo.png", "mimeType": "image/png", "buffer": photo}
+    page.locator("#request .wb-turn input[type=file]").set_input_files(image)
+    chip = page.locator("#request .wb-chip")
+    expect(chip).to_have_text("my_photo.png600×600 · 1.1 MB")
+    page.get_by_label("Message 0 text").fill("")
+    page.keyboard.type("Ten keys..")
+    prompt = page.locator("#template-view").get_by_label("Prompt text")
+    expect(prompt).to_have_text(f"{len(url)} Ten keys..")
+    assert len(url) <= sum(sizes) < 1.5 * len(url)
+
+    press(page, "JSON")
+    expect(page.locator("#request .wb-syntax-chip")).to_contain_text("my_photo.png")
+    expect(chip.locator("img")).to_be_visible()
+    _, text = downloaded(page, "the request")
+    assert json.loads(text)["messages"][0]["content"][0]["image_url"]["url"] == url
+    page.get_by_label("Request JSON").fill(text.replace("Ten keys", "Pasted"))
+    expect(chip).to_contain_text("image.png")
+    assert len(page.get_by_label("Request JSON").input_value()) < 2000
+    expect(prompt).to_have_text(f"{len(url)} Pasted..")

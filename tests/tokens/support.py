@@ -54,3 +54,13 @@ def printed_json(process):
     output, errors = process.communicate()
     assert process.returncode == 0, errors
     return json.loads(output)
+
+
+def with_swapped_ids(tokenizer, first, second):
+    """A tokenizer that splits as this one does, and gives each of two tokens the other's id."""
+    from tokenizers import Tokenizer
+
+    described = json.loads(tokenizer.backend_tokenizer.to_str())
+    vocab = described["model"]["vocab"]
+    vocab.update({first: vocab[second], second: vocab[first]})
+    return Tokenizer.from_str(json.dumps(described))

@@ -1,11 +1,14 @@
 """`diff` and `compare_prefix`."""
 
+from contextlib import suppress
+
 import pytest
 
 import workbench as wb
-from tests.support import GRANITE, SMOL, assistant, codes, only, user
-from tests.tokens.support import PLAIN_TURNS, TURNS
+from tests.support import GRANITE, SMOL, assistant, codes, only, tool, user
+from tests.tokens.support import PLAIN_TURNS, TURNS, with_swapped_ids
 from workbench import examples
+from workbench.views.terminal import as_text
 
 pytestmark = pytest.mark.model
 
@@ -87,3 +90,65 @@ def test_a_side_has_one_finding_for_each_cause():
     source = "{% for m in messages %}{% generation %}{% endgeneration %}{{ m.content }}{% endfor %}"
     side = wb.diff(TURNS, SMOL, source).right
     assert only(side, "empty-mask").severity == "warning"
+
+
+def test_the_same_split_under_other_ids_is_a_difference(tokenizer):
+    swapped = with_swapped_ids(tokenizer, "Ġtide", "Ġturns")
+    result = wb.diff("The tide turns, and the tide is high", tokenizer, swapped)
+    assert result.left.pieces == result.right.pieces
+    assert [change.left for change in result.changes] == [(1, 3), (6, 7)]
+    assert result.other_ids == 3
+    assert f"+ ' tide' ids [{result.right.ids[6]}]" in as_text(result)
+    assert wb.diff("The sea", tokenizer, swapped).changes == []
+
+
+def test_unrelated_vocabularies_show_their_splits_and_else_their_ids():
+    split_alike = wb.diff("High tide", SMOL, GRANITE)
+    assert split_alike.left.pieces == split_alike.right.pieces
+    assert [change.left for change in split_alike.changes] == [(0, 2)]
+    split_apart = wb.diff("High tide at 1830", SMOL, GRANITE)
+    assert split_apart.changes[0].left[0] > 2
+    assert split_apart.other_ids > 2
+
+
+def test_the_terminal_shows_each_sides_findings():
+    text = as_text(wb.diff({"messages": TURNS, "tools": [tool("tide")]}, GRANITE, PLAIN_TURNS))
+    assert text.count("dropped-tools") == 1
+
+
+def prefix_lines(chat, template, tokenizer):
+    """The line of the prefix break, as a render finds it and as a comparison does."""
+    found = (wb.render(chat, template), wb.compare_prefix(chat, tokenizer, template=template))
+    breaks = [finding for record in found for finding in record.findings]
+    return [finding.line for finding in breaks if finding.code == "prefix-break"]
+
+
+def test_a_prefix_break_has_one_line_wherever_it_is_found(tokenizer):
+    source = """{% for m in messages %}{{ m.role }}:
+    {%- if loop.last and m.role == 'assistant' %}<think></think>{% endif %}
+    {{- m.content }}<|im_end|>{% endfor %}
+    {%- if add_generation_prompt %}assistant:<think>{% endif %}"""
+    assert prefix_lines(TURNS, source, tokenizer) == [4, 4]
+
+
+def test_a_real_templates_prefix_break_has_one_line(corpus, tokenizer):
+    lines_by_name = {}
+    for file in sorted(corpus.glob("*.jinja")):
+        with suppress(wb.WorkbenchError):  # Some take no plain chat.
+            lines_by_name[file.name] = prefix_lines(TURNS, wb.Template.load(file), tokenizer)
+    assert {name: lines for name, lines in lines_by_name.items() if len(set(lines)) > 1} == {}
+    assert any(len(lines) == 2 for lines in lines_by_name.values())
+
+
+def test_findings_and_the_terminal_show_whole_characters(tokenizer):
+    chat = [user("Where?"), assistant("東京"), user("Thanks")]
+    broken = wb.compare_prefix(chat, tokenizer, completion="東亰")
+    assert "The cache has '亰'" in only(broken, "prefix-break").message
+    tokens = wb.tokenize(wb.render(chat, SMOL), tokenizer)
+    one_missing = list(tokens.assistant_mask)
+    one_missing[tokens.partial[1]] = 0
+    (finding,) = tokens.compare_mask(one_missing)
+    assert "'東'" in finding.message
+    for record in (tokens, wb.diff("東京", SMOL, GRANITE)):
+        assert "'京' (part)" in as_text(record)
+        assert "\\x" not in as_text(record)

@@ -79,6 +79,7 @@ class Audit(Record):
     lengths: Histogram
     trained_percent: Histogram
     rates: dict[str, float]
+    max_length: int | None = None
 
     def trace(self, line: int) -> Parse | Trace:
         """One row as a `Trace` up to its tokens, or as a `Parse` if it is a raw output.
@@ -110,6 +111,9 @@ class Audit(Record):
         figure = Figure(figsize=(11, 3), layout="constrained")
         left, right = figure.subplots(1, 2)
         _draw_histogram(left, self.lengths, "tokens in a row")
+        if self.max_length is not None and self.kept_tokens < self.tokens:
+            left.axvline(self.max_length, color="C3", label=f"max length {self.max_length:,}")
+            left.legend()
         _draw_histogram(right, self.trained_percent, "% of a row that is trained")
         return figure
 
@@ -174,6 +178,7 @@ class Tally:
             lengths=_histogram(lengths, max(lengths, default=0) // _LENGTH_BINS + 1),
             trained_percent=_histogram(self._rows_by_trained_percent, _PERCENT_BIN_WIDTH),
             rates={code: rows / outputs for code, rows in sorted(self._outputs_by_code.items())},
+            max_length=self._max_length,
         )
 
     def _add_to_causes(self, row: RowResult) -> None:

@@ -74,7 +74,8 @@ class RowChecker:
         failure = inspected.failure
         if failure is not None and shape.is_training:
             failure = _blaming_data(failure)
-        return replace(inspected.to_trace(), findings=merge_findings(own, infos), failure=failure)
+        trace = replace(inspected.to_trace(), findings=merge_findings(own, infos), failure=failure)
+        return _cut(trace, self.max_length)
 
     @property
     def _unmeasured_severity(self) -> Severity:
@@ -143,6 +144,19 @@ class RowChecker:
         if chat.is_training:
             findings += training_findings(prepared, findings, self.max_length)
         return merge_findings(findings)
+
+
+def _cut(trace: Trace, max_length: int | None) -> Trace:
+    """The trace with nothing past the maximum length in its masks."""
+    if max_length is None or trace.tokens is None or trace.prompt is None:
+        return trace
+    mask = trace.tokens.assistant_mask
+    kept_mask = mask[:max_length] + [0] * len(mask[max_length:])
+    tokens = replace(trace.tokens, assistant_mask=kept_mask, max_length=max_length)
+    kept_chars = max((end for _, end in tokens.offsets[:max_length]), default=0)
+    spans = trace.prompt.assistant_spans
+    kept_spans = [(start, min(end, kept_chars)) for start, end in spans if start < kept_chars]
+    return replace(trace, tokens=tokens, prompt=replace(trace.prompt, assistant_spans=kept_spans))
 
 
 def _is_listed(finding: Finding) -> bool:

@@ -72,7 +72,7 @@ def _tokens(flags: Flags) -> None:
     flags.modes(
         {
             "--text": "the file is plain text",
-            "--ids": "the file is a list of token ids",
+            "--ids": "the file has token ids or labels, as a list or as Python prints them",
             "--prefix": "compare with the previous turn, as a prefix cache does",
         }
     )

@@ -123,6 +123,7 @@ _TOKENS = {
         "A marker is split into ordinary tokens", "Use the model's own template"
     ),
     "retokenization-drift": Code("The same text gives other ids", "Keep the sampled ids"),
+    "ignored-labels": Code("Labels of -100 hide their tokens", "Give input_ids as well"),
     "empty-mask": Code("Nothing is trained", "Add an answer, or generation tags", once=True),
     "empty-answer": Code(
         "An answer in a dataset says nothing", "Fill it, or drop the row", blame="data"

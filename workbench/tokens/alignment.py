@@ -53,6 +53,14 @@ def align(left: list[str], right: list[str], anchors: Iterable[Anchor] = ()) -> 
     return changes
 
 
+def joined(changes: Iterable[Change]) -> list[Change]:
+    """Changes that don't overlap, in order, and joined where no shared piece lies between them."""
+    ordered: list[Change] = []
+    for change in sorted(changes, key=lambda change: (change.left, change.right)):
+        _append(ordered, change)
+    return ordered
+
+
 def _append(changes: list[Change], change: Change) -> None:
     """Add a change, and join it to the last one if no shared piece lies between them."""
     if changes and changes[-1].left[1] == change.left[0]:

@@ -12,6 +12,7 @@ from workbench.core.finding import Finding, Severity
 from workbench.core.text import common_prefix, listing, quote
 from workbench.templates.masks import MARKER
 from workbench.templates.render import Prompt
+from workbench.tokens.characters import quoted_token, whole_text
 from workbench.tokens.vocabulary import Offsets, Vocabulary
 
 _LOOKS_SPECIAL = re.compile(r"<[|｜][^<>\s]{1,60}>|<[^<>\s]{1,60}\|>|<(?:start|end|begin)_of_\w+>")
@@ -266,7 +267,8 @@ class PromptChecks:
             token = last + 1
             blame = self._blame_for_mask()
         elif self._prompt.roles[-1] == "assistant":
-            ending = quote(self._vocabulary.token_text(self._ids[last]))
+            spelled = [self._vocabulary.token_bytes(token_id) for token_id in self._ids[: last + 1]]
+            ending = quote(whole_text(spelled, last, last + 1))
             cause = f"The last assistant turn ends with {ending}, not with {self._listed(eos_ids)}"
             token = last
             blame = None  # The template, or the model's list of EOS tokens.
@@ -310,8 +312,9 @@ def drift(
         return []
 
     def excerpt(side: Sequence[int]) -> str:
-        shown = side[shared : shared + 3]
-        return ", ".join(f"{token_id} {vocabulary.token_text(token_id)!r}" for token_id in shown)
+        spelled = [vocabulary.token_bytes(token_id) for token_id in side[: shared + 6]]
+        shown = range(shared, min(shared + 3, len(side)))
+        return ", ".join(f"{side[index]} {quoted_token(spelled, index)}" for index in shown)
 
     token = max(shared - skip, 0)
     message = (

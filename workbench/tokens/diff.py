@@ -4,7 +4,7 @@ import os
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import TypeGuard
 
@@ -15,7 +15,7 @@ from workbench.protocol.read import RequestLike
 from workbench.templates.load import is_jinja, names_file
 from workbench.templates.render import Prompt, render
 from workbench.templates.template import Template, TemplateLike, as_template
-from workbench.tokens.alignment import Anchor, Change, align
+from workbench.tokens.alignment import Anchor, Change, align, joined
 from workbench.tokens.models import load_text_parts
 from workbench.tokens.tokenize import Tokens, tokenize
 from workbench.tokens.vocabulary import Vocabulary
@@ -28,6 +28,8 @@ class Side(Record):
     """One side of a diff, cut into `pieces`, with the template line that wrote each.
 
     Without a tokenizer, the pieces are words, markers and single characters, and `ids` is None.
+    `starts` has the character at which each piece starts. `partial_spellings` has the bytes, in
+    hexadecimal, of each id that holds part of a character.
     """
 
     view = "Side"
@@ -39,11 +41,18 @@ class Side(Record):
     ids: list[int] | None
     lines: list[int | None]
     findings: list[Finding]
+    starts: list[int] = field(default_factory=list)
+    partial_spellings: dict[int, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, repr=False)
 class Diff(Record):
-    """Two sides and their differences. With `same_text`, only their tokens can differ."""
+    """Two sides and their differences. With `same_text`, only their tokens can differ.
+
+    `other_ids` counts the tokens that both sides have, but under different ids. They are among the
+    `changes`, except between unrelated vocabularies that also split differently: there nearly every
+    id differs, which would hide the splits.
+    """
 
     view = "Diff"
 
@@ -51,6 +60,7 @@ class Diff(Record):
     right: Side
     changes: list[Change]
     same_text: bool
+    other_ids: int = 0
 
     def __repr__(self) -> str:
         return f"Diff({self.left.name!r}, {self.right.name!r}, {len(self.changes)} changes)"
@@ -58,11 +68,14 @@ class Diff(Record):
 
 @dataclass(frozen=True)
 class _PlacedSide:
-    """A side, with the character at which each piece starts, and the prompt if there is one."""
+    """A side, and its prompt if there is one."""
 
     side: Side
-    starts: list[int]
     prompt: Prompt | None
+
+    @property
+    def starts(self) -> list[int]:
+        return self.side.starts
 
 
 def diff(
@@ -108,7 +121,34 @@ def diff(
     same_text = left_side.text == right_side.text
     anchors = _shared_starts(*sides) if same_text else _message_starts(*sides)
     changes = align(left_side.pieces, right_side.pieces, anchors)
-    return Diff(left_side, right_side, changes, same_text)
+    shared = list(_shared_pieces(changes, len(left_side.pieces)))
+    renumbered = _with_other_ids(left_side, right_side, shared)
+    are_unrelated = 2 * len(renumbered) > len(shared)
+    if not (changes and are_unrelated):
+        changes = joined([*changes, *renumbered])
+    return Diff(left_side, right_side, changes, same_text, len(renumbered))
+
+
+def _shared_pieces(changes: list[Change], left_length: int) -> Iterator[Anchor]:
+    """The index on each side of every piece that is in no change."""
+    left_done = 0
+    shift = 0
+    for change in changes:
+        yield from ((index, index + shift) for index in range(left_done, change.left[0]))
+        left_done = change.left[1]
+        shift = change.right[1] - left_done
+    yield from ((index, index + shift) for index in range(left_done, left_length))
+
+
+def _with_other_ids(left: Side, right: Side, shared: list[Anchor]) -> list[Change]:
+    """A change for each shared piece whose ids differ."""
+    if left.ids is None or right.ids is None:
+        return []
+    return [
+        Change((left_index, left_index + 1), (right_index, right_index + 1))
+        for left_index, right_index in shared
+        if left.ids[left_index] != right.ids[right_index]
+    ]
 
 
 def _is_only_template(side: object) -> TypeGuard[TemplateLike]:
@@ -147,8 +187,9 @@ def _side_of_prompt(prompt: Prompt, vocabulary: Vocabulary | None) -> _PlacedSid
         ids=None,
         lines=[prompt.spans[bisect_right(span_starts, start) - 1].line for start in starts],
         findings=prompt.findings,
+        starts=starts,
     )
-    return _PlacedSide(side, starts, prompt)
+    return _PlacedSide(side, prompt)
 
 
 def _side_of_tokens(tokens: Tokens, prompt: Prompt | None) -> _PlacedSide:
@@ -157,6 +198,7 @@ def _side_of_tokens(tokens: Tokens, prompt: Prompt | None) -> _PlacedSide:
     if prompt is not None:
         name = prompt.template_name
         findings = merge_findings(prompt.findings, tokens.findings)
+    partial_ids = sorted({tokens.ids[position] for position in tokens.partial})
     side = Side(
         name=name,
         tokenizer=tokens.tokenizer,
@@ -165,8 +207,10 @@ def _side_of_tokens(tokens: Tokens, prompt: Prompt | None) -> _PlacedSide:
         ids=tokens.ids,
         lines=tokens.lines,
         findings=findings,
+        starts=[start for start, _ in tokens.offsets],
+        partial_spellings={token_id: tokens.spellings[token_id] for token_id in partial_ids},
     )
-    return _PlacedSide(side, [start for start, _ in tokens.offsets], prompt)
+    return _PlacedSide(side, prompt)
 
 
 def _shared_starts(left: _PlacedSide, right: _PlacedSide) -> Iterator[Anchor]:

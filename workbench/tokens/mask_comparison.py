@@ -1,17 +1,19 @@
 """The comparison of a trainer's loss mask with ours."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from workbench.core.codes import Blame
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding
-from workbench.core.text import count, quote
+from workbench.core.text import count, listing, quote
+from workbench.tokens.characters import whole_text
+from workbench.tokens.pasted_ids import MASK_KEYS, read_pasted
 
 if TYPE_CHECKING:
     from workbench.tokens.tokenize import Tokens
 
-_IGNORED_LABEL = -100
+IGNORED_LABEL = -100
 
 
 class ArrayLike(Protocol):
@@ -20,9 +22,9 @@ class ArrayLike(Protocol):
     def tolist(self) -> object: ...
 
 
-def compare_masks(given: Sequence[int] | ArrayLike, tokens: "Tokens") -> list[Finding]:
+def compare_masks(given: object, tokens: "Tokens") -> list[Finding]:
     """How a mask of zeros and ones, or a list of labels, differs from `tokens.assistant_mask`."""
-    if tokens.mask_method is None:
+    if tokens.mask_method in (None, "labels"):
         raise RequestError(
             "Plain text and ids have no roles, so there is no mask to compare with. "
             "Give the request."
@@ -31,7 +33,7 @@ def compare_masks(given: Sequence[int] | ArrayLike, tokens: "Tokens") -> list[Fi
     are_labels = not set(values) <= {0, 1}
     mask = values
     if are_labels:
-        mask = [int(value != _IGNORED_LABEL) for value in values]
+        mask = [int(value != IGNORED_LABEL) for value in values]
 
     length = len(tokens)
     if len(mask) < length or any(mask[length:]):  # Padding on the right is fine.
@@ -47,8 +49,15 @@ def compare_masks(given: Sequence[int] | ArrayLike, tokens: "Tokens") -> list[Fi
 
 
 def _numbers(given: object) -> list[int]:
-    """The numbers in a list, a tensor, or a batch of one."""
+    """The numbers in a list, a tensor, a batch of one or a dict, or in the text that prints one."""
     values = given
+    if isinstance(values, str):
+        values = read_pasted(values, "The mask")
+    if isinstance(values, Mapping):
+        keys = [key for key in MASK_KEYS if key in values]
+        if not keys:
+            raise RequestError(f"The mask has none of the keys {listing(MASK_KEYS)}.")
+        values = values[keys[0]]
     if hasattr(values, "tolist"):
         values = values.tolist()
     if isinstance(values, Sequence) and len(values) == 1 and isinstance(values[0], Sequence):
@@ -81,7 +90,7 @@ def _wrong_length(tokens: "Tokens", length: int) -> Finding:
     roles = [role for role in tokens.roles if role]
     ends_with_answer = roles[-1:] == ["assistant"] and not any(tokens.roles[length:])
     if 0 < length < len(tokens) and ends_with_answer:
-        rest = quote("".join(tokens.pieces[length:]), 40)
+        rest = quote(whole_text(_spelled(tokens), length, len(tokens)), 40)
         message = (
             f"{lengths} The rest, {rest}, follows the last answer. "
             "For training, set add_generation_prompt to false."
@@ -94,9 +103,7 @@ def _wrong_length(tokens: "Tokens", length: int) -> Finding:
 def _wrong_labels(tokens: "Tokens", labels: list[int]) -> Iterator[Finding]:
     """A finding if any label is neither ignored nor its token's id."""
     ids = tokens.ids
-    wrong = [
-        index for index in range(len(ids)) if labels[index] not in (_IGNORED_LABEL, ids[index])
-    ]
+    wrong = [index for index in range(len(ids)) if labels[index] not in (IGNORED_LABEL, ids[index])]
     if not wrong:
         return
     cause = "Check the tokenizer"
@@ -154,10 +161,20 @@ def _differences(tokens: "Tokens", theirs: list[int]) -> Iterator[Finding]:
         yield _finding(tokens, "mask-mismatch", "extra tokens", message, extra[0])
 
 
+def _spelled(tokens: "Tokens") -> list[bytes]:
+    return [tokens.token_bytes(position) for position in range(len(tokens))]
+
+
 def _describe(tokens: "Tokens", positions: list[int]) -> str:
     """Some tokens in words, such as "2 tokens ('hi there' in the user turn)"."""
-    pieces = tokens.pieces
-    sample = quote("".join(pieces[position] for position in positions[:12]), 40)
+    spelled = _spelled(tokens)
+    runs: list[list[int]] = []
+    for position in positions[:12]:
+        if runs and runs[-1][1] == position:
+            runs[-1][1] += 1
+        else:
+            runs.append([position, position + 1])
+    sample = quote("".join(whole_text(spelled, start, end) for start, end in runs), 40)
     role = tokens.roles[positions[0]]
     if role:
         sample += f" in the {role} turn"

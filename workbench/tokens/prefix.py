@@ -1,7 +1,7 @@
 """How much of one turn a prefix cache can reuse for the next."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, merge_findings
@@ -12,6 +12,7 @@ from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.templates.render import Prompt, render
 from workbench.templates.template import Template, TemplateLike
+from workbench.tokens.characters import is_whole, whole_range, whole_text
 from workbench.tokens.models import load_text_parts
 from workbench.tokens.vocabulary import Vocabulary
 
@@ -26,6 +27,7 @@ class PrefixComparison(Record):
     `first_difference` is None when the next prompt begins with all that was cached. Only whole
     blocks are reused. `before` and `after` hold the text of the tokens from the difference on, and
     `context` that of those ahead of it. `line` is the template line that wrote the difference.
+    `partial_spellings` has the bytes, in hexadecimal, of the texts that are part of a character.
     """
 
     view = "PrefixComparison"
@@ -42,6 +44,7 @@ class PrefixComparison(Record):
     before: list[str]
     after: list[str]
     findings: list[Finding]
+    partial_spellings: dict[str, str] = field(default_factory=dict)
 
 
 def compare_prefix(
@@ -83,8 +86,19 @@ def compare_prefix(
     else:
         earlier_chat, notes = _read_previous(previous, protocol)
 
-    cached, earlier = _cached_turn(earlier_chat, chat, completion, chat_template, vocabulary)
-    comparison = compare_ids(cached, earlier, render(chat, chat_template), vocabulary, block_size)
+    asked = render(earlier_chat, chat_template)
+    earlier = asked
+    if completion is None:
+        index = len(earlier_chat.messages)
+        answer, earlier = _rendered_answer(chat, index, asked, chat_template)
+        cached = _cached_ids(asked, answer, vocabulary)
+    else:
+        cached = _cached_ids(asked, completion, vocabulary)
+    prompt = render(chat, chat_template)
+    if not prompt.text.startswith(asked.text):
+        # A final answer may repeat the generation prompt from another line. The cache has this one.
+        earlier = asked
+    comparison = compare_ids(cached, earlier, prompt, vocabulary, block_size)
     findings = comparison.findings
     if previous is None and completion is None:
         # Both texts are the template's writing of the same messages.
@@ -135,22 +149,14 @@ def _shortened(request: ChatRequest, length: int, *, generation_prompt: bool) ->
     return request.model_copy(update=changes)
 
 
-def _cached_turn(
-    earlier_chat: ChatRequest,
-    chat: ChatRequest,
-    completion: str | Sequence[int] | None,
-    template: Template,
-    vocabulary: Vocabulary,
-) -> tuple[list[int], Prompt]:
-    """The ids that the earlier turn left in the cache, and the longest rendering of them."""
-    asked = render(earlier_chat, template)
-    rendering = asked
-    if completion is None:
-        completion, rendering = _rendered_answer(chat, len(earlier_chat.messages), asked, template)
+def _cached_ids(
+    asked: Prompt, completion: str | Sequence[int], vocabulary: Vocabulary
+) -> list[int]:
+    """The ids that a turn left in the cache."""
     if isinstance(completion, str):
         completion = vocabulary.encode_inside(completion, as_plain_text=False)
     prompt_ids, _ = vocabulary.encode(asked.text)
-    return prompt_ids + vocabulary.check_ids(completion), rendering
+    return prompt_ids + vocabulary.check_ids(completion)
 
 
 def _rendered_answer(
@@ -177,9 +183,15 @@ def compare_ids(
     """Compare cached ids with a prompt's. `earlier` is the rendering that `cached` begins with."""
     ids, offsets = vocabulary.encode(prompt.text)
     shared = common_prefix(cached, ids)
-
-    def texts(some_ids: list[int]) -> list[str]:
-        return [vocabulary.token_text(token_id) for token_id in some_ids]
+    cached_bytes = list(map(vocabulary.token_bytes, cached))
+    prompt_bytes = list(map(vocabulary.token_bytes, ids))
+    window = (max(shared - _CONTEXT_TOKENS, 0), shared + _DIFFERING_TOKENS)
+    first, prompt_end = whole_range(prompt_bytes, *window)
+    _, cached_end = whole_range(cached_bytes, *window)
+    context = prompt_bytes[first:shared]
+    before = cached_bytes[shared:cached_end]
+    after = prompt_bytes[shared:prompt_end]
+    partial = [data for data in (*context, *before, *after) if not is_whole(data)]
 
     comparison = PrefixComparison(
         cached_tokens=len(cached),
@@ -190,10 +202,11 @@ def compare_ids(
         lost_blocks=len(cached) // block_size - shared // block_size,
         block_size=block_size,
         line=None,
-        context=texts(ids[max(shared - _CONTEXT_TOKENS, 0) : shared]),
-        before=texts(cached[shared : shared + _DIFFERING_TOKENS]),
-        after=texts(ids[shared : shared + _DIFFERING_TOKENS]),
+        context=list(map(_piece, context)),
+        before=list(map(_piece, before)),
+        after=list(map(_piece, after)),
         findings=[],
+        partial_spellings={_piece(data): data.hex() for data in partial},
     )
     if not comparison.lost_tokens:
         return comparison
@@ -208,18 +221,26 @@ def compare_ids(
         line = earlier.span_at(shared_chars).line
     path = None if span.message is None else f"messages[{span.message}]"
 
-    cached_bytes = b"".join(map(vocabulary.token_bytes, cached))
-    is_same_text = prompt.text.encode().startswith(cached_bytes)
-    finding = replace(_loss(comparison, is_same_text), line=line, path=path, offset=offset)
+    is_same_text = prompt.text.encode().startswith(b"".join(cached_bytes))
+    cached_text = whole_text(cached_bytes, shared, cached_end)
+    prompt_text = whole_text(prompt_bytes, shared, prompt_end)
+    finding = _loss(comparison, cached_text, prompt_text, is_same_text)
+    finding = replace(finding, line=line, path=path, offset=offset)
     return replace(comparison, first_difference=shared, line=line, findings=[finding])
 
 
-def _loss(comparison: PrefixComparison, is_same_text: bool) -> Finding:
+def _piece(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def _loss(
+    comparison: PrefixComparison, cached_text: str, prompt_text: str, is_same_text: bool
+) -> Finding:
     """The finding for cached tokens that can't be reused."""
     token = comparison.shared_tokens
     loss = (
-        f"The cache has {quote(''.join(comparison.before), 40)} at token {token:,}, "
-        f"and this prompt has {quote(''.join(comparison.after), 40)}. "
+        f"The cache has {quote(cached_text, 40)} at token {token:,}, "
+        f"and this prompt has {quote(prompt_text, 40)}. "
         f"That loses {count(comparison.lost_tokens, 'token')}, "
         f"or {count(comparison.lost_blocks, 'block')} of {comparison.block_size}."
     )

@@ -3,7 +3,8 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
 from typing import TYPE_CHECKING
@@ -11,11 +12,14 @@ from typing import TYPE_CHECKING
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, Findings, worst_first
 from workbench.core.record import Record
+from workbench.core.text import count
 from workbench.templates.render import Prompt
 from workbench.tokens import checks
+from workbench.tokens.characters import is_whole
 from workbench.tokens.load import as_vocabulary
-from workbench.tokens.mask_comparison import ArrayLike, compare_masks
+from workbench.tokens.mask_comparison import IGNORED_LABEL, ArrayLike, compare_masks
 from workbench.tokens.origins import TokenOrigins
+from workbench.tokens.pasted_ids import ID_KEYS, read_pasted
 from workbench.tokens.vocabulary import Offsets, Vocabulary
 
 if TYPE_CHECKING:
@@ -35,6 +39,7 @@ class Tokens(Record):
     `spans` holds the index of the prompt span in which a token begins, and `lines`, `paths` and
     `items` what that span says. `straddling` lists the tokens that mix two origins, and `partial`
     those that hold part of a character. `spellings` holds each id's bytes, in hexadecimal.
+    `max_length` is where an audit cuts the row: no token from there on is in the mask.
     """
 
     view = "Tokens"
@@ -57,6 +62,7 @@ class Tokens(Record):
     roles: list[str | None]
     straddling: list[int]
     partial: list[int]
+    max_length: int | None = None
 
     def token_bytes(self, index: int) -> bytes:
         """The bytes of the token at a position."""
@@ -73,10 +79,11 @@ class Tokens(Record):
         """The number of tokens for each message, for `tools`, and for the `template`'s own text."""
         return dict(Counter(map(_counted_under, self.messages, self.items)))
 
-    def compare_mask(self, mask: Sequence[int] | ArrayLike) -> list[Finding]:
+    def compare_mask(self, mask: GivenIds | str) -> list[Finding]:
         """How a trainer's mask differs from `assistant_mask`.
 
-        `mask` is zeros and ones, or `labels`: the ids, with -100 where a token is ignored.
+        `mask` is zeros and ones, or `labels`: the ids, with -100 where a token is ignored. It may
+        be in a dict, under `labels`, and it may be the text that Python printed for any of these.
         """
         return Findings(compare_masks(mask, self))
 
@@ -119,6 +126,12 @@ def _counted_under(message: int | None, item: str | None) -> str:
     return "template"
 
 
+def spelled(ids: Sequence[int], spellings: Mapping[int, str]) -> list[bytes]:
+    """Each token's bytes."""
+    bytes_by_id = {token_id: bytes.fromhex(spelling) for token_id, spelling in spellings.items()}
+    return [bytes_by_id[token_id] for token_id in ids]
+
+
 def texts_by_id(tokens: Tokens) -> dict[int, str]:
     """The text of each id that occurs."""
     return {
@@ -133,6 +146,7 @@ def tokenize(
     *,
     add_special_tokens: bool | None = None,
     sanitize_control_tokens: bool = False,
+    as_ids: bool = False,
     trust_remote_code: bool = False,
 ) -> Tokens:
     """The tokens of a prompt, of plain text, or of ids that you already have.
@@ -152,6 +166,14 @@ def tokenize(
     `tokenizer` is a Hub id, a folder, or a transformers or tiktoken object. A prompt's ids equal
     `apply_chat_template`'s, so a control token that is typed in a message stays a control token
     unless `sanitize_control_tokens` is set.
+
+    With `as_ids`, a text is read as the ids that it prints. `labels` give the mask, and labels
+    alone give the tokens that are not -100:
+
+    >>> wb.tokenize("{'input_ids': tensor([[12192, 17662]])}", model, as_ids=True).text
+    'High tide'
+    >>> wb.tokenize([-100, 17662], model).pieces
+    [' tide']
     """
     vocabulary = as_vocabulary(tokenizer, trust_remote_code=trust_remote_code)
     if isinstance(source, Prompt):
@@ -162,6 +184,8 @@ def tokenize(
             sanitize_control_tokens=sanitize_control_tokens,
         )
         return Tokenization(source.text, ids, offsets, vocabulary, source).record()
+    if isinstance(source, str) and as_ids:
+        return _tokens_of_ids(read_pasted(source, "The ids"), vocabulary)
     if isinstance(source, str):
         ids, offsets = vocabulary.encode(source, add_special_tokens=bool(add_special_tokens))
         return Tokenization(source, ids, offsets, vocabulary).record()
@@ -202,19 +226,52 @@ def _sanitized(
 
 
 def _tokens_of_ids(given: GivenIds, vocabulary: Vocabulary) -> Tokens:
-    ids = vocabulary.check_ids(_one_sequence(given))
-    text = vocabulary.text_of(ids)
-    offsets = vocabulary.align(ids, text)
+    """The tokens of ids. Their `labels`, if they come with any, give the mask."""
+    source: object = given
+    labels: Sequence[object] = ()
+    if isinstance(given, Mapping):
+        keys = [key for key in (*ID_KEYS, "labels") if key in given]
+        if keys:
+            source = given[keys[0]]
+        with suppress(RequestError):  # A classifier's label is one number.
+            labels = _one_sequence(given.get("labels", ()))
+    values = _one_sequence(source)
+    if IGNORED_LABEL in values:
+        return _tokens_of_labels(values, vocabulary)
+
+    ids = vocabulary.check_ids(values)
     encoded_again, _ = vocabulary.encode(vocabulary.decode(ids))
-    drift = checks.drift(ids, encoded_again, vocabulary)
-    return Tokenization(text, ids, offsets, vocabulary, found=drift).record()
+    tokens = _tokens_spelling(ids, vocabulary, checks.drift(ids, encoded_again, vocabulary))
+    if not labels or len(labels) != len(ids):  # An encoder's ids have labels of another text.
+        return tokens
+    mask = [int(label != IGNORED_LABEL) for label in labels]
+    return replace(tokens, assistant_mask=mask, mask_method="labels")
+
+
+def _tokens_of_labels(labels: Sequence[object], vocabulary: Vocabulary) -> Tokens:
+    """The trained tokens. With gaps between them, their text need not encode to them again."""
+    # With a stand-in for each ignored label, an error names the position that the user sees.
+    checked = vocabulary.check_ids([0 if label == IGNORED_LABEL else label for label in labels])
+    pairs = zip(checked, labels, strict=True)
+    ids = [token_id for token_id, label in pairs if label != IGNORED_LABEL]
+    message = (
+        f"-100 hides the token of {len(labels) - len(ids):,} of {count(len(labels), 'label')}, "
+        f"which leaves {count(len(ids), 'trained token')} to show. "
+        "To see all in their places, give a dict of input_ids and labels."
+    )
+    note = Finding("ignored-labels", "info", message, "tokens")
+    tokens = _tokens_spelling(ids, vocabulary, [note])
+    return replace(tokens, assistant_mask=[1] * len(ids), mask_method="labels")
+
+
+def _tokens_spelling(ids: list[int], vocabulary: Vocabulary, found: list[Finding]) -> Tokens:
+    text = vocabulary.text_of(ids)
+    return Tokenization(text, ids, vocabulary.align(ids, text), vocabulary, found=found).record()
 
 
 def _one_sequence(given: object) -> Sequence[object]:
-    """The one sequence in any form of `GivenIds`. Its items are not checked."""
+    """The one sequence in a list, a tensor or a batch of one. Its items are not checked."""
     ids = given
-    if isinstance(ids, Mapping) and "input_ids" in ids:
-        ids = ids["input_ids"]
     if hasattr(ids, "tolist"):
         ids = ids.tolist()
     if isinstance(ids, Iterator):
@@ -318,7 +375,7 @@ class Tokenization:
     @property
     def partial(self) -> list[int]:
         bytes_of = self._vocabulary.token_bytes
-        broken = {token_id for token_id in set(self.ids) if not _is_text(bytes_of(token_id))}
+        broken = {token_id for token_id in set(self.ids) if not is_whole(bytes_of(token_id))}
         return [position for position, token_id in enumerate(self.ids) if token_id in broken]
 
     @cached_property
@@ -356,8 +413,3 @@ class Tokenization:
             return [None] * len(self.ids)
         role_of: dict[int | None, str] = dict(enumerate(self._prompt.roles))
         return [role_of.get(message) for message in self.messages]
-
-
-def _is_text(data: bytes) -> bool:
-    """Whether the bytes are whole UTF-8 characters."""
-    return data.decode(errors="ignore").encode() == data

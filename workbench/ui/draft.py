@@ -8,6 +8,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.protocol.dialects import request_dialect
 from workbench.protocol.dialects.openai_chat import OpenAIChat
 from workbench.protocol.read import RequestLike, parse_requests
+from workbench.server.uploads import inlined, referenced
 from workbench.templates.template import Template
 from workbench.tracing.trace import Trace
 
@@ -45,7 +46,7 @@ class Draft:
     @property
     def request(self) -> RequestLike:
         """The request, decoded but not yet validated. Raises if the text holds none."""
-        return read_editor(self.request_text)
+        return read_editor(inlined(self.request_text))
 
     @property
     def template(self) -> Template | None:
@@ -86,7 +87,7 @@ def read_editor(text: str) -> RequestLike:
 
 
 def as_editor_text(request: RequestLike) -> str:
-    return json.dumps(request, indent=2, ensure_ascii=False)
+    return referenced(json.dumps(request, indent=2, ensure_ascii=False))
 
 
 def normalise(text: str) -> dict[str, str]:

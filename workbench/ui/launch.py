@@ -11,6 +11,7 @@ import gradio as gr
 from fastapi import FastAPI
 
 from workbench.core import limits
+from workbench.server import uploads
 from workbench.server.app import Server, api_app, guarded_app, listen
 from workbench.server.services import Services
 from workbench.server.settings import Settings, is_loopback
@@ -41,6 +42,7 @@ def launch(
         services = Services(settings)
         services.start_a_worker()
         app = api_app(services)
+        app.router.routes += uploads.ROUTES
         _mount(app, workbench_page(services, trace))
         greeting += f", and its OpenAI API at {url}/v1"
 

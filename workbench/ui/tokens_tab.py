@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import gradio as gr
 
-from workbench.core.files import parse_integers
 from workbench.core.finding import Report
 from workbench.core.record import Record
 from workbench.tokens.diff import diff
+from workbench.tokens.pasted_ids import read_pasted
 from workbench.tokens.prefix import compare_prefix
-from workbench.tokens.tokenize import Tokens, tokenize
+from workbench.tokens.tokenize import GivenIds, Tokens, tokenize
 from workbench.ui.controls import button, toolbar, wire_close
 from workbench.ui.draft import Draft
 from workbench.ui.events import Updates, Values, on
@@ -103,10 +103,10 @@ class TokensTab:
         assert prepared.tokens is not None
         return prepared.tokens
 
-    def _text_or_ids(self, values: Values) -> str | list[int]:
+    def _text_or_ids(self, values: Values) -> str | GivenIds:
         text: str = values[self._text]
         if values[self._source] == _IDS:
-            return parse_integers(text, "The ids")
+            return read_pasted(text, "The ids")
         return text
 
     def _script(self, values: Values, draft: Draft, last_line: str) -> str:
@@ -159,7 +159,7 @@ class TokensTab:
 
     def _compare_mask(self, values: Values) -> Updates:
         draft = self._workspace.draft(values)
-        labels = parse_integers(values[self._labels], "The mask")
+        labels = read_pasted(values[self._labels], "The mask")
         findings = self._tokens(values, draft).compare_mask(labels)
         return {
             self._report: payload(Report(findings), title="Your mask against this one"),

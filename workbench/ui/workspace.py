@@ -14,10 +14,11 @@ from workbench.protocol.dialects import DIALECTS
 from workbench.server import actions
 from workbench.server.actions import NamedTokenizer
 from workbench.server.services import Services
+from workbench.server.uploads import with_file_names
 from workbench.templates.template import Template
 from workbench.tracing.run import Prepared, prepare
 from workbench.ui.controls import wire_stop
-from workbench.ui.draft import Draft, normalise
+from workbench.ui.draft import Draft, normalise, read_editor
 from workbench.ui.events import QUIET, Updates, Values
 from workbench.ui.mount import request_editor
 from workbench.ui.scripts import script
@@ -151,7 +152,8 @@ class Workspace:
         """
         assignments = [f"model = {draft.model!r}", f"template = {self._template_code(draft)}"]
         if with_request:
-            request_code = pformat(blank_request(draft.request), sort_dicts=False, width=100)
+            request = read_editor(with_file_names(draft.request_text))
+            request_code = pformat(blank_request(request), sort_dicts=False, width=100)
             assignments.insert(0, f"request = {request_code}")
         return script(*assignments, "", *lines)
 

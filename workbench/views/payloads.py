@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ if TYPE_CHECKING:  # Showing one record loads no other stage.
     from workbench.tokens.tokenize import Tokens
     from workbench.tracing.trace import Trace
 
+_LONG_DATA_URL = re.compile(r'("data:[\w.+/-]+;base64,[A-Za-z0-9+/]{40})[A-Za-z0-9+/=]+"')
 # In the order in which parser.js unpacks them.
 _step_row = attrgetter(
     "start", "state_before", "state_after", "held", "token_ids", "deltas", "transitions", "events"
@@ -45,17 +47,22 @@ def json_text(content: object) -> str:
         return json.dumps(to_jsonable_python(content, inf_nan_mode="null", fallback=str))
 
 
-def shown_request(trace: Trace) -> str:
+def shown_request(trace: Trace, *, whole_media: bool = False) -> str:
     """The request that a trace's spans and findings point into, as JSON text.
 
     That is the request as it was sent. Only a conversion that the first release stored has no
     `paths`, and its spans point into the converted request.
 
     It goes into a payload as text, since JavaScript would change its numbers and its key order.
+    Without `whole_media`, data URLs are cut short.
     """
+    request: object = trace.request
     if trace.conversion is not None and trace.conversion.paths:
-        return json_text(trace.conversion.original)
-    return json_text(trace.request)
+        request = trace.conversion.original
+    text = json_text(request)
+    if whole_media:
+        return text
+    return _LONG_DATA_URL.sub(r'\1…"', text)
 
 
 def view_data(record: Record | None) -> Json | None:
@@ -76,17 +83,20 @@ def _trace_data(trace: Trace) -> Json:
     conversion = None
     if trace.conversion is not None:
         conversion = json_text(trace.conversion.to_dict())
+    tokens = view_data(trace.tokens)
+    if tokens is not None:
+        del tokens["text"]  # A trace shows the prompt in its place.
     choices = [
         {"generation": choice.generation.to_dict(), "parse": _parse_data(choice.parse)}
         for choice in trace.choices
     ]
     return {
         "model": trace.model,
-        "request": shown_request(trace),
+        "request": shown_request(trace, whole_media=True),
         "conversion": conversion,
         "media": view_data(trace.media),
         "prompt": view_data(trace.prompt),
-        "tokens": view_data(trace.tokens),
+        "tokens": tokens,
         "choices": choices,
         "response": trace.response,
         "findings": trace.findings,
@@ -119,6 +129,8 @@ def _tokens_data(tokens: Tokens) -> Json:
     origin_of_token = [origins.setdefault(row, len(origins)) for row in rows]
     return {
         "ids": tokens.ids,
+        "text": tokens.text,
+        "max_length": tokens.max_length,
         "tokenizer": tokens.tokenizer,
         "context_length": tokens.context_length,
         "mask_method": tokens.mask_method,

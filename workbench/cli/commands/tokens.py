@@ -7,11 +7,12 @@ from workbench.cli.commands.render import raise_if_unusable
 from workbench.cli.output import emit, emit_findings
 from workbench.cli.request_file import choose_request
 from workbench.core.errors import WorkbenchError
-from workbench.core.files import parse_integers, read_text
+from workbench.core.files import read_text
 from workbench.core.finding import worst_first
 from workbench.generation.model_cache import load_assets
+from workbench.tokens.pasted_ids import read_pasted
 from workbench.tokens.prefix import compare_prefix
-from workbench.tokens.tokenize import tokenize
+from workbench.tokens.tokenize import GivenIds, tokenize
 from workbench.tracing.run import prepare
 
 
@@ -29,9 +30,9 @@ def run(arguments: Namespace) -> int:
 
 def _show_text_or_ids(arguments: Namespace) -> int:
     text = read_text(arguments.request)
-    source: str | list[int] = text
+    source: str | GivenIds = text
     if arguments.ids:
-        source = parse_integers(text, arguments.request)
+        source = read_pasted(text, arguments.request)
     tokens = tokenize(source, arguments.model, trust_remote_code=arguments.trust_remote_code)
     return emit(tokens, arguments)
 
@@ -63,6 +64,6 @@ def _show_request(arguments: Namespace) -> int:
     if prepared.tokens is None:
         return emit_findings(findings, arguments)
     if arguments.labels:
-        labels = parse_integers(read_text(arguments.labels), arguments.labels)
+        labels = read_pasted(read_text(arguments.labels), arguments.labels)
         findings = worst_first([*prepared.tokens.compare_mask(labels), *findings])
     return emit(replace(prepared.tokens, findings=findings), arguments)

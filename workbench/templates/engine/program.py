@@ -14,7 +14,7 @@ from workbench.templates.engine import shortcuts
 from workbench.templates.engine.budget import too_complex
 from workbench.templates.engine.cache import make_room, program_cache
 from workbench.templates.engine.compiler import TracingGenerator
-from workbench.templates.engine.positions import normalise_newlines
+from workbench.templates.engine.positions import Position, normalise_newlines
 from workbench.templates.engine.run import CURRENT, Output, Run
 from workbench.templates.engine.sandbox import Sandbox
 from workbench.templates.engine.source_map import Span
@@ -67,7 +67,10 @@ class Program:
             code = compile(generator.code.getvalue(), _FILENAME, "exec")
         except TemplateSyntaxError as error:
             line = int(error.lineno)
-            message = _sentence("is not valid Jinja", str(error.message), line, None)
+            verb = f"is not valid Jinja at line {line}"
+            if isinstance(error.lineno, Position):
+                verb += f", column {error.lineno.column}"
+            message = _sentence(verb, str(error.message), None, None)
             raise RenderError(message + self._quote(line), line=line, blame="template") from error
         except (RecursionError, SyntaxError, MemoryError, ValueError) as error:
             kind = RenderLimitError if isinstance(error, RecursionError) else RenderError

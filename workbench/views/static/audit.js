@@ -68,7 +68,7 @@ function causesCard(causes, act) {
 }
 
 /** The card of a histogram whose bins are `width` wide and start at 0, or null if it is empty. */
-function histogramCard(title, { width, counts }, unit) {
+function histogramCard(title, { width, counts }, unit, cutAt) {
   if (!counts.length) return null;
 
   function describeBin(rowCount, index) {
@@ -77,7 +77,14 @@ function histogramCard(title, { width, counts }, unit) {
 
   const axisEnd = `${formatNumber(counts.length * width)}${unit}`;
   const axis = h(".axis", h("span", "0"), h("span", axisEnd));
-  return card(title, null, histogram(counts, describeBin), axis);
+  const chart = histogram(counts, describeBin);
+  if (!cutAt) return card(title, null, chart, axis);
+  const cutLabel = `max length ${formatNumber(cutAt)}`;
+  const share = cutAt / (counts.length * width);
+  if (share > 1) return card(title, `every row fits ${cutLabel}`, chart, axis);
+  const side = share > 0.5 && "label-before";
+  chart.append(h(".cut-line", { style: `left:${100 * share}%`, class: side }, h("span", cutLabel)));
+  return card(title, "tokens past the line are cut off, and not trained", chart, axis);
 }
 
 function trainedShareCard(audit) {
@@ -92,10 +99,11 @@ function trainedShareCard(audit) {
 
 /** The cards of an audit. `act(action, value)` asks the host for something; a file has none. */
 export function auditView(audit, act) {
+  const lengths = histogramCard("Tokens in a row", audit.lengths, " tokens", audit.max_length);
   return [
     auditFacts(audit),
     !audit.complete && h(".notice", "Stopped early: this covers only the rows read so far."),
     causesCard(audit.findings, act),
-    h(".grid", histogramCard("Tokens in a row", audit.lengths, " tokens"), trainedShareCard(audit)),
+    h(".grid", lengths, trainedShareCard(audit)),
   ];
 }

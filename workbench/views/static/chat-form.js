@@ -3,18 +3,20 @@
 // The form changes the request in place, and then tells its `editor`, which has these methods:
 //   save()                    the request has changed
 //   saveAndRedraw()           it has changed in a way that needs a new form
-//   remove(list, index)       take an item out of one of its lists
+//   remember()                something is about to be removed, which Undo should bring back
+//   watch(listener)           call this now, and after every change
 //   addImages(files, index)   put files into a message
 //   dropFiles(event, index)   the same, for a drop
 
-import { button, picture } from "./components.js";
-import { h } from "./dom.js";
-import { jsonArea, textArea } from "./fields.js";
-import { jsonEntries, writeJson } from "./json.js";
-import { shorten } from "./text.js";
+import { addCall, answeredCallField, callsField, toolName } from "./call-form.js";
+import { button, iconButton } from "./components.js";
+import { fill, h } from "./dom.js";
+import { jsonArea, setterOf, textArea } from "./fields.js";
+import { jsonEntries } from "./json.js";
+import { mediaChip } from "./media-chip.js";
 
 const MESSAGE_ROLES = ["system", "developer", "user", "assistant", "tool"];
-const LONGEST_ARGUMENTS_CHARS = 80;
+const REASONING_KEYS = ["reasoning", "reasoning_content", "thinking"];
 const NEW_TOOL = {
   type: "function",
   function: {
@@ -24,21 +26,21 @@ const NEW_TOOL = {
   },
 };
 
-/** A listener that sets `owner[key]` to the value that it gets, and saves the request. */
-function setterOf(owner, key, editor) {
-  return (value) => {
-    owner[key] = value;
-    editor.save();
-  };
-}
-
-/** The name of a tool or of a call to one, wherever its protocol keeps it. */
-function toolName(toolOrCall) {
-  return toolOrCall?.function?.name ?? toolOrCall?.tool_name ?? toolOrCall?.name ?? "(no name)";
+function removeItem(list, index, editor) {
+  editor.remember();
+  list.splice(index, 1);
+  editor.saveAndRedraw();
 }
 
 function removeButton(label, list, index, editor) {
-  return button("✕", () => editor.remove(list, index), { "aria-label": label });
+  return iconButton("remove", label, () => removeItem(list, index, editor));
+}
+
+function partPreview(part) {
+  const medium = part?.[part.type];
+  const url = medium?.url ?? medium;
+  if (typeof url === "string") return mediaChip(url);
+  return h("span.chip", String(part?.type ?? "part"));
 }
 
 function contentFields(message, messageIndex, editor) {
@@ -49,9 +51,8 @@ function contentFields(message, messageIndex, editor) {
     if (typeof part?.text === "string") {
       return textArea(label, part.text, setterOf(part, "text", editor));
     }
-    const image = picture(part?.image_url?.url ?? "", "An image in the message");
-    const preview = image ?? h("code", part?.type ?? "part");
-    return h(".part", preview, removeButton("Remove this part", content, partIndex, editor));
+    const remove = removeButton("Remove this part", content, partIndex, editor);
+    return h(".part", partPreview(part), remove);
   }
 
   if (Array.isArray(content)) return content.map(partField);
@@ -63,8 +64,12 @@ function contentFields(message, messageIndex, editor) {
 function roleSelect(message, index, editor) {
   const roles = [...new Set([...MESSAGE_ROLES, message.role])];
   const options = roles.map((role) => h("option", { selected: role === message.role }, role));
-  const setRole = setterOf(message, "role", editor);
-  const onchange = (event) => setRole(event.target.value);
+
+  function onchange(event) {
+    message.role = event.target.value;
+    editor.saveAndRedraw();
+  }
+
   return h("select", { "aria-label": `Message ${index} role`, onchange }, options);
 }
 
@@ -76,39 +81,55 @@ function imageChooser(index, editor) {
     hidden: true,
     onchange: (event) => editor.addImages(event.target.files, index),
   });
-  return [input, button("Image", () => input.click(), { title: "Or drop or paste one here" })];
+  const attributes = { class: "small", title: "Or drop or paste one here" };
+  return [input, button("Image", () => input.click(), attributes)];
 }
 
-/** The latest tool call with this id in the messages, or null. */
-function findCall(messages, callId) {
-  for (const { tool_calls: calls } of messages.toReversed()) {
-    if (!Array.isArray(calls)) continue;
-    const found = calls.findLast((call) => call?.id === callId);
-    if (found) return found;
+function reasoningKeys(message) {
+  return REASONING_KEYS.filter((key) => typeof message[key] === "string");
+}
+
+function reasoningField(message, index, key, editor) {
+  function remove() {
+    editor.remember();
+    delete message[key];
+    editor.saveAndRedraw();
   }
-  return null;
+
+  const label = `Message ${index} ${key}`;
+  const area = textArea(label, message[key], setterOf(message, key, editor));
+  const removal = iconButton("remove", `Remove the ${key} of message ${index}`, remove);
+  return h(".part", h("label", h("span.note", key), area), removal);
 }
 
-/** For a tool's result, the line that names the call that it answers. Else null. */
-function answeredCallNote(messages, index) {
-  const callId = messages[index].tool_call_id;
-  if (!callId) return null;
-  const call = findCall(messages.slice(0, index), callId);
-  if (!call) return null;
-  const callArguments = call.function?.arguments ?? {};
-  const text = typeof callArguments === "string" ? callArguments : writeJson(callArguments);
-  return h("p.note", `Result of ${toolName(call)} ${shorten(text, LONGEST_ARGUMENTS_CHARS)}`);
+/** For an assistant's message, the buttons that give it reasoning and calls. Else null. */
+function answerButtons(request, index, editor) {
+  const message = request.messages[index];
+  if (message.role !== "assistant") return null;
+
+  function adder(what, add) {
+    function onclick() {
+      add();
+      editor.saveAndRedraw();
+    }
+    return button(`+ ${what}`, onclick, { class: "small" });
+  }
+
+  function addReasoning() {
+    // The request's other messages show which name its server or template reads.
+    const [key = REASONING_KEYS[0]] = request.messages.flatMap(reasoningKeys);
+    message[key] = "";
+  }
+
+  return h(
+    ".controls",
+    reasoningKeys(message).length === 0 && adder("Reasoning", addReasoning),
+    adder("Call", () => addCall(request, message)),
+  );
 }
 
-function callsField(message, editor) {
-  const calls = message.tool_calls;
-  if (!calls?.length) return null;
-  const names = calls.map(toolName);
-  const area = jsonArea("Tool calls", calls, setterOf(message, "tool_calls", editor));
-  return h("details", h("summary", `Calls: ${names.join(", ")}`), area);
-}
-
-function messageForm(messages, index, editor) {
+function messageForm(request, index, editor) {
+  const { messages } = request;
   const message = messages[index];
   const controls = h(
     ".controls",
@@ -125,22 +146,34 @@ function messageForm(messages, index, editor) {
     ".turn",
     listeners,
     controls,
-    answeredCallNote(messages, index),
+    answeredCallField(messages, index, editor),
+    reasoningKeys(message).map((key) => reasoningField(message, index, key, editor)),
     contentFields(message, index, editor),
-    callsField(message, editor),
+    callsField(request, index, editor),
+    answerButtons(request, index, editor),
+  );
+}
+
+function toolForm(tools, index, editor) {
+  const summary = h("summary");
+  let name = toolName(tools[index]);
+  editor.watch(() => {
+    // While its JSON is broken, a tool keeps the name that it had.
+    if (tools[index]?.constructor === Object) name = toolName(tools[index]);
+    fill(summary, `Tool: ${name}`);
+  });
+  return h(
+    "details",
+    { "data-key": `tool ${index}` },
+    summary,
+    jsonArea(`Tool ${index}`, tools[index], setterOf(tools, index, editor)),
+    button("Remove this tool", () => removeItem(tools, index, editor), { class: "small" }),
   );
 }
 
 function toolForms(tools, editor) {
   if (!Array.isArray(tools)) return null;
-  return tools.map((tool, index) =>
-    h(
-      "details",
-      h("summary", `Tool: ${toolName(tool)}`),
-      jsonArea(`Tool ${index}`, tool, setterOf(tools, index, editor)),
-      button("Remove this tool", () => editor.remove(tools, index)),
-    ),
-  );
+  return tools.map((_tool, index) => toolForm(tools, index, editor));
 }
 
 function addButtons(request, editor) {
@@ -187,7 +220,7 @@ export function chatForm(request, editor) {
   const otherKeys = allKeys.filter((key) => !shownKeys.includes(key));
   const settings = settingKeys.map((key) => settingField(request, key, editor));
   return [
-    request.messages.map((_message, index) => messageForm(request.messages, index, editor)),
+    request.messages.map((_message, index) => messageForm(request, index, editor)),
     toolForms(request.tools, editor),
     addButtons(request, editor),
     h(".controls", settings),

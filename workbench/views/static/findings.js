@@ -1,11 +1,13 @@
-// The list of findings. A click on one selects its place.
+// The list of findings, one a line. A click on one unfolds it, and selects its place.
 
 import { button } from "./components.js";
 import { fill, h, isPresent } from "./dom.js";
 import { joinWithDots, plural } from "./text.js";
+import { transferButtons } from "./transfer.js";
 
 const SEVERITY_MARKS = { error: "✕", warning: "!", info: "i" };
 const FIRST_SHOWN_FINDINGS = 30;
+const FINDINGS_IN_VIEW = 3; // As the stylesheet has it.
 // The other stages' findings are all shown in the panel "prompt".
 const PANELS_BY_STAGE = {
   media: "media",
@@ -63,22 +65,35 @@ function selectFinding(finding, selection) {
 }
 
 function findingRow(finding, selection) {
-  function goToPlace(event) {
+  const summary = h(
+    "button.finding",
+    { type: "button", "aria-expanded": "false", title: finding.message, onclick: goToPlace },
+    badge(finding.severity, finding.code),
+    h("span.claim", finding.message),
+    " ",
+    h("span.note", findingNote(finding)),
+  );
+
+  function goToPlace() {
+    const list = summary.closest(".wb-findings");
+    for (const other of list.querySelectorAll(".wb-finding"))
+      other.ariaExpanded = other === summary;
     selectFinding(finding, selection);
     const panelName = PANELS_BY_STAGE[finding.stage] ?? "prompt";
-    const target = event.target.closest(".wb-root").querySelector(`[data-panel=${panelName}]`);
+    const target = summary.closest(".wb-root").querySelector(`[data-panel=${panelName}]`);
+    summary.scrollIntoView({ block: "nearest" });
     target?.scrollIntoView({ block: "nearest", behavior: "smooth" });
   }
 
-  const summary = h(
-    "button.finding",
-    { type: "button", onclick: goToPlace },
-    badge(finding.severity, finding.code),
-    h("span", finding.message, " ", h("span.note", findingNote(finding))),
-  );
   if (!finding.request) return h("li", summary);
   const request = h("pre", JSON.stringify(finding.request, null, 2));
   return h("li", summary, h("details", h("summary", "A request that shows it"), request));
+}
+
+function findingText(finding) {
+  const note = findingNote(finding);
+  const place = note && ` (${note})`;
+  return `${finding.severity} ${finding.code}${place}: ${finding.message}\n`;
 }
 
 /** The list of findings. If there are none, it says so, or is null when `quiet`. */
@@ -92,5 +107,10 @@ export function findingsView(findings, selection, { quiet = false } = {}) {
     const showAll = () => fill(list, findings.map(rowOf));
     list.append(h("li", button(`Show ${plural(hiddenCount, "more finding")}`, showAll)));
   }
-  return list;
+  const transfer = transferButtons("this list", {
+    name: () => "findings.txt",
+    text: () => findings.map(findingText).join(""),
+  });
+  const count = findings.length > FINDINGS_IN_VIEW && h("span.note", `${findings.length} in all`);
+  return h(".findings-box", list, h(".findings-side", h("span.actions", transfer), count));
 }

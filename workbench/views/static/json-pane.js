@@ -1,11 +1,15 @@
 // A JSON value, one field a line.
 
+import { card, withActions } from "./components.js";
 import { h } from "./dom.js";
 import { jsonEntries, writeJson } from "./json.js";
+import { lexJson } from "./lex-json.js";
 import { floorIndex } from "./lists.js";
+import { characterClasses, colouredRuns, drawRun } from "./paint.js";
 import { textPane } from "./pane.js";
 import { childPath, isWithin, parentPath } from "./paths.js";
 import { codePoints, lineStarts, shorten } from "./text.js";
+import { transferButtons } from "./transfer.js";
 
 const LONGEST_STRING_CHARS = 2000;
 const LONGEST_DATA_URL_CHARS = 40;
@@ -62,8 +66,12 @@ export function jsonPane(label, value, selection, map) {
   function drawRow(start, end) {
     const index = floorIndex(lines.length, (line) => starts[line], start);
     const isChosen = chosenPath && isWithin(lines[index].path, chosenPath);
-    const text = chars.slice(start, end).replace("\n", "");
-    return h("span.line", { "data-pick": index, class: isChosen && "chosen" }, text);
+    const text = texts[index].slice(0, -1);
+    const classes = characterClasses(text.length, lexJson(text).tokens);
+    const unitsBefore = (offset) =>
+      Math.min(chars.slice(starts[index], offset).length, text.length);
+    const runs = colouredRuns(text, classes, unitsBefore(start), unitsBefore(end));
+    return h("span.line", { "data-pick": index, class: isChosen && "chosen" }, runs.map(drawRun));
   }
 
   function firstLineOf(path) {
@@ -83,4 +91,11 @@ export function jsonPane(label, value, selection, map) {
     pane.show(chosenPath ? starts[firstLineOf(chosenPath)] : null);
   });
   return pane.node;
+}
+
+/** The card of a `jsonPane` of this value, all of which can be copied, or saved as `name`. */
+export function jsonCard(title, note, pane, { value, name }) {
+  const text = () => writeJson(value, 2);
+  const transfer = transferButtons(name, { name: () => name, text });
+  return withActions(card(title, note, pane), transfer);
 }

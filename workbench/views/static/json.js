@@ -3,10 +3,25 @@
 // JavaScript alone would turn 1.0 into 1, round a long integer and move keys such as "2" to the
 // front, and each of these changes the prompt. So they pass through it as strings with a prefix.
 
+import { isJson } from "./lex-json.js";
+
 const KEPT_PREFIX = `kept-${Math.random().toString(36).slice(2)}-`;
 // The groups are a string with its quotes and, if that string is a key, the colon after it.
 const STRING_OR_NUMBER = /("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|-?\d[\d.eE+-]*/g;
 const KEPT_STRING = new RegExp(`"${KEPT_PREFIX}([^"]*)"(:?)`, "g");
+const BROKEN_PREFIX = `broken-${KEPT_PREFIX}`;
+const BROKEN_STRING = new RegExp(`"${BROKEN_PREFIX}(\\d+)"`, "g");
+
+class BrokenJson {
+  constructor(text) {
+    this.text = text;
+  }
+}
+
+/** What stands for a value while its text is no JSON. `writeJson` writes the text as it is. */
+export function brokenJson(text) {
+  return new BrokenJson(text);
+}
 
 /** A number that keeps the spelling it was read with. */
 class SpelledNumber {
@@ -50,9 +65,21 @@ export function readJson(text) {
   return JSON.parse(text.replace(STRING_OR_NUMBER, addPrefix), reviveNumber);
 }
 
-/** The JSON text of a value that `readJson` gave, or of any other. */
+/** The JSON text of a value. With `brokenJson` in the value, the text is no JSON either. */
 export function writeJson(value, indent) {
-  return JSON.stringify(value, null, indent).replace(KEPT_STRING, removePrefix);
+  const brokenTexts = [];
+
+  function standIn(_key, item) {
+    if (!(item instanceof BrokenJson)) return item;
+    return BROKEN_PREFIX + (brokenTexts.push(item.text) - 1);
+  }
+
+  const text = JSON.stringify(value, standIn, indent).replace(KEPT_STRING, removePrefix);
+  if (!brokenTexts.length) return text;
+  const asTyped = text.replace(BROKEN_STRING, (_match, index) => brokenTexts[index]);
+  if (!isJson(asTyped)) return asTyped;
+  // Such as nothing, or "1, 2", as an item of a list.
+  return text.replace(BROKEN_STRING, (_match, index) => `?${brokenTexts[index]}`);
 }
 
 /** The `[key, item]` pairs of an object or list that `readJson` gave. Other values have none. */

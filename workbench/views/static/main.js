@@ -3,11 +3,17 @@
 // assets.py joins this module and all that it imports into one script. So a top-level name must be
 // unique among the modules, and each import must be of the form `{ name } from "./file.js"`.
 
+import { codeEditor } from "./code-editor.js";
+import { withActions } from "./components.js";
 import { fill, h } from "./dom.js";
+import { editMemory } from "./editing.js";
+import { fillPanes } from "./pane.js";
 import { requestEditor } from "./request-editor.js";
 import { selectionStore } from "./selection.js";
+import { grip } from "./split.js";
 import { templateEditor } from "./template-editor.js";
 import { followTheme } from "./theme.js";
+import { transferButtons } from "./transfer.js";
 import { drawPayload, payloadSourceMap } from "./views.js";
 
 /**
@@ -17,11 +23,12 @@ import { drawPayload, payloadSourceMap } from "./views.js";
  * with its `get`, `set`, `on`, `save_changes` and, optionally, `send`.
  */
 function render({ model, el }) {
-  const editorColumn = h("div", { hidden: true });
+  const editorColumn = h(".editor-column", { hidden: true });
   const viewColumn = h(".stack");
   const root = h(".root", editorColumn, viewColumn);
   const act = model.send && ((action, value) => model.send({ action, value }));
   const selection = selectionStore(model.get("selection"), publishSelection);
+  const rememberEdit = editMemory();
   // It outlives each payload, so that typing keeps its caret.
   let editor = null;
 
@@ -34,23 +41,33 @@ function render({ model, el }) {
     if (!editor) {
       editor = templateEditor(act);
       fill(editorColumn, editor.node);
+      editorColumn.after(grip(editorColumn, { label: "Resize the editor" }));
     }
-    editor.update({ source, revision, prompt: data.prompt, selection, map });
+    editor.update({ source, revision, data, selection, map });
   }
 
   function scrollToHeader() {
     viewColumn.querySelector("header")?.scrollIntoView({ block: "nearest" });
   }
 
+  /** Give the prompt in a new render the size to which the user dragged the last one. */
+  function keepPromptSize(screen) {
+    const promptPanel = (element) => element.querySelector("[data-panel=prompt]");
+    promptPanel(screen)?.setAttribute("style", promptPanel(viewColumn)?.style.cssText ?? "");
+  }
+
   function draw() {
-    const payload = JSON.parse(model.get("payload") || "{}");
-    const map = payloadSourceMap(payload);
+    let payload = JSON.parse(model.get("payload") || "{}");
     const isEditing = payload.kind === "Editing";
+    if (isEditing) payload = rememberEdit(payload);
+    const map = payloadSourceMap(payload);
     selection.forgetListeners();
     if (isEditing) updateEditor(payload, map);
     editorColumn.hidden = !isEditing;
-    root.classList.toggle("wb-grid", isEditing);
-    fill(viewColumn, drawPayload(payload, { selection, map, act }));
+    root.classList.toggle("wb-editing", isEditing);
+    const content = drawPayload(payload, { selection, map, act });
+    if (isEditing) keepPromptSize(content[0]);
+    fillPanes(viewColumn, content, { keepsScroll: isEditing });
     if (payload.title) requestAnimationFrame(scrollToHeader);
   }
 
@@ -116,5 +133,24 @@ function mountRequestEditor(element, host) {
   return requestEditor(root, host);
 }
 
-export { mount, mountRequestEditor };
+/**
+ * Mount an editor of code under its label, and return `update(text, error)`.
+ *
+ * `send(text)` gets the text after every change. `codeEditor` describes the rest.
+ */
+function mountCodeEditor(element, { language, label, placeholder, fileName: name, send }) {
+  const editor = codeEditor({ language, label, placeholder, onchange: send });
+  const transfer = transferButtons(name, { name: () => name, text: () => editor.area.value });
+  const header = h(".controls", h("h4", { title: label }, label));
+  const root = h(".root.stack.standalone", withActions(header, editor.searchButton, transfer));
+  root.append(editor.node);
+  followTheme(root);
+  fill(element, root);
+  return (text, error = null) => {
+    if (text !== editor.area.value) editor.setText(text ?? "");
+    editor.setError(error);
+  };
+}
+
+export { mount, mountCodeEditor, mountRequestEditor };
 export default { render };

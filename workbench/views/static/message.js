@@ -31,6 +31,7 @@ function describeDelta(delta) {
   }
   for (const piece of delta.tool_calls ?? []) {
     const words = [`call ${piece.index}`];
+    if (piece.id) words.push(`id ${piece.id}`);
     if (piece.function?.name) words.push(piece.function.name);
     words.push(JSON.stringify(piece.function?.arguments ?? ""));
     parts.push(words.join(" "));
@@ -38,16 +39,17 @@ function describeDelta(delta) {
   return parts.join(", ").slice(0, LONGEST_DELTA_CHARS);
 }
 
-/** Deltas as text, one a line: `content "Hi", call 0 get_weather ""`. */
+/** Deltas as text, one a line: `content "Hi", call 0 id a1 get_weather ""`. */
 export function describeDeltas(deltas) {
   return deltas.map(describeDelta).join("\n");
 }
 
 /** One field of a message. Of a long one the end is kept, since that is where a stream adds. */
-function messageField(colour, label, text) {
+function messageField(colour, label, text, callId) {
   let shown = text;
   if (text.length > LONGEST_FIELD_CHARS) shown = `…${text.slice(-LONGEST_FIELD_CHARS)}`;
-  return h(".field", swatch(colour, label), h("pre", shown));
+  const id = callId && h("span.note.call-id", { title: "The call's id" }, callId);
+  return h(".field", swatch(colour, label), h("pre", shown), id || null);
 }
 
 /** A message's reasoning, content and tool calls. */
@@ -58,7 +60,7 @@ export function messageView(message) {
   // A stream that skips an index leaves a gap in the list.
   const calls = (message.tool_calls ?? []).filter(Boolean);
   for (const call of calls.slice(-MOST_CALLS)) {
-    fields.push(messageField("name", call.function.name, call.function.arguments));
+    fields.push(messageField("name", call.function.name, call.function.arguments, call.id));
   }
   if (!fields.length) return h(".message", h("span.note", "Nothing yet."));
   return h(".message", fields);

@@ -15,6 +15,7 @@ const FEWEST_COLUMNS = 10;
 const LONGEST_WORD_COLUMNS = 20;
 const SPARE_ROWS = 4;
 const ARROW_STEPS = { ArrowLeft: -1, ArrowRight: 1 };
+const LIST_ARROW_STEPS = { ...ARROW_STEPS, ArrowUp: -1, ArrowDown: 1 };
 
 /** The index of each row's first item. A short word that doesn't fit moves whole to the next. */
 function wrapRows({ count, columnsOf, breaksAfter, isSpace }, rowColumns) {
@@ -48,14 +49,14 @@ function wrapRows({ count, columnsOf, breaksAfter, isSpace }, rowColumns) {
   return rowStarts;
 }
 
-function listenForPicks(node, { onpick, onmove }) {
+function listenForPicks(node, { onpick, onmove, steps = ARROW_STEPS }) {
   node.addEventListener("click", (event) => {
     const target = event.target.closest("[data-pick]");
     // A drag that selects text ends in a click too.
-    if (target && getSelection().isCollapsed) onpick?.(Number(target.dataset.pick));
+    if (target && getSelection().isCollapsed) onpick?.(Number(target.dataset.pick), event);
   });
   node.addEventListener("keydown", (event) => {
-    const step = ARROW_STEPS[event.key];
+    const step = steps[event.key];
     if (!step || !onmove) return;
     event.preventDefault();
     event.stopPropagation();
@@ -64,13 +65,14 @@ function listenForPicks(node, { onpick, onmove }) {
 }
 
 /** A pane of `items`, as `wrapRows` takes them. `textPane` describes the options and the result. */
-function scrollingPane(items, { label, drawRow, gutterColumns = 0, rows = 14, onpick, onmove }) {
+function scrollingPane(items, { label, drawRow, gutterColumns = 0, rows = 14, ...listeners }) {
   const flow = h(".flow");
   const ownHeight = rows * ROW_PIXELS + VERTICAL_PADDING_PIXELS;
   const style = `max-height:var(--wb-pane-height,${ownHeight}px)`;
   const node = h(".pane", { tabindex: 0, role: "group", "aria-label": label, style }, flow);
   let rowStarts = [0];
   let rowColumns = 0; // Until the pane is on screen, its width is unknown.
+  let drawnHeight = 0;
   let shownIndex = null;
 
   function layOut() {
@@ -78,7 +80,7 @@ function scrollingPane(items, { label, drawRow, gutterColumns = 0, rows = 14, on
     const textWidth = Math.floor(textPixels / COLUMN_PIXELS) - gutterColumns;
     const fittingColumns = Math.max(textWidth, FEWEST_COLUMNS);
     if (!node.offsetWidth || fittingColumns === rowColumns) {
-      draw();
+      if (node.clientHeight > drawnHeight) draw();
       return;
     }
     rowColumns = fittingColumns;
@@ -88,7 +90,7 @@ function scrollingPane(items, { label, drawRow, gutterColumns = 0, rows = 14, on
   }
 
   function draw() {
-    if (!rowColumns) return;
+    if (!rowColumns || !items.count) return;
     const topRow = Math.floor(node.scrollTop / ROW_PIXELS);
     const firstRow = Math.max(topRow - SPARE_ROWS, 0);
     const shownRows = Math.ceil(node.clientHeight / ROW_PIXELS);
@@ -97,8 +99,10 @@ function scrollingPane(items, { label, drawRow, gutterColumns = 0, rows = 14, on
     const rowElements = [];
     for (let row = firstRow; row <= lastRow; row++) {
       const content = drawRow(rowStarts[row], rowStarts[row + 1] ?? items.count);
-      rowElements.push(h(".row", { style: `top:${row * ROW_PIXELS}px` }, content));
+      const attributes = { style: `top:${row * ROW_PIXELS}px`, "data-start": rowStarts[row] };
+      rowElements.push(h(".row", attributes, content));
     }
+    drawnHeight = node.clientHeight;
     fill(flow, rowElements);
   }
 
@@ -116,10 +120,29 @@ function scrollingPane(items, { label, drawRow, gutterColumns = 0, rows = 14, on
     draw();
   }
 
+  function takePlace({ detail: scrollTop }) {
+    layOut();
+    if (isPresent(shownIndex)) return;
+    node.scrollTop = scrollTop;
+    draw();
+  }
+
   node.addEventListener("scroll", draw);
-  listenForPicks(node, { onpick, onmove });
+  node.addEventListener("wb-place", takePlace);
+  listenForPicks(node, listeners);
   new ResizeObserver(() => requestAnimationFrame(layOut)).observe(node);
   return { node, show };
+}
+
+/** Replace an element's children. With `keepsScroll`, a pane starts where its namesake was. */
+export function fillPanes(element, children, { keepsScroll }) {
+  const panes = () => [...element.querySelectorAll(".wb-pane")];
+  const tops = new Map(keepsScroll ? panes().map((pane) => [pane.ariaLabel, pane.scrollTop]) : []);
+  fill(element, children);
+  // This also lays them out at once, so that the page does not shrink and jump meanwhile.
+  for (const pane of panes()) {
+    pane.dispatchEvent(new CustomEvent("wb-place", { detail: tops.get(pane.ariaLabel) ?? 0 }));
+  }
 }
 
 /**
@@ -130,7 +153,7 @@ function scrollingPane(items, { label, drawRow, gutterColumns = 0, rows = 14, on
  *   drawRow(start, end)   gives the content of the row that has these characters
  *   rows                  its greatest height
  *   gutterColumns         the width that `drawRow` adds to each row
- *   onpick(value)         gets the `data-pick` attribute of an element that is clicked
+ *   onpick(value, event)  gets the `data-pick` attribute of an element that is clicked
  *   onmove(step)          gets -1 for the left arrow key and 1 for the right one
  */
 export function textPane(chars, options) {
@@ -146,15 +169,25 @@ export function textPane(chars, options) {
 /**
  * A pane of `count` tokens, like `textPane`.
  *
- * Given a token's index, `drawToken` gives its element, `columnsOf` the width of its text, and
- * `breaksAfter` whether it ends a line.
+ * Given a token's index, `drawToken` gives its element, `columnsOf` the width of its text,
+ * `breaksAfter` whether it ends a line, and `holdsOn` whether it should share a row with the next.
  */
-export function tokenPane({ count, columnsOf, breaksAfter, drawToken, ...options }) {
+export function tokenPane({
+  count,
+  columnsOf,
+  breaksAfter,
+  holdsOn,
+  drawToken,
+  label,
+  rows,
+  onpick,
+  onmove,
+}) {
   const items = {
     count,
     columnsOf: (index) => columnsOf(index) + TOKEN_MARGIN_COLUMNS,
     breaksAfter,
-    isSpace: () => false,
+    isSpace: (index) => !holdsOn?.(index),
   };
 
   function drawRow(start, end) {
@@ -163,5 +196,11 @@ export function tokenPane({ count, columnsOf, breaksAfter, drawToken, ...options
     return tokens;
   }
 
-  return scrollingPane(items, { drawRow, ...options });
+  return scrollingPane(items, { drawRow, label, rows, onpick, onmove });
+}
+
+/** A pane with a row for each of `count` items, like `textPane`. `drawRow` gets an item's index. */
+export function listPane(count, options) {
+  const items = { count, columnsOf: () => 1, breaksAfter: () => true, isSpace: () => false };
+  return scrollingPane(items, { ...options, steps: LIST_ARROW_STEPS });
 }

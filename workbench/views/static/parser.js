@@ -1,18 +1,36 @@
 // The parser debugger, which steps through a model's output one chunk at a time.
 
-import { button, card, definitions, swatch } from "./components.js";
+import { button, card, definitions, swatch, withActions } from "./components.js";
 import { diagramView } from "./diagram.js";
 import { fill, h, isPresent } from "./dom.js";
 import { clipRanges, floorIndex } from "./lists.js";
 import { assembleMessage, describeDeltas, messageView } from "./message.js";
 import { textPane } from "./pane.js";
 import { codePoints, formatNumber, joinWithDots, showInvisibles, showWhitespace } from "./text.js";
+import { copyAsText } from "./text-pointing.js";
+import { fileName, transferButtons } from "./transfer.js";
 
 const SEGMENT_KINDS = ["reasoning", "content", "name", "arguments", "marker", "discarded"];
 const PLAY_STEP_MS = 140;
 const LONGEST_CHUNK_CHARS = 400;
 const LONGEST_IDS_CHARS = 200;
 const MOST_ITEMS_PER_STEP = 8;
+// These have their own use for the arrow keys.
+const ARROW_KEY_OWNERS = "textarea, select, [contenteditable], [role=separator], .wb-pane, input";
+
+/** Give an arrow key that nothing else on the page wants to the first debugger on screen. */
+function stepWithoutFocus(event) {
+  const hasModifier = event.ctrlKey || event.altKey || event.metaKey || event.shiftKey;
+  if (hasModifier || event.defaultPrevented || !/^Arrow(Left|Right)$/.test(event.key)) return;
+  if (event.target.closest?.(ARROW_KEY_OWNERS)) return;
+  for (const stepper of document.querySelectorAll(".wb-stepper")) {
+    const { top, bottom, height } = stepper.getBoundingClientRect();
+    if (!height || bottom < 0 || top > innerHeight) continue;
+    event.preventDefault();
+    stepper.dispatchEvent(new KeyboardEvent("keydown", { key: event.key }));
+    return;
+  }
+}
 
 /** The steps, from the payload's compact rows. The last step is the end of the output. */
 function readSteps(rows, textLength) {
@@ -80,6 +98,7 @@ function outputPane(parse, chars, steps, goToStep) {
     drawRow: (start, end) => clipRanges(segments, start, end).map(drawSegmentPart),
     onpick: (offset) => goToStep(stepAt(steps, offset)),
   });
+  copyAsText(pane.node, chars);
 
   function show(stepIndex) {
     currentStep = stepIndex;
@@ -228,6 +247,12 @@ export function parserView(parse, selection) {
       h("div", h("h4", "The client's message so far"), clientMessage),
     ),
   );
+  root.classList.add("wb-stepper");
   root.addEventListener("keydown", onKeyDown);
-  return root;
+  addEventListener("keydown", stepWithoutFocus); // The same listener is added only once.
+  const transfer = transferButtons("the output", {
+    name: () => fileName(parse.format, "output.txt"),
+    text: () => parse.text,
+  });
+  return withActions(root, transfer);
 }

@@ -2,17 +2,22 @@
 
 import { card, table } from "./components.js";
 import { h } from "./dom.js";
-import { showWhitespace } from "./text.js";
-
-function colouredTokens(texts, colour) {
-  return texts.map((text) => h("span.token", { class: colour }, showWhitespace(text)));
-}
+import { tokenTexts } from "./token-text.js";
 
 /** The card of a prefix comparison: the counts, and the tokens around the first difference. */
 export function prefixView(comparison) {
-  function tokenRow(label, texts, colour) {
-    const shared = colouredTokens(comparison.context, "own");
-    return h(".wrap", h("span.label", label), shared, colouredTokens(texts, colour));
+  function tokenRow(label, ownTexts, colour) {
+    const pieces = [...comparison.context, ...ownTexts];
+    const spellings = new Map(Object.entries(comparison.partial_spellings));
+    const texts = tokenTexts(
+      (index) => pieces[index],
+      (index) => spellings.get(pieces[index]),
+    );
+    const tokens = pieces.map((_piece, index) => {
+      const isShared = index < comparison.context.length;
+      return texts.draw(index, { class: [isShared ? "own" : colour] });
+    });
+    return h(".wrap", h("span.label", label), tokens);
   }
 
   const counts = {

@@ -3,10 +3,14 @@
 // The JSON text is the only state, and changes only when the user changes the request.
 
 import { chatForm } from "./chat-form.js";
-import { button } from "./components.js";
-import { h } from "./dom.js";
-import { fillKeepingFocus, revealBrokenJson, textArea } from "./fields.js";
+import { codeEditor } from "./code-editor.js";
+import { button, withActions } from "./components.js";
+import { fill, h } from "./dom.js";
+import { fillKeepingPlace, revealBrokenJson } from "./fields.js";
 import { readJson, writeJson } from "./json.js";
+import { mediaChip } from "./media-chip.js";
+import { transferButtons } from "./transfer.js";
+import { longDataUrlsIn, referencesIn, upload, withUploadsInlined } from "./uploads.js";
 
 /** The request in a text, or null if the chat form can't show it. */
 function readChat(text) {
@@ -21,11 +25,21 @@ function readChat(text) {
 }
 
 function readDataUrl(file) {
-  return new Promise((resolve) => {
+  return new Promise((resolve, reject) => {
     const reader = new FileReader();
     reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(reader.error);
     reader.readAsDataURL(file);
   });
+}
+
+async function uploadImage(file) {
+  if (!file.type.startsWith("image/")) throw new Error(`${file.name} is not an image.`);
+  try {
+    return await upload(await readDataUrl(file), file.name);
+  } catch (error) {
+    throw new Error(`${file.name} was not attached. ${error.message}`);
+  }
 }
 
 function contentParts({ content }) {
@@ -42,18 +56,37 @@ function contentParts({ content }) {
  *   normalise(text)   turns, say, a curl command into JSON: a promise of `{ text }` or `{ error }`
  */
 export function requestEditor(root, { send, remember, normalise }) {
+  const problemLine = h(".problem", { role: "alert", hidden: true });
+  const chips = h(".controls");
+  const jsonEditor = codeEditor({
+    language: "request",
+    label: "Request JSON",
+    placeholder: "JSON, or a curl command",
+    onchange: takeTypedJson,
+  });
+  const transfer = transferButtons("the request", {
+    name: () => "request.json",
+    text: () => withUploadsInlined(text),
+  });
+  const urlsBeingUploaded = new Set();
   let text = "";
   let mode = "Chat";
-  let problem = null;
+  let formListeners = [];
 
   function changeText(newText) {
     text = newText;
     send(text);
   }
 
+  function showProblem(message) {
+    fill(problemLine, message);
+    problemLine.hidden = !message;
+  }
+
   function save(request) {
     changeText(writeJson(request, 2));
-    problem = null;
+    showProblem(null);
+    for (const listener of formListeners) listener();
   }
 
   function saveAndRedraw(request) {
@@ -61,25 +94,25 @@ export function requestEditor(root, { send, remember, normalise }) {
     draw();
   }
 
-  function showProblem(message) {
-    problem = message;
-    draw();
-  }
-
   /** Put images at the start of a message. With no `messageIndex`, of the last user message. */
   async function addImages(fileList, messageIndex) {
     const files = [...fileList];
     if (!files.length || revealBrokenJson(root)) return;
-    const wrongFile = files.find((file) => !file.type.startsWith("image/"));
-    if (wrongFile) {
-      showProblem(`${wrongFile.name} is not an image.`);
+    let urls;
+    try {
+      urls = await Promise.all(files.map(uploadImage));
+    } catch (error) {
+      showProblem(error.message);
       return;
     }
-    const urls = await Promise.all(files.map(readDataUrl));
     // The text is read only now, since the user may have typed while the files were loading.
     const request = readChat(text);
     const messages = request?.messages ?? [];
     const message = messages[messageIndex] ?? messages.findLast(({ role }) => role === "user");
+    if (!request) {
+      showProblem("An image needs a request to go in. Mend the JSON first.");
+      return;
+    }
     if (!message) {
       showProblem("An image needs a user message to go in. Add one first.");
       return;
@@ -100,29 +133,62 @@ export function requestEditor(root, { send, remember, normalise }) {
     return chatForm(request, {
       save: () => save(request),
       saveAndRedraw: () => saveAndRedraw(request),
-      remove(list, index) {
-        remember(text);
-        list.splice(index, 1);
-        saveAndRedraw(request);
+      remember: () => remember(text),
+      watch(listener) {
+        formListeners.push(listener);
+        listener();
       },
       addImages,
       dropFiles,
     });
   }
 
+  function drawChips() {
+    const references = referencesIn(text);
+    if (chips.dataset.shown === references.join()) return;
+    chips.dataset.shown = references.join();
+    fill(chips, references.map(mediaChip));
+  }
+
+  /** Upload a data URL that was pasted into the JSON, and put its reference in its place. */
+  async function replaceDataUrl(url) {
+    urlsBeingUploaded.add(url);
+    try {
+      const reference = await upload(url);
+      const { area } = jsonEditor;
+      const caret = area.value.slice(0, area.selectionEnd).replaceAll(url, reference).length;
+      changeText(text.replaceAll(url, reference));
+      draw();
+      area.setSelectionRange(caret, caret);
+      urlsBeingUploaded.delete(url);
+    } catch (error) {
+      showProblem(`A data URL stays in the text, which slows typing. ${error.message}`);
+    }
+  }
+
+  function takeTypedJson(newText) {
+    mode = "JSON";
+    changeText(newText);
+    drawChips();
+    for (const url of longDataUrlsIn(text)) {
+      if (!urlsBeingUploaded.has(url)) replaceDataUrl(url);
+    }
+  }
+
   function drawJson() {
-    const attributes = { class: ["code", "tall"], placeholder: "JSON, or a curl command" };
-    return textArea("Request JSON", text, changeText, attributes);
+    if (jsonEditor.area.value !== text) jsonEditor.setText(text);
+    drawChips();
+    return [jsonEditor.node, chips];
   }
 
   async function switchMode(newMode) {
-    problem = null;
+    showProblem(null);
     if (newMode === "Chat" && !readChat(text)) {
       const answer = await normalise(text);
       if (answer.text) {
         changeText(answer.text);
       } else {
-        problem = answer.error;
+        showProblem(answer.error);
       }
     }
     mode = newMode;
@@ -132,21 +198,30 @@ export function requestEditor(root, { send, remember, normalise }) {
   function draw() {
     const request = mode === "Chat" ? readChat(text) : null;
     const shownMode = request ? "Chat" : "JSON";
-    const modeButtons = ["Chat", "JSON"].map((name) =>
-      button(name, () => switchMode(name), { "aria-pressed": String(name === shownMode) }),
-    );
-    fillKeepingFocus(
+    const modeButtons = ["Chat", "JSON"].map((name) => {
+      const attributes = { class: "small", "aria-pressed": String(name === shownMode) };
+      return button(name, () => switchMode(name), attributes);
+    });
+    const header = h(".controls", h("h3", "Request"), modeButtons);
+    const wasTyping = document.activeElement === jsonEditor.area;
+    formListeners = [];
+    fillKeepingPlace(
       root,
-      h(".controls", h("h3", "Request"), h("span.grow"), modeButtons),
-      problem && h(".problem", { role: "alert" }, problem),
+      withActions(header, !request && jsonEditor.searchButton, transfer),
+      problemLine,
       request ? drawChat(request) : drawJson(),
     );
+    if (wasTyping) jsonEditor.area.focus();
   }
 
-  /** Stop a click that would redraw the form, while a field holds JSON that would be lost. */
+  /** Stop what would redraw the form, while a field holds JSON that the form could not show. */
   function guardBrokenJson(event) {
-    const wouldRedraw = event.target.closest("button") && !event.target.closest(".wb-broken");
-    if (wouldRedraw && revealBrokenJson(root)) event.stopPropagation();
+    const control = event.target.closest("button, select");
+    if (!control || control.closest(".wb-broken, .wb-code, .wb-actions")) return;
+    if (!revealBrokenJson(root)) return;
+    event.stopPropagation();
+    if (event.type !== "change") return;
+    for (const option of control.options) option.selected = option.defaultSelected;
   }
 
   function allowFileDrop(event) {
@@ -156,12 +231,14 @@ export function requestEditor(root, { send, remember, normalise }) {
   function update(newText) {
     if (newText === text) return;
     text = newText ?? "";
-    problem = null;
+    showProblem(null);
     draw();
   }
 
   root.addEventListener("click", guardBrokenJson, { capture: true });
+  root.addEventListener("change", guardBrokenJson, { capture: true });
   root.addEventListener("dragover", allowFileDrop);
   root.addEventListener("drop", (event) => dropFiles(event));
+  draw();
   return update;
 }

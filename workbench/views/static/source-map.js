@@ -21,6 +21,7 @@ function decidingKey(selected) {
  *   key                  the key of the selection that decided it
  *   offset, span         the first selected character of the prompt, and the span that holds it
  *   line, path           the template's line and the request's field
+ *   columns              the part of the line, if only a part was chosen
  *   includes(span)       whether a span is selected
  */
 export function sourceMap(prompt, tokens) {
@@ -30,10 +31,12 @@ export function sourceMap(prompt, tokens) {
     return spans[floorIndex(spans.length, (index) => spans[index].start, offset)];
   }
 
-  function locateOffset(key, offset) {
+  function locateOffset(key, offset, { line: givenLine }) {
     const span = spanAt(offset);
     const path = span?.path ?? span?.item;
-    return { key, offset, span, line: span?.line, path, includes: (other) => other === span };
+    // A finding's line is that of its cause, which need not have written the text at its offset.
+    const line = givenLine ?? span?.line;
+    return { key, offset, span, line, path, includes: (other) => other === span };
   }
 
   function locatePath({ path, line: givenLine }) {
@@ -45,20 +48,21 @@ export function sourceMap(prompt, tokens) {
     return { key: "path", offset: span?.start, span, line, path, includes };
   }
 
-  function locateLine(line) {
-    const includes = (other) => other.line === line;
+  function locateLine({ line, columns }) {
+    const [first, end] = columns ?? [0, Infinity];
+    const includes = (other) => other.line === line && other.column >= first && other.column < end;
     const span = spans.find(includes);
-    return { key: "line", offset: span?.start, span, line, path: null, includes };
+    return { key: "line", offset: span?.start, span, line, columns, path: null, includes };
   }
 
   function locate(selected) {
     const key = decidingKey(selected);
     if (key === "path") return locatePath(selected);
-    if (key === "line") return locateLine(selected.line);
-    if (key === "offset") return locateOffset(key, selected.offset);
+    if (key === "line") return locateLine(selected);
+    if (key === "offset") return locateOffset(key, selected.offset, selected);
     if (key === "token") {
       const offset = tokens?.starts[selected.token] ?? selected.offset;
-      if (isPresent(offset)) return locateOffset(key, offset);
+      if (isPresent(offset)) return locateOffset(key, offset, selected);
     }
     return { key, line: null, path: null, includes: () => false };
   }

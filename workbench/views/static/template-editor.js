@@ -1,67 +1,77 @@
-// An editable template.
-//
-// A textarea can't number or highlight its lines, so it lies over a mirror of them that does.
+// An editable template, linked to the prompt that it writes.
 
-import { card } from "./components.js";
-import { fill, h } from "./dom.js";
+import { codeEditor } from "./code-editor.js";
+import { card, withActions } from "./components.js";
+import { templateMarks, templateSelection } from "./template-places.js";
+import { fileName, transferButtons } from "./transfer.js";
 
 const EDIT_PAUSE_MS = 60;
 
+/** The finding that says why a template wrote no prompt, or null. */
+function renderFailure({ prompt, findings }) {
+  if (prompt) return null;
+  const isFailure = ({ stage, severity }) => stage === "template" && severity === "error";
+  return findings.find(isFailure) ?? null;
+}
+
 /** The editor, as `{ node, update }`. When typing pauses, it calls `act("edit", source)`. */
 export function templateEditor(act) {
-  const mirror = h(".mirror", { "aria-hidden": "true" });
-  const area = h("textarea", { spellcheck: "false", "aria-label": "Template editor" });
-  const scroller = h(".editor", h(".layers", mirror, area));
+  const editor = codeEditor({ language: "jinja", label: "Template editor", onchange: sendSoon });
+  const { area } = editor;
   let shownRevision = null;
   let editTimer = null;
-  let chosenLine = null;
-  let linesRun = new Set();
   let linkedSelection = null;
+  let modelName = "";
 
-  function drawMirrorLine(text, index) {
-    const line = index + 1;
-    const classes = [line === chosenLine && "chosen", linesRun.has(line) && "ran"];
-    // An empty element would have no height.
-    return h("div", { class: classes }, text || " ");
+  function sendSoon() {
+    clearTimeout(editTimer);
+    editTimer = setTimeout(sendPending, EDIT_PAUSE_MS);
   }
 
-  function drawMirror() {
-    fill(mirror, area.value.split("\n").map(drawMirrorLine));
+  function sendPending() {
+    if (editTimer === null) return;
+    clearTimeout(editTimer);
+    editTimer = null;
+    act("edit", area.value);
   }
 
-  function selectCaretLine() {
-    const beforeCaret = area.value.slice(0, area.selectionStart);
-    linkedSelection?.choose("line", { line: beforeCaret.split("\n").length });
+  function selectAtCaret() {
+    linkedSelection?.choose("line", templateSelection(area.value, area.selectionStart));
   }
 
-  function showLine(line) {
-    chosenLine = line;
-    drawMirror();
-    const row = mirror.children[line - 1];
+  function showPlace(place, linesRun) {
+    const marks = templateMarks(area.value, place);
+    editor.highlight({ ...marks, linesRun });
     const isTyping = document.activeElement === area;
-    if (row && !isTyping) scroller.scrollTop = row.offsetTop - scroller.clientHeight / 3;
+    if (place.line && !isTyping) editor.reveal(marks.offset);
   }
 
   /** Show a new render. Only a new revision replaces the text, so that typing is never undone. */
-  function update({ source, revision, prompt, selection, map }) {
+  function update({ source, revision, data, selection, map }) {
     if (revision !== null && revision !== shownRevision) {
       shownRevision = revision;
-      area.value = source;
+      editor.setText(source);
     }
-    linesRun = new Set(prompt?.lines_run);
+    editor.setError(renderFailure(data));
+    modelName = data.tokens?.tokenizer ?? modelName;
     linkedSelection = selection;
-    selection.watch((selected) => showLine(map.locate(selected).line));
+    const linesRun = new Set(data.prompt?.lines_run);
+    selection.watch((selected) => showPlace(map.locate(selected), linesRun));
   }
 
-  area.addEventListener("input", () => {
-    drawMirror();
-    clearTimeout(editTimer);
-    editTimer = setTimeout(() => act("edit", area.value), EDIT_PAUSE_MS);
-  });
-  area.addEventListener("click", selectCaretLine);
+  area.addEventListener("click", selectAtCaret);
   area.addEventListener("keyup", (event) => {
-    if (event.key === "ArrowUp" || event.key === "ArrowDown") selectCaretLine();
+    if (event.key === "ArrowUp" || event.key === "ArrowDown") selectAtCaret();
   });
-  const node = card("Template", "edit it: the prompt follows, and every tab uses it", scroller);
-  return { node, update };
+  // Whatever the user does next must find the text as it is on screen.
+  area.addEventListener("blur", sendPending);
+  area.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) sendPending();
+  });
+  const transfer = transferButtons("the template", {
+    name: () => fileName(modelName, "template.jinja"),
+    text: () => area.value,
+  });
+  const node = card("Template", "edit it: every tab uses it", editor.node);
+  return { node: withActions(node, editor.searchButton, transfer), update };
 }

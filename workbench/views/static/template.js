@@ -1,10 +1,15 @@
 // A template's source, with the lines that ran and the place that wrote the selection.
 
-import { card } from "./components.js";
+import { card, withActions } from "./components.js";
 import { h } from "./dom.js";
+import { lexJinja } from "./lex-jinja.js";
 import { floorIndex } from "./lists.js";
+import { characterClasses, colouredRuns, drawRun } from "./paint.js";
 import { textPane } from "./pane.js";
+import { templateMarks, templateSelection } from "./template-places.js";
 import { codePoints, lineStarts, showInvisibles } from "./text.js";
+import { clickedOffset } from "./text-pointing.js";
+import { fileName, transferButtons } from "./transfer.js";
 
 const LINE_NUMBER_COLUMNS = 5;
 
@@ -19,49 +24,51 @@ function branchSummary(branches) {
 export function templateView(prompt, selection, map) {
   const lines = prompt.template_source.split("\n").map((line) => `${line}\n`);
   const starts = lineStarts(lines);
-  const chars = codePoints(lines.join(""));
+  const source = lines.join("");
+  const chars = codePoints(source);
+  const { tokens } = lexJinja(source);
+  // The pane counts code points, and the lexer UTF-16 units.
+  const unitsBefore = (offset) => chars.slice(0, offset).length;
   const linesRun = new Set(prompt.lines_run);
   const skippedBranches = prompt.branches.filter((branch) => !branch.ran);
   const skippedLines = new Set(skippedBranches.map((branch) => branch.line));
-  let place = {};
+  let marks = {};
+  let classes = [];
 
   function pick(line) {
     if (line >= 1 && line <= lines.length) selection.choose("line", { line });
   }
 
-  /** The offset in the source of what wrote the selected span, or null for a whole line. */
-  function markedOffset() {
-    const { key, span, line } = place;
-    if (!span || key === "line" || span.line !== line) return null;
-    return starts[line - 1] + span.column - 1;
+  function pickClicked(line, event) {
+    const offset = event.target.closest(".wb-gutter") ? null : clickedOffset(event);
+    if (offset === null) {
+      pick(line);
+    } else {
+      selection.choose("line", templateSelection(source, unitsBefore(offset)));
+    }
   }
 
-  function sourceText(start, end) {
-    return showInvisibles(chars.slice(start, end).replace("\n", ""));
-  }
-
-  function markedText(start, end) {
-    const offset = markedOffset();
-    if (offset === null || offset < start || offset >= end) return sourceText(start, end);
-    const mark = h("mark", sourceText(offset, offset + 1));
-    return [sourceText(start, offset), mark, sourceText(offset + 1, end)];
+  function colouredText(start, end) {
+    const runs = colouredRuns(source, classes, unitsBefore(start), unitsBefore(end));
+    return runs.map(([names, text]) => drawRun([names, showInvisibles(text.replace("\n", ""))]));
   }
 
   function gutter(line, isFirstRow) {
     const isSkipped = skippedLines.has(line);
     const title = isSkipped && "A branch here did not run";
     const label = isSkipped ? `○${line}` : String(line);
-    return h("span.gutter", { class: linesRun.has(line) && "ran", title }, isFirstRow && label);
+    const names = [linesRun.has(line) && "ran", line === marks.numberedLine && "numbered"];
+    return h("span.gutter", { class: names, title, "data-label": isFirstRow && label });
   }
 
   function drawRow(start, end) {
     const line = floorIndex(lines.length, (index) => starts[index], start) + 1;
-    const classes = [place.line === line && "chosen", !linesRun.has(line) && "idle"];
+    const lineClasses = [marks.line === line && "chosen", !linesRun.has(line) && "idle"];
     return h(
       "span.line",
-      { "data-pick": line, class: classes },
+      { "data-pick": line, class: lineClasses },
       gutter(line, start === starts[line - 1]),
-      markedText(start, end),
+      colouredText(start, end),
     );
   }
 
@@ -69,16 +76,19 @@ export function templateView(prompt, selection, map) {
     label: "Template source",
     gutterColumns: LINE_NUMBER_COLUMNS,
     drawRow,
-    onpick: pick,
-    onmove: (step) => pick((place.line ?? 0) + step),
+    onpick: pickClicked,
+    onmove: (step) => pick((marks.numberedLine ?? 0) + step),
   });
   selection.watch((selected) => {
-    place = map.locate(selected);
-    if (place.line) {
-      pane.show(markedOffset() ?? starts[place.line - 1]);
-    } else {
-      pane.show(null);
-    }
+    marks = templateMarks(source, map.locate(selected));
+    const ranges = marks.range ? [{ ...marks.range, name: "expression" }] : [];
+    classes = characterClasses(source.length, tokens, ranges);
+    pane.show(marks.numberedLine ? codePoints(source.slice(0, marks.offset)).length : null);
   });
-  return card("Template", `${prompt.template_name} · ${branchSummary(prompt.branches)}`, pane.node);
+  const transfer = transferButtons("the template", {
+    name: () => fileName(prompt.template_name, "template.jinja"),
+    text: () => prompt.template_source,
+  });
+  const note = `${prompt.template_name} · ${branchSummary(prompt.branches)}`;
+  return withActions(card("Template", note, pane.node), transfer);
 }

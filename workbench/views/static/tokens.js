@@ -1,30 +1,18 @@
 // A prompt's tokens, and how many of them each part of the request takes.
 
 import { stackedChart } from "./charts.js";
-import { card } from "./components.js";
+import { card, swatch, withActions } from "./components.js";
 import { fill, h, isPresent } from "./dom.js";
 import { floorIndex, sum } from "./lists.js";
 import { tokenPane } from "./pane.js";
+import { isWithin } from "./paths.js";
 import { roleColour } from "./roles.js";
-import { formatNumber, joinWithDots, showWhitespace, textColumns } from "./text.js";
+import { formatNumber, joinWithDots } from "./text.js";
+import { tokenTexts } from "./token-text.js";
+import { fileName, transferButtons } from "./transfer.js";
 
 const MOST_COUNTS = 12;
-const TOKENS_HINT =
-  "Click a token, or use the arrow keys. " +
-  "Bold is special; dashed splits a character or mixes origins.";
-
-/** How each id is drawn. A long prompt repeats its ids, so this is worked out once for each. */
-function appearancesById(texts) {
-  const appearances = new Map();
-  for (const [id, text] of Object.entries(texts)) {
-    appearances.set(Number(id), {
-      text: showWhitespace(text) || "∅",
-      columns: textColumns(text),
-      endsLine: text.endsWith("\n"),
-    });
-  }
-  return appearances;
-}
+const TOKENS_HINT = "Click a token, or use the arrow keys. · is a space, ↵ a newline.";
 
 /** The count of tokens, and its share of the model's context if that is known. */
 function describeLength({ ids, context_length: contextLength }) {
@@ -34,16 +22,14 @@ function describeLength({ ids, context_length: contextLength }) {
   return `${count} of ${formatNumber(contextLength)} (${percent}%)`;
 }
 
-/** The card that shows tokens, in at most `rows` rows. A click on one selects it. */
-export function tokensView(tokens, selection, map, rows) {
+/** What the cards that show the same tokens all need to know of them, by a token's index. */
+export function tokenReader(tokens, selection, map) {
   const { ids, starts, mask } = tokens;
-  const specialIds = new Set(tokens.special_ids);
-  const straddling = new Set(tokens.straddling);
   const partial = new Set(tokens.partial);
-  const appearances = appearancesById(tokens.texts);
-  const detail = h(".detail", { "aria-live": "polite" });
-  let place = map.locate({});
-  let chosenIndex = null;
+  const texts = tokenTexts(
+    (index) => tokens.texts[ids[index]],
+    (index) => (partial.has(index) ? tokens.spellings[ids[index]] : undefined),
+  );
 
   function originOf(index) {
     const [line, path, message, role] = tokens.origins[tokens.origin[index]];
@@ -56,80 +42,136 @@ export function tokensView(tokens, selection, map, rows) {
     selection.choose("token", { token: index, offset: starts[index], line, path });
   }
 
+  function isCut(index) {
+    return index >= (tokens.max_length ?? Infinity);
+  }
+
+  function trainingOf(index) {
+    if (isCut(index)) return "cut off";
+    if (!tokens.mask_method) return null;
+    return mask[index] ? "trained" : "not trained";
+  }
+
   /** Whether a token comes from the selected span, line or field. */
-  function isRelated(index) {
+  function isFrom(place, index) {
     if (map.spans.length) return place.includes(map.spanAt(starts[index]));
     // Tokens that are shown without their prompt have no spans, but know their own origins.
-    if (place.key === "line") return originOf(index).line === place.line;
-    if (place.key === "path") return originOf(index).path === place.path;
-    return false;
+    const { line, path, message } = originOf(index);
+    if (place.key === "line") return line === place.line;
+    if (place.key !== "path") return false;
+    return isWithin(path, place.path) || place.path === `messages[${message}]`;
   }
+
+  /** The first of the tokens that hold the character at an offset. */
+  function indexAt(offset) {
+    let index = floorIndex(ids.length, (position) => starts[position], offset);
+    while (partial.has(index - 1) && starts[index - 1] === starts[index]) index--;
+    return index;
+  }
+
+  function firstIndex(place, selected) {
+    if (place.key === "token") return selected.token;
+    if (isPresent(place.offset)) return indexAt(place.offset);
+    if (!place.key) return -1;
+    return ids.findIndex((_id, index) => isFrom(place, index));
+  }
+
+  /** A selection's `place`, its `first` token, and that again as `chosen` if it is the only one. */
+  function locate(selected) {
+    const place = map.locate(selected);
+    const first = firstIndex(place, selected);
+    if (!isPresent(ids[first])) return { place, first: null, chosen: null };
+    const isOneToken = place.key === "token" || place.key === "offset";
+    return { place, first, chosen: isOneToken ? first : null };
+  }
+
+  const bytesOf = (index) => tokens.spellings[ids[index]].replace(/(..)(?=.)/g, "$1 ");
+  return { texts, partial, originOf, pick, isCut, trainingOf, isFrom, locate, bytesOf };
+}
+
+/** The key to the colours and marks that these tokens have. */
+function tokenLegend(tokens, reader) {
+  const colours = new Set(tokens.origins.map(([, path, , role]) => roleColour(role, path)));
+  const hasRoles = tokens.origins.some(([line]) => line !== null);
+  const colourName = (colour) => (colour === "own" ? "template" : colour);
+  const cutLabel = `cut off at ${formatNumber(tokens.max_length ?? 0)} tokens`;
+  return h(
+    ".legend",
+    hasRoles && [...colours].map((colour) => swatch([colour, "role"], colourName(colour))),
+    swatch("special", "special"),
+    tokens.mask_method && swatch("masked", "trained"),
+    tokens.partial.length > 0 && swatch("partial", "part of a character"),
+    tokens.straddling.length > 0 && swatch("odd", "two origins"),
+    reader.isCut(tokens.ids.length - 1) && swatch("cut", cutLabel),
+  );
+}
+
+/** The card that shows tokens, in at most `rows` rows. A click on one selects it. */
+export function tokensView(tokens, selection, map, rows) {
+  const { ids, mask } = tokens;
+  const reader = tokenReader(tokens, selection, map);
+  const specialIds = new Set(tokens.special_ids);
+  const straddling = new Set(tokens.straddling);
+  const detail = h(".detail", { "aria-live": "polite" });
+  let located = reader.locate({});
 
   function drawToken(index) {
     const id = ids[index];
-    const { path, role } = originOf(index);
-    const isChosen = index === chosenIndex;
+    const { path, role } = reader.originOf(index);
+    const isChosen = index === located.chosen;
     const classes = [
       roleColour(role, path),
       specialIds.has(id) && "special",
       mask[index] && "masked",
-      (partial.has(index) || straddling.has(index)) && "odd",
+      straddling.has(index) && "odd",
+      reader.isCut(index) && "cut",
+      index === tokens.max_length && "cut-start",
       isChosen && "chosen",
-      !isChosen && isRelated(index) && "related",
+      !isChosen && reader.isFrom(located.place, index) && "related",
     ];
     const title = `token ${index} · id ${id}`;
-    return h("span.token", { "data-pick": index, title, class: classes }, appearances.get(id).text);
+    return reader.texts.draw(index, { "data-pick": index, title, class: classes });
   }
 
   function describeToken(index) {
     const id = ids[index];
-    const { line, path, message, role } = originOf(index);
-    const spacedBytes = tokens.spellings[id].replace(/(..)(?=.)/g, "$1 ");
-    const training = mask[index] ? "trained" : "not trained";
+    const { line, path, message, role } = reader.originOf(index);
     return joinWithDots(
       `Token ${index}`,
       `id ${id}`,
-      `bytes ${spacedBytes}`,
+      `bytes ${reader.bytesOf(index)}`,
       specialIds.has(id) && "special",
       role && `${role}, message ${message}`,
       path,
-      line && `line ${line}`,
-      tokens.mask_method && training,
-      partial.has(index) && "holds part of a character",
+      line && `written at line ${line}`,
+      reader.trainingOf(index),
+      reader.partial.has(index) && "holds part of a character",
       straddling.has(index) && "mixes two origins",
     );
   }
 
-  function firstSelectedIndex(selected) {
-    if (place.key === "token") return selected.token;
-    if (!isPresent(place.offset)) return null;
-    return floorIndex(ids.length, (index) => starts[index], place.offset);
-  }
-
   const pane = tokenPane({
+    ...reader.texts,
     label: "Tokens",
     rows,
     count: ids.length,
-    columnsOf: (index) => appearances.get(ids[index]).columns,
-    breaksAfter: (index) => appearances.get(ids[index]).endsLine,
     drawToken,
-    onpick: pick,
-    onmove: (step) => pick((chosenIndex ?? -1) + step),
+    onpick: reader.pick,
+    onmove: (step) => reader.pick((located.chosen ?? -1) + step),
   });
   selection.watch((selected) => {
-    place = map.locate(selected);
-    const firstIndex = firstSelectedIndex(selected);
-    const isOneToken = place.key === "token" || place.key === "offset";
-    if (isOneToken && firstIndex < ids.length) {
-      chosenIndex = firstIndex;
-      fill(detail, describeToken(chosenIndex));
-    } else {
-      chosenIndex = null;
-      fill(detail, TOKENS_HINT);
-    }
-    pane.show(firstIndex);
+    located = reader.locate(selected);
+    fill(detail, located.chosen === null ? TOKENS_HINT : describeToken(located.chosen));
+    detail.classList.toggle("wb-hint", located.chosen === null);
+    pane.show(located.first);
   });
-  return card("Tokens", `${describeLength(tokens)} · ${tokens.tokenizer}`, pane.node, detail);
+  const transfer = transferButtons("the ids", {
+    name: () => fileName(tokens.tokenizer, "ids.json"),
+    text: () => `[${ids.join(", ")}]`,
+  });
+  const note = `${describeLength(tokens)} · ${tokens.tokenizer}`;
+  const legend = tokenLegend(tokens, reader);
+  return withActions(card("Tokens", note, pane.node, detail, legend), transfer);
 }
 
 /** The card that charts the tokens of each part of the request, or null if there is one part. */

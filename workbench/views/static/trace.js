@@ -1,10 +1,10 @@
 // A whole trace: the answer and the findings first, then each stage in order.
 
-import { button, card, fact, panel } from "./components.js";
+import { below, button, card, fact, panel } from "./components.js";
 import { fill, h } from "./dom.js";
 import { findingsView } from "./findings.js";
 import { readJson } from "./json.js";
-import { jsonPane } from "./json-pane.js";
+import { jsonCard, jsonPane } from "./json-pane.js";
 import { mediaView } from "./media.js";
 import { messageView } from "./message.js";
 import { textPane } from "./pane.js";
@@ -52,6 +52,14 @@ function conversionCards({ protocol = "llama_stack", original, converted }) {
   );
 }
 
+function responseCard(value) {
+  const pane = jsonPane("Response", value);
+  return jsonCard("Response", "as an OpenAI client gets it", pane, {
+    value,
+    name: "response.json",
+  });
+}
+
 /** The card of a rejected request's body. */
 function rawBodyCard(text) {
   const chars = codePoints(text);
@@ -62,10 +70,12 @@ function rawBodyCard(text) {
 /** The request, the template, the prompt and its tokens, with one selection among them. */
 function promptPanel({ request, prompt, tokens }, selection) {
   const map = sourceMap(prompt, tokens);
+  const value = readJson(request);
+  const requestPane = jsonPane("Request", value, selection, map);
   const cards = [
-    card("Request", null, jsonPane("Request", readJson(request), selection, map)),
+    jsonCard("Request", null, requestPane, { value, name: "traced-request.json" }),
     prompt && templateView(prompt, selection, map),
-    prompt && promptView(prompt, selection, map),
+    prompt && promptView(prompt, selection, map, { subject: tokens?.tokenizer }),
     tokens && tokensView(tokens, selection, map),
   ];
   return panel("prompt", h(".grid", cards));
@@ -118,12 +128,14 @@ export function traceView(trace, selection, act) {
     upstreamNotice(trace),
     answerCard,
     findingsView(trace.findings, selection),
-    conversion && conversionCards(readJson(conversion)),
-    media?.items.length > 0 && panel("media", mediaView(media, selection)),
     hasRawBody && rawBodyCard(trace.raw_body),
     (trace.prompt || !hasRawBody) && promptPanel(trace, selection),
-    tokens && countsView(tokens),
-    stages,
-    response && card("Response", "as an OpenAI client gets it", jsonPane("Response", response)),
+    below(
+      conversion && conversionCards(readJson(conversion)),
+      media?.items.length > 0 && panel("media", mediaView(media, selection)),
+      tokens && countsView(tokens),
+      stages,
+      response && responseCard(response),
+    ),
   ];
 }

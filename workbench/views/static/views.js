@@ -2,12 +2,12 @@
 
 import { auditView } from "./audit.js";
 import { capabilitiesView } from "./capabilities.js";
-import { button, card, panel } from "./components.js";
+import { below, button, card, panel, withActions } from "./components.js";
 import { diffView } from "./diff.js";
 import { h } from "./dom.js";
+import { editingPage } from "./editing.js";
 import { findingsView } from "./findings.js";
 import { historyView } from "./history.js";
-import { readJson } from "./json.js";
 import { jsonPane } from "./json-pane.js";
 import { mediaView } from "./media.js";
 import { messageView } from "./message.js";
@@ -17,14 +17,16 @@ import { profileComparisonView, profileView, sweepView } from "./profile.js";
 import { promptView } from "./prompt.js";
 import { parserComparisonView, replayCheckView } from "./replay.js";
 import { sourceMap } from "./source-map.js";
+import { grip } from "./split.js";
 import { templateView } from "./template.js";
 import { timelineView } from "./timeline.js";
 import { waterfallView } from "./timings.js";
-import { countsView, tokensView } from "./tokens.js";
+import { decodedTextCard, idTableCard } from "./token-details.js";
+import { countsView, tokenReader, tokensView } from "./tokens.js";
 import { traceView } from "./trace.js";
+import { fileName, transferButtons } from "./transfer.js";
 
-const TOKEN_ROWS_ALONE = 22;
-const TOKEN_ROWS_BESIDE_EDITOR = 8;
+const TOKEN_ROWS_ALONE = 14;
 
 function promptPage(prompt, { selection, map }) {
   const cards = [templateView(prompt, selection, map), promptView(prompt, selection, map)];
@@ -32,17 +34,15 @@ function promptPage(prompt, { selection, map }) {
 }
 
 function tokensPage(tokens, { selection }) {
-  const tokensCard = tokensView(tokens, selection, sourceMap(null, tokens), TOKEN_ROWS_ALONE);
-  return [panel("prompt", tokensCard), countsView(tokens)];
-}
-
-/** What stands beside the template editor. */
-function editingPage({ prompt, tokens, request }, { selection, map }) {
-  return [
-    prompt && panel("prompt", promptView(prompt, selection, map)),
-    tokens && tokensView(tokens, selection, map, TOKEN_ROWS_BESIDE_EDITOR),
-    card("Request", null, jsonPane("Request", readJson(request), selection, map)),
+  const map = sourceMap(null, tokens);
+  const reader = tokenReader(tokens, selection, map);
+  const top = panel("prompt", tokensView(tokens, selection, map, TOKEN_ROWS_ALONE));
+  const cards = [
+    decodedTextCard(tokens, selection, reader),
+    idTableCard(tokens, selection, reader),
   ];
+  const separator = grip(top, { axis: "y", label: "Resize the upper pane" });
+  return [top, separator, h(".grid", cards), below(countsView(tokens))];
 }
 
 function generationPage(generation, { selection }) {
@@ -78,16 +78,49 @@ const VIEWS = {
 };
 const KINDS_THAT_LIST_OWN_FINDINGS = new Set(["Trace", "Audit"]);
 const KINDS_THAT_SAY_WHEN_CLEAN = new Set(["Lint", "Report", "Parse", "Editing"]);
+// Where the host gives a view the class `wb-fill`, the panes of these share its height.
+const KINDS_THAT_FILL = new Set(["Diff", "Editing", "Parse", "Prompt", "Tokens", "Trace"]);
+// The payloads of these hold the whole record, which is saved under a name with this ending.
+const REPORT_FILES = {
+  Audit: "audit.json",
+  Capabilities: "capabilities.json",
+  Diff: "diff.json",
+  Lint: "lint.json",
+  ParserComparison: "parser-comparison.json",
+  PrefixComparison: "prefix-cache.json",
+  Profile: "profile.json",
+  ProfileComparison: "profile-comparison.json",
+  ReplayCheck: "replay-check.json",
+  Sweep: "sweep.json",
+};
+
+function reportButtons({ kind, data }) {
+  const subject = data.source ?? data.model ?? data.template ?? data.left?.name ?? data.format;
+  return transferButtons("the report", {
+    name: () => fileName(subject, REPORT_FILES[kind]),
+    text: () => JSON.stringify(data, null, 2),
+  });
+}
 
 function drawFindings({ kind, data }, selection) {
   if (!data?.findings || KINDS_THAT_LIST_OWN_FINDINGS.has(kind)) return null;
   return findingsView(data.findings, selection, { quiet: !KINDS_THAT_SAY_WHEN_CLEAN.has(kind) });
 }
 
-function drawData({ kind, data }, context) {
-  if (!kind) return null;
-  const view = VIEWS[kind];
-  return view ? view(data, context) : jsonPane(kind, data);
+function drawData(payload, context) {
+  const { kind, data } = payload;
+  if (!kind) return [];
+  if (!VIEWS[kind]) return [jsonPane(kind, data)];
+  const elements = [VIEWS[kind](data, context)].flat(Infinity).filter(Boolean);
+  if (REPORT_FILES[kind] && elements.length) withActions(elements[0], reportButtons(payload));
+  return elements;
+}
+
+/** The content with all that is not `below` gathered into the first screen. */
+function withFirstScreen(content) {
+  const isBelow = (element) => element.matches(".wb-below");
+  const screen = content.filter((element) => !isBelow(element));
+  return [h(".stack.screen", screen), content.filter(isBelow)];
 }
 
 function closableFrame(title, content, act) {
@@ -98,7 +131,10 @@ function closableFrame(title, content, act) {
 
 /** The source map for a payload's view, or null if the view needs none or makes its own. */
 export function payloadSourceMap({ kind, data, starts }) {
-  if (kind === "Editing") return sourceMap(data.prompt, data.tokens);
+  if (kind === "Editing") {
+    const { prompt, tokens } = data.lastGood ?? data;
+    return sourceMap(prompt, tokens);
+  }
   if (kind === "Prompt") return sourceMap(data, starts && { starts });
   return null;
 }
@@ -113,8 +149,8 @@ export function drawPayload(payload, context) {
   const content = [
     payload.notice && h(".notice", payload.notice),
     drawFindings(payload, context.selection),
-    drawData(payload, context),
-  ];
-  if (!payload.title) return content;
-  return closableFrame(payload.title, content, context.act);
+    ...drawData(payload, context),
+  ].filter(Boolean);
+  if (payload.title) return closableFrame(payload.title, content, context.act);
+  return KINDS_THAT_FILL.has(payload.kind) ? withFirstScreen(content) : content;
 }

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from workbench.core.text import count
+from workbench.tokens.characters import quoted_token, whole_text
 from workbench.views.terminal.parts import MOST_ROWS, Lines, finding_lines, heading, plain, table
 
 if TYPE_CHECKING:
@@ -58,10 +59,11 @@ def lint_lines(lint: Lint) -> Lines:
 def token_lines(tokens: Tokens) -> Lines:
     """A row for each token, and then their counts."""
     special_labels = dict.fromkeys(tokens.special_ids, "special")
+    spelled = [tokens.token_bytes(position) for position in range(len(tokens))]
     columns = {
         "#": range(len(tokens)),
         "id": tokens.ids,
-        "text": [repr(piece) for piece in tokens.pieces],
+        "text": [quoted_token(spelled, position) for position in range(len(tokens))],
         "": [special_labels.get(token_id) for token_id in tokens.ids],
         "role": tokens.roles,
         "field": tokens.paths,
@@ -77,38 +79,72 @@ def count_lines(tokens: Tokens) -> Lines:
     total = f"{len(tokens):,}"
     if tokens.context_length:
         total += f" of {tokens.context_length:,}"
+    if tokens.max_length is not None and tokens.max_length < len(tokens):
+        total += f", cut to {tokens.max_length:,}"
     yield heading("Tokens", f"{total}; {sum(tokens.assistant_mask):,} in the assistant mask")
     owners = islice(tokens.counts.items(), _MOST_OWNERS)
     yield plain(", ".join(f"{owner}: {number:,}" for owner, number in owners))
 
 
 def diff_lines(diff: Diff) -> Lines:
-    """Each difference, after the text that leads up to it. A conversion is noted at the end."""
+    """Each difference, after the text that leads up to it, and then each side's findings."""
     left = diff.left
     right = diff.right
     unit = "pieces" if left.ids is None else "tokens"
-    sizes = f"{left.name} has {len(left.pieces):,} and {right.name} has {len(right.pieces):,}"
-    yield heading(count(len(diff.changes), "difference"), f"{sizes} {unit}")
+    sizes = (
+        f"{left.name} has {len(left.pieces):,} and {right.name} has {len(right.pieces):,} {unit}"
+    )
+    if diff.other_ids:
+        sizes += f"; other ids for {count(diff.other_ids, 'token')} that both have"
+    yield heading(count(len(diff.changes), "difference"), sizes)
+    left_bytes = _piece_bytes(left)
+    right_bytes = _piece_bytes(right)
     for change in diff.changes[:MOST_ROWS]:
         start, _ = change.left
-        context = "".join(left.pieces[max(start - _CONTEXT_PIECES, 0) : start])
+        context = whole_text(left_bytes, max(start - _CONTEXT_PIECES, 0), start)
         yield plain(f"after {context!r}", "dim")
-        yield from _changed_pieces(left, change.left, "-", "red")
-        yield from _changed_pieces(right, change.right, "+", "blue")
-    # Both sides have the same request, so what was found in reading it is said once.
-    request_findings = [finding for finding in left.findings if finding.stage == "request"]
-    if request_findings:
-        yield from finding_lines(request_findings)
+        same_pieces = set(left.pieces[slice(*change.left)]) & set(
+            right.pieces[slice(*change.right)]
+        )
+        with_ids = bool(diff.other_ids and same_pieces)
+        if removed := _changed_pieces(left, left_bytes, change.left, with_ids):
+            yield plain(f"- {removed}", "red")
+        if added := _changed_pieces(right, right_bytes, change.right, with_ids):
+            yield plain(f"+ {added}", "blue")
+    yield from _diff_findings(left, right)
 
 
-def _changed_pieces(side: Side, extent: tuple[int, int], sign: str, style: str) -> Lines:
+def _piece_bytes(side: Side) -> list[bytes]:
+    spelled = [piece.encode(errors="backslashreplace") for piece in side.pieces]
+    for index, token_id in enumerate(side.ids or ()):
+        if token_id in side.partial_spellings:
+            spelled[index] = bytes.fromhex(side.partial_spellings[token_id])
+    return spelled
+
+
+def _changed_pieces(
+    side: Side, spelled: list[bytes], extent: tuple[int, int], with_ids: bool
+) -> str:
     start, end = extent
-    if start == end:
-        return
-    text = " ".join(map(repr, side.pieces[start:end]))
-    if side.lines[start]:
-        text = f"line {side.lines[start]}: {text}"
-    yield plain(f"{sign} {text}", style)
+    words = [quoted_token(spelled, index) for index in range(start, end)]
+    if words and side.lines[start]:
+        words.insert(0, f"line {side.lines[start]}:")
+    if with_ids and side.ids is not None:
+        words.append(f"ids {side.ids[start:end]}")
+    return " ".join(words)
+
+
+def _diff_findings(left: Side, right: Side) -> Lines:
+    # Both sides have the same request, so what both found in reading it is said once.
+    on_both = [finding for finding in left.findings if finding in right.findings]
+    shared = [finding for finding in on_both if finding.stage == "request"]
+    if shared:
+        yield from finding_lines(shared)
+    for sign, side in (("-", left), ("+", right)):
+        own = [finding for finding in side.findings if finding not in shared]
+        if own:
+            yield heading(f"{sign} {side.name}")
+            yield from finding_lines(own)
 
 
 def prefix_lines(comparison: PrefixComparison) -> Lines:
