@@ -41,10 +41,32 @@ def press(page, name):
 def choose(page, label, option):
     """Pick an option in the dropdown with this label."""
     page.get_by_label(label, exact=True).click()
-    page.get_by_role("option", name=option).click()
+    page.get_by_role("option", name=option).locator("visible=true").click()
 
 
 def set_request(page, text):
     """Replace the request's JSON."""
     press(page, "JSON")
     page.get_by_label("Request JSON").fill(text)
+
+
+def upload(page, button, path):
+    """Press a button that asks for a file, and give it this one."""
+    with page.expect_file_chooser() as chooser:
+        press(page, button)
+    chooser.value.set_files(path)
+
+
+def download(page, button, folder):
+    """Press a button that saves a file, and return that file's path."""
+    with page.expect_download() as started:
+        press(page, button)
+    path = folder / started.value.suggested_filename
+    started.value.save_as(path)
+    return path
+
+
+def shown_script(page):
+    """The box of the open tab's "The same in Python"."""
+    page.get_by_text("The same in Python").locator("visible=true").click()
+    return page.locator(".code textarea:disabled").locator("visible=true")

@@ -78,7 +78,11 @@ def jupyterlab(folder):
 
 @pytest.mark.model
 def test_the_weather_run(page, app, tmp_path):
+    page.set_viewport_size({"width": 1280, "height": 860})
     page.goto(app)
+    open_tab(page, "Requests")
+    expect(page.locator("#requests-list")).to_contain_text("None yet")
+    open_tab(page, "Trace")
     view = page.locator("#trace-view")
     expect(view).to_contain_text("A recorded trace")
     press(page, "Run")
@@ -167,7 +171,8 @@ def test_profile_requests_and_audit(page, app):
     expect(page.locator("#profile-view")).to_contain_text("bandwidth floor")
 
     open_tab(page, "Requests")
-    expect(page.locator("#requests-list")).to_contain_text("None yet")
+    choose(page, "Sender", "Sent by clients")
+    expect(page.locator("#requests-list")).to_contain_text("None matches")
     request = {"model": SMOL, "messages": [user(HOSTILE)], "max_tokens": 2}
     httpx.post(f"{app}/v1/chat/completions", json=request, timeout=120)
     page.get_by_title("Open this trace").click()
@@ -204,7 +209,7 @@ def test_the_parser_app_alone_needs_no_torch(page, tmp_path):
         expect(page.locator("#parser-report")).to_contain_text("The same message under all")
         page.get_by_text("Tools, your own format").click()
         page.get_by_label("Model output: text").fill('<call>tide:{"port": "Brest"}</call>')
-        page.get_by_label("Your format (TOML)").fill(OWN_FORMAT)
+        page.get_by_label("Your format (TOML)", exact=True).fill(OWN_FORMAT)
         call = page.locator("#parser-view .wb-field > :not(.wb-call-id)")
         expect(call).to_have_text(["tide", '{"port": "Brest"}'])
         page.goto("about:blank")

@@ -81,7 +81,7 @@ def test_a_run_is_stopped_or_replaced(page, app):
     expect(view).to_contain_text("double-bos")
     expect(status).not_to_contain_text("Streaming")
     open_tab(page, "Tokens")  # Time enough for the old run to end.
-    page.get_by_label("Plain text").check()
+    page.get_by_role("radio", name="Plain text").check()
     page.get_by_label("Text or ids").fill("high tide at")
     expect(page.locator("#tokens-view .wb-token")).to_have_count(3)
     for _ in " at":
@@ -124,6 +124,7 @@ def test_undo_brings_back_a_removed_message_and_the_parsers_input(page, app):
     output.fill("My output.")
     press(page, "Take the trace's output")
     expect(output).to_have_value(re.compile("<tool_call>"))
+    open_tab(page, "Trace")
     question.fill("Typed since.")
     press(page, "Undo")
     expect(output).to_have_value("My output.")

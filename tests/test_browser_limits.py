@@ -37,6 +37,7 @@ def test_an_endless_template_is_stopped_wherever_it_runs(page, app):
     open_tab(page, "Audit")
     press(page, "Audit")
     expect(page.locator("#audit-status")).to_contain_text(STOPPED)
+    open_tab(page, "Trace")
     press(page, "Run")
     expect(page.locator("#trace-view")).to_contain_text(STOPPED)
 
@@ -50,9 +51,9 @@ def test_stop_kills_an_endless_parser(page, app, tmp_path):
     page.goto(app)
     open_tab(page, "Parser")
     page.get_by_text("Tools, your own format, another parser").click()
-    page.get_by_label("Another parser").fill(f"{tmp_path / 'endless.py'}:Parser")
+    page.get_by_role("textbox", name="Another parser").fill(f"{tmp_path / 'endless.py'}:Parser")
     press(page, "Check every chunking")
     expect(page.locator("#parser-status")).to_contain_text("Replaying")
     assert httpx.get(f"{app}/v1/models", timeout=60).is_success
-    page.get_by_role("button", name="Stop", exact=True).locator("visible=true").last.click()
+    press(page, "Stop")
     expect(page.locator("#parser-status")).to_contain_text("The check was stopped.")

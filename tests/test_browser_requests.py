@@ -1,15 +1,18 @@
-"""The Requests tab: search, pages, pins, the notice of evictions, and rejected requests."""
+"""The Requests tab: search, filters, pages, pins, deleting, and comparing two runs."""
 
 import json
+import re
+from datetime import date
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.browsing import open_tab, press
+from tests.browsing import choose, open_tab, press, shown_script
 from tests.servers import workbench_process
-from tests.support import user
+from tests.support import SMOL, user
+from workbench.server.entry import trace_entry
 from workbench.server.history import History
 from workbench.tracing.capture import Capture
 from workbench.tracing.served import client_left, trace_capture
@@ -55,6 +58,7 @@ def test_the_history_is_searched_paged_and_pinned(page, tmp_path):
         press(page, "Put this request in the editor")
         expect(page.get_by_label("Request JSON")).to_have_value(BROKEN_BODY)
 
+        open_tab(page, "Requests")
         search.fill("")
         expect(listed).to_contain_text("1 to 3 of 3")
         press(page, "Unpin")
@@ -77,3 +81,73 @@ def test_a_long_row_fits_and_says_that_its_client_left(page, tmp_path):
         expect(listed).to_contain_text("client left")
         box = listed.locator(".wb-scroll")
         assert box.evaluate("box => box.scrollWidth - box.clientWidth") == 0
+
+
+@pytest.mark.model
+def test_the_whole_history_is_filtered_compared_and_deleted(page, tmp_path):
+    history = History(tmp_path / "history")
+    long_ago = trace_entry(question(999), {"time": 1_000_000_000})
+    history.store("trace-1000000000000000000.json", "analysed", long_ago)
+    for number in range(120):
+        history.add(question(number))
+    listed = page.locator("#requests-list")
+    rows = listed.locator("tbody tr")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.on("dialog", lambda dialog: dialog.accept())
+    with workbench_process("--model", SMOL, WORKBENCH_DATA_DIR=str(tmp_path)) as app:
+        page.goto(app)
+        open_tab(page, "Requests")
+        expect(shown_script(page)).to_have_value(re.compile(re.escape(f"'{app}/v1'")))
+        expect(rows.first).to_contain_text(f"{date.today():%b} {date.today().day}, ")
+
+        watched = listed.get_by_text("Question no.080")
+        watched.scroll_into_view_if_needed()
+        page.evaluate("new Promise(requestAnimationFrame)")
+        top = watched.bounding_box()["y"]
+        history.add(question(120))
+        expect(listed).to_contain_text("1 to 50 of 122")
+        assert watched.bounding_box()["y"] == pytest.approx(top, abs=1)
+        press(page, "Older")
+        expect(rows.first).to_contain_text("no.070")
+        history.add(question(121))
+        expect(listed).to_contain_text("52 to 101 of 123")
+        expect(rows.first).to_contain_text("no.070")
+        press(page, "Older")
+        expect(rows.last).to_contain_text("Sep 9, 2001")
+        choose(page, "Period", "The last week")
+        expect(listed).to_contain_text("1 to 50 of 122")
+
+        unknown = {"model": str(tmp_path / "no-model"), "messages": [user("Lost.")]}
+        refusal = httpx.post(f"{app}/v1/chat/completions", json=unknown, timeout=120)
+        assert refusal.status_code == 404
+        assert f"This server serves {SMOL}." in refusal.json()["error"]["message"]
+        choose(page, "Severity", "With errors")
+        expect(rows).to_have_text([re.compile("Lost.")])
+        choose(page, "Severity", "With neither")
+        expect(listed).to_contain_text("1 to 50 of 122")
+        choose(page, "Severity", "Any findings")
+
+        open_tab(page, "Trace")
+        for text, most in (("Name a harbour.", "2"), ("Name a river.", "3")):
+            page.get_by_label("Message 0 text").fill(text)
+            page.get_by_label("max_tokens").fill(most)
+            press(page, "Run")
+            expect(page.locator("#trace-view")).to_contain_text(f"Output{most} tokens")
+        open_tab(page, "Requests")
+        choose(page, "Sender", "Run in the app")
+        expect(rows).to_have_count(2)
+        for row in rows.all():
+            row.get_by_role("checkbox").check()
+        press(page, "Compare")
+        comparison = page.locator("#requests-view")
+        expect(comparison.get_by_label("Figures")).to_contain_text("Output tokens23")
+        differences = comparison.get_by_label("Requests").locator("tbody tr")
+        changed = ['messages[0].content"Name a harbour.""Name a river."', "max_tokens23"]
+        assert sorted(differences.all_text_contents()) == sorted(changed)
+        expect(comparison.get_by_label("Prompts")).to_contain_text("1 difference")
+
+        press(page, "Delete")
+        expect(listed).to_contain_text("None matches")
+        expect(comparison).to_be_hidden()
+    assert history.page("harbour").total == 0
+    assert len(list(history.folder.glob("trace-*.json"))) == 124

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.browsing import choose, open_tab, press, set_request
+from tests.browsing import choose, download, open_tab, press, set_request, shown_script, upload
 from tests.support import SMOL, user
 
 pytestmark = [pytest.mark.browser, pytest.mark.model]
@@ -27,27 +27,6 @@ def begin_with(page, app, request):
     page.goto(app)
     choose(page, "Model", SMOL)
     set_request(page, json.dumps(request))
-
-
-def upload(page, button, path):
-    with page.expect_file_chooser() as chooser:
-        press(page, button)
-    chooser.value.set_files(path)
-
-
-def download(page, button, folder):
-    """Press a button that saves a file, and return that file's path."""
-    with page.expect_download() as started:
-        press(page, button)
-    path = folder / started.value.suggested_filename
-    started.value.save_as(path)
-    return path
-
-
-def shown_script(page):
-    """The box of the open tab's "The same in Python"."""
-    page.get_by_text("The same in Python").locator("visible=true").click()
-    return page.locator(".code textarea:disabled").locator("visible=true")
 
 
 def result_of(script):
@@ -123,7 +102,7 @@ def test_a_clients_request_is_put_in_the_editor_as_it_was_sent(page, app):
     page.goto(app)
     press(page, "JSON")
     open_tab(page, "Requests")
-    page.get_by_title("Open this trace").click()
+    page.get_by_title("Open this trace").first.click()
     expect(page.locator("#requests-view")).to_contain_text("converted-request")
     press(page, "Put this request in the editor")
     expect_request(page, request)
@@ -166,6 +145,7 @@ def test_the_chosen_protocol_is_honoured_by_the_tabs_that_generate(page, app):
     expect(page.locator("#profile-view")).to_contain_text("its protocol was given as llama_stack")
     expect(shown_script(page)).to_have_value(re.compile("protocol='llama_stack'"))
 
+    open_tab(page, "Trace")
     press(page, "Run")
     view = page.locator("#trace-view")
     expect(view).to_contain_text("its protocol was given as llama_stack")
@@ -204,7 +184,7 @@ def test_a_sweep_is_saved_opened_again_and_compared(page, app, tmp_path):
 
     upload(fresh_page, "Compare with a saved one", saved)
     comparison = fresh_page.locator("#profile-report")
-    expect(comparison).to_contain_text("sweep.json against the one below")
+    expect(comparison).to_contain_text("sweep.json against the one above")
     row = comparison.get_by_role("row").filter(has_text="ttft_ms (prompt_tokens=64)")
     expect(row).to_contain_text("1.00×")
 

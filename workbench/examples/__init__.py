@@ -57,7 +57,7 @@ KIMI_CHUNKS = [
 class Example:
     """A `request` to trace, or else `chunks` to parse in a `format`. `hint` says what to look at.
 
-    Without a `model` it uses the operator's, and without a `template` source the model's own.
+    Without a `model` it uses the operator's, and without a `template`'s name the model's own.
     """
 
     hint: str
@@ -104,13 +104,13 @@ EXAMPLES = {
         hint="Delete line 2 in the Template tab to mend it.",
         request=_chat("Name a harbour."),
         model=_TEXT_MODEL,
-        template=template("double_bos"),
+        template="double_bos",
     ),
     "A wrong loss mask": Example(
         hint="Underlined text is trained, and the stop token is not.",
         request=_chat("Name a harbour.", "Brest.", add_generation_prompt=False),
         model=_TEXT_MODEL,
-        template=template("wrong_mask"),
+        template="wrong_mask",
     ),
     "A broken prefix cache": Example(
         hint="The template strips old reasoning. The Tokens tab counts what that costs.",
@@ -118,7 +118,7 @@ EXAMPLES = {
             "What is 6 × 7?", "<think>Six sevens are forty-two.</think>42.", "And half of that?"
         ),
         model=_TEXT_MODEL,
-        template=template("broken_prefix"),
+        template="broken_prefix",
     ),
     "A Kimi K2 stream cut inside its markers": Example(
         hint="Step through it to see what is held back.",

@@ -20,6 +20,7 @@ from workbench.core.values import Json
 from workbench.measuring.stats import Metrics
 from workbench.measuring.stopwatch import Phase
 from workbench.parsing.server_stream import Reassembly
+from workbench.profiling.hang_up import hanging_up
 from workbench.profiling.plan import RunPlan
 from workbench.profiling.report import Profile, run_means
 from workbench.protocol.request import ChatRequest
@@ -58,7 +59,7 @@ def profile_server(
     body = request.model_dump(mode="json")
     blanker = Blanker({key} | secrets_in_url(url) | secrets_in(body))
     url = api_base(url)
-    with _client(key) as client:
+    with _client(key) as client, hanging_up(client, plan.cancel):
         model = model or request.model or _first_served_model(client, url)
         body["stream"] = True
         body["stream_options"] = {"include_usage": True}
@@ -153,6 +154,8 @@ def _time_request(
     try:
         response = client.send(request, stream=True)
     except httpx.HTTPError as error:
+        if cancel.is_set():
+            return None
         failure = _network_failure("connection-failed", "Cannot reach the server", url, error)
         return Timing(findings=[failure])
     try:
@@ -167,6 +170,8 @@ def _time_request(
         timing.findings.append(_network_failure("broken-stream", "The stream broke", url, error))
     finally:
         response.close()
+    if cancel.is_set():  # We hung up, so a stream that broke off is not the server's doing.
+        return None
 
     timing.usage = stream.usage or {}
     timing.findings += stream.problems.values()

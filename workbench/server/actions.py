@@ -10,22 +10,26 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.auditing.audit import audit
+from workbench.auditing.json_rows import JsonText, Unreadable
 from workbench.auditing.report import Audit
 from workbench.auditing.sources import numbered_rows
 from workbench.core import worker
 from workbench.core.errors import WorkbenchError
+from workbench.core.finding import Finding
 from workbench.core.record import Record
 from workbench.core.values import Json
 from workbench.parsing.formats.detect import round_trip_format
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.output import Output, in_pieces
 from workbench.parsing.parse import parse
+from workbench.server.wording import in_page_words
 from workbench.templates.template import Template
 from workbench.tokens.load import as_vocabulary
 from workbench.tokens.vocabulary import Vocabulary
-from workbench.views.payloads import payload
+from workbench.views.payloads import json_text, payload
 
 _MOST_AUDIT_PROCESSES = 4  # They count against the workers' memory limit.
+_SHOWN_ROW_CHARS = 100_000
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,16 @@ class NamedTokenizer:
 
     def load(self) -> Vocabulary:
         return as_vocabulary(self.model, trust_remote_code=self.trust_remote_code)
+
+
+@dataclass(frozen=True)
+class UnreadableRow(Record):
+    """A dataset's row that is neither a request nor an output, as it stands in its file."""
+
+    view = "UnreadableRow"
+
+    text: str
+    findings: list[Finding]
 
 
 def call(function: Callable[..., Record], arguments: tuple[object, ...], options: Json) -> Record:
@@ -54,7 +68,8 @@ def parse_in_pieces(
 ) -> tuple[Output, str]:
     """The output cut into chunks, and the payload that shows their parse."""
     pieces = in_pieces(output, spec, options["thinking"])
-    return pieces, payload(call(parse, (pieces, spec), options), notice=notice)
+    parsed = call(parse, (pieces, spec), options)
+    return pieces, payload(in_page_words(parsed), notice=notice)
 
 
 def try_template(template: Template) -> None:
@@ -76,12 +91,31 @@ def audit_dataset(dataset: Path, tokenizer: NamedTokenizer, options: Json) -> Au
     )
 
 
-def audited_row(dataset: Path, tokenizer: NamedTokenizer, options: Json, line: int) -> str:
-    """The payload that shows one row of a dataset, with the findings that an audit gives it."""
+def audited_row(dataset: Path, tokenizer: NamedTokenizer, options: Json, line: int) -> Record:
+    """One row of a dataset, with the findings that an audit gives it."""
     for number, row in numbered_rows(dataset):
         if number == line:
-            alone = audit([row], tokenizer.load(), progress=worker.report, **options)
-            return payload(alone.trace(1), title=f"Row {line}")
+            return _row_record(row, tokenizer, options)
         if number % 10_000 == 0:
             worker.report(number)
     raise WorkbenchError(f"There is no row at line {line}.")
+
+
+def _row_record(row: object, tokenizer: NamedTokenizer, options: Json) -> Record:
+    alone = audit([row], tokenizer.load(), progress=worker.report, **options)
+    try:
+        return alone.trace(1)
+    except WorkbenchError:  # It is no request, and the audit has said why.
+        findings = [
+            Finding(cause.code, cause.severity, cause.message, "request", blame=cause.blame)
+            for cause in alone.findings
+        ]
+        return UnreadableRow(_row_text(row)[:_SHOWN_ROW_CHARS], findings)
+
+
+def _row_text(row: object) -> str:
+    if isinstance(row, Unreadable):
+        return ""
+    if isinstance(row, JsonText):
+        return row.text
+    return json_text(row)

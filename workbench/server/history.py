@@ -29,7 +29,7 @@ from workbench.server.entry import (
     trace_summary,
     with_whole_characters,
 )
-from workbench.server.index import Entries, Index, IndexRow, State
+from workbench.server.index import Entries, EntryFilter, Index, IndexRow, State
 from workbench.tracing.trace import Trace
 
 FOLDER_VARIABLE = "WORKBENCH_DATA_DIR"
@@ -40,6 +40,7 @@ _STALE_DRAFT_SECONDS = 600
 _POLL_SECONDS = 0.05
 _RECORDED_NAME = re.compile(r"trace-\d+\.json")
 _GONE = "That request is no longer in the history."
+_EVERY_ENTRY = EntryFilter()
 
 Analyse = Callable[[bytes, bytes | None], Entry]
 """A function from a capture's file, and the previous entry's, to the entry that replaces it."""
@@ -57,6 +58,11 @@ class HistoryPage:
     evicted_time: float | None
 
 
+def data_folder() -> Path:
+    """Where the app keeps the history and the workspaces."""
+    return Path(os.environ.get(FOLDER_VARIABLE) or user_data_path("chat-workbench"))
+
+
 def _analyse_here(captured: bytes, previous: bytes | None) -> Entry:
     return analyse(captured, previous, (), None)
 
@@ -70,8 +76,7 @@ class History:
         cap_bytes: int | None = None,
         analyse: Analyse = _analyse_here,
     ) -> None:
-        data_folder = os.environ.get(FOLDER_VARIABLE) or user_data_path("chat-workbench")
-        self.folder = folder or Path(data_folder, "history")
+        self.folder = folder or data_folder() / "history"
         self.cap_bytes = limits.HISTORY_BYTES if cap_bytes is None else cap_bytes
         self.owner = _process_name(psutil.Process())
         """What the index calls this process."""
@@ -97,19 +102,34 @@ class History:
         """The latest summaries, each with its `name`, the newest first."""
         return self.page().entries
 
-    def page(self, search: str = "", offset: int = 0, count: int = _PAGE_ENTRIES) -> HistoryPage:
-        """The entries with every word of `search` in their model, text, codes or severities."""
+    def page(
+        self,
+        search: str = "",
+        offset: int = 0,
+        count: int = _PAGE_ENTRIES,
+        *,
+        wanted: EntryFilter = _EVERY_ENTRY,
+        anchor_time: float | None = None,
+    ) -> HistoryPage:
+        """The entries with every word of `search` in their model, text, codes or severities.
+
+        With an `anchor_time`, `offset` counts from the entry of that time, so that a page stays as
+        it is while new entries arrive.
+        """
         words = search.split()[:_SEARCHED_WORDS]
         self.refresh()
         while words and self.read_next():
             pass
 
         def read(entries: Entries) -> HistoryPage:
-            found, total = entries.page(words, offset, count)
+            start = offset
+            if anchor_time is not None:
+                start = max(0, offset + entries.count_after(words, wanted, anchor_time))
+            found, total = entries.page(words, wanted, start, count)
             _, evicted, evicted_time = entries.totals()
             return HistoryPage(
                 entries=[with_whole_characters(summary) for summary in found],
-                offset=offset,
+                offset=start,
                 total=total,
                 evicted=evicted,
                 evicted_time=evicted_time,
@@ -145,17 +165,43 @@ class History:
 
         self._index.transact(mark)
 
+    def delete(self, name: str) -> None:
+        """Remove an entry and its files, whether or not it is pinned."""
+
+        def remove(entries: Entries) -> None:
+            if entries.state_of(name) is None:
+                return
+            entries.remove(name)
+            for path in (self.folder / name, self._capture_path(name), self._pin_path(name)):
+                path.unlink(missing_ok=True)
+
+        self._index.transact(remove)
+
+    def summary(self, name: str, visitor: str | None = None) -> Json:
+        """An entry's summary. To a `visitor`, another visitor's run is not there."""
+        self.refresh()
+        summary = self._index.transact(lambda entries: entries.summary_of(name))
+        if summary is None or visitor not in (None, summary.get("visitor", visitor)):
+            raise WorkbenchError(_GONE)
+        return summary
+
     def new_name(self) -> tuple[str, float]:
         """A name for an entry that begins now, and the time."""
         with self._naming:
             self._last_ns = max(time.time_ns(), self._last_ns + 1000)
             return f"trace-{self._last_ns}.json", self._last_ns / 1e9
 
-    def add(self, trace: Trace) -> None:
-        """Record a trace. This never raises: a full disk must not fail a request."""
+    def add(self, trace: Trace, visitor: str | None = None) -> None:
+        """Record a trace, which a `visitor` may have run in the app.
+
+        This never raises: a full disk must not fail a request.
+        """
         name, now = self.new_name()
+        summary: Json = {"time": now}
+        if visitor is not None:
+            summary["visitor"] = visitor
         try:
-            self.store(name, "analysed", trace_entry(trace, {"time": now}))
+            self.store(name, "analysed", trace_entry(trace, summary))
         except WorkbenchError as error:
             logging.getLogger(__name__).warning("A request was not recorded: %s", error)
 

@@ -25,6 +25,10 @@ Outcome = TypeVar("Outcome")
 
 _LOCK_WAIT_S = 30
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_VISITOR = "json_extract(summary, '$.visitor')"
+_FAULTS = (
+    "ifnull(json_extract(summary, '$.findings.error'), json_extract(summary, '$.findings.warning'))"
+)
 _SCHEMA = (
     """CREATE TABLE entries (
         name TEXT PRIMARY KEY,
@@ -60,6 +64,34 @@ class IndexRow:
     is_kept: bool
     summary: Json
     searched: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EntryFilter:
+    """Which entries to list. Each field that is set narrows the list."""
+
+    severity: str | None = None
+    """The entries have a finding of this severity. With "none", no error and no warning."""
+    is_from_app: bool | None = None
+    """Whether they were run in the app, and not sent by a client."""
+    is_kept: bool | None = None
+    since_time: float | None = None
+    visitor: str | None = None
+    """The list leaves out the runs that other visitors made in the app."""
+
+    def conditions(self) -> dict[str, object]:
+        """SQL conditions, each with the value of its one parameter."""
+        conditions: dict[str, object] = {
+            f"({_VISITOR} IS NOT NULL) = ?": self.is_from_app,
+            "is_kept = ?": self.is_kept,
+            "time >= ?": self.since_time,
+            f"ifnull({_VISITOR} = ?, 1)": self.visitor,
+        }
+        if self.severity == "none":
+            conditions[f"state = 'analysed' AND ({_FAULTS} IS NOT NULL) = ?"] = False
+        else:
+            conditions["json_extract(summary, '$.findings.' || ?) > 0"] = self.severity
+        return {sql: value for sql, value in conditions.items() if value is not None}
 
 
 class Entries:
@@ -103,17 +135,28 @@ class Entries:
         row = self._execute("SELECT state FROM entries WHERE name = ?", [name]).fetchone()
         return row[0] if row else None
 
-    def page(self, words: Sequence[str], offset: int, count: int) -> tuple[list[Json], int]:
+    def summary_of(self, name: str) -> Json | None:
+        row = self._execute("SELECT summary FROM entries WHERE name = ?", [name]).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def count_after(self, words: Sequence[str], wanted: EntryFilter, time: float) -> int:
+        """How many of the entries that `page` lists are newer than this time."""
+        condition, values = _condition(words, wanted)
+        query = f"SELECT count(*) FROM entries WHERE {condition} AND time > ?"
+        return int(self._execute(query, [*values, time]).fetchone()[0])
+
+    def page(
+        self, words: Sequence[str], wanted: EntryFilter, offset: int, count: int
+    ) -> tuple[list[Json], int]:
         """Summaries of entries that have all the words, newest first, and how many there are."""
-        folded = [_folded(word) for word in words]
-        condition = "state != 'open'" + " AND instr(searched, ?)" * len(folded)
+        condition, values = _condition(words, wanted)
         (total,) = self._execute(
-            f"SELECT count(*) FROM entries WHERE {condition}", folded
+            f"SELECT count(*) FROM entries WHERE {condition}", values
         ).fetchone()
         rows = self._execute(
             f"SELECT name, state, is_kept, summary FROM entries WHERE {condition} "
             "ORDER BY time DESC, name DESC LIMIT ? OFFSET ?",
-            [*folded, count, offset],
+            [*values, count, offset],
         )
         entries = []
         for name, state, is_kept, summary in rows:
@@ -245,6 +288,13 @@ class Index:
                 connection.execute("UPDATE totals SET revision = revision + 1")
             connection.execute("COMMIT")
             return outcome
+
+
+def _condition(words: Sequence[str], wanted: EntryFilter) -> tuple[str, list[object]]:
+    """The SQL condition for a search, and the values of its parameters."""
+    filters = wanted.conditions()
+    conditions = ["state != 'open'", *filters, *["instr(searched, ?)"] * len(words)]
+    return " AND ".join(conditions), [*filters.values(), *map(_folded, words)]
 
 
 def _folded(text: str) -> str:

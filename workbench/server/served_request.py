@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from workbench.core.errors import ModelError
 from workbench.core.finding import merge_findings
+from workbench.core.text import listing
 from workbench.core.values import Json
 from workbench.generation.choice import ChoiceUpdate
 from workbench.protocol.request import ChatRequest
@@ -122,5 +123,9 @@ class ServedRequest:
             if self._token_ids is None:
                 setup.assets.template(setup.template)  # Without one, a model can't answer a chat.
         except ModelError as error:
-            raise HttpError(404, str(error), "model") from error
+            message = str(error)
+            settings = self._services.settings
+            if not settings.is_shared:  # A shared server's refusal lists its models already.
+                message += f" This server serves {listing(settings.models)}."
+            raise HttpError(404, message, "model") from error
         return setup

@@ -63,13 +63,17 @@ def _from_file(location: files.PathLike) -> TemplateFiles:
             f"{name} does not begin with {MAGIC.decode()}, so it is no GGUF file. "
             "Download it again."
         )
-    text = files.read_text(location)
+    return from_text(files.read_text(location), name, path)
+
+
+def from_text(text: str, name: str, path: Path = Path()) -> TemplateFiles:
+    """The templates and tokens in Jinja text or in a config's JSON, which may be from `path`."""
     if not text.strip():
         raise WorkbenchError(f"{name} is empty. It should hold a Jinja template.")
     if "\0" in text:
         raise WorkbenchError(f"{name} is binary. It should hold a Jinja template.")
     begins_with_key = text.lstrip().removeprefix("{").lstrip().startswith('"')
-    if suffix == ".json" or begins_with_key:
+    if path.suffix.lower() == ".json" or begins_with_key:
         return _from_config(text, path, name)
     return TemplateFiles({"default": text}, {}, [])
 

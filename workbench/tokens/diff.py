@@ -4,7 +4,7 @@ import os
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import TypeGuard
 
@@ -117,6 +117,20 @@ def diff(
             template, vocabulary = _parts_of(given, shared_model, trust_remote_code)
             prompt = render(source, template, adapt=adapt, protocol=protocol)
             sides.append(_side_of_prompt(prompt, vocabulary))
+    return _compared(*sides)
+
+
+def diff_of_tokens(left: tuple[Tokens, Prompt | None], right: tuple[Tokens, Prompt | None]) -> Diff:
+    """Compare two prompts that are tokenized already."""
+    return _compared(_side_of_tokens(*left), _side_of_tokens(*right))
+
+
+def diff_of_texts(left: str, right: str) -> Diff:
+    """Compare two texts by their words, markers and single characters."""
+    return _compared(_side_of_text(left), _side_of_text(right))
+
+
+def _compared(*sides: _PlacedSide) -> Diff:
     left_side, right_side = (placed.side for placed in sides)
     same_text = left_side.text == right_side.text
     anchors = _shared_starts(*sides) if same_text else _message_starts(*sides)
@@ -176,20 +190,26 @@ def _parts_of(
 def _side_of_prompt(prompt: Prompt, vocabulary: Vocabulary | None) -> _PlacedSide:
     if vocabulary is not None:
         return _side_of_tokens(tokenize(prompt, vocabulary), prompt)
-    words = _WORD.findall(prompt.text)
-    starts = [0, *accumulate(map(len, words))][:-1]
+    words = _side_of_text(prompt.text).side
     span_starts = [span.start for span in prompt.spans]
+    lines = [prompt.spans[bisect_right(span_starts, start) - 1].line for start in words.starts]
+    side = replace(words, name=prompt.template_name, lines=[*lines], findings=prompt.findings)
+    return _PlacedSide(side, prompt)
+
+
+def _side_of_text(text: str) -> _PlacedSide:
+    words = _WORD.findall(text)
     side = Side(
-        name=prompt.template_name,
+        name="text",
         tokenizer=None,
-        text=prompt.text,
+        text=text,
         pieces=words,
         ids=None,
-        lines=[prompt.spans[bisect_right(span_starts, start) - 1].line for start in starts],
-        findings=prompt.findings,
-        starts=starts,
+        lines=[None] * len(words),
+        findings=[],
+        starts=[0, *accumulate(map(len, words))][:-1],
     )
-    return _PlacedSide(side, prompt)
+    return _PlacedSide(side, None)
 
 
 def _side_of_tokens(tokens: Tokens, prompt: Prompt | None) -> _PlacedSide:

@@ -24,6 +24,7 @@ def trace(
     template: TemplateLike | None = None,
     format: FormatLike | None = None,
     media: MediaPolicy | None = None,
+    adapt: bool = True,
     generate: bool = True,
     on_delta: Callable[[Delta], object] | None = None,
     cancel: threading.Event | None = None,
@@ -42,7 +43,7 @@ def trace(
     An unusable request, model, template file or format raises. A stage that fails does not: the
     trace keeps the earlier stages, with the error as a finding. `on_delta` gets the first choice's
     deltas as they come, and stops the run by returning True. With `generate=False` the trace ends
-    after the tokens, and no weights are loaded.
+    after the tokens, and no weights are loaded. `adapt` is as in `render`.
     """
     # These fail, if they are unusable, before a model is downloaded.
     named_model = as_request(request, protocol).model
@@ -56,6 +57,7 @@ def trace(
         template=setup.template,
         format=spec,
         media=setup.media,
+        adapt=adapt,
         runner=setup.runner,
     )
     if not generate:

@@ -1,159 +1,239 @@
 """The Audit tab: every row of a dataset, checked with the draft's model and template."""
 
+import json
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-import gradio as gr
 
 from workbench.auditing.report import Audit
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_integers
 from workbench.core.isolation import Budget
+from workbench.core.record import Record
+from workbench.core.values import Json
 from workbench.examples import SAMPLE_DATASET
 from workbench.server import actions
-from workbench.ui.controls import Download, button, download_button, toolbar, wire_close, wire_stop
-from workbench.ui.draft import Draft
-from workbench.ui.events import Updates, Values, notice, on
-from workbench.ui.mount import view
+from workbench.ui.controls import (
+    Download,
+    button,
+    number_box,
+    pane,
+    text_box,
+    toolbar,
+    upload_button,
+)
+from workbench.ui.draft import Draft, TemplateChoice
+from workbench.ui.draft_panel import DraftPanel
+from workbench.ui.events import Action, Updates, notice
+from workbench.ui.mount import component, slot
 from workbench.ui.results import RequestedResult
-from workbench.ui.scripts import call, python_box
-from workbench.ui.tasks import in_background
-from workbench.ui.workspace import Workspace
-from workbench.views.payloads import payload
+from workbench.ui.scripts import call
+from workbench.ui.tab import Tab
+from workbench.ui.workspace import Caption
 
-_EMPTY = "With no dataset, Audit checks a small sample that has planted faults."
+_EMPTY = "Upload JSONL, JSON, gzip or Parquet. With no dataset, Audit checks a faulty sample."
+_NO_AUDIT = "There is no audit yet. Press Audit."
+_UPLOAD_GONE = "The uploaded dataset is not stored here. Upload it again, and press Audit."
 _ROWS_FILE = "rows.csv"
 _ROWS_BUDGET = Budget(limits.AUDIT_WORK_SECONDS, "The audit")
-_DEPENDS_ON = ("protocol", "model", "template")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AuditJob(Record):
+    """What an audit was given. Its result keeps this, so that its rows can be opened later."""
+
+    view = "AuditJob"
+
+    path: str
+    upload_id: str
+    upload_name: str
+    max_length: int | None
+    model: str
+    template_choice: TemplateChoice | None
+    protocol: str | None
+
+    @property
+    def draft(self) -> Draft:
+        return Draft(self.model, "", self.template_choice, self.protocol)
+
+    @property
+    def name(self) -> str:
+        """What the user calls the dataset."""
+        return self.upload_name or self.path or str(SAMPLE_DATASET)
 
 
 class AuditTab:
-    """The dataset's form, the last audit as `result`, and the trace of a row that was opened."""
+    """The dataset's form, the last audit, and below it the row that was opened."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._build()
-        self._wire()
+    def __init__(self, panel: DraftPanel) -> None:
+        self._panel = panel
+        self._frame = panel.frame
+        field = self._frame.field
+        self.tab = Tab(self._frame, "Audit", "Audit", "template", "protocol")
+        with self.tab.toolbar:
+            self._row_number = number_box("Row", 1)
+            self._open_button = button("Open the row")
+            self._csv_button = button("Rows as CSV", "far")
+        with self.tab.body():
+            with toolbar():
+                self._upload = upload_button("Upload a dataset")
+                component("hostUploadChip", element_id="dataset-chip")
+                self._dataset = field("dataset", slot("dataset"), is_local=True)
+                self._path = field("dataset_path", text_box("Or its path", "", "local-only"))
+                self._length = field("max_length", text_box("Max length", "no limit", "narrow"))
+            with pane("main"):
+                self._result = RequestedResult(self.tab, "audit-view", hint=_EMPTY)
+            with pane("bottom"):
+                self._row = RequestedResult(self.tab, "audit-row")
+        own_fields = [self._dataset, self._path, self._length]
+        self._fields = [panel.model, panel.template_field, panel.protocol, *own_fields]
 
-    def _build(self) -> None:
-        self._audited = gr.State(None)  # The dataset, tokenizer and options of the last audit.
-        self._rows_folder = gr.State(None)  # It is deleted when the state lets go of it.
-        form = self._build_form()
-        with toolbar() as buttons:
-            self._run_button = button("Audit", primary=True)
-            self._stop_button = button("Stop")
-        self.status = view("audit-status")
-        self.result = RequestedResult(self._workspace, "audit-view", notice(_EMPTY), options=form)
-        with buttons:
-            hint = "Press Audit."
-            download_button("Rows as CSV", _rows_file, self._rows_folder, self.status, hint)
-        self._row = view("audit-row")
-        self._code = python_box()
+    def wire(self) -> None:
+        tab = self.tab
+        result = self._result
+        result.wire(self._fields)
+        self._row.wire([])
+        tab.follow(self._fields, result.check, [result.banner], more_inputs=[result.field])
+        tab.on([tab.primary_button.click], self._run, [result.field, self._row.field])
+        replaced = self._frame.replacing(self._dataset, self._path)
+        tab.on([self._upload.upload], self._keep_upload, replaced, more_inputs=[self._upload])
+        tab.on([result.view.input], self._open_clicked_row, [self._row.field])
+        tab.on(
+            [self._open_button.click, self._row_number.submit],
+            lambda action: self._open_row(action, action[self._row_number] or 0),
+            [self._row.field],
+            more_inputs=[self._row_number],
+        )
+        tab.download(self._csv_button, self._rows_file)
 
-    def _build_form(self) -> list[gr.Component]:
-        is_local = not self._workspace.settings.is_shared
-        with gr.Row(equal_height=True):
-            self._file = gr.File(label="Dataset: JSONL, JSON, gzip or Parquet", height=160, scale=2)
-            with gr.Column(scale=2):
-                self._path = gr.Textbox("", label="Or its path", visible=is_local)
-                self._length = gr.Textbox("", label="Max length, in tokens", placeholder="no limit")
-        return [self._file, self._path, self._length]
+    def _keep_upload(self, action: Action) -> Updates:
+        path = Path(action[self._upload])
+        upload = json.dumps({"name": path.name, "id": self._frame.store.add_file(path)})
+        return self._frame.replace(action, {self._dataset: upload, self._path: ""})
 
-    def _wire(self) -> None:
-        outputs = [self._audited, self._rows_folder, *self.result.outputs, self._row, self._code]
-        on([self._run_button.click], self._run, self.result.inputs, outputs, self.status)
-        on([self.result.view.input], self._open_row, {self._audited}, [self._row], self.status)
-        wire_close(self._row, self.status)
-        wire_stop(self._stop_button, self._workspace.session, "audit")
-
-    def _dataset(self, values: Values) -> Path:
-        path = values[self._path].strip()
-        upload = values[self._file]
-        if path:
-            self._workspace.settings.require_local("Reading a path")
+    def _read_form(self, action: Action) -> _AuditJob:
+        draft = self._panel.draft(action)
+        path = action[self._path].strip()
+        upload = json.loads(action[self._dataset] or "{}")
         if path and upload:
             raise WorkbenchError("There is both an uploaded file and a path. Clear one of them.")
-        return Path(path or upload or SAMPLE_DATASET)
+        return _AuditJob(
+            path=path,
+            upload_id=upload.get("id", ""),
+            upload_name=upload.get("name", ""),
+            max_length=self._max_length(action),
+            model=draft.model,
+            template_choice=draft.template_choice,
+            protocol=draft.protocol,
+        )
 
-    def _max_length(self, values: Values) -> int | None:
-        text = values[self._length].replace(",", "")  # 4,096 is one number.
+    def _max_length(self, action: Action) -> int | None:
+        text = action[self._length].replace(",", "")  # 4,096 is one number.
         numbers = parse_integers(text, "Max length")
         if not numbers:
             return None
-        if len(numbers) > 1:
+        if len(numbers) > 1 or numbers[0] < 1:
             raise WorkbenchError("Max length should be one whole number, such as 4096.")
         return numbers[0]
 
-    def _run(self, values: Values) -> Iterator[Updates]:
-        workspace = self._workspace
-        draft = workspace.draft(values)
-        dataset = self._dataset(values)
-        max_length = self._max_length(values)
-        yield from workspace.load_assets(values, "audit", self.status)
-        task = values[workspace.session].begin("audit")
-        rows_folder = TemporaryDirectory()
-        rows_done = 0
+    def _dataset_of(self, job: _AuditJob, folder: str) -> Path:
+        """The job's file. An upload is linked into `folder`, so that messages have its name."""
+        if job.path:
+            self._panel.settings.require_local("Reading a path")
+            return Path(job.path)
+        if not job.upload_id:
+            return SAMPLE_DATASET
+        link = Path(folder, Path(job.upload_name).name)
+        link.hardlink_to(self._frame.store.content(job.upload_id, _UPLOAD_GONE))
+        return link
 
-        tokenizer = workspace.tokenizer(draft.model)
-        template = workspace.template(draft)
-        options = {"template": template, "protocol": draft.protocol, "max_length": max_length}
+    def _scratch_folder(self) -> TemporaryDirectory[str]:
+        """A folder on the store's disk, as a hard link needs."""
+        return TemporaryDirectory(dir=self._frame.store.made_folder())
+
+    def _options(self, job: _AuditJob) -> Json:
+        template = self._panel.template(job.draft)
+        return {"template": template, "protocol": job.protocol, "max_length": job.max_length}
+
+    def _run(self, action: Action) -> Iterator[Updates]:
+        job = self._read_form(action)
+        yield action.begin()
+        template = yield from self._panel.load_template(action, job.draft)
+        workers = self._panel.services.workers
+        rows_done = 0
 
         def count_rows(done: int) -> bool:
             nonlocal rows_done
             rows_done = done
-            return bool(task.cancel.is_set())
+            return action.task.cancel.is_set()
 
-        def work() -> Audit:
-            workers = workspace.services.workers
+        def work() -> tuple[Audit, str]:
             # A template that never ends on any chat should not use up the rows' larger budget.
             workers.run(actions.try_template, template, budget=Budget(subject="The template"))
-            return workers.run(
-                actions.audit_dataset,
-                dataset,
-                tokenizer,
-                {**options, "output": Path(rows_folder.name, _ROWS_FILE)},
-                budget=_ROWS_BUDGET,
-                on_progress=count_rows,
-            )
+            with self._scratch_folder() as inputs, self._scratch_folder() as outputs:
+                rows_file = Path(outputs, _ROWS_FILE)
+                report = workers.run(
+                    actions.audit_dataset,
+                    self._dataset_of(job, inputs),
+                    self._panel.tokenizer(job.model),
+                    {**self._options(job), "output": rows_file},
+                    budget=_ROWS_BUDGET,
+                    on_progress=count_rows,
+                )
+                return replace(report, source=job.name), self._frame.store.add_file(rows_file)
 
         def progress() -> str:
             return notice(f"{rows_done:,} rows checked")
 
-        record = yield from in_background(work, task, self.status, progress)
-        content = payload(record, notice=draft.template_notice)
-        shown = self.result.show(
-            content, draft, button="Audit", depends_on=_DEPENDS_ON, options_in=values
+        record, rows_id = yield from action.wait_for(work, progress)
+        caption = Caption(
+            notice=job.draft.template_notice,
+            script=self._script(job),
+            button="Audit",
+            made_from=self._result.made_from(action, self._fields),
+            details={"job": job.to_json(), "rows_id": rows_id},
         )
-        yield {
-            self._audited: (dataset, tokenizer, options),
-            self._rows_folder: rows_folder,
-            **shown,
-            self._row: "",
-            self._code: self._script(values, draft),
-        }
+        yield {**self._result.show(action, record, caption), self._row.field: ""}
 
-    def _script(self, values: Values, draft: Draft) -> str:
-        dataset = self._dataset(values)
-        if values[self._file]:  # The user knows an upload by its name, not by Gradio's copy.
-            dataset = Path(dataset.name)
-        line = call(
-            "wb.audit",
-            repr(str(dataset)),
-            "model",
-            "template=template",
-            protocol=draft.protocol,
-            max_length=self._max_length(values),
-        )
-        return self._workspace.script(draft, line, with_request=False)
+    def _script(self, job: _AuditJob, ending: str = "") -> str:
+        options = {"protocol": job.protocol, "max_length": job.max_length}
+        line = call("wb.audit", repr(job.name), "model", "template=template", **options)
+        return self._panel.script(job.draft, line + ending, with_request=False)
 
-    def _open_row(self, values: Values, event: gr.EventData) -> Updates:
-        content = self._workspace.services.workers.run(
-            actions.audited_row, *values[self._audited], int(event.value), budget=_ROWS_BUDGET
-        )
-        return {self._row: content}
+    def _details(self, action: Action) -> dict[str, str]:
+        shown = self._result.shown(action)
+        if shown is None:
+            raise WorkbenchError(_NO_AUDIT)
+        return shown.caption.details
 
+    def _open_clicked_row(self, action: Action) -> Iterator[Updates]:
+        return self._open_row(action, int(action.event.value))
 
-def _rows_file(folder: TemporaryDirectory[str]) -> Download:
-    return Download(_ROWS_FILE, Path(folder.name, _ROWS_FILE).read_bytes().decode())
+    def _open_row(self, action: Action, line: int) -> Iterator[Updates]:
+        """Show a row of the audit on screen, as that audit saw it."""
+        job = _AuditJob.from_dict(json.loads(self._details(action)["job"]))
+
+        def work() -> Record:
+            with self._scratch_folder() as folder:
+                return self._panel.services.workers.run(
+                    actions.audited_row,
+                    self._dataset_of(job, folder),
+                    self._panel.tokenizer(job.model),
+                    self._options(job),
+                    line,
+                    budget=_ROWS_BUDGET,
+                    cancel=action.task.cancel,
+                )
+
+        action.begin_unseen()
+        record = yield from action.wait_for(work, lambda: notice(f"Opening row {line:,}…"))
+        ending = "" if isinstance(record, actions.UnreadableRow) else f".trace({line})"
+        caption = Caption(title=f"Row {line}", script=self._script(job, ending))
+        yield self._row.show(action, record, caption)
+
+    def _rows_file(self, action: Action) -> Download:
+        gone = "This audit's rows are not stored here. Press Audit."
+        path = self._frame.store.content(self._details(action)["rows_id"], gone)
+        return Download(_ROWS_FILE, path.read_bytes().decode())

@@ -1,18 +1,11 @@
-"""The buttons that several tabs have."""
+"""The small controls and the panes of which every tab is made."""
 
-import json
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import gradio as gr
 
-from workbench.core.errors import WorkbenchError
 from workbench.core.record import Stored
-from workbench.tracing.trace import Trace
-from workbench.ui.events import QUIET, Updates, Values, on
-from workbench.ui.session import Session
-
-Kept = TypeVar("Kept")
 
 
 class Download(NamedTuple):
@@ -22,59 +15,92 @@ class Download(NamedTuple):
     text: str
 
 
-def toolbar() -> gr.Row:
-    """A row of small buttons."""
-    return gr.Row(elem_classes="toolbar")
-
-
-def button(label: str, *, primary: bool = False) -> gr.Button:
-    """A small button, for a toolbar."""
-    return gr.Button(label, size="sm", variant="primary" if primary else "secondary")
-
-
-def wire_stop(stop_button: gr.Button, session: gr.State, task_name: str | None = None) -> None:
-    """Have a button stop the session's task of this name, or all its tasks."""
-
-    def stop(current: Session) -> None:
-        current.stop(task_name)
-
-    stop_button.click(stop, session, None, concurrency_limit=None, **QUIET)
-
-
-def wire_close(report: gr.HTML, status: gr.HTML) -> None:
-    """Have a titled view's Close button, which is its only input, empty it and the status."""
-    report.input(lambda: ("", ""), None, [report, status], **QUIET)
-
-
-def download_button(
-    label: str, make_file: Callable[[Kept], Download], state: gr.State, status: gr.HTML, hint: str
-) -> None:
-    """Add a button that saves what `state` holds. While that is None, `hint` says what to do."""
-    save_button = button(label)
-    # The file reaches the browser as this box's value, so the server keeps no copy of it.
-    carrier = gr.Textbox(visible="hidden")
-
-    def send(values: Values) -> Iterator[Updates]:
-        yield {carrier: ""}  # Else an error below would save the last file again.
-        if values[state] is None:
-            raise WorkbenchError(f"There is nothing to save yet. {hint}")
-        file = make_file(values[state])
-        yield {carrier: json.dumps(file._asdict())}
-
-    sent = on([save_button.click], send, {state}, [carrier], status)
-    sent.then(None, carrier, js="(file) => window.workbench.download(file)", **QUIET)
-
-
-def trace_download_buttons(trace: gr.State, status: gr.HTML, hint: str) -> None:
-    """Add the buttons that save a trace as JSON and as a page."""
-    download_button("Save", stored_file, trace, status, hint)
-    download_button("Export HTML", _trace_page, trace, status, hint)
-
-
 def stored_file(record: Stored) -> Download:
     """The file that opens as this record again."""
     return Download(f"{record.kind}.json", record.saved_json())
 
 
-def _trace_page(trace: Trace) -> Download:
-    return Download("trace.html", trace.to_html())
+def row(*classes: str, element_id: str | None = None) -> gr.Row:
+    return gr.Row(elem_id=element_id, elem_classes=["across", *classes])
+
+
+def column(*classes: str, element_id: str | None = None) -> gr.Column:
+    return gr.Column(min_width=0, elem_id=element_id, elem_classes=["down", *classes])
+
+
+def toolbar(element_id: str | None = None) -> gr.Row:
+    """A row of small controls, which wraps."""
+    return row("toolbar", element_id=element_id)
+
+
+def pane(place: Literal["main", "left", "bottom"], *classes: str) -> gr.Column:
+    """A pane. The main one takes the room that the others leave, and they can be resized."""
+    return column("pane", f"{place}-pane", *classes)
+
+
+def button(label: str, *classes: str) -> gr.Button:
+    """A small button. With the class "far", it and those after it stand at the row's far end."""
+    return gr.Button(label, size="sm", elem_classes=["wb-button", *classes])
+
+
+def upload_button(
+    label: str, file_types: list[str] | None = None, *classes: str
+) -> gr.UploadButton:
+    return gr.UploadButton(
+        label, file_types=file_types, size="sm", elem_classes=["wb-button", *classes]
+    )
+
+
+def text_box(label: str, hint: str, *classes: str, is_labelled: bool = True) -> gr.Textbox:
+    """A box of one line. It takes the room that is left in its row, unless it is "narrow"."""
+    if is_labelled:
+        classes += ("labelled",)
+    return gr.Textbox(
+        "",
+        label=label,
+        placeholder=hint,
+        max_lines=1,
+        container=False,
+        interactive=True,
+        elem_classes=["control", "wide", *classes],
+    )
+
+
+def number_box(label: str, value: int | None) -> gr.Number:
+    classes = ["control", "labelled", "narrow"]
+    return gr.Number(
+        value, label=label, precision=0, container=False, interactive=True, elem_classes=classes
+    )
+
+
+def check_box(label: str, value: bool = False, *classes: str) -> gr.Checkbox:
+    return gr.Checkbox(
+        value, label=label, container=False, interactive=True, elem_classes=["control", *classes]
+    )
+
+
+def drop_down(
+    label: str, choices: Sequence[str | tuple[str, str]], value: str | None, *classes: str
+) -> gr.Dropdown:
+    """A list to choose from. Its label is shown if it has the class "labelled"."""
+    return gr.Dropdown(
+        choices,
+        value=value,
+        label=label,
+        container=False,
+        filterable=False,
+        interactive=True,
+        elem_classes=["control", "choice", *classes],
+    )
+
+
+def switch(label: str, choices: list[str], *classes: str) -> gr.Radio:
+    """A few choices side by side, of which the first is chosen."""
+    return gr.Radio(
+        choices,
+        value=choices[0],
+        label=label,
+        container=False,
+        interactive=True,
+        elem_classes=["control", "switch", *classes],
+    )

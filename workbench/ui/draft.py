@@ -1,16 +1,62 @@
 """What the user is working on, as it stands at one moment, and the request editor's text."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.files import parse_json_values
+from workbench.core.record import Record
 from workbench.protocol.dialects import request_dialect
 from workbench.protocol.dialects.openai_chat import OpenAIChat
 from workbench.protocol.read import RequestLike, parse_requests
 from workbench.server.uploads import inlined, referenced
 from workbench.templates.template import Template
 from workbench.tracing.trace import Trace
+from workbench.ui.store import fingerprint
+
+
+@dataclass(frozen=True, kw_only=True)
+class TemplateChoice(Record):
+    """A template in place of the model's own. `static/template-field.js` edits it as JSON."""
+
+    view = "TemplateChoice"
+
+    name: str
+    sources: dict[str, str]
+    special_tokens: dict[str, str] = field(default_factory=dict)
+    stop_tokens: list[str] = field(default_factory=list)
+    is_edited: bool = False
+    is_example: bool = False
+    """An example's template goes when another model is chosen, unless it has been edited."""
+
+    @classmethod
+    def of(cls, template: Template, name: str) -> Self:
+        return cls(
+            name=name,
+            sources=template.sources,
+            special_tokens=template.special_tokens,
+            stop_tokens=list(template.stop_tokens),
+        )
+
+    @classmethod
+    def from_field(cls, text: str) -> Self | None:
+        """The choice in the template's field, which is empty for the model's own."""
+        if not text:
+            return None
+        try:
+            return cls.from_dict(parse_json_values(text, "The template")[0])
+        except ValueError as error:
+            message = "The workspace's template is damaged. Press \"Use the model's\"."
+            raise WorkbenchError(message) from error
+
+    def template(self) -> Template:
+        return Template(
+            self.sources,
+            name=self.name,
+            special_tokens=self.special_tokens,
+            stop_tokens=self.stop_tokens,
+        )
 
 
 @dataclass(frozen=True)
@@ -19,10 +65,10 @@ class Draft:
 
     model: str
     request_text: str
-    template_source: str | None = None
-    """An edited template, in place of the model's own."""
+    template_choice: TemplateChoice | None = None
     protocol: str | None = None
     """The dialect in which to read the request, or None to detect it."""
+    adapt: bool = True
 
     @classmethod
     def of(cls, trace: Trace, fallback_model: str) -> Self:
@@ -39,7 +85,7 @@ class Draft:
         return cls(
             model=trace.model or fallback_model,
             request_text=as_editor_text(request),
-            template_source=_other_template(trace),
+            template_choice=_other_template(trace),
             protocol=None if protocol == detected.name else protocol,
         )
 
@@ -50,30 +96,25 @@ class Draft:
 
     @property
     def template(self) -> Template | None:
-        """The edited template, if there is one."""
-        if self.template_source is None:
+        """The template in place of the model's own, if there is one."""
+        if self.template_choice is None:
             return None
-        return Template(self.template_source, name="your template")
+        return self.template_choice.template()
 
     @property
     def template_notice(self) -> str | None:
-        """The notice that keeps an edited template's result from passing for the model's own."""
-        if self.template_source is None:
+        """The notice that keeps another template's result from passing for the model's own."""
+        choice = self.template_choice
+        if choice is None:
             return None
-        return "Made with an edited template, not the model's own."
+        if choice.is_edited:
+            return "Made with an edited template, not the model's own."
+        return f"Made with {choice.name}, not the model's own template."
 
-    def changes_since(self, earlier: "Draft") -> list[str]:
-        """The names of the parts that differ. A request that was only reformatted is the same."""
-        changes = []
-        if not _is_same_request(self.request_text, earlier.request_text):
-            changes.append("request")
-        if self.protocol != earlier.protocol:
-            changes.append("protocol")
-        if self.model != earlier.model:
-            changes.append("model")
-        if self.template_source != earlier.template_source:
-            changes.append("template")
-        return changes
+    @property
+    def adapt_option(self) -> bool | None:
+        """`adapt` for a script, which leaves the default out."""
+        return None if self.adapt else False
 
 
 def read_editor(text: str) -> RequestLike:
@@ -101,13 +142,17 @@ def normalise(text: str) -> dict[str, str]:
         return {"error": str(error)}
 
 
-def _is_same_request(text: str, other_text: str) -> bool:
-    return text == other_text or normalise(text) == normalise(other_text)
+def request_fingerprint(text: str) -> str:
+    """What tells one request from another. One that was only reformatted is the same."""
+    try:
+        return fingerprint(json.dumps(read_editor(text)))
+    except WorkbenchError:
+        return fingerprint(text)
 
 
-def _other_template(trace: Trace) -> str | None:
-    """The source of a local trace's template, unless that is its model's own."""
+def _other_template(trace: Trace) -> TemplateChoice | None:
+    """A local trace's template, unless that is its model's own."""
     prompt = trace.prompt
     if prompt is None or trace.upstream or prompt.template_name == trace.model:
         return None
-    return prompt.template_source
+    return TemplateChoice(name=prompt.template_name, sources={"default": prompt.template_source})

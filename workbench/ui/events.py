@@ -1,12 +1,12 @@
-"""Event handlers whose errors are shown in the page, in the status view of their tab."""
+"""Event handlers whose progress and errors are shown in the page, in the status of their tab."""
 
+import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from functools import wraps
-from typing import Any, Literal
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar
 
 import gradio as gr
 from gradio.blocks import Block
@@ -15,13 +15,23 @@ from gradio.utils import get_upload_folder
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding, Report
+from workbench.core.isolation import Cancelled
+from workbench.server.wording import page_message
+from workbench.ui.tasks import (
+    RunningTasks,
+    Task,
+    TaskReplacement,
+    UserCancellation,
+    in_background,
+    loading_progress,
+)
 from workbench.views.payloads import custom_payload, payload
 
+Outcome = TypeVar("Outcome")
 Values = dict[gr.Component, Any]
-"""What a handler is given: the value of each of its input components."""
+"""The value of each of a handler's input components."""
 Updates = dict[Block, object]
 """What a handler returns or yields: a new value for some of its output components."""
-Handler = Callable[..., Updates | Iterator[Updates]]
 Trigger = Callable[..., Dependency]
 """An event of a component, such as `button.click`."""
 TriggerMode = Literal["once", "multiple", "always_last"]
@@ -29,13 +39,7 @@ TriggerMode = Literal["once", "multiple", "always_last"]
 QUIET = {"show_progress": "hidden", "api_visibility": "private"}
 """The options of an event that shows no spinner and is no part of Gradio's API."""
 
-
-class UserCancellation(Exception):
-    """The user stopped work that has no partial result. It is shown as a notice, not an error."""
-
-
-class TaskReplacement(Exception):
-    """A newer task has taken this one's place, so its handler must leave the page alone."""
+_STOPPING = "Stopping, once the step under way is done…"
 
 
 def notice(text: str) -> str:
@@ -43,52 +47,150 @@ def notice(text: str) -> str:
     return custom_payload("", None, notice=text)
 
 
+@dataclass(frozen=True)
+class StatusLine:
+    """A tab's status view and its Stop button, which is enabled while the tab is busy."""
+
+    view: gr.HTML
+    stop_button: gr.Button | None
+    tasks: RunningTasks
+
+
+class Action:
+    """One call of a handler. `action[component]` is that component's value on screen."""
+
+    def __init__(
+        self, values: Values, event: gr.EventData, request: gr.Request, status: StatusLine
+    ) -> None:
+        self.values = values
+        self.event = event
+        self.request = request
+        self.page = str(request.session_hash)
+        self.task = Task()
+        self._status = status
+
+    def __getitem__(self, component: gr.Component) -> Any:
+        return self.values[component]
+
+    def begin(self) -> Updates:
+        """Take the place of the tab's action under way, and show the tab as busy."""
+        self.task = self._status.tasks.begin(self.page, "action")
+        return self._busy()
+
+    def begin_unseen(self) -> None:
+        """Begin a task that is shown as busy only if it turns out to be slow."""
+        self.task = self._status.tasks.begin(self.page, "following")
+
+    def wait_for(
+        self,
+        work: Callable[[], Outcome],
+        progress: Callable[[], str],
+        *,
+        is_uninterruptible: Callable[[], bool] = lambda: False,
+    ) -> Generator[Updates, None, Outcome]:
+        """Run `work` and return its result. Until then, show the payloads that `progress` gives."""
+
+        def status() -> str:
+            return notice(_STOPPING) if self.task.cancel.is_set() else progress()
+
+        steps = in_background(work, self.task, status, is_uninterruptible)
+        try:
+            while True:
+                yield {self._status.view: next(steps), **self._busy()}
+        except StopIteration as end:
+            outcome: Outcome = end.value
+            return outcome
+        finally:
+            steps.close()
+
+    def load(self, work: Callable[[], Outcome], model: str) -> Generator[Updates, None, Outcome]:
+        """`wait_for` work that is quick once a model's tokenizer and template are loaded."""
+
+        def progress() -> str:
+            return notice(f"Loading the tokenizer and the template of {model}{loading_progress()}")
+
+        return self.wait_for(work, progress, is_uninterruptible=lambda: True)
+
+    def end(self) -> Updates:
+        """End the task. The tab stays busy if it has another."""
+        self._status.tasks.end(self.task)
+        if self._status.stop_button is None or not self.task.is_shown_as_busy:
+            return {}
+        is_busy = any(task.is_shown_as_busy for task in self._status.tasks.of(self.page))
+        return {self._status.stop_button: gr.update(interactive=is_busy)}
+
+    def _busy(self) -> Updates:
+        if self._status.stop_button is None or self.task.is_shown_as_busy:
+            return {}
+        self.task.is_shown_as_busy = True
+        return {self._status.stop_button: gr.update(interactive=True)}
+
+
+Handler = Callable[[Action], Updates | Iterator[Updates]]
+
+
 def on(
     triggers: list[Trigger],
     handler: Handler,
-    inputs: set[gr.Component],
+    inputs: Iterable[gr.Component],
     outputs: Iterable[Block],
-    status: gr.HTML,
+    status: StatusLine,
     *,
     on_error: Updates | None = None,
-    trigger_mode: TriggerMode | None = None,
+    clears_status: bool = True,
+    trigger_mode: TriggerMode = "multiple",
 ) -> Dependency:
-    """Run a handler on each trigger. It takes `Values`, and returns or yields `Updates`.
+    """Run a handler on each trigger. It takes an `Action`, and returns or yields `Updates`.
 
-    An error goes to `status`, and changes nothing else but what `on_error` holds. `trigger_mode`
-    says what becomes of an event that comes while the handler still runs. By default Gradio drops
-    it, but keeps the last `change` event.
+    An error goes to the status, and changes nothing else but what `on_error` holds. `trigger_mode`
+    says what becomes of an event that comes while the handler still runs.
     """
-    distinct_outputs = list(dict.fromkeys([*outputs, status]))
+    cleared = {status.view: "" if clears_status else gr.skip()}
+
+    def run(values: Values, event: gr.EventData, request: gr.Request) -> Iterator[Updates]:
+        action = Action(values, event, request, status)
+        last: Updates = {}
+        try:
+            for updates in _as_steps(handler(action)):
+                yield {**cleared, **updates}
+        except TaskReplacement:
+            last = {status.view: gr.skip()}
+        except UserCancellation as cancellation:
+            last = {status.view: notice(str(cancellation))}
+        except Cancelled:
+            last = {status.view: notice("Stopped.")}
+        except WorkbenchError as error:
+            last = {status.view: _error_payload(error), **(on_error or {})}
+        except Exception as error:
+            logging.getLogger(__name__).exception("An action failed")
+            message = f"The workbench failed with {type(error).__name__}. See its log."
+            last = {status.view: _error_payload(WorkbenchError(message)), **(on_error or {})}
+        finally:
+            last |= action.end()
+        if last:
+            yield last
+
+    all_outputs = [*outputs, status.view, *filter(None, [status.stop_button])]
     return gr.on(
         triggers,
-        _with_errors_shown(handler, status, on_error or {}),
-        inputs,
-        distinct_outputs,
+        run,
+        set(inputs),
+        list(dict.fromkeys(all_outputs)),
         trigger_mode=trigger_mode,
         concurrency_limit=None,
         **QUIET,
     )
 
 
-def _with_errors_shown(handler: Handler, status: gr.HTML, on_error: Updates) -> Handler:
-    @wraps(handler)  # Gradio reads the signature, to see whether to pass the event's data.
-    def run(*arguments: object) -> Iterator[Updates]:
-        try:
-            for updates in _as_steps(handler(*arguments)):
-                yield {status: "", **updates}
-        except TaskReplacement:
-            yield {status: gr.skip()}
-        except UserCancellation as cancellation:
-            yield {status: notice(str(cancellation))}
-        except WorkbenchError as error:
-            yield {status: _error_payload(error), **on_error}
-        except Exception as error:
-            logging.getLogger(__name__).exception("An action failed")
-            message = f"The workbench failed with {type(error).__name__}. See its log."
-            yield {status: _error_payload(WorkbenchError(message)), **on_error}
-
-    return run
+def in_browser(
+    triggers: list[Trigger],
+    function_name: str,
+    inputs: Iterable[gr.Component] = (),
+    outputs: Iterable[gr.Component] = (),
+) -> None:
+    """On each trigger, call a function of the modules in `static`, without the server."""
+    code = f"async (...values) => (await workbenchReady)[{json.dumps(function_name)}](values)"
+    gr.on(triggers, None, list(inputs), list(outputs), js=code, trigger_mode="multiple", **QUIET)
 
 
 def _as_steps(result: Updates | Iterator[Updates]) -> Iterable[Updates]:
@@ -102,5 +204,5 @@ def _error_payload(error: WorkbenchError) -> str:
     finding = Finding.from_error(error, "request")
     separator = re.escape(os.sep)
     folder_of_copy = rf"{re.escape(get_upload_folder())}{separator}\w+{separator}"
-    message = re.sub(folder_of_copy, "", finding.message)
+    message = page_message(re.sub(folder_of_copy, "", finding.message))
     return payload(Report([replace(finding, message=message)]))

@@ -16,8 +16,10 @@ from workbench.server.app import Server, api_app, guarded_app, listen
 from workbench.server.services import Services
 from workbench.server.settings import Settings, is_loopback
 from workbench.tracing.trace import Trace
+from workbench.ui.frame import Frame
 from workbench.ui.layout import parser_page, workbench_page
-from workbench.ui.mount import page_css, page_head
+from workbench.ui.mount import page_head
+from workbench.ui.routes import saving_route
 
 _ALLOCATIONS_PER_COLLECTION = 50_000
 _SCREEN_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
@@ -35,15 +37,15 @@ def launch(
     listener = listen(settings.host, port)
     url = _url(settings.host, listener.getsockname()[1])
     greeting = f"chat-workbench is at {url}"
+    frame = Frame(settings)
     if parser_only:
         app = guarded_app(settings)
-        _mount(app, parser_page(settings))
+        _mount(app, frame, parser_page(frame))
     else:
         services = Services(settings)
         services.start_a_worker()
         app = api_app(services)
-        app.router.routes += uploads.ROUTES
-        _mount(app, workbench_page(services, trace))
+        _mount(app, frame, workbench_page(frame, services, trace))
         greeting += f", and its OpenAI API at {url}/v1"
 
     def announce() -> None:
@@ -65,8 +67,9 @@ def _collect_garbage_less() -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
-def _mount(app: FastAPI, page: gr.Blocks) -> None:
+def _mount(app: FastAPI, frame: Frame, page: gr.Blocks) -> None:
     """Serve the page at the app's root. With system fonts, it asks nothing of other hosts."""
+    app.router.routes += [*uploads.ROUTES, saving_route(frame.store, frame.without_keys)]
     theme = gr.themes.Default(
         primary_hue="blue",
         spacing_size="sm",
@@ -78,7 +81,6 @@ def _mount(app: FastAPI, page: gr.Blocks) -> None:
         page,
         "/",
         theme=theme,
-        css=page_css(),
         head=page_head(),
         max_file_size=limits.FILE_BYTES,
         ssr_mode=False,

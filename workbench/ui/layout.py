@@ -1,29 +1,31 @@
-"""The page: the model and the request on the left, and the tabs on the right."""
+"""The page: a top bar, the shared controls, the request on the left, and the open tab."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 import gradio as gr
 
 from workbench import examples
-from workbench.core.errors import WorkbenchError
 from workbench.server.services import Services
-from workbench.server.settings import Settings
 from workbench.tracing.trace import Trace
 from workbench.ui.audit_tab import AuditTab
-from workbench.ui.controls import button
-from workbench.ui.draft import Draft, as_editor_text
-from workbench.ui.events import QUIET, Updates, Values, notice, on
+from workbench.ui.controls import column, drop_down, pane, row, toolbar
+from workbench.ui.diff_tab import DiffTab
+from workbench.ui.draft import Draft, TemplateChoice, as_editor_text
+from workbench.ui.draft_panel import DraftPanel
+from workbench.ui.events import Action, Updates
+from workbench.ui.frame import Frame
+from workbench.ui.mount import component
 from workbench.ui.parser_tab import ParserTab
 from workbench.ui.profile_tab import ProfileTab
 from workbench.ui.requests_tab import RequestsTab
 from workbench.ui.template_tab import TemplateTab
 from workbench.ui.tokens_tab import TokensTab
 from workbench.ui.trace_tab import TraceTab
-from workbench.ui.workspace import Workspace
+from workbench.ui.workspace_menu import WorkspaceMenu
 
-_TAB_NAMES = ("Trace", "Template", "Tokens", "Parser", "Profile", "Requests", "Audit")
+_TAB_NAMES = ("Trace", "Template", "Tokens", "Diff", "Parser", "Profile", "Requests", "Audit")
 _RECORDED_NOTICE = (
     "A recorded trace, made with an example template. Press Run for a live one on the model's own."
 )
@@ -31,18 +33,21 @@ _HOUR_SECONDS = 3600
 _DAY_SECONDS = 86400
 
 
-def parser_page(settings: Settings) -> gr.Blocks:
+def parser_page(frame: Frame) -> gr.Blocks:
     """The Parser tab as a page of its own."""
     with _blocks("chat-workbench: parser") as blocks:
-        gr.Markdown("## Parser debugger")
-        ParserTab(settings)
+        with _page(frame, ("Parser",), "parser-only") as menu, row("panes"):
+            parser = ParserTab(frame)
+        parser.wire()
+        menu.wire()
+        frame.wire()
     return blocks
 
 
-def workbench_page(services: Services, opened: Trace | None = None) -> gr.Blocks:
-    """The whole app. It begins with the `opened` trace, or else with a recorded one."""
+def workbench_page(frame: Frame, services: Services, opened: Trace | None = None) -> gr.Blocks:
+    """The whole app. A new workspace has the `opened` trace, or else a recorded one."""
     with _blocks("chat-workbench") as blocks:
-        _WorkbenchPage(services, opened).wire(blocks)
+        _WorkbenchPage(frame, services, opened).wire()
     return blocks
 
 
@@ -55,10 +60,22 @@ def _blocks(title: str) -> gr.Blocks:
     )
 
 
-class _WorkbenchPage:
-    """The workspace, the tabs, and the events that concern more than one of them."""
+@contextmanager
+def _page(frame: Frame, tab_names: tuple[str, ...], *classes: str) -> Iterator[WorkspaceMenu]:
+    """The place below the top bar."""
+    if frame.settings.is_shared:
+        classes += ("shared",)
+    with column(*classes, element_id="frame"):
+        frame.build()
+        with row(element_id="top") as top_bar:
+            component("hostTopBar", element_id="top-bar", tabNames=tab_names)
+        yield WorkspaceMenu(frame, top_bar)
 
-    def __init__(self, services: Services, opened: Trace | None) -> None:
+
+class _WorkbenchPage:
+    """The tabs, and the events that concern more than one of them."""
+
+    def __init__(self, frame: Frame, services: Services, opened: Trace | None) -> None:
         settings = services.settings
         if opened is None:
             trace = Trace.load(examples.RECORDED_TRACE)
@@ -68,155 +85,82 @@ class _WorkbenchPage:
             trace = opened
             draft = Draft.of(opened, settings.models[0])
             trace_notice = ""
-        self._build_frame(services, replace(draft, model=settings.model or draft.model))
-        self._build_tabs(trace, draft, trace_notice)
-
-    def _build_frame(self, services: Services, draft: Draft) -> None:
-        with gr.Row():
-            with gr.Column(scale=0, min_width=350, elem_id="side"):
-                gr.Markdown("## chat-workbench")
-                self._example = gr.Dropdown(
-                    list(examples.EXAMPLES), value=None, label="Load an example", filterable=False
-                )
-                self._workspace = Workspace(services, draft)
-            with gr.Column(min_width=600), gr.Tabs() as self._tab_bar:
-                self._tabs = {name: gr.Tab(name, id=name) for name in _TAB_NAMES}
-        self._open_tab_name = gr.State("Trace")
+        self._frame = frame
+        with _page(frame, _TAB_NAMES) as self._menu:
+            bar = toolbar("context")
+            with row("panes"):
+                side = pane("left", "for-request", "request-pane")
+                first_draft = replace(draft, model=settings.model or draft.model)
+                self._panel = DraftPanel(frame, services, first_draft, bar, side)
+                self._build_tabs(trace, draft, trace_notice)
+            with bar:
+                names = list(examples.EXAMPLES)
+                self._example = drop_down("Load an example", names, None, "example", "far")
+            # Of the two tabs that show a trace, the one that was open last.
+            self._last_trace_tab = frame.screen_slot("last-trace-tab", "Trace")
 
     def _build_tabs(self, trace: Trace, made_from: Draft, trace_notice: str) -> None:
-        workspace = self._workspace
-        with self._tabs["Trace"]:
-            self._trace = TraceTab(workspace, trace, made_from, trace_notice)
-        with self._tabs["Template"]:
-            self._template = TemplateTab(workspace)
-        with self._tabs["Tokens"]:
-            self._tokens = TokensTab(workspace)
-        with self._tabs["Parser"]:
-            self._parser = ParserTab(workspace.settings, workspace)
-            with self._parser.toolbar:
-                self._take_output_button = button("Take the trace's output")
-        with self._tabs["Profile"]:
-            self._profile = ProfileTab(workspace)
-        with self._tabs["Requests"]:
-            self._requests = RequestsTab(workspace)
-        with self._tabs["Audit"]:
-            self._audit = AuditTab(workspace)
-
-    def wire(self, blocks: gr.Blocks) -> None:
-        """Connect the events between the tabs. Each tab has connected its own."""
-        self._wire_open_tab()
-        self._trace.result.watch(self._tabs["Trace"].select, blocks.load)
-        self._template.result.watch()
-        self._profile.result.watch(self._tabs["Profile"].select)
-        self._audit.result.watch(self._tabs["Audit"].select)
-        self._workspace.undo.wire([*self._workspace.fields, *self._parser.form.fields])
-        self._wire_actions()
-
-    def _wire_open_tab(self) -> None:
-        """Have only the open tab follow the draft, or the history."""
-        outputs = [self._open_tab_name, self._requests.timer]
-        for name, tab in self._tabs.items():
-            tab.select(partial(_tab_opened, name), None, outputs, **QUIET)
-        self._requests.watch(self._tabs["Requests"].select)
-        self._wire_live_tab("Template", self._template)
-        self._wire_live_tab("Tokens", self._tokens)
-
-    def _wire_live_tab(self, name: str, tab: TemplateTab | TokensTab) -> None:
-        def show_if_open(values: Values) -> Iterator[Updates]:
-            if values[self._open_tab_name] == name:
-                yield from tab.show(values)
-            else:
-                yield {}
-
-        opened = self._tabs[name].select
-        on([opened], tab.show, tab.inputs, tab.outputs, tab.status, on_error=tab.live.on_error)
-        on(
-            self._workspace.changes,
-            show_if_open,
-            {self._open_tab_name, *tab.inputs},
-            tab.outputs,
-            tab.status,
-            on_error=tab.live.on_error,
-            trigger_mode="always_last",
+        panel = self._panel
+        self._parser = ParserTab(self._frame, panel)
+        self._trace = TraceTab(panel, self._parser, trace, made_from, trace_notice)
+        self._requests = RequestsTab(panel, self._trace)
+        self._tabs = (
+            self._parser,
+            self._trace,
+            self._requests,
+            TemplateTab(panel),
+            TokensTab(panel),
+            DiffTab(panel),
+            ProfileTab(panel),
+            AuditTab(panel),
         )
 
-    def _wire_actions(self) -> None:
-        workspace = self._workspace
-        parser_fields = self._parser.form.fields
-        trace_outputs = [*self._trace.outputs, self._tab_bar]
-        on(
-            [workspace.run_button.click],
-            self._run_trace,
-            workspace.inputs,
-            trace_outputs,
-            self._trace.status,
-            trigger_mode="multiple",
-        )
-        on(
-            [self._take_output_button.click],
-            self._take_output,
-            {self._trace.trace, workspace.session, *parser_fields},
-            [*parser_fields, *workspace.undo.outputs],
-            self._parser.status,
-        )
-        on(
+    def wire(self) -> None:
+        """Connect the events. That comes last, since an action is given every tab's fields."""
+        for tab in self._tabs:
+            tab.wire()
+        parser = self._parser
+        parser.tab.on([parser.take_button.click], self._take_output, parser.replaced)
+        self._trace.tab.on(
             [self._example.change],  # Not `input`, which also comes when the box loses focus.
             self._load_example,
-            {self._example, *workspace.inputs, *parser_fields},
-            [
-                self._example,
-                *trace_outputs,
-                *workspace.outputs,
-                *parser_fields,
-                self._parser.status,
-            ],
-            self._trace.status,
-            trigger_mode="multiple",
+            [self._example, *self._trace.replaced, *parser.replaced],
+            more_inputs=[self._example],
         )
+        self._menu.wire(self._trace.wait_for_answer)
+        self._frame.wire()
 
-    def _run_trace(self, values: Values) -> Iterator[Updates]:
-        yield {self._tab_bar: gr.Tabs(selected="Trace")}
-        yield from self._trace.run(values, self._workspace.draft(values))
-
-    def _load_example(self, values: Values) -> Iterator[Updates]:
+    def _load_example(self, action: Action) -> Iterator[Updates]:
         """Show the chosen example, and empty the box so that the same one can be chosen again."""
-        name = values[self._example]
+        name = action[self._example]
         if name is None:  # The box has just been emptied.
-            yield {self._trace.status: gr.skip()}
+            yield {self._trace.tab.status: gr.skip()}
             return
         example = examples.EXAMPLES[name]
         if example.chunks:
-            yield self._show_parser_example(values, example)
+            yield {self._example: None, **self._parser.show_example(action, example)}
             return
-        model = example.model or self._workspace.settings.models[0]
-        draft = Draft(model, as_editor_text(example.request), example.template)
-        yield {
-            **self._workspace.replace(values, draft),
-            self._example: None,
-            self._tab_bar: gr.Tabs(selected="Trace"),
-        }
-        yield from self._trace.run(values, draft, generate=False, label=f"{name}. {example.hint}")
+        yield {self._example: None, self._frame.open_tab: "Trace"}
+        model = example.model or self._panel.settings.models[0]
+        draft = Draft(model, as_editor_text(example.request), _template_of(example))
+        yield from self._trace.inspect(action, draft, f"{name}. {example.hint}")
 
-    def _show_parser_example(self, values: Values, example: examples.Example) -> Updates:
-        filled = self._parser.form.filled(example.chunks, example.format)
-        return {
-            **self._workspace.undo.replace(values, filled),
-            self._parser.status: notice(example.hint),
-            self._example: None,
-            self._tab_bar: gr.Tabs(selected="Parser"),
-        }
-
-    def _take_output(self, values: Values) -> Updates:
-        """Put the trace's output in the Parser tab's form."""
-        trace: Trace = values[self._trace.trace]
-        parse = trace.parse
-        if parse is None:
-            raise WorkbenchError("The trace has no output yet. Press Run first.")
-        chunks = [step.text for step in parse.steps if step.text]
-        filled = self._parser.form.filled(chunks, parse.format, parse.thinking, trace.request.tools)
-        return self._workspace.undo.replace(values, filled)
+    def _take_output(self, action: Action) -> Updates:
+        """Give the Parser tab the output of the trace, and of its choice, that was seen last."""
+        if action[self._last_trace_tab] == "Requests":
+            recorded = self._requests.open_trace(action)
+            if recorded is not None:
+                choice = int(action[self._requests.choice])
+                return self._parser.take_output(action, recorded, choice)
+        choice = int(action[self._trace.choice])
+        return self._parser.take_output(action, self._trace.finished(action), choice)
 
 
-def _tab_opened(name: str) -> tuple[str, gr.Timer]:
-    """The open tab's name, and the history's timer, which runs only while its tab is open."""
-    return name, gr.Timer(active=name == "Requests")
+def _template_of(example: examples.Example) -> TemplateChoice | None:
+    if example.template is None:
+        return None
+    return TemplateChoice(
+        name=f"the example's {example.template}.jinja",
+        sources={"default": examples.template(example.template)},
+        is_example=True,
+    )

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import gradio as gr
@@ -10,22 +11,27 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_json_values
 from workbench.core.values import Json
 from workbench.examples import KIMI_CHUNKS
+from workbench.parsing.formats.detect import detect_from_output
 from workbench.parsing.formats.load import as_argument, parse_format, shipped
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.output import Output, PlainText, in_pieces, read_output
-from workbench.server.settings import Settings
-from workbench.ui.events import QUIET, Values
+from workbench.ui.controls import button, check_box, column, drop_down, text_box, toolbar
+from workbench.ui.events import QUIET, Action, Updates
+from workbench.ui.frame import Frame
+from workbench.ui.mount import code_editor, slot
 from workbench.ui.scripts import call, script
-from workbench.ui.session import UndoStep
+from workbench.ui.tab import Tab
 
 PLAIN_TEXT = "Plain text"
+OWN_FORMAT = "your own (TOML)"
 
 _DETECT = "detect"
-_OWN_FORMAT = "your own (TOML)"
+_TOML_LABEL = "Your format (TOML)"
 _THINKING_BY_LABEL = {"unknown": None, "on": True, "off": False}
 _LABEL_BY_THINKING = {thinking: label for label, thinking in _THINKING_BY_LABEL.items()}
-_OUTPUT_LABEL = "Model output: text, a JSON list of chunks or ids, or a captured stream (curl -N)"
-_PEER_HINT = "vllm, sglang, transformers:MODEL or file.py:Class; press Parse"
+_OUTPUT_LABEL = "Model output: text, chunks or ids"
+_OUTPUT_HINT = "Text, a JSON list of chunks or of ids, or a stream that curl -N has captured"
+_PEER_HINT = "vllm, sglang, transformers:MODEL or file.py:Class"
 
 
 @dataclass(frozen=True)
@@ -82,41 +88,89 @@ class PeerChoice:
 
 
 class ParserForm:
-    """The boxes above the Parser tab's buttons.
+    """The pane beside the Parser tab's view.
 
-    `fields` are those that an example or a trace fills in. `changes` are the events on which the
-    `ParserInput` may have changed.
+    `fields` are all that make the `ParserInput`, and `format_fields` those that make its format.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
         first_text = _one_line_json(KIMI_CHUNKS)
         self.first_input = ParserInput(*read_output(first_text))
-        self._build(first_text)
-        self.fields = [self._output, self._format, self._thinking, self._tools, self._as_text]
-        self.inputs = {*self.fields, self._toml, self._peer, self._python}
-        self.changes = [box.change for box in (*self.fields, self._toml)]
-        self._toml.change(_format_choice, self._toml, self._format, **QUIET)
+        self._build_output(first_text)
+        self._build_format()
+        self._build_peer()
+        self.format_fields = [self._format, self._toml]
+        self.fields = [self._output, self._thinking, self._tools, self._as_text]
+        self.fields += self.format_fields
+        self.peer_fields = [self._peer, self._python]
 
-    def _build(self, text: str) -> None:
-        self._output = gr.Textbox(
-            text, label=_OUTPUT_LABEL, lines=3, max_lines=8, elem_classes="code"
+    def _build_output(self, text: str) -> None:
+        field = self._frame.field
+        output = code_editor(
+            text,
+            language="text",
+            label=_OUTPUT_LABEL,
+            file_name="output.txt",
+            placeholder=_OUTPUT_HINT,
         )
-        with gr.Row():
-            formats = [_DETECT, _OWN_FORMAT, *shipped()]
-            self._format = gr.Dropdown(formats, value=_DETECT, label="Format")
-            self._thinking = gr.Radio(list(_THINKING_BY_LABEL), value="unknown", label="Thinking")
-            self._as_text = gr.Checkbox(label=PLAIN_TEXT, info="Never chunks, ids or a stream")
-        with gr.Accordion("Tools, your own format, another parser", open=False):
-            self._tools = gr.Textbox("", label="Tools (JSON)", max_lines=6, elem_classes="code")
-            self._toml = gr.Textbox(
-                "", label="Your format (TOML)", lines=3, max_lines=14, elem_classes="code"
+        self._output = field("parser_output", output)
+        with toolbar():
+            formats = [_DETECT, OWN_FORMAT, *shipped()]
+            self._format = field("format", drop_down("Format", formats, _DETECT, "labelled"))
+            self.edit_format_button = button("Edit the format")
+        with toolbar() as self.options:
+            thinking = drop_down("Thinking", list(_THINKING_BY_LABEL), "unknown", "labelled")
+            self._thinking = field("thinking", thinking)
+            self._as_text = field("is_plain_text", check_box(PLAIN_TEXT))
+
+    def _build_format(self) -> None:
+        field = self._frame.field
+        title = "Tools, your own format, another parser"
+        # Not an Accordion, whose fields report no change until it has been opened.
+        self._shows_more = field("shows_more", check_box(title, False, "disclosure"))
+        with column("more") as self._more:
+            toml = code_editor(
+                "",
+                language="toml",
+                label=_TOML_LABEL,
+                file_name="format.toml",
+                error_slot="format-error",
             )
-            with gr.Row(visible=not self._settings.is_shared):
-                self._peer = gr.Textbox("", label="Another parser", placeholder=_PEER_HINT)
-                self._python = gr.Textbox(
-                    "", label="Its Python, if another", placeholder="/path/to/venv/bin/python"
-                )
+            self._toml = field("format_toml", toml)
+            tools = code_editor("", language="json", label="Tools (JSON)", file_name="tools.json")
+            self._tools = field("parser_tools", tools)
+        self.format_error = slot("format-error")
+
+    def _build_peer(self) -> None:
+        # These run code, so a workspace's file must not be able to fill them in.
+        field = partial(self._frame.field, is_local=True)
+        with self._more, column("local-only"):
+            self._peer = field("peer", text_box("Another parser", _PEER_HINT))
+            self._python = field("peer_python", text_box("Its Python", "if not this one"))
+
+    def wire(self, tab: Tab) -> None:
+        choose = f"(toml) => toml.trim() ? {OWN_FORMAT!r} : {_DETECT!r}"
+        self._toml.input(None, self._toml, self._format, js=choose, **QUIET)
+        outputs = [*self._frame.replacing(*self.format_fields), self._shows_more]
+        tab.on([self.edit_format_button.click], self._edit_format, outputs)
+
+    def _edit_format(self, action: Action) -> Updates:
+        """Open the chosen or the detected format in the editor, as a starting point."""
+        opened: Updates = {self._shows_more: True}
+        if action[self._format] == OWN_FORMAT:
+            return opened
+        thinking = _THINKING_BY_LABEL[action[self._thinking]]
+        spec = self.read_format(action) or detect_from_output(self._output_text(action), thinking)
+        changes = {self._toml: spec.source, self._format: OWN_FORMAT}
+        return opened | self._frame.replace(action, changes)
+
+    def _output_text(self, action: Action) -> str:
+        output, _ = read_output(action[self._output], as_text=action[self._as_text])
+        pieces = in_pieces(output, None, None)
+        if not isinstance(pieces, list) or not all(isinstance(piece, str) for piece in pieces):
+            raise WorkbenchError("Choose the format to start from in the Format box.")
+        return "".join(map(str, pieces))
 
     def filled(
         self,
@@ -124,9 +178,9 @@ class ParserForm:
         format_name: str | None,
         thinking: bool | None = None,
         tools: list[Json] | None = None,
-    ) -> UndoStep:
+    ) -> dict[gr.Component, object]:
         """The values of `fields` for another output. The tab's view follows by itself."""
-        if format_name not in shipped():
+        if format_name not in (*shipped(), OWN_FORMAT):
             format_name = _DETECT
         return {
             self._output: _one_line_json(chunks),
@@ -136,48 +190,43 @@ class ParserForm:
             self._tools: _one_line_json(tools) if tools else "",
         }
 
-    def read(self, values: Values) -> ParserInput:
+    def read(self, action: Action) -> ParserInput:
         """What the form holds. The result has no `model`, which the form does not choose."""
-        output, how_read = read_output(values[self._output], as_text=values[self._as_text])
+        output, how_read = read_output(action[self._output], as_text=action[self._as_text])
         return ParserInput(
             output,
             how_read,
-            format=self._read_format(values),
-            thinking=_THINKING_BY_LABEL[values[self._thinking]],
-            tools=self._read_tools(values),
+            format=self.read_format(action),
+            thinking=_THINKING_BY_LABEL[action[self._thinking]],
+            tools=self._read_tools(action),
         )
 
-    def read_peer(self, values: Values) -> PeerChoice:
+    def read_peer(self, action: Action) -> PeerChoice:
         """The other parser, if the form names one. A shared server runs none."""
-        parser = values[self._peer].strip()
+        parser = action[self._peer].strip()
         if not parser:
             return PeerChoice()
-        self._settings.require_local("Running another parser")
-        return PeerChoice(parser, values[self._python].strip() or None)
+        self._frame.settings.require_local("Running another parser")
+        return PeerChoice(parser, action[self._python].strip() or None)
 
-    def _read_format(self, values: Values) -> Format | None:
-        name = values[self._format]
-        if name != _OWN_FORMAT:
+    def read_format(self, action: Action) -> Format | None:
+        """The chosen format, or None to detect it."""
+        name = action[self._format]
+        if name != OWN_FORMAT:
             return shipped().get(name)
-        if not values[self._toml].strip():
+        if not action[self._toml].strip():
             raise WorkbenchError(
-                'Write the format in "Your format (TOML)", in the section above these buttons.'
+                f'"{_TOML_LABEL}" in the Parser tab is empty. Write the format there, '
+                'or choose a shipped one and press "Edit the format".'
             )
-        return parse_format(values[self._toml], "Your format")
+        return parse_format(action[self._toml], "Your format")
 
-    def _read_tools(self, values: Values) -> list[Json] | None:
-        text = values[self._tools].strip()
+    def _read_tools(self, action: Action) -> list[Json] | None:
+        text = action[self._tools].strip()
         if not text:
             return None
         tools: list[Json] = parse_json_values(text, "The tools")[0]
         return tools
-
-
-def _format_choice(toml: str) -> str:
-    """The choice in the Format box that goes with this text in the TOML box."""
-    if toml.strip():
-        return _OWN_FORMAT
-    return _DETECT
 
 
 def _one_line_json(value: object) -> str:

@@ -4,112 +4,130 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from functools import partial
 
-import gradio as gr
-
+from workbench import examples
 from workbench.core import limits, worker
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import FormatError, WorkbenchError
 from workbench.core.isolation import Budget, Cancelled, Workers
 from workbench.core.record import Record
 from workbench.core.values import Json
+from workbench.parsing.formats.load import shipped
+from workbench.parsing.formats.spec import Format
 from workbench.parsing.parse import parse
 from workbench.parsing.replay.check import ReplayCheck, check_parser
 from workbench.parsing.replay.compare import compare_parser
 from workbench.server import actions
-from workbench.server.settings import Settings
-from workbench.ui.controls import Download, button, download_button, toolbar, wire_close, wire_stop
-from workbench.ui.events import Updates, UserCancellation, Values, notice, on
-from workbench.ui.mount import view
-from workbench.ui.parser_form import PLAIN_TEXT, ParserForm, ParserInput
-from workbench.ui.results import LiveResult
-from workbench.ui.scripts import python_box
-from workbench.ui.session import Session
-from workbench.ui.tasks import Task, in_background
-from workbench.ui.workspace import Workspace
+from workbench.server.wording import in_page_words
+from workbench.tracing.trace import Trace
+from workbench.ui.controls import Download, button, check_box, column, pane, row
+from workbench.ui.draft_panel import DraftPanel
+from workbench.ui.events import Action, Updates, notice
+from workbench.ui.frame import Frame
+from workbench.ui.parser_form import OWN_FORMAT, PLAIN_TEXT, ParserForm, ParserInput
+from workbench.ui.results import LiveResult, RequestedResult, join_notices
+from workbench.ui.tab import Tab
+from workbench.ui.tasks import UserCancellation
+from workbench.ui.workspace import Caption
 from workbench.views.payloads import payload
 
 _PEER_BUDGET = Budget(limits.PARSER_WORK_SECONDS, "The parser")
+_CHECK = "Check every chunking"
 
 
 class ParserTab:
-    """The `form`, the parse of what it holds, and above that the last check or comparison.
+    """The `form`, the parse of what it holds, and below that the last check or comparison.
 
-    Without a workspace there is no model, so ids can't be read.
+    Without a `panel` there is no model, so ids can't be read, and there is no trace to take from.
     """
 
-    def __init__(self, settings: Settings, workspace: Workspace | None = None) -> None:
-        self._workspace = workspace
-        if workspace is None:
-            self._session = gr.State(Session())
-            self._workers = Workers()
-        else:
-            self._session = workspace.session
-            self._workers = workspace.services.workers
-        self.form = ParserForm(settings)
-        self._build()
-        self._wire()
+    def __init__(self, frame: Frame, panel: DraftPanel | None = None) -> None:
+        self._frame = frame
+        self._panel = panel
+        self._workers = Workers() if panel is None else panel.services.workers
+        self.tab = Tab(frame, "Parser", "Parse")
+        with self.tab.toolbar:
+            self._check_button = button(_CHECK)
+            self.take_button = button("Take the trace's output", "with-models")
+            self._export_button = button("Export as pytest", "far")
+        with self.tab.body(), row("panes"):
+            with pane("left", "form-pane"):
+                self.form = ParserForm(frame)
+            with column("panes"):
+                self._build_views()
+        with self.form.options:
+            use_for_run = check_box("Use for Run", False, "with-models")
+            self.use_for_run = frame.field("is_format_for_run", use_for_run)
+        self.run_format_fields = [self.use_for_run, *self.form.format_fields]
+        self.replaced = frame.replacing(*self.form.fields)
 
-    def _build(self) -> None:
-        self._check = gr.State(None)
-        with toolbar() as self.toolbar:
-            self._parse_button = button("Parse", primary=True)
-            self._check_button = button("Check every chunking")
-            self._stop_button = button("Stop")
-        self.status = view("parser-status")
-        self._report = view("parser-report", follower_id="parser-view")
+    def _build_views(self) -> None:
         first = self.form.first_input
-        self._live = LiveResult("parser-view", payload(parse(first.output), notice=first.notice))
-        with self.toolbar:
-            hint = "Check every chunking first."
-            download_button("Export as pytest", _test_file, self._check, self.status, hint)
-        self._code = python_box(first.script("wb.parse"))
+        content = payload(in_page_words(parse(first.output)), notice=first.notice)
+        with pane("main"):
+            self._live = LiveResult("parser-view", content)
+        with pane("bottom"):
+            self._report = RequestedResult(self.tab, "parser-report", follower_id="parser-view")
 
-    def _wire(self) -> None:
-        inputs = {*self.form.inputs, self._session}
-        outputs = [*self._live.outputs, self._report, self._code, self._check]
+    def wire(self) -> None:
+        tab = self.tab
+        self.form.wire(tab)
+        followed = list(self.form.fields)
+        if self._panel is not None:
+            followed.append(self._panel.model)
+        self._report.wire(followed)
+        shown = [*self._live.outputs, self._report.banner, self.form.format_error, tab.code]
         on_error = self._live.on_error
-        if self._workspace is not None:
-            inputs |= self._workspace.inputs
-            model_changed = self._workspace.model.change
-            on([model_changed], self._show_if_ids, inputs, outputs, self.status, on_error=on_error)
-        on(
-            self.form.changes,
-            self._show,
-            inputs,
-            outputs,
-            self.status,
-            on_error=on_error,
-            trigger_mode="always_last",
-        )
-        on([self._parse_button.click], self._show_with_peer, inputs, outputs, self.status)
-        on([self._check_button.click], self._check_chunkings, inputs, outputs, self.status)
-        wire_close(self._report, self.status)
-        wire_stop(self._stop_button, self._session, "parser")
+        tab.follow(followed, self._show, shown, more_inputs=[self._report.field], on_error=on_error)
+        tab.on([tab.primary_button.click], self._show_with_peer, [*shown, self._report.field])
+        tab.on([self._check_button.click], self._check_chunkings, [self._report.field])
+        tab.download(self._export_button, self._test_file)
 
-    def _read(self, values: Values) -> ParserInput:
+    def format_for_run(self, action: Action) -> Format | None:
+        """The form's format, if the user wants it for the Trace tab's runs."""
+        if not action[self.use_for_run]:
+            return None
+        return self.form.read_format(action)
+
+    def show_example(self, action: Action, example: examples.Example) -> Updates:
+        filled = self.form.filled(example.chunks, example.format)
+        return {**self._frame.replace(action, filled), self._frame.open_tab: "Parser"}
+
+    def take_output(self, action: Action, trace: Trace, choice: int) -> Updates:
+        """Put the output of one of a trace's choices in the form."""
+        if not trace.choices:
+            raise WorkbenchError("The trace has no output yet. Press Run in the Trace tab first.")
+        parsed = trace.choices[choice].parse
+        chunks = [step.text for step in parsed.steps if step.text]
+        format_name = parsed.format
+        if format_name not in shipped() and action[self.use_for_run]:
+            format_name = OWN_FORMAT
+        filled = self.form.filled(chunks, format_name, parsed.thinking, trace.request.tools)
+        return self._frame.replace(action, filled)
+
+    def _read(self, action: Action) -> ParserInput:
         """What the form holds, with the chosen model if the output is ids."""
-        given = self.form.read(values)
+        given = self.form.read(action)
         if not given.is_ids:
             return given
-        if self._workspace is None:
+        if self._panel is None:
             raise WorkbenchError(
                 "Ids need a tokenizer, which this app does not load. Paste the text. "
                 f'If this is the text, tick "{PLAIN_TEXT}".'
             )
-        return replace(given, model=self._workspace.draft(values).model)
+        return replace(given, model=self._panel.model_name(action))
 
     def _options(self, given: ParserInput) -> Json:
         """The keyword arguments that every function of the parser takes."""
         tokenizer = None
-        if self._workspace is not None and given.model is not None:
-            tokenizer = self._workspace.tokenizer(given.model)
+        if self._panel is not None and given.model is not None:
+            tokenizer = self._panel.tokenizer(given.model)
         return {"thinking": given.thinking, "tools": given.tools, "tokenizer": tokenizer}
 
     def _run_with_peer(
         self,
+        action: Action,
         function: Callable[..., Record],
         given: ParserInput,
         options: Json,
-        task: Task,
         on_progress: Callable[[int], None] | None = None,
     ) -> Record:
         """Call a function of the output and its format in a worker, which Stop kills."""
@@ -121,77 +139,81 @@ class ParserTab:
                 self._options(given) | options,
                 budget=_PEER_BUDGET,
                 on_progress=on_progress,
-                cancel=task.cancel,
+                cancel=action.task.cancel,
             )
         except Cancelled:
             raise UserCancellation("The check was stopped.") from None
 
-    def _show(self, values: Values) -> Updates:
-        values[self._session].begin("parser")  # A check under way is of another input.
-        given = self._read(values)
+    def _show(self, action: Action) -> Iterator[Updates]:
+        try:
+            given = self._read(action)
+        except FormatError as error:
+            yield {self.form.format_error: str(error)}
+            raise
         pieces, content = self._workers.run(
             actions.parse_in_pieces,
             given.output,
             given.format,
             self._options(given),
-            given.notice,
+            join_notices(_example_hint(given), given.notice),
             budget=Budget(subject="The parser"),
         )
-        return {
+        yield {
             **self._live.show(content),
-            self._report: "",
-            self._check: None,
-            self._code: replace(given, output=pieces).script("wb.parse"),
+            **self._report.check(action),
+            self.form.format_error: "",
+            self.tab.code: replace(given, output=pieces).script("wb.parse"),
         }
 
-    def _show_if_ids(self, values: Values) -> Updates:
-        """Parse again after a change of the model, which matters only to ids."""
-        if self._read(values).is_ids:
-            return self._show(values)
-        return {self.status: gr.skip()}
+    def _caption(self, action: Action, title: str, code: str, button_label: str) -> Caption:
+        made_from = self._report.made_from(action, self.form.fields)
+        return Caption(title=title, script=code, button=button_label, made_from=made_from)
 
-    def _show_with_peer(self, values: Values) -> Iterator[Updates]:
+    def _show_with_peer(self, action: Action) -> Iterator[Updates]:
         """Parse, and then compare with the other parser if the form names one."""
-        yield self._show(values)
-        given = self._read(values)
-        peer = self.form.read_peer(values)
+        yield action.begin()
+        yield from self._show(action)
+        given = self._read(action)
+        peer = self.form.read_peer(action)
         if peer.parser is None:
             return
+        compare = partial(self._run_with_peer, action, compare_parser, given, asdict(peer))
+        comparison = yield from action.wait_for(compare, lambda: notice(f"Running {peer.parser}…"))
+        code = given.script("wb.compare_parser", **asdict(peer))
+        caption = self._caption(action, "Two parsers", code, "Parse")
+        yield self._report.show(action, comparison, caption)
 
-        task = values[self._session].begin("parser")
-        compare = partial(self._run_with_peer, compare_parser, given, asdict(peer), task)
-        running = notice(f"Running {peer.parser}…")
-        comparison = yield from in_background(compare, task, self.status, lambda: running)
-        yield {
-            self._report: payload(comparison, title="Two parsers"),
-            self._code: given.script("wb.compare_parser", **asdict(peer)),
-        }
-
-    def _check_chunkings(self, values: Values) -> Iterator[Updates]:
-        given = self._read(values)
-        peer = self.form.read_peer(values)
-        task = values[self._session].begin("parser")
+    def _check_chunkings(self, action: Action) -> Iterator[Updates]:
+        given = self._read(action)
+        peer = self.form.read_peer(action)
+        yield action.begin()
         runs_done = 0
 
         def count_runs(runs: int) -> None:
             nonlocal runs_done
             runs_done = runs
 
-        options = {"progress": worker.report, **asdict(peer)}
-        replay = partial(self._run_with_peer, check_parser, given, options, task, count_runs)
-
         def progress() -> str:
             return notice(f"Replaying: {runs_done:,} runs so far")
 
-        check = yield from in_background(replay, task, self.status, progress)
-        yield {
-            self._report: payload(check, title="Every chunking"),
-            self._check: check,
-            self._code: given.script("wb.check_parser", **asdict(peer)),
-        }
+        options = {"progress": worker.report, **asdict(peer)}
+        replay = partial(self._run_with_peer, action, check_parser, given, options, count_runs)
+        check = yield from action.wait_for(replay, progress)
+        code = given.script("wb.check_parser", **asdict(peer))
+        caption = self._caption(action, "Every chunking", code, f'"{_CHECK}"')
+        yield self._report.show(action, check, caption)
+
+    def _test_file(self, action: Action) -> Download:
+        hint = f'There is nothing to save yet. Press "{_CHECK}" first.'
+        check = self._report.require(action, ReplayCheck, hint)
+        if not check.counterexamples:
+            raise WorkbenchError("The check found no difference, so there is no test to export.")
+        return Download("test_chunking.py", check.to_pytest())
 
 
-def _test_file(check: ReplayCheck) -> Download:
-    if not check.counterexamples:
-        raise WorkbenchError("The check found no difference, so there is no test to export.")
-    return Download("test_chunking.py", check.to_pytest())
+def _example_hint(given: ParserInput) -> str | None:
+    """What to look at, while the form holds one of the examples."""
+    for example in examples.EXAMPLES.values():
+        if example.chunks and example.chunks == given.output:
+            return example.hint
+    return None

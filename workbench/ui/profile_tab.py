@@ -16,23 +16,27 @@ from workbench.protocol.read import RequestLike
 from workbench.ui.controls import (
     Download,
     button,
-    download_button,
+    check_box,
+    number_box,
+    pane,
+    row,
     stored_file,
+    text_box,
     toolbar,
-    wire_close,
-    wire_stop,
+    upload_button,
 )
 from workbench.ui.draft import Draft
-from workbench.ui.events import Updates, Values, notice, on
-from workbench.ui.mount import view
-from workbench.ui.results import WHOLE_DRAFT, RequestedResult, join_notices
-from workbench.ui.scripts import call, python_box, script
-from workbench.ui.tasks import Task, in_background, loading_progress
-from workbench.ui.workspace import Workspace
-from workbench.views.payloads import payload
+from workbench.ui.draft_panel import DraftPanel
+from workbench.ui.events import Action, Updates, notice
+from workbench.ui.results import RequestedResult, join_notices
+from workbench.ui.scripts import call, script
+from workbench.ui.tab import Tab
+from workbench.ui.tasks import UserCancellation, loading_progress
+from workbench.ui.workspace import Caption
 
 _EMPTY = "Press Profile to time the request on the model. The prefix cache is off for it."
 _STOPPED_EARLY = "Stopped early: this covers only the runs made so far."
+_URL_HINT = "http://127.0.0.1:8000/v1, to time it in place of the model"
 _AXES_HINT = "threads=1,2 prompt_tokens=256,1024"
 # These change how the model is loaded or run for everyone, so a visitor may not sweep them.
 _OPERATORS_AXES = {"compile", "threads", "dtype", "attention"}
@@ -51,59 +55,62 @@ class _Measurement:
 
 
 class ProfileTab:
-    """The form, the last profile or sweep as `result`, and above that the last comparison."""
+    """The form, the last profile or sweep, and below that the last comparison."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._build()
-        self._wire()
-
-    def _build(self) -> None:
-        self._record = gr.State(None)
-        form = self._build_form()
-        with toolbar() as buttons:
-            self._run_button = button("Profile", primary=True)
-            self._stop_button = button("Stop")
-            self._upload = gr.UploadButton(
-                "Compare with a saved one", file_types=[".json"], size="sm"
-            )
-        self.status = view("profile-status")
-        self._report = view("profile-report")
-        self.result = RequestedResult(self._workspace, "profile-view", notice(_EMPTY), options=form)
-        with buttons:
-            hint = "Press Profile."
-            download_button("Save", stored_file, self._record, self.status, hint)
-            download_button("CSV", _csv_file, self._record, self.status, hint)
-            download_button("Chrome trace", _chrome_trace_file, self._record, self.status, hint)
-        self._code = python_box()
+    def __init__(self, panel: DraftPanel) -> None:
+        self._panel = panel
+        self.tab = Tab(panel.frame, "Profile", "Profile", "request", "template", "protocol")
+        with self.tab.toolbar:
+            self._upload = upload_button("Compare with a saved one", [".json"], "far")
+            self._save_button = button("Save")
+            self._csv_button = button("CSV")
+            self._chrome_button = button("Chrome trace")
+        with self.tab.body():
+            self._form = self._build_form()
+            with pane("main"):
+                self._result = RequestedResult(self.tab, "profile-view", hint=_EMPTY)
+            with pane("bottom"):
+                self._report = RequestedResult(self.tab, "profile-report")
 
     def _build_form(self) -> list[gr.Component]:
-        with gr.Row(equal_height=True):
-            self._runs = gr.Number(3, label="Runs", precision=0, min_width=80)
-            self._warmup = gr.Number(1, label="Warm-up runs", precision=0, min_width=110)
-            self._axes = gr.Textbox("", label="Sweep (optional)", placeholder=_AXES_HINT, scale=3)
-            self._by_layer = gr.Checkbox(label="Time by layer", min_width=140)
-        is_local = not self._workspace.settings.is_shared
-        with gr.Accordion("A server in place of the model", open=False, visible=is_local), gr.Row():
-            self._url = gr.Textbox(
-                "", label="Base URL", placeholder="http://127.0.0.1:8000/v1", scale=3
-            )
-            self._concurrency = gr.Number(1, label="Concurrency", precision=0)
+        field = self._panel.frame.field
+        with toolbar():
+            self._runs = field("runs", number_box("Runs", 3))
+            self._warmup = field("warmup", number_box("Warm-up runs", 1))
+            self._axes = field("sweep", text_box("Sweep (optional)", _AXES_HINT))
+            self._by_layer = field("by_layer", check_box("Time by layer"))
+        with row("toolbar", "local-only"):
+            self._url = field("profile_url", text_box("A server's base URL", _URL_HINT))
+            self._concurrency = field("concurrency", number_box("Concurrency", 1))
         return [self._runs, self._warmup, self._axes, self._by_layer, self._url, self._concurrency]
 
-    def _wire(self) -> None:
-        outputs = [self._record, *self.result.outputs, self._report, self._code]
-        on([self._run_button.click], self._run, self.result.inputs, outputs, self.status)
-        on([self._upload.upload], self._open, {self._upload, self._record}, outputs, self.status)
-        wire_close(self._report, self.status)
-        wire_stop(self._stop_button, self._workspace.session, "profile")
+    def wire(self) -> None:
+        tab = self.tab
+        result = self._result
+        fields = [*self._panel.fields, *self._form]
+        result.wire(fields)
+        self._report.wire([])
+        tab.follow(fields, result.check, [result.banner], more_inputs=[result.field])
+        outputs = [result.field, self._report.field]
+        tab.on([tab.primary_button.click], self._run, outputs)
+        replaced = tab.frame.replacing(*outputs)
+        tab.on([self._upload.upload], self._open, replaced, more_inputs=[self._upload])
+        tab.download(self._save_button, lambda action: stored_file(self._shown(action)))
+        tab.download(self._csv_button, lambda action: _csv_file(self._shown(action)))
+        tab.download(self._chrome_button, lambda action: _chrome_trace_file(self._shown(action)))
 
-    def _read_form(self, values: Values) -> _Measurement:
-        url = values[self._url].strip()
-        axes = parse_axes(values[self._axes].split())
-        by_layer = values[self._by_layer]
+    def _shown(self, action: Action) -> Profile | Sweep:
+        shown = self._result.shown(action)
+        if shown is None or not isinstance(shown.record, Profile | Sweep):
+            raise WorkbenchError("There is nothing to save yet. Press Profile.")
+        return shown.record
+
+    def _read_form(self, action: Action) -> _Measurement:
+        url = action[self._url].strip()
+        axes = parse_axes(action[self._axes].split())
+        by_layer = action[self._by_layer]
         if url or axes.keys() & _OPERATORS_AXES:
-            self._workspace.settings.require_local(
+            self._panel.settings.require_local(
                 "Profiling a server, or sweeping how the model is loaded,"
             )
         if url and axes:
@@ -112,48 +119,48 @@ class ProfileTab:
             raise WorkbenchError(
                 "Time by layer is for one setting on a local model. Untick it, or clear the rest."
             )
-        counts = {"runs": values[self._runs] or 0, "warmup": values[self._warmup] or 0}
+        counts = {"runs": action[self._runs] or 0, "warmup": action[self._warmup] or 0}
         if url:
-            concurrency = values[self._concurrency] or 1
+            concurrency = action[self._concurrency] or 1
             return _Measurement(profile, {**counts, "url": url, "concurrency": concurrency})
         if axes:
             return _Measurement(sweep, {**counts, **axes})
         return _Measurement(profile, {**counts, "operators": by_layer})
 
-    def _run(self, values: Values) -> Iterator[Updates]:
-        draft = self._workspace.draft(values)
-        measurement = self._read_form(values)
+    def _run(self, action: Action) -> Iterator[Updates]:
+        panel = self._panel
+        draft = panel.draft(action)
+        measurement = self._read_form(action)
         request = draft.request  # Unusable text must not end the run under way.
-        task = values[self._workspace.session].begin("profile")
-        record = yield from self._measure(measurement, request, draft, task)
+        yield action.begin()
+        record = yield from self._measure(action, measurement, request, draft)
 
         notices: list[str | None] = []
-        if task.cancel.is_set():
+        if action.task.cancel.is_set():
+            if isinstance(record, Profile) and not record.runs and not record.findings:
+                raise UserCancellation("Stopped before the first run ended.")
             notices.append(_STOPPED_EARLY)
-        depends_on: tuple[str, ...] = ("request", "protocol")
+        depends_on = [panel.request, panel.protocol, *self._form]
         arguments = ["request"]
         if not measurement.is_remote:
             notices.append(draft.template_notice)
-            depends_on = WHOLE_DRAFT
+            depends_on += [panel.model, panel.template_field]
             arguments += ["model", "template=template"]
-        content = payload(record, notice=join_notices(*notices))
-        shown = self.result.show(
-            content, draft, button="Profile", depends_on=depends_on, options_in=values
-        )
         function = f"wb.{measurement.function.__name__}"
         options = dict(measurement.options)
         if measurement.is_remote:
             options["url"] = blank_url(str(options["url"]))
         line = call(function, *arguments, protocol=draft.protocol, **options)
-        yield {
-            self._record: record,
-            **shown,
-            self._report: "",
-            self._code: self._workspace.script(draft, line),
-        }
+        caption = Caption(
+            notice=join_notices(*notices),
+            script=panel.script(draft, line),
+            button="Profile",
+            made_from=self._result.made_from(action, depends_on),
+        )
+        yield {**self._result.show(action, record, caption), self._report.field: ""}
 
     def _measure(
-        self, measurement: _Measurement, request: RequestLike, draft: Draft, task: Task
+        self, action: Action, measurement: _Measurement, request: RequestLike, draft: Draft
     ) -> Generator[Updates, None, Profile | Sweep]:
         runs_done = ""
 
@@ -164,38 +171,38 @@ class ProfileTab:
         def work() -> Profile | Sweep:
             setup = None
             if not measurement.is_remote:
-                setup = self._workspace.services.setup(draft.model)
+                setup = self._panel.services.setup(draft.model)
             return measurement.function(
                 request,
                 setup,
                 protocol=draft.protocol,
                 template=draft.template,
-                media=self._workspace.settings.media_for_ui,
+                media=self._panel.settings.media_for_ui,
                 progress=count_runs,
-                cancel=task.cancel,
+                cancel=action.task.cancel,
                 **measurement.options,
             )
 
         def progress() -> str:
             return notice(runs_done or f"First run{loading_progress()}")
 
-        return in_background(work, task, self.status, progress)
+        return action.wait_for(work, progress)
 
-    def _open(self, values: Values) -> Updates:
+    def _open(self, action: Action) -> Updates:
         """Compare a saved profile or sweep with the shown one. With none of its kind, show it."""
-        path = Path(values[self._upload])
+        path = Path(action[self._upload])
         saved = Profile.load(path)
-        current = values[self._record]
-        if current is not None and current.kind == saved.kind:
-            title = f"{path.name} against the one below"
-            return {self._report: payload(saved.compare(current), title=title)}
-        opened = f"Opened from {path.name}. Open another {saved.kind} to compare the two."
-        return {
-            self._record: saved,
-            **self.result.show_unrelated(payload(saved, notice=opened)),
-            self._report: "",
-            self._code: script(f"wb.Profile.load({path.name!r})"),
-        }
+        shown = self._result.shown(action)
+        if shown is not None and type(shown.record) is type(saved):
+            caption = Caption(title=f"{path.name} against the one above")
+            return self._report.show(action, saved.compare(self._shown(action)), caption)
+        caption = Caption(
+            notice=f"Opened from {path.name}. Open another {saved.kind} to compare the two.",
+            script=script(f"wb.Profile.load({path.name!r})"),
+        )
+        result_id = self._result.add(action, saved, caption)
+        changes = {self._result.field: result_id, self._report.field: ""}
+        return self.tab.frame.replace(action, changes)
 
 
 def _csv_file(record: Profile | Sweep) -> Download:

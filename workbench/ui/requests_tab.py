@@ -1,137 +1,249 @@
-"""The Requests tab: what clients have sent to the endpoint or through the proxy."""
+"""The Requests tab: the history of the app's runs, and of what clients have sent."""
 
+import json
+import time
 from dataclasses import asdict, replace
-
-import gradio as gr
 
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
-from workbench.ui.controls import button, toolbar, trace_download_buttons
+from workbench.core.values import Json
+from workbench.server.index import EntryFilter
+from workbench.server.wording import in_page_words
+from workbench.tracing.trace import Trace
+from workbench.ui.controls import button, drop_down, pane, row, stored_file, text_box, toolbar
 from workbench.ui.draft import Draft
-from workbench.ui.events import QUIET, Trigger, Updates, Values, notice, on
-from workbench.ui.mount import view
-from workbench.ui.scripts import python_box, script
-from workbench.ui.workspace import Workspace
+from workbench.ui.draft_panel import DraftPanel
+from workbench.ui.events import Action, Updates, notice
+from workbench.ui.mount import slot, view
+from workbench.ui.run_comparison import comparison_payload
+from workbench.ui.scripts import script
+from workbench.ui.tab import Tab
+from workbench.ui.trace_tab import TraceTab, trace_page
 from workbench.views.payloads import custom_payload, payload
 
 _CLIENT_SCRIPT = """from openai import OpenAI
 
-# The address in your browser, plus /v1.
-client = OpenAI(base_url="http://127.0.0.1:7860/v1", api_key="unused")
+client = OpenAI(base_url={url!r}, api_key={key!r})
 messages = [{{"role": "user", "content": "Hello"}}]
 client.chat.completions.create(model={model!r}, messages=messages)"""
 _CHOOSE_FIRST = "Click a request in the list first."
+_SEARCH_HINT = "Search by model, text, finding code or severity"
 _PAGE_ENTRIES = 50
+_ANY = "any"
+_SEVERITIES = [
+    ("Any findings", _ANY),
+    ("With errors", "error"),
+    ("With warnings", "warning"),
+    ("With neither", "none"),
+]
+_SENDERS = [("Any sender", _ANY), ("Run in the app", "app"), ("Sent by clients", "clients")]
+_PERIODS = [
+    ("Any time", _ANY),
+    ("The last hour", "hour"),
+    ("The last day", "day"),
+    ("The last week", "week"),
+    ("Pinned", "pinned"),
+]
+_PERIOD_SECONDS = {"hour": 3600, "day": 86_400, "week": 604_800}
 
 
 class RequestsTab:
-    """The history's list, and the trace of the request that was clicked in it."""
+    """The history's list, and the trace that was clicked in it, or the two that are compared."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._history = workspace.services.history
-        self._build()
-        self._wire()
+    def __init__(self, panel: DraftPanel, trace_tab: TraceTab) -> None:
+        self._panel = panel
+        self._trace_tab = trace_tab
+        self._frame = panel.frame
+        self._history = panel.services.history
+        self.tab = Tab(self._frame, "Requests", "Put this request in the editor")
+        with self.tab.toolbar:
+            self._save_button = button("Save", "far")
+            self._export_button = button("Export HTML")
+        # The name of the open entry, or the two that are compared, with a space between them.
+        self._opened = self._frame.field("recorded", slot("recorded"), is_local=True)
+        self.choice = self._frame.screen_slot("recorded-choice", "0")
+        self._place = self._frame.screen_slot("list-place")  # The search, and a page of it.
+        self._listed = slot("listed")  # What the list that is on screen was made from.
+        with self.tab.body():
+            self._build_filters()
+            self._build_views()
 
-    def _build(self) -> None:
-        self._trace = gr.State(None)
-        self._offset = gr.State(0)
-        self._listed = gr.State(None)  # The revision, search and offset that the list shows.
-        self._search = gr.Textbox(
-            label="Search requests",
-            placeholder="Search by model, text, finding code or severity",
-            container=False,
-            max_lines=1,
+    def _build_filters(self) -> None:
+        field = self._frame.field
+        with toolbar():
+            search = text_box("Search requests", _SEARCH_HINT, is_labelled=False)
+            self._search = field("search", search)
+            self._severity = field("search_severity", drop_down("Severity", _SEVERITIES, _ANY))
+            self._sender = field("search_sender", drop_down("Sender", _SENDERS, _ANY))
+            self._period = field("search_period", drop_down("Period", _PERIODS, _ANY))
+        self._filters = [self._search, self._severity, self._sender, self._period]
+
+    def _build_views(self) -> None:
+        opens = {"open": "recorded", "close": "recorded", "choice": "recorded-choice"}
+        with row("panes"):
+            with pane("left", "list-pane"):
+                self._list = view("requests-list", fills=True, slots=opens)
+            with pane("main"):
+                self._view = view("requests-view", fills=True, slots=opens)
+
+    def wire(self) -> None:
+        tab = self.tab
+        visitor = self._frame.visitor_slot
+        listed = [self._list, self._listed]
+        tab.follow(
+            [*self._filters, self._opened],
+            self._refresh,
+            [*listed, tab.code],
+            more_inputs=[self._place, self._listed, visitor],
+            polls=True,
         )
-        self._list = view("requests-list")
-        with toolbar() as buttons:
-            self._take_button = button("Put this request in the editor")
-        self.status = view("requests-status")
-        with buttons:
-            trace_download_buttons(self._trace, self.status, _CHOOSE_FIRST)
-        self._view = view("requests-view")
-        self._code = python_box(_CLIENT_SCRIPT.format(model=self._workspace.settings.models[0]))
-        self.timer = gr.Timer(1, active=False)
+        tab.on_change(
+            self._opened, self._draw, [visitor], [self._view], {self._view: ""}, clears_status=True
+        )
+        tab.on([self._list.input], self._act, [*listed, self._place, self._opened])
+        tab.on([tab.primary_button.click], self._take, self._trace_tab.replaced)
+        tab.download(self._save_button, lambda action: stored_file(self._require_open(action)))
+        tab.download(self._export_button, lambda action: trace_page(self._require_open(action)))
 
-    def _wire(self) -> None:
-        workspace = self._workspace
-        self._list_inputs = {self._search, self._offset, self._listed}
-        list_outputs = [self._list, self._offset, self._listed]
-        outputs = [self._trace, self._view, self._code, *list_outputs]
-        for trigger, handler in ((self._list.input, self._act), (self._search.input, self._find)):
-            on(
-                [trigger],
-                handler,
-                self._list_inputs,
-                outputs,
-                self.status,
-                trigger_mode="always_last",
-            )
-        inputs = {self._trace, *workspace.inputs}
-        on([self._take_button.click], self._take, inputs, workspace.outputs, self.status)
+    def open_trace(self, action: Action) -> Trace | None:
+        """The trace on screen, if one is open."""
+        names = action[self._opened].split()
+        if len(names) != 1:
+            return None
+        self._summary(action, names[0])
+        return self._history.open(names[0])
 
-    def watch(self, tab_opened: Trigger) -> None:
-        """Refresh the list when the tab is opened, and on each tick of `timer`."""
-        triggers = [tab_opened, self.timer.tick]
-        gr.on(triggers, self._refresh, self._list_inputs, [self._list, self._listed], **QUIET)
+    def _require_open(self, action: Action) -> Trace:
+        trace = self.open_trace(action)
+        if trace is None:
+            raise WorkbenchError(_CHOOSE_FIRST)
+        return trace
 
-    def _refresh(self, values: Values) -> Updates:
-        search = values[self._search] or ""
-        offset = values[self._offset]
+    def _visitor(self, action: Action) -> str | None:
+        """Who is kept from the others' runs. An app that is not shared has only its operator."""
+        return self._frame.visitor(action) if self._panel.settings.is_shared else None
+
+    def _summary(self, action: Action, name: str) -> Json:
+        """An entry's summary. This raises unless the visitor may see the entry."""
+        return self._history.summary(name, self._visitor(action))
+
+    def _wanted(self, action: Action) -> EntryFilter:
+        severity = action[self._severity]
+        period = action[self._period]
+        since_time = None
+        if period in _PERIOD_SECONDS:
+            since_time = time.time() - _PERIOD_SECONDS[period]
+        return EntryFilter(
+            severity=None if severity == _ANY else severity,
+            is_from_app={"app": True, "clients": False}.get(action[self._sender]),
+            is_kept=period == "pinned" or None,
+            since_time=since_time,
+            visitor=self._visitor(action),
+        )
+
+    def _query(self, action: Action) -> list[str]:
+        return [action[control] or "" for control in self._filters]
+
+    def _state(self, action: Action) -> str:
+        """A text that changes whenever the list may have."""
+        shown = [self._query(action), action[self._place], action[self._opened]]
+        return json.dumps([self._history.revision, *shown])
+
+    def _refresh(self, action: Action) -> Updates:
         try:
-            if (self._history.revision, search, offset) == values[self._listed]:
-                return {self._listed: values[self._listed]}
-            return self._page(search, offset)
+            if self._state(action) == action[self._listed]:
+                return {}
+            return {**self._page(action), self.tab.code: self._script(action)}
         except WorkbenchError as error:
-            return {self._list: notice(str(error)), self._listed: None}
+            return {self._list: notice(str(error)), self._listed: ""}
 
-    def _page(self, search: str, offset: int) -> Updates:
-        revision = self._history.revision
-        page = self._history.page(search, offset, _PAGE_ENTRIES)
-        if page.total and not page.entries:  # The cap has evicted this page.
-            page = self._history.page(search, 0, _PAGE_ENTRIES)
+    def _page(self, action: Action) -> Updates:
+        state = self._state(action)
+        search = action[self._search] or ""
+        wanted = self._wanted(action)
+        place = json.loads(action[self._place] or "{}")
+        if place.get("query") != self._query(action):  # A new search begins at its newest.
+            place = {}
+        page = self._history.page(
+            search,
+            place.get("offset", 0),
+            _PAGE_ENTRIES,
+            wanted=wanted,
+            anchor_time=place.get("time"),
+        )
+        if page.total and not page.entries:  # This page has been evicted or deleted.
+            page = self._history.page(search, 0, _PAGE_ENTRIES, wanted=wanted)
+        for entry in page.entries:
+            entry["is_from_app"] = entry.pop("visitor", None) is not None
         data = asdict(page) | {
-            "search": search,
+            "query": self._query(action),
+            "is_narrowed": self._query(action) != ["", _ANY, _ANY, _ANY],
+            "opened": action[self._opened].split(),
             "page_entries": _PAGE_ENTRIES,
             "cap_mb": self._history.cap_bytes // limits.MB,
         }
-        return {
-            self._list: custom_payload("History", data),
-            self._listed: (revision, search, offset),
-        }
+        return {self._list: custom_payload("History", data), self._listed: state}
 
-    def _find(self, values: Values) -> Updates:
-        return {self._offset: 0, **self._page(values[self._search] or "", 0)}
+    def _script(self, action: Action) -> str:
+        """The code that opens what is on screen, or else that of a client."""
+        settings = self._panel.settings
+        names = action[self._opened].split()
+        if not names:
+            headers = action.request.headers
+            url = f"{headers.get('origin') or 'http://' + headers['host']}/v1"
+            key = "the app's key" if settings.is_shared else "unused"
+            return _CLIENT_SCRIPT.format(url=url, key=key, model=settings.models[0])
+        if settings.is_shared:  # A visitor has only the file that Save gives.
+            return script("wb.Trace.load('trace.json')")
+        return script(*(f"wb.Trace.load({str(self._history.folder / name)!r})" for name in names))
 
-    def _act(self, values: Values, event: gr.EventData) -> Updates:
+    def _act(self, action: Action) -> Updates:
         """Do what was clicked in the list."""
-        if event.action == "open":
-            return self._open(str(event.value))
-        offset = values[self._offset]
-        if event.action == "page":
-            offset = max(0, int(event.value))
+        kind = action.event.action
+        value = action.event.value
+        updates: Updates = {}
+        if kind == "page":
+            place = json.dumps({**value, "query": self._query(action)})
+            action.values[self._place] = updates[self._place] = place
+        elif kind == "delete":
+            self._delete(action, value)
+            if set(value) & set(action[self._opened].split()):
+                action.values[self._opened] = updates[self._opened] = ""
         else:
-            self._history.pin(str(event.value), event.action == "pin")
-        return {self._offset: offset, **self._page(values[self._search] or "", offset)}
+            self._summary(action, value)
+            self._history.pin(value, kind == "pin")
+        return updates | self._page(action)
 
-    def _open(self, name: str) -> Updates:
-        trace = self._history.open(name)
-        path = str(self._history.folder / name)
-        if self._workspace.settings.is_shared:  # A visitor has only the file that Save gives.
-            path = "trace.json"
-        return {
-            self._trace: trace,
-            self._view: payload(trace),
-            self._code: script(f"wb.Trace.load({path!r})"),
-        }
+    def _delete(self, action: Action, names: list[str]) -> None:
+        if self._panel.settings.is_shared:
+            summaries = [self._summary(action, name) for name in names]
+            if not all("visitor" in summary for summary in summaries):
+                raise WorkbenchError(
+                    "On a shared app you can delete only your own runs. Untick clients' requests."
+                )
+        for name in names:
+            self._history.delete(name)
 
-    def _take(self, values: Values) -> Updates:
-        """Put the open trace's request in the editor, as it was sent. An edited template stays."""
-        trace = values[self._trace]
-        if trace is None:
-            raise WorkbenchError(_CHOOSE_FIRST)
-        current = self._workspace.draft(values)
-        taken = replace(Draft.of(trace, current.model), template_source=current.template_source)
+    def _draw(self, action: Action) -> Updates:
+        names = action[self._opened].split()
+        if not names:
+            return {self._view: ""}
+        runs = sorted((self._summary(action, name)["time"], name) for name in names)
+        traces = [self._history.open(name) for _, name in runs]
+        if len(traces) == 1:
+            return {self._view: payload(in_page_words(traces[0]), title="The request's trace")}
+        return {self._view: comparison_payload((traces[0], traces[1]), (runs[0][0], runs[1][0]))}
+
+    def _take(self, action: Action) -> Updates:
+        """Open the trace in the Trace tab, with its request as it was sent."""
+        trace = self._require_open(action)
+        current = self._panel.draft(action)
+        taken = Draft.of(trace, current.model)
+        if "visitor" not in self._summary(action, action[self._opened]):
+            # The user tries a client's request on the template that they are working on.
+            taken = replace(taken, template_choice=current.template_choice)
         if trace.upstream:  # Another server's names for its models mean nothing here.
             taken = replace(taken, model=current.model)
-        return self._workspace.replace(values, taken)
+        return self._trace_tab.bring(
+            action, trace, taken, "From the history.", self._script(action)
+        )

@@ -5,12 +5,13 @@ import gradio as gr
 
 def python_box(code: str = "") -> gr.Textbox:
     """A folded box for a script."""
-    with gr.Accordion("The same in Python", open=False):
+    with gr.Accordion("The same in Python", open=False, elem_classes=["folded", "python"]):
         return gr.Textbox(
             code,
             label="Python",
             info="In a notebook, the last line shows the view.",
-            max_lines=30,
+            max_lines=10,
+            autoscroll=False,
             buttons=["copy"],
             elem_classes="code",
             interactive=False,

@@ -7,17 +7,21 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-import gradio as gr
 from tqdm import tqdm
-
-from workbench.ui.events import TaskReplacement, Updates, UserCancellation, notice
 
 Outcome = TypeVar("Outcome")
 
 _POLL_SECONDS = 0.15
 _REPEAT_SECONDS = 2.0
-_STOPPING = "Stopping, once the step under way is done…"
 _LEFT_RUNNING = "Stopped. A download that has begun goes on, and will be ready the next time."
+
+
+class UserCancellation(Exception):
+    """The user stopped work that has no partial result. It is shown as a notice, not an error."""
+
+
+class TaskReplacement(Exception):
+    """A newer task has taken this one's place, so its handler must leave the page alone."""
 
 
 @dataclass
@@ -25,18 +29,48 @@ class Task:
     """One piece of long work. When another takes its place, it must not touch the page again."""
 
     cancel: threading.Event = field(default_factory=threading.Event)
+    ended: threading.Event = field(default_factory=threading.Event)
     is_replaced: bool = False
+    is_shown_as_busy: bool = False
+    result_id: str = ""
+    """The last result that it has shown."""
+
+
+class RunningTasks:
+    """The tasks of one tab, in every open page. A page has at most one in each `lane`."""
+
+    def __init__(self) -> None:
+        self._tasks: dict[tuple[str, str], Task] = {}
+        self._lock = threading.Lock()
+
+    def begin(self, page: str, lane: str) -> Task:
+        """A new task. It cancels the last one in its lane, and takes its place."""
+        task = Task()
+        with self._lock:
+            last_task = self._tasks.get((page, lane))
+            self._tasks[page, lane] = task
+        if last_task is not None:
+            last_task.is_replaced = True
+            last_task.cancel.set()
+        return task
+
+    def end(self, task: Task) -> None:
+        with self._lock:
+            self._tasks = {key: other for key, other in self._tasks.items() if other is not task}
+        task.ended.set()
+
+    def of(self, page: str) -> list[Task]:
+        with self._lock:
+            return [task for (owner, _), task in self._tasks.items() if owner == page]
 
 
 def in_background(
     work: Callable[[], Outcome],
     task: Task,
-    status: gr.HTML,
     progress: Callable[[], str],
-    *,
-    is_uninterruptible: Callable[[], bool] = lambda: False,
-) -> Generator[Updates, None, Outcome]:
-    """Run `work` and return its result. Until then, yield the payloads that `progress` gives.
+    is_uninterruptible: Callable[[], bool],
+) -> Generator[str, None, Outcome]:
+    """Run `work` and return its result. Until then, yield what `progress` gives.
 
     Closing the page cancels the task. Work that is stopped while it `is_uninterruptible`, as a
     download is, is left to finish unseen.
@@ -48,35 +82,21 @@ def in_background(
     shown_time = 0.0
     try:
         while not wait([future], _POLL_SECONDS).done and not task.is_replaced:
-            if not task.cancel.is_set():
-                latest = progress()
-            elif is_uninterruptible():
+            if task.cancel.is_set() and is_uninterruptible():
                 raise UserCancellation(_LEFT_RUNNING)
-            else:
-                latest = notice(_STOPPING)
+            latest = progress()
             # Each update takes CPU time from the work, so an unchanged one is seldom sent. It must
             # still be sent, because only an update finds out that the page was closed.
             if latest != shown or time.monotonic() - shown_time > _REPEAT_SECONDS:
                 shown = latest
                 shown_time = time.monotonic()
-                yield {status: latest}
+                yield latest
     finally:
         if not future.done():
             task.cancel.set()
     if task.is_replaced:
         raise TaskReplacement
     return future.result()
-
-
-def while_loading(
-    work: Callable[[], Outcome], task: Task, status: gr.HTML, model: str
-) -> Generator[Updates, None, Outcome]:
-    """`in_background`, for work that is quick once a model's tokenizer and template are loaded."""
-
-    def progress() -> str:
-        return notice(f"Loading the tokenizer and the template of {model}{loading_progress()}")
-
-    return in_background(work, task, status, progress, is_uninterruptible=lambda: True)
 
 
 def loading_progress() -> str:

@@ -1,196 +1,175 @@
-"""The Template tab: edit a template beside its output, lint it, and compare it with another."""
+"""The Template tab: edit a template beside its output, lint it, and see what the edits change."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
-import gradio as gr
-
+from workbench.core.errors import WorkbenchError
 from workbench.core.record import Record
+from workbench.server.wording import page_findings
 from workbench.templates.lint import report
 from workbench.templates.template import Template
 from workbench.tokens.diff import diff
 from workbench.tracing.run import Prepared
-from workbench.ui.controls import button, toolbar
-from workbench.ui.events import Updates, Values, on
-from workbench.ui.mount import view
+from workbench.ui.controls import button, pane, upload_button
+from workbench.ui.draft import Draft, TemplateChoice
+from workbench.ui.draft_panel import DraftPanel
+from workbench.ui.events import Action, Updates, notice
+from workbench.ui.mount import slot
 from workbench.ui.results import LiveResult, RequestedResult
-from workbench.ui.scripts import call, python_box
-from workbench.ui.tasks import while_loading
-from workbench.ui.workspace import Workspace
-from workbench.views.payloads import custom_payload, payload, shown_request, view_data
-
-_OTHER_HINT = "with another model, or a template's path; if empty, with the model's own template"
+from workbench.ui.scripts import call
+from workbench.ui.tab import Tab
+from workbench.ui.workspace import Caption
+from workbench.views.payloads import custom_payload, shown_request, view_data
 
 
 class TemplateTab:
-    """The template editor with its `live` output, and above it the `result` of Lint or Diff."""
+    """The template editor with its live output, and below it the result of Lint or Diff."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._build()
-        self.inputs = {*workspace.inputs, self._adapt}
-        self.outputs = [*self.live.outputs, self._code]
-        self._wire_editor()
-        self._wire_reports()
-
-    def _build(self) -> None:
-        with toolbar():
-            self._lint_button = button("Lint")
-            self._upload = gr.UploadButton("Open a template", size="sm")
-            self._reset_button = button("Use the model's")
-            self._adapt = gr.Checkbox(
-                True, label="Adapt the request to it", container=False, min_width=200
-            )
-        with toolbar():
+    def __init__(self, panel: DraftPanel) -> None:
+        self._panel = panel
+        self._frame = panel.frame
+        self.tab = Tab(self._frame, "Template", "Lint", "request", "template", "protocol", "adapt")
+        with self.tab.toolbar:
             self._diff_button = button("Diff")
-            self._other = gr.Textbox(
-                "", label="Compare with", show_label=False, placeholder=_OTHER_HINT, container=False
-            )
-        self.status = view("template-status")
-        self.result = RequestedResult(
-            self._workspace,
-            "template-report",
-            follower_id="template-view",
-            options=[self._adapt, self._other],
-        )
-        self.live = LiveResult("template-view")
-        self._code = python_box()
+            self._upload = upload_button("Open a template", None, "far")
+            self._reset_button = button("Use the model's")
+        # The browser makes the template's field from what is typed, and from this.
+        self._edited = slot("template-base")
+        with self.tab.body():
+            with pane("main"):
+                self._live = LiveResult("template-view")
+            with pane("bottom"):
+                self._report = RequestedResult(
+                    self.tab, "template-report", follower_id="template-view"
+                )
 
-    def _wire_editor(self) -> None:
-        workspace = self._workspace
-        edited = on(
-            [self.live.view.input],
-            self._edit,
-            self.inputs,
-            self.outputs,
-            self.status,
-            on_error=self.live.on_error,
-            trigger_mode="always_last",
+    def wire(self) -> None:
+        tab = self.tab
+        fields = self._panel.fields
+        self._report.wire(fields)
+        tab.follow(
+            fields,
+            self._show,
+            [*self._live.outputs, self._report.banner, self._edited, tab.code],
+            more_inputs=[self._report.field],
+            on_error=self._live.on_error,
         )
-        self.result.watch_after(edited)
-        on(
-            [self._adapt.change],
-            self.show,
-            self.inputs,
-            self.outputs,
-            self.status,
-            on_error=self.live.on_error,
-        )
-        inputs = workspace.inputs
-        outputs = workspace.outputs
-        on([self._reset_button.click], self._reset, inputs, outputs, self.status)
-        on([self._upload.upload], self._open, {*inputs, self._upload}, outputs, self.status)
+        replaced = self._frame.replacing(self._panel.template_field)
+        tab.on([self._reset_button.click], self._reset, replaced)
+        tab.on([self._upload.upload], self._open, replaced, more_inputs=[self._upload])
+        tab.on([tab.primary_button.click], self._lint, [self._report.field])
+        tab.on([self._diff_button.click], self._diff, [self._report.field])
 
-    def _wire_reports(self) -> None:
-        outputs = [*self.result.outputs, self._code]
-        diff_triggers = [self._diff_button.click, self._other.submit]
-        on([self._lint_button.click], self._lint, self.inputs, outputs, self.status)
-        on(diff_triggers, self._diff, {*self.inputs, self._other}, outputs, self.status)
-        on([self.result.view.input], self._close_report, {self._adapt}, outputs, self.status)
-
-    def show(self, values: Values) -> Iterator[Updates]:
+    def _show(self, action: Action) -> Iterator[Updates]:
         """Show the draft's template and what it makes of the request."""
-        yield from self._workspace.load_assets(values, "template", self.status)
-        yield self._editor_page(values)
-
-    def _edit(self, values: Values, event: gr.EventData) -> Updates:
-        """Take the source that was typed. It counts as edited only while it differs."""
-        session = values[self._workspace.session]
-        model = self._workspace.draft(values).model
-        source = str(event.value)
-        if (model, source) == session.own_template:
-            session.template_source = None
-        else:
-            session.template_source = source
-        return self._editor_page(values, was_typed=True)
-
-    def _editor_page(self, values: Values, *, was_typed: bool = False) -> Updates:
-        workspace = self._workspace
-        session = values[workspace.session]
-        draft = workspace.draft(values)
-        adapt = values[self._adapt]
-        prepared = workspace.inspect(draft, adapt=adapt)
-
-        source = draft.template_source
-        if source is None:
-            source = _source_in_use(prepared)
-            # A textarea has one kind of line end.
-            session.own_template = (draft.model, source.replace("\r\n", "\n"))
-        # The editor takes `source` only with a new revision. The answer to typing has none, so
-        # that it can't undo what has been typed since.
-        revision = None
-        if not (was_typed and draft.template_source):
-            revision = f"{session.revision} {hash(session.own_template)}"
-
+        draft = self._panel.draft(action)
+        action.begin_unseen()
+        template = yield from self._panel.load_template(action, draft)
+        prepared = self._panel.inspect(draft)
+        name = _name_in_use(template, prepared)
+        # The editor takes `source` only with a new revision. The answer to typing has the same
+        # one, so that it can't undo what has been typed since.
         content = custom_payload(
             "Editing",
             _editing_data(prepared),
-            source=source,
-            revision=revision,
-            notice=draft.template_notice,
+            source=template.sources[name],
+            revision=f"{self.tab.template_revision(action)} {name}",
+            notice=_editing_notice(draft, template, name),
         )
-        line = call("wb.render", "request", "template", adapt=adapt, protocol=draft.protocol)
-        return {**self.live.show(content), self._code: workspace.script(draft, line)}
-
-    def _reset(self, values: Values) -> Updates:
-        return self._use_source(values, None)
-
-    def _open(self, values: Values) -> Updates:
-        return self._use_source(values, Template.load(values[self._upload]).source)
-
-    def _use_source(self, values: Values, source: str | None) -> Updates:
-        draft = replace(self._workspace.draft(values), template_source=source)
-        return self._workspace.replace(values, draft)
-
-    def _lint(self, values: Values) -> Iterator[Updates]:
-        workspace = self._workspace
-        draft = workspace.draft(values)
-        yield from workspace.load_assets(values, "report", self.status)
-        lint = workspace.run("The template", report, workspace.template(draft))
-        content = payload(lint, title="Lint, on built-in conversations")
+        options = {"adapt": draft.adapt_option, "protocol": draft.protocol}
         yield {
-            **self.result.show(content, draft, button="Lint", depends_on=("model", "template")),
-            self._code: workspace.script(draft, "wb.lint(template)", with_request=False),
+            **self._live.show(content),
+            **self._report.check(action),
+            self._edited: json.dumps({"name": name, "own": self._own_sources(draft)}),
+            self.tab.code: self._panel.script(
+                draft, call("wb.render", "request", "template", **options)
+            ),
         }
 
-    def _diff(self, values: Values) -> Iterator[Updates]:
-        workspace = self._workspace
-        draft = workspace.draft(values)
-        options = {"adapt": values[self._adapt], "protocol": draft.protocol}
-        other = values[self._other].strip() or draft.model
-        workspace.settings.require_allowed(other)
+    def _own_sources(self, draft: Draft) -> dict[str, str]:
+        try:
+            return self._panel.template(replace(draft, template_choice=None)).sources
+        except WorkbenchError:  # A base model has none.
+            return {}
 
-        def compare() -> Record:
-            # `other` stays a name, because only `diff` tells a model's from a template's path.
-            return workspace.run(
+    def _reset(self, action: Action) -> Updates:
+        return self._frame.replace(action, {self._panel.template_field: ""})
+
+    def _open(self, action: Action) -> Updates:
+        path = Path(action[self._upload])
+        choice = TemplateChoice.of(Template.load(path), path.name)
+        return self._frame.replace(action, {self._panel.template_field: choice.to_json()})
+
+    def _lint(self, action: Action) -> Iterator[Updates]:
+        panel = self._panel
+        draft = panel.draft(action)
+        yield action.begin()
+        template = yield from panel.load_template(action, draft)
+
+        def work() -> Record:
+            return panel.run(action, "The template", report, template)
+
+        lint = yield from action.wait_for(work, lambda: notice("Linting…"))
+        caption = Caption(
+            title="Lint, on built-in conversations",
+            script=panel.script(draft, "wb.lint(template)", with_request=False),
+            button="Lint",
+            made_from=self._report.made_from(action, [panel.model, panel.template_field]),
+        )
+        yield self._report.show(action, lint, caption)
+
+    def _diff(self, action: Action) -> Iterator[Updates]:
+        """Compare the template in use with the model's own. The Diff tab compares any two."""
+        panel = self._panel
+        draft = panel.draft(action)
+        options = {"adapt": draft.adapt_option, "protocol": draft.protocol}
+        yield action.begin()
+        template = yield from panel.load_template(action, draft)
+
+        def work() -> Record:
+            return panel.run(
+                action,
                 "The diff",
                 diff,
                 draft.request,
-                workspace.template(draft),
-                other,
-                model=workspace.tokenizer(draft.model),
-                trust_remote_code=workspace.settings.trusts(other),
-                **options,
+                template,
+                draft.model,
+                model=panel.tokenizer(draft.model),
+                trust_remote_code=panel.settings.trusts(draft.model),
+                adapt=draft.adapt,
+                protocol=draft.protocol,
             )
 
-        task = values[workspace.session].begin("report")
-        difference = yield from while_loading(compare, task, self.status, other)
-        content = payload(difference, title="Diff")
-        line = call("wb.diff", "request", "template", repr(other), "model=model", **options)
-        yield {
-            **self.result.show(content, draft, button="Diff", options_in=values),
-            self._code: workspace.script(draft, line),
-        }
-
-    def _close_report(self, values: Values) -> Updates:
-        return self.result.show_unrelated()
+        difference = yield from action.wait_for(work, lambda: notice("Comparing…"))
+        line = call("wb.diff", "request", "template", "model", **options)
+        caption = Caption(
+            title="Diff against the model's own",
+            script=panel.script(draft, line),
+            button="Diff",
+            made_from=self._report.made_from(action, panel.fields),
+        )
+        yield self._report.show(action, difference, caption)
 
 
-def _source_in_use(prepared: Prepared) -> str:
-    """The template's source. Of a model's several named templates, the request chooses one."""
-    if prepared.prompt is None:
-        return prepared.template.source
-    return prepared.prompt.template_source
+def _name_in_use(template: Template, prepared: Prepared) -> str:
+    """Of a model's several named templates, the request chooses one."""
+    names = ["default", *template.sources]
+    if prepared.request.tools:
+        names.insert(0, "tool_use")
+    names = [name for name in names if name in template.sources]
+    if prepared.prompt is not None:
+        source = prepared.prompt.template_source
+        names = [name for name in names if template.sources[name] == source] or names
+    return names[0]
+
+
+def _editing_notice(draft: Draft, template: Template, name: str) -> str | None:
+    if len(template.sources) == 1:
+        return draft.template_notice
+    chosen = f'Of its {len(template.sources)} named templates, this request uses "{name}".'
+    return f"{draft.template_notice or template.name + '.'} {chosen}"
 
 
 def _editing_data(prepared: Prepared) -> dict[str, object]:
@@ -198,7 +177,7 @@ def _editing_data(prepared: Prepared) -> dict[str, object]:
     trace = prepared.to_trace()
     return {
         "request": shown_request(trace),
-        "findings": trace.findings,
+        "findings": page_findings(trace.findings),
         "prompt": view_data(trace.prompt),
         "tokens": view_data(trace.tokens),
     }

@@ -2,166 +2,201 @@
 
 from collections.abc import Iterator
 
-import gradio as gr
-
+from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Report
 from workbench.core.record import Record
+from workbench.server.wording import in_page_words, page_findings
 from workbench.tokens.diff import diff
 from workbench.tokens.pasted_ids import read_pasted
 from workbench.tokens.prefix import compare_prefix
 from workbench.tokens.tokenize import GivenIds, Tokens, tokenize
-from workbench.ui.controls import button, toolbar, wire_close
+from workbench.ui.controls import column, pane, switch, text_box, toolbar
 from workbench.ui.draft import Draft
-from workbench.ui.events import Updates, Values, on
-from workbench.ui.mount import view
-from workbench.ui.results import LiveResult
-from workbench.ui.scripts import call, python_box
-from workbench.ui.tasks import while_loading
-from workbench.ui.workspace import Workspace
+from workbench.ui.draft_panel import DraftPanel
+from workbench.ui.events import Action, Updates, notice
+from workbench.ui.mount import code_editor, slot
+from workbench.ui.results import LiveResult, RequestedResult
+from workbench.ui.scripts import call
+from workbench.ui.tab import Tab
+from workbench.ui.workspace import Caption
 from workbench.views.payloads import custom_payload, payload, view_data
 
 _REQUEST = "The request"
 _TEXT = "Plain text"
 _IDS = "Token ids"
-_LABELS_HINT = "[0, 0, 1, …] or [-100, -100, 42, …]; press Enter"
+_PREFIX = "Check the prefix cache"
+_LABELS_HINT = "[0, 0, 1, …] or [-100, 42, …]; press Enter"
+_ALWAYS_ADAPTED = "This check adapts the request, as a server does."
 
 
 class TokensTab:
-    """The `live` tokens of the chosen source, and above them the last comparison."""
+    """The live tokens of the chosen source, and below them the last comparison."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._build()
-        self.inputs = {*workspace.inputs, self._source, self._text}
-        self.outputs = [*self.live.outputs, self._report, self._code, self._text]
-        self._wire()
+    def __init__(self, panel: DraftPanel) -> None:
+        self._panel = panel
+        self._frame = panel.frame
+        field = self._frame.field
+        self.tab = Tab(self._frame, "Tokens", _PREFIX, "request", "template", "protocol", "adapt")
+        with self.tab.toolbar:
+            self._source = field("tokens_source", switch("Source", [_REQUEST, _TEXT, _IDS], "far"))
+        # What the box holds. It differs from the source only until it has been converted.
+        self._held = field("tokens_held", slot("tokens-held", _TEXT))
+        with self.tab.body():
+            with toolbar():
+                other = text_box("Another tokenizer", "A Hub id or a folder; press Enter")
+                self._other = field("other_tokenizer", other)
+                self._labels = field("labels", text_box("Your mask or labels", _LABELS_HINT))
+            with column("own-text"):
+                text = code_editor("", language="text", label="Text or ids", file_name="text.txt")
+                self._text = field("tokens_text", text)
+            with pane("main"):
+                self._live = LiveResult("tokens-view")
+            with pane("bottom"):
+                self._report = RequestedResult(self.tab, "tokens-report", follower_id="tokens-view")
+        self._fields = [*panel.fields, self._source, self._held, self._text]
 
-    def _build(self) -> None:
-        with toolbar():
-            self._source = gr.Radio(
-                [_REQUEST, _TEXT, _IDS], value=_REQUEST, show_label=False, container=False
-            )
-            self._prefix_button = button("Check the prefix cache")
-        self._text = gr.Textbox(
-            "", label="Text or ids", lines=3, max_lines=8, visible=False, elem_classes="code"
+    def wire(self) -> None:
+        tab = self.tab
+        self._report.wire(self._fields)
+        tab.follow(
+            self._fields,
+            self._show,
+            [*self._live.outputs, self._report.banner, tab.code],
+            more_inputs=[self._report.field],
+            on_error=self._live.on_error,
         )
-        title = "Compare with another tokenizer, or with your trainer's mask"
-        with gr.Accordion(title, open=False):
-            self._other = gr.Textbox(
-                "", label="Another tokenizer", placeholder="A Hub id or a folder; press Enter"
-            )
-            self._labels = gr.Textbox("", label="Your mask or labels", placeholder=_LABELS_HINT)
-        self.status = view("tokens-status")
-        self._report = view("tokens-report", follower_id="tokens-view")
-        self.live = LiveResult("tokens-view")
-        self._code = python_box()
+        converted = self._frame.replacing(self._source, self._held, self._text)
+        tab.on([self._source.input], self._convert, converted)
+        tab.on([tab.primary_button.click], self._compare_prefix, [self._report.field])
+        tab.on([self._other.submit], self._compare_tokenizers, [self._report.field])
+        tab.on([self._labels.submit], self._compare_mask, [self._report.field])
 
-    def _wire(self) -> None:
-        on(
-            [self._source.change, self._text.change],  # `input` misses pasting and deleting.
-            self.show,
-            self.inputs,
-            self.outputs,
-            self.status,
-            on_error=self.live.on_error,
-            trigger_mode="always_last",
-        )
-        inputs = {*self.inputs, self._other, self._labels}
-        on([self._prefix_button.click], self._compare_prefix, inputs, self.outputs, self.status)
-        on([self._other.submit], self._compare_tokenizers, inputs, self.outputs, self.status)
-        on([self._labels.submit], self._compare_mask, inputs, self.outputs, self.status)
-        wire_close(self._report, self.status)
-
-    def show(self, values: Values) -> Iterator[Updates]:
+    def _show(self, action: Action) -> Iterator[Updates]:
         """Show the tokens of the request, or of the tab's own text or ids."""
-        draft = self._workspace.draft(values)
-        is_request = values[self._source] == _REQUEST
-        yield {self._text: gr.update(visible=not is_request), self._report: ""}
-        yield from self._workspace.load_assets(values, "tokens", self.status)
-        if is_request:
+        draft = self._panel.draft(action)
+        action.begin_unseen()
+        yield from action.load(lambda: self._panel.assets(draft), draft.model)
+        if action[self._source] == _REQUEST:
             content = self._request_payload(draft)
         else:
-            content = payload(self._tokens(values, draft))
-        yield {**self.live.show(content), self._code: self._script(values, draft, "tokens")}
+            content = payload(in_page_words(self._tokens(action, draft)))
+        yield {
+            **self._live.show(content),
+            **self._report.check(action),
+            self.tab.code: self._script(action, draft, "tokens"),
+        }
+
+    def _convert(self, action: Action) -> Iterator[Updates]:
+        """After a switch between text and ids, write the same tokens in the other form."""
+        wanted = action[self._source]
+        held = action[self._held]
+        if wanted in (_REQUEST, held):
+            yield {}
+            return
+        if not action[self._text].strip():
+            yield {self._held: wanted}
+            return
+        draft = self._panel.draft(action)
+        try:
+            yield action.begin()
+            tokens = yield from action.load(lambda: self._tokens(action, draft), draft.model)
+        except WorkbenchError:  # They were no ids, and the text stays as it is.
+            yield {self._held: wanted}
+            return
+        text = tokens.text if wanted == _TEXT else str(list(tokens.ids))
+        action.values[self._source] = held  # It is what Undo goes back to.
+        changes = {self._source: wanted, self._held: wanted, self._text: text}
+        yield self._frame.replace(action, changes)
 
     def _request_payload(self, draft: Draft) -> str:
         """The request's tokens, with the findings of every stage and not only their own."""
-        prepared = self._workspace.inspect(draft)
+        prepared = self._panel.inspect(draft)
+        findings = page_findings(prepared.findings)
         data = view_data(prepared.tokens)
         if data is None:  # A stage failed, and the findings say why.
-            return payload(Report(prepared.findings), notice=draft.template_notice)
-        data["findings"] = prepared.findings
+            return payload(Report(findings), notice=draft.template_notice)
+        data["findings"] = findings
         return custom_payload(Tokens.view, data, notice=draft.template_notice)
 
-    def _tokens(self, values: Values, draft: Draft) -> Tokens:
+    def _tokens(self, action: Action, draft: Draft) -> Tokens:
         """The tokens of the chosen source. Raises if the request does not get that far."""
-        if values[self._source] != _REQUEST:
-            return tokenize(self._text_or_ids(values), self._workspace.assets(draft).vocabulary)
-        prepared = self._workspace.inspect(draft)
+        if action[self._source] != _REQUEST:
+            return tokenize(self._text_or_ids(action), self._panel.assets(draft).vocabulary)
+        prepared = self._panel.inspect(draft)
         if prepared.error is not None:
             raise prepared.error
         assert prepared.tokens is not None
         return prepared.tokens
 
-    def _text_or_ids(self, values: Values) -> str | GivenIds:
-        text: str = values[self._text]
-        if values[self._source] == _IDS:
+    def _text_or_ids(self, action: Action) -> str | GivenIds:
+        text: str = action[self._text]
+        if action[self._held] == _IDS:
             return read_pasted(text, "The ids")
         return text
 
-    def _script(self, values: Values, draft: Draft, last_line: str) -> str:
+    def _script(self, action: Action, draft: Draft, last_line: str) -> str:
         """A script that sets `tokens`, and ends with this line."""
-        is_request = values[self._source] == _REQUEST
+        is_request = action[self._source] == _REQUEST
         if is_request:
-            source = call("wb.render", "request", "template", protocol=draft.protocol)
+            options = {"adapt": draft.adapt_option, "protocol": draft.protocol}
+            tokens = f"wb.tokenize({call('wb.render', 'request', 'template', **options)}, model)"
         else:
-            source = repr(self._text_or_ids(values))
-        first_line = f"tokens = wb.tokenize({source}, model)"
-        return self._workspace.script(draft, first_line, last_line, with_request=is_request)
+            tokens = call("wb.tokenize", repr(self._text_or_ids(action)), "model")
+        return self._panel.script(draft, f"tokens = {tokens}", last_line, with_request=is_request)
 
-    def _compare_prefix(self, values: Values) -> Iterator[Updates]:
-        workspace = self._workspace
-        draft = workspace.draft(values)
-        yield from workspace.load_assets(values, "report", self.status)
-        comparison = workspace.run(
-            "The template",
-            compare_prefix,
-            draft.request,
-            workspace.tokenizer(draft.model),
-            template=workspace.template(draft),
-            protocol=draft.protocol,
+    def _caption(self, action: Action, title: str, code: str, box_label: str) -> Caption:
+        return Caption(
+            title=title,
+            script=code,
+            button=f'Enter in "{box_label}"',
+            made_from=self._report.made_from(action, self._fields),
         )
+
+    def _compare_prefix(self, action: Action) -> Iterator[Updates]:
+        panel = self._panel
+        draft = panel.draft(action)
+        yield action.begin()
+        template = yield from panel.load_template(action, draft)
+
+        def work() -> Record:
+            arguments = (draft.request, panel.tokenizer(draft.model))
+            options = {"template": template, "protocol": draft.protocol}
+            return panel.run(action, "The template", compare_prefix, *arguments, **options)
+
+        comparison = yield from action.wait_for(work, lambda: notice("Comparing…"))
         line = call(
             "wb.compare_prefix", "request", "model", "template=template", protocol=draft.protocol
         )
-        yield {
-            self._report: payload(comparison, title="This turn against the previous one"),
-            self._code: workspace.script(draft, line),
-        }
+        caption = Caption(
+            title="This turn against the previous one",
+            notice=None if draft.adapt else _ALWAYS_ADAPTED,
+            script=panel.script(draft, line),
+            button=f'"{_PREFIX}"',
+            made_from=self._report.made_from(action, panel.fields),
+        )
+        yield self._report.show(action, comparison, caption)
 
-    def _compare_tokenizers(self, values: Values) -> Iterator[Updates]:
-        workspace = self._workspace
-        draft = workspace.draft(values)
-        other = values[self._other].strip()
+    def _compare_tokenizers(self, action: Action) -> Iterator[Updates]:
+        panel = self._panel
+        draft = panel.draft(action)
+        other = action[self._other].strip()
 
         def compare() -> Record:
-            workspace.services.assets(other)  # A first download shows its progress only here.
-            text = self._tokens(values, draft).text
-            sides = [workspace.tokenizer(model) for model in (draft.model, other)]
-            return workspace.run("The diff", diff, text, *sides)
+            panel.services.assets(other)  # A first download shows its progress only here.
+            text = self._tokens(action, draft).text
+            sides = [panel.tokenizer(model) for model in (draft.model, other)]
+            return panel.run(action, "The diff", diff, text, *sides)
 
-        task = values[workspace.session].begin("report")
-        difference = yield from while_loading(compare, task, self.status, other)
-        yield {
-            self._report: payload(difference, title="Two tokenizers"),
-            self._code: self._script(values, draft, f"wb.diff(tokens.text, model, {other!r})"),
-        }
+        yield action.begin()
+        difference = yield from action.load(compare, other)
+        code = self._script(action, draft, f"wb.diff(tokens.text, model, {other!r})")
+        caption = self._caption(action, "Two tokenizers", code, "Another tokenizer")
+        yield self._report.show(action, difference, caption)
 
-    def _compare_mask(self, values: Values) -> Updates:
-        draft = self._workspace.draft(values)
-        labels = read_pasted(values[self._labels], "The mask")
-        findings = self._tokens(values, draft).compare_mask(labels)
-        return {
-            self._report: payload(Report(findings), title="Your mask against this one"),
-            self._code: self._script(values, draft, f"tokens.compare_mask({labels})"),
-        }
+    def _compare_mask(self, action: Action) -> Updates:
+        draft = self._panel.draft(action)
+        labels = read_pasted(action[self._labels], "The mask")
+        findings = self._tokens(action, draft).compare_mask(labels)
+        code = self._script(action, draft, f"tokens.compare_mask({labels!r})")
+        caption = self._caption(action, "Your mask against this one", code, "Your mask or labels")
+        return self._report.show(action, Report(findings), caption)

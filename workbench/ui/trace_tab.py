@@ -10,23 +10,31 @@ import gradio as gr
 from workbench.core.errors import WorkbenchError
 from workbench.generation.choice import ChoiceUpdate
 from workbench.generation.local.backend import LocalBackend
+from workbench.parsing.formats.load import as_argument
+from workbench.parsing.formats.spec import Format
 from workbench.protocol.next_turn import with_reply
 from workbench.protocol.read import read_request
 from workbench.protocol.response import Delta, assemble
-from workbench.tracing.run import Completed, Prepared, complete, prepare
+from workbench.tracing.keyless import without_keys
+from workbench.tracing.run import Prepared, complete, prepare
 from workbench.tracing.trace import Trace
-from workbench.ui.controls import button, toolbar, trace_download_buttons
-from workbench.ui.draft import Draft, as_editor_text
-from workbench.ui.events import Updates, Values, notice, on
-from workbench.ui.mount import view
-from workbench.ui.results import RequestedResult, join_notices
-from workbench.ui.scripts import call, python_box, script
-from workbench.ui.tasks import Task, in_background, loading_progress, while_loading
-from workbench.ui.workspace import Workspace
-from workbench.views.payloads import custom_payload, payload
+from workbench.ui.controls import Download, button, pane, stored_file, upload_button
+from workbench.ui.draft import Draft, as_editor_text, read_editor
+from workbench.ui.draft_panel import DraftPanel
+from workbench.ui.events import Action, Updates, notice
+from workbench.ui.frame import ShownResult
+from workbench.ui.parser_tab import ParserTab
+from workbench.ui.results import RequestedResult, fingerprints, join_notices
+from workbench.ui.scripts import call, script
+from workbench.ui.tab import Tab
+from workbench.ui.tasks import loading_progress
+from workbench.ui.workspace import Caption
+from workbench.views.payloads import custom_payload
 
 _NOT_GENERATED = "Traced up to the tokens; press Run to generate."
+_NOT_ANSWERED = "This is the prompt. The model has not answered yet."
 _APPENDED_TO_CONVERSION = "The editor now has the request in OpenAI's form, which the reply is in."
+_NO_TRACE = "There is no trace yet. Press Run."
 
 
 class _LiveReply:
@@ -47,81 +55,115 @@ class _LiveReply:
 
 
 class TraceTab:
-    """The last trace, which `trace` holds and `result` shows. It begins with `first_trace`."""
+    """The last trace, as `result`. It begins with `first`, which was made from `made_from`."""
 
     def __init__(
-        self, workspace: Workspace, first_trace: Trace, made_from: Draft, first_notice: str
+        self, panel: DraftPanel, parser: ParserTab, first: Trace, made_from: Draft, label: str
     ) -> None:
-        self._workspace = workspace
-        self._build(first_trace, made_from, first_notice)
-        self.outputs = [self.trace, *self.result.outputs, self._code]
-        self._wire()
-
-    def _build(self, trace: Trace, made_from: Draft, trace_notice: str) -> None:
-        self.trace = gr.State(trace)
-        with toolbar() as buttons:
+        self._panel = panel
+        self._parser = parser
+        self._frame = panel.frame
+        self.tab = Tab(self._frame, "Trace", "Run", "request", "template", "protocol", "adapt")
+        with self.tab.toolbar:
             self._append_button = button("Append the reply")
-            self._upload = gr.UploadButton("Open a trace", file_types=[".json"], size="sm")
-        self.status = view("trace-status")
-        self.result = RequestedResult(
-            self._workspace, "trace-view", payload(trace, notice=trace_notice), made_from=made_from
-        )
-        with buttons:
-            trace_download_buttons(self.trace, self.status, "Press Run.")
-        self._code = python_box(self._script(made_from, generate=True))
+            self._upload = upload_button("Open a trace", [".json"], "far")
+            self._save_button = button("Save")
+            self._export_button = button("Export HTML")
+        self.choice = self._frame.screen_slot("trace-choice", "0")
+        caption = self._caption(made_from, label, self._script(made_from, None, generate=True))
+        with self.tab.body(caption.script), pane("main"):
+            shown = ShownResult(first, caption)
+            self.result = RequestedResult(
+                self.tab, "trace-view", hint=_NO_TRACE, first=shown, choice="trace-choice"
+            )
+        self.replaced = self._frame.replacing(*panel.fields, self.result.field)
+        """The outputs of a handler that puts another draft and its trace on screen."""
 
-    def _wire(self) -> None:
-        workspace = self._workspace
-        on(
-            [self._append_button.click],
-            self._append_reply,
-            {self.trace, *self.result.inputs},
-            workspace.outputs,
-            self.status,
-        )
-        on(
-            [self._upload.upload],
-            self._open,
-            {self._upload, *workspace.inputs},
-            [*self.outputs, *workspace.outputs],
-            self.status,
-        )
+    def wire(self) -> None:
+        tab = self.tab
+        depends_on = [*self._panel.fields, *self._parser.run_format_fields]
+        self.result.wire(depends_on)
+        banner = [self.result.banner]
+        tab.follow(depends_on, self.result.check, banner, more_inputs=[self.result.field])
+        tab.on([tab.primary_button.click], self._run, [self.result.field])
+        tab.on([self._append_button.click], self._append_reply, self.replaced)
+        tab.on([self._upload.upload], self._open, self.replaced, more_inputs=[self._upload])
+        tab.download(self._save_button, lambda action: stored_file(self.finished(action)))
+        tab.download(self._export_button, lambda action: trace_page(self.finished(action)))
 
-    def run(
-        self, values: Values, draft: Draft, *, generate: bool = True, label: str = ""
-    ) -> Iterator[Updates]:
-        """Trace a draft. Its prompt is shown first, and the reply as it arrives."""
+    def wait_for_answer(self, action: Action) -> None:
+        """If the trace on screen is still being answered, wait, and give the action all of it."""
+        for task in self.tab.tasks.of(action.page):
+            if task.result_id:
+                task.ended.wait()
+                action.values[self.result.field] = task.result_id
+
+    def finished(self, action: Action) -> Trace:
+        """The trace on screen, once it has its answer."""
+        self.wait_for_answer(action)
+        return self.result.require(action, Trace, _NO_TRACE)
+
+    def inspect(self, action: Action, draft: Draft, label: str) -> Iterator[Updates]:
+        """Put a draft on screen, and trace it up to its tokens. One Undo takes both back."""
+        changes = {**self._panel.values_of(draft), self.result.field: ""}
+        yield {**self._frame.replace(action, changes), **action.begin()}
+        prepared, _ = yield from action.load(partial(self._prepare, draft, None), draft.model)
+        label = join_notices(label, draft.template_notice, _NOT_GENERATED)
+        caption = self._caption(draft, label, self._script(draft, None, generate=False))
+        yield self.result.show(action, prepared.to_trace(), caption)
+
+    def bring(self, action: Action, trace: Trace, draft: Draft, label: str, code: str) -> Updates:
+        """Put a trace from elsewhere on screen, with a draft. One Undo takes both back."""
+        self.tab.replace_tasks(action)
+        caption = self._caption(Draft.of(trace, draft.model), label, code)
+        result_id = self.result.add(action, trace, caption)
+        changes = {**self._panel.values_of(draft), self.result.field: result_id}
+        return {**self._frame.replace(action, changes), self._frame.open_tab: "Trace"}
+
+    def _run(self, action: Action) -> Iterator[Updates]:
+        """Trace the draft. Its prompt is shown first, and the reply as it arrives."""
+        draft = self._panel.draft(action)
         # An unusable request must neither end the run under way nor wait for a model to load.
         read_request(draft.request, draft.protocol)
-        task = values[self._workspace.session].begin("trace")
-        get_ready = partial(self._prepare, draft)
-        prepared, backend = yield from while_loading(get_ready, task, self.status, draft.model)
-        yield self._show(prepared.to_trace(), draft, label, generate=generate)
-        if generate and prepared.error is None:
-            completed = yield from self._complete(prepared, backend, task, draft.model)
-            yield self._show(completed.to_trace(), draft, label, generate=True)
+        spec = self._parser.format_for_run(action)
+        yield action.begin()
+        prepared, backend = yield from action.load(partial(self._prepare, draft, spec), draft.model)
+        caption = self._run_caption(action, draft, spec, prepared)
+        if prepared.error is None:
+            unanswered = replace(caption, notice=join_notices(caption.notice, _NOT_ANSWERED))
+            action.task.result_id = self.result.add(action, prepared.to_trace(), unanswered)
+            yield {self.result.field: action.task.result_id}
+        trace = yield from self._complete(action, prepared, backend, draft.model)
+        action.task.result_id = self.result.add(action, trace, caption)
+        yield {self.result.field: action.task.result_id}
 
-    def _prepare(self, draft: Draft) -> tuple[Prepared, LocalBackend]:
-        settings = self._workspace.settings
-        setup = self._workspace.services.setup(draft.model)
+    def _prepare(self, draft: Draft, spec: Format | None) -> tuple[Prepared, LocalBackend]:
+        settings = self._panel.settings
+        setup = self._panel.services.setup(draft.model)
         prepared = prepare(
             draft.request,
             setup.assets,
             protocol=draft.protocol,
             template=draft.template or setup.template,
-            format=settings.format_of(draft.model),
+            format=spec or settings.format_of(draft.model),
             media=settings.media_for_ui,
+            adapt=draft.adapt,
             runner=setup.runner,
         )
         return prepared, setup.backend
 
     def _complete(
-        self, prepared: Prepared, backend: LocalBackend, task: Task, model_name: str
-    ) -> Generator[Updates, None, Completed]:
+        self, action: Action, prepared: Prepared, backend: LocalBackend, model_name: str
+    ) -> Generator[Updates, None, Trace]:
         reply = _LiveReply()
+        cancel = action.task.cancel
+        visitor = self._frame.visitor(action)
 
-        def work() -> Completed:
-            return complete(prepared, backend, listener=reply.listen, cancel=task.cancel)
+        def work() -> Trace:
+            trace = complete(prepared, backend, listener=reply.listen, cancel=cancel).to_trace()
+            # Here, so that a run whose page is closed, or that is replaced, is recorded too.
+            self._panel.services.history.add(without_keys(trace, self._frame.keys), visitor)
+            return trace
 
         def is_loading() -> bool:
             return not backend.model.is_loaded
@@ -133,64 +175,76 @@ class TraceTab:
                 return notice(f"Loading the weights of {model_name}{loading_progress()}")
             return notice(f"Reading the prompt{loading_progress()}")
 
-        return in_background(work, task, self.status, progress, is_uninterruptible=is_loading)
+        return action.wait_for(work, progress, is_uninterruptible=is_loading)
 
-    def _show(self, trace: Trace, draft: Draft, label: str, *, generate: bool) -> Updates:
-        notices = [label, draft.template_notice]
-        named_model = trace.request.model
+    def _caption(self, draft: Draft, label: str, code: str) -> Caption:
+        values = self._panel.values_of(draft)
+        inputs = {name: values[self._frame.fields[name]] for name in self._frame.names_of(values)}
+        return Caption(notice=label, script=code, button="Run", made_from=fingerprints(inputs))
+
+    def _run_caption(
+        self, action: Action, draft: Draft, spec: Format | None, prepared: Prepared
+    ) -> Caption:
+        notices = [draft.template_notice]
+        named_model = prepared.request.model
         if named_model and named_model != draft.model:
             notices.append(f"The request names {named_model}, but the Model box decides.")
-        if not generate:
-            notices.append(_NOT_GENERATED)
-        content = payload(trace, notice=join_notices(*notices))
-        return {
-            self.trace: trace,
-            **self.result.show(content, draft, button="Run"),
-            self._code: self._script(draft, generate=generate),
-        }
+        depends_on: list[gr.Component] = [*self._panel.fields, self._parser.use_for_run]
+        if action[self._parser.use_for_run]:
+            depends_on += self._parser.run_format_fields
+        if spec is not None:
+            notices.append(f"Parsed with the Parser tab's format, {spec.name}.")
+        return Caption(
+            notice=join_notices(*notices),
+            script=self._script(draft, spec, generate=True),
+            button="Run",
+            made_from=self.result.made_from(action, depends_on),
+        )
 
-    def _script(self, draft: Draft, *, generate: bool) -> str:
-        options: dict[str, object] = {"protocol": draft.protocol}
+    def _script(self, draft: Draft, spec: Format | None, *, generate: bool) -> str:
+        options: dict[str, object] = {"protocol": draft.protocol, "adapt": draft.adapt_option}
+        if spec is not None:
+            options["format"] = as_argument(spec)
         if not generate:
             options["generate"] = False
         tracing = call("wb.trace", "request", "model", "template=template", **options)
-        return self._workspace.script(draft, f"trace = {tracing}", "trace")
+        return self._panel.script(draft, f"trace = {tracing}", "trace")
 
-    def _append_reply(self, values: Values) -> Updates:
+    def _append_reply(self, action: Action) -> Updates:
         """Put the next turn's request in the editor. It is in OpenAI's form, as the reply is."""
-        trace = values[self.trace]
-        if trace.response is None or not trace.response.choices:
-            raise WorkbenchError("This trace has no reply to append. Press Run first.")
-        changes = self.result.changes(values)
+        shown = self.result.shown(action)
+        trace = self.result.require(action, Trace, _NO_TRACE)
+        if shown is None or trace.response is None or not trace.response.choices:
+            raise WorkbenchError("This trace has no reply to append. Press Run, and let it end.")
+        changes = self.result.changes(action, shown.caption)
         if "request" in changes or "protocol" in changes:
             raise WorkbenchError(
                 "This reply answers an earlier version of the request. Press Run first."
             )
-        draft = self._workspace.draft(values)
+        draft = self._panel.draft(action)
         updates: Updates = {}
         if trace.conversion is None:
-            request = draft.request
+            request = read_editor(draft.request_text)
         else:
             request = trace.conversion.converted
             draft = replace(draft, protocol=None)
-            updates[self.status] = notice(_APPENDED_TO_CONVERSION)
+            updates[self.tab.status] = notice(_APPENDED_TO_CONVERSION)
         if not isinstance(request, dict):
             request = {"messages": request}
-        next_request = with_reply(request, trace.response.choices[0].message)
-        next_draft = replace(draft, request_text=as_editor_text(next_request))
-        return {**updates, **self._workspace.replace(values, next_draft)}
+        reply = trace.response.choices[int(action[self.choice])].message
+        next_draft = replace(draft, request_text=as_editor_text(with_reply(request, reply)))
+        values = self._panel.values_of(next_draft)
+        changed = {field: values[field] for field in (self._panel.request, self._panel.protocol)}
+        return updates | self._frame.replace(action, changed)
 
-    def _open(self, values: Values) -> Updates:
+    def _open(self, action: Action) -> Updates:
         """Show an uploaded trace, and bring back the draft that made it."""
-        workspace = self._workspace
-        path = Path(values[self._upload])
+        path = Path(action[self._upload])
         trace = Trace.load(path)
-        draft = Draft.of(trace, workspace.draft(values).model)
-        values[workspace.session].begin("trace")  # A run under way must not replace this trace.
-        content = payload(trace, notice=f"Opened from {path.name}.")
-        return {
-            self.trace: trace,
-            **self.result.show(content, draft, button="Run"),
-            self._code: script(f"wb.Trace.load({path.name!r})"),
-            **workspace.replace(values, draft),
-        }
+        draft = Draft.of(trace, self._panel.model_name(action))
+        code = script(f"wb.Trace.load({path.name!r})")
+        return self.bring(action, trace, draft, f"Opened from {path.name}.", code)
+
+
+def trace_page(trace: Trace) -> Download:
+    return Download("trace.html", trace.to_html())

@@ -1,60 +1,100 @@
-// How Gradio's HTML components mount the views.
+// How Gradio's HTML components mount the views and the editors.
 //
-// This is a plain script in the page's head, not a module. A `component` is what Gradio gives to
-// an HTML component's `js_on_load`.
+// mount.py joins the modules of this folder into one, so their top-level names must be unique. Each
+// `host…` function gets what Gradio gives to `js_on_load`, and the options of `mount.component`.
 
-/** Mount a view. The view with the element id `followerId`, if any, follows its selection. */
-function hostView(views, component, followerId) {
-  const { element, props, trigger, watch } = component;
-  const update = views.mount(element.firstElementChild, props.value, {
-    send: (message) => trigger("input", message),
-    findFollower: followerId && (() => document.querySelector(`#${followerId} .wb-root`)),
+import { mount, mountCodeEditor, mountRequestEditor } from "../../views/static/main.js";
+import { grip } from "../../views/static/split.js";
+import { watchPage } from "./page-state.js";
+import { setSlot, watchMessages, watchSlot } from "./slots.js";
+import { takeTypedTemplate } from "./template-field.js";
+import { pushStep } from "./undo.js";
+
+/** Let the user resize the pane that holds an element, unless it is the main one. */
+function makeResizable(element) {
+  const pane = element.closest(".pane");
+  if (!pane || pane.dataset.hasGrip) return;
+  pane.dataset.hasGrip = "true";
+  if (pane.matches(".left-pane")) {
+    pane.after(grip(pane, { label: "Resize the left pane" }));
+  } else if (pane.matches(".bottom-pane")) {
+    pane.before(grip(pane, { axis: "y", side: "after", label: "Resize the lower pane" }));
+  }
+}
+
+/** Mount a view. `mount.view` describes the options. */
+export function hostView({ element, props, trigger, watch }, { fills, followerId, slots }) {
+  function send(message) {
+    const { action, value } = message;
+    if (action === "edit") {
+      takeTypedTemplate(value);
+    } else if (slots[action]) {
+      setSlot(slots[action], String(value ?? ""));
+    } else {
+      trigger("input", message);
+    }
+  }
+
+  const findFollower = followerId && (() => document.querySelector(`#${followerId} .wb-root`));
+  const update = mount(element.firstElementChild, props.value, { send, findFollower });
+  let shown = props.value;
+  element.querySelector(".wb-root").classList.toggle("wb-fill", fills);
+  element.toggleAttribute("data-empty", !shown);
+  makeResizable(element);
+  watch("value", () => {
+    if (props.value === shown) return;
+    shown = props.value;
+    element.toggleAttribute("data-empty", !shown);
+    update(shown);
+    if (slots.choice) setSlot(slots.choice, "0");
   });
-  watch("value", () => update(props.value));
 }
 
 /** Mount the request editor. */
-function hostRequestEditor(views, component) {
-  const { element, props, trigger, watch, server } = component;
-  const update = views.mountRequestEditor(element.firstElementChild, {
+export function hostRequestEditor({ element, props, watch, server }) {
+  const update = mountRequestEditor(element.firstElementChild, {
     send(text) {
       props.value = text;
-      trigger("input");
     },
-    remember: (text) => trigger("clear", { value: text }),
+    remember: (text) => pushStep({ request: text }),
     normalise: (text) => server.normalise(text),
   });
+  makeResizable(element);
   update(props.value);
   watch("value", () => update(props.value));
 }
 
-/** Make the browser save a file, given as the JSON text of `{ name, text }`. */
-function download(fileJson) {
-  if (!fileJson) return;
-  const { name, text } = JSON.parse(fileJson);
+/** Mount an editor of code. Typing fires the component's `input` event. */
+export function hostCodeEditor({ element, props, trigger, watch }, { errorSlot, ...options }) {
+  let error = null;
+
+  function send(text) {
+    props.value = text;
+    trigger("input");
+  }
+
+  const update = mountCodeEditor(element.firstElementChild, { ...options, send });
+  makeResizable(element);
+  update(props.value);
+  watch("value", () => update(props.value, error));
+  if (!errorSlot) return;
+  watchSlot(errorSlot, (message) => {
+    error = message ? { message } : null;
+    update(props.value, error);
+  });
+}
+
+/** Make the browser save a file. */
+function download({ name, text }) {
   const link = document.createElement("a");
   link.download = name;
   link.href = URL.createObjectURL(new Blob([text]));
   link.click();
 }
 
-/** After the first edit, make the browser ask before a reload, which would lose what was typed. */
-function guardEdits(event) {
-  if (!event.target.closest?.(".wb-request, .wb-editor, .code")) return;
-  removeEventListener("input", guardEdits);
-  addEventListener("beforeunload", (unload) => unload.preventDefault());
-}
-
-/** Load the views from their source, and offer them to the components as `window.workbench`. */
-// biome-ignore lint/correctness/noUnusedVariables: Python appends the call to this script.
-function startWorkbench(viewsSource) {
-  const viewsFile = new Blob([viewsSource], { type: "text/javascript" });
-  const views = import(URL.createObjectURL(viewsFile));
-  addEventListener("input", guardEdits);
-  window.workbench = {
-    view: async (component, followerId) => hostView(await views, component, followerId),
-    editor: async (component) => hostRequestEditor(await views, component),
-    download,
-  };
-  dispatchEvent(new Event("workbench"));
-}
+watchMessages("file", download);
+// The stylesheet shows the boxes that each side of the Diff tab needs.
+watchPage((values) => {
+  document.body.dataset.diffLeft = values.diff_left;
+  document.body.dataset.diffRight = values.diff_right;
+});

@@ -1,18 +1,23 @@
-// The list of requests that the server has recorded.
+// The list of the app's runs, and of the requests that the server has recorded.
 
 import { button, card, table } from "./components.js";
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { badge } from "./findings.js";
-import { formatNumber, joinWithDots } from "./text.js";
+import { formatNumber, plural } from "./text.js";
 
-// The list is drawn again whenever a request arrives, and the open one stays marked.
-let chosenName = null;
+const HISTORY_COLUMNS = ["", "Time", "From", "Model", "Last message", "Finish", "Findings", "Keep"];
+
+// The list is drawn again whenever a request arrives. These outlast that.
+const tickedNames = new Set();
+let listPlace = null;
 
 function pinButton(entry, act) {
-  return button(entry.is_kept ? "Unpin" : "Pin", (event) => {
+  function togglePin(event) {
     event.stopPropagation(); // The row would open.
     act(entry.is_kept ? "unpin" : "pin", entry.name);
-  });
+  }
+
+  return button(entry.is_kept ? "Unpin" : "Pin", togglePin, { class: "small" });
 }
 
 function outcome(entry) {
@@ -27,12 +32,32 @@ function clipped(text) {
   return h(".clipped", { title: text }, text);
 }
 
-function historyRow(entry, act) {
-  const time = new Date(entry.time * 1000).toLocaleTimeString();
+/** A time in seconds since 1970, with its date. The year is left out if it is this one. */
+export function dateAndTime(seconds) {
+  const date = new Date(seconds * 1000);
+  const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  const day = date.toLocaleDateString([], { year, month: "short", day: "numeric" });
+  return `${day}, ${date.toLocaleTimeString([], { hourCycle: "h23" })}`;
+}
+
+function tickBox({ name }, onTick) {
+  function toggleTick(event) {
+    event.stopPropagation(); // The row would open.
+    if (!tickedNames.delete(name)) tickedNames.add(name);
+    onTick();
+  }
+
+  const attributes = { type: "checkbox", "aria-label": "Tick this request", onclick: toggleTick };
+  return h("input", { ...attributes, checked: tickedNames.has(name) });
+}
+
+function historyRow(entry, act, onTick) {
   const severities = ["error", "warning", "info"].filter((severity) => entry.findings[severity]);
   return [
+    tickBox(entry, onTick),
     // The button is there for the keyboard. Its click goes on to the row.
-    button(time, null, { title: "Open this trace" }),
+    h("button.when", { type: "button", title: "Open this trace" }, dateAndTime(entry.time)),
+    entry.is_from_app ? "app" : "client",
     clipped(entry.model),
     clipped(entry.text),
     clipped(outcome(entry)),
@@ -41,31 +66,88 @@ function historyRow(entry, act) {
   ];
 }
 
-function historyTable(entries, act) {
-  const headings = ["Time", "Model", "Last message", "Finish", "Findings", "Keep"];
-  const cells = entries.map((entry) => historyRow(entry, act));
-  const list = h(".short.clickable.requests", table(headings, cells));
-  const rows = list.querySelectorAll("tbody tr");
+/** Have a new list show the row, and focus the control, that the last one did. */
+function keepListPlace(scroller, rows, { query, offset }) {
+  const pageKey = JSON.stringify([query, offset === 0]);
+  const focused = document.activeElement?.closest(".wb-requests td");
+  const focusedName = focused?.parentElement.dataset.name;
+  const rowNamed = (name) => rows.find((row) => row.dataset.name === name);
+  const last = listPlace;
+
+  scroller.addEventListener("scroll", () => {
+    const top = rows.find((row) => row.offsetTop >= scroller.scrollTop);
+    if (!scroller.clientHeight || !top) return;
+    const gap = top.offsetTop - scroller.scrollTop;
+    // At its very top, the list follows the newest requests.
+    listPlace = scroller.scrollTop ? { pageKey, name: top.dataset.name, gap } : null;
+  });
+  queueMicrotask(() => {
+    const top = last?.pageKey === pageKey && rowNamed(last.name);
+    if (top) scroller.scrollTop = top.offsetTop - last.gap;
+    const cell = rowNamed(focusedName)?.cells[focused.cellIndex];
+    cell?.querySelector("button, input")?.focus({ preventScroll: true });
+  });
+}
+
+function historyTable(page, act, onTick) {
+  const cells = page.entries.map((entry) => historyRow(entry, act, onTick));
+  const list = h(".clickable.requests", table(HISTORY_COLUMNS, cells));
+  const rows = [...list.querySelectorAll("tbody tr")];
   for (const [index, row] of rows.entries()) {
-    row.classList.toggle("wb-chosen", entries[index].name === chosenName);
+    const { name } = page.entries[index];
+    row.dataset.name = name;
+    row.classList.toggle("wb-chosen", page.opened.includes(name));
     row.addEventListener("click", () => {
-      chosenName = entries[index].name;
       for (const other of rows) other.classList.toggle("wb-chosen", other === row);
-      act("open", entries[index].name);
+      act("open", name);
     });
   }
+  keepListPlace(list.firstElementChild, rows, page);
   return list;
+}
+
+/** The buttons for the ticked requests, which may lie on several pages. */
+function tickedControls(act, onTick) {
+  const names = [...tickedNames];
+
+  function untick() {
+    tickedNames.clear();
+    for (const box of document.querySelectorAll(".wb-requests input")) box.checked = false;
+    onTick();
+  }
+
+  function remove() {
+    if (!confirm(`Delete ${plural(names.length, "request")} for good?`)) return;
+    act("delete", names);
+    untick();
+  }
+
+  if (!names.length) return h("span.note", "Tick two to compare them, or any to delete them.");
+  return [
+    h("span.note", `${formatNumber(names.length)} ticked`),
+    button("Compare", () => act("open", names.join(" ")), { disabled: names.length !== 2 }),
+    button("Delete", remove),
+    button("Untick", untick),
+  ];
 }
 
 function pager({ entries, offset, total, page_entries: pageEntries }, act) {
   const end = offset + entries.length;
   const range = `${formatNumber(offset + 1)} to ${formatNumber(end)} of ${formatNumber(total)}`;
-  return h(
-    ".controls",
+
+  // A page is given by its distance from an entry, so that new requests don't move it.
+  function turnTo(start) {
+    listPlace = null;
+    act("page", start <= 0 ? {} : { time: entries[0].time, offset: start - offset });
+  }
+
+  return [
     h("span.note", range),
-    offset > 0 && button("Newer", () => act("page", offset - pageEntries)),
-    end < total && button("Older", () => act("page", end)),
-  );
+    offset > pageEntries && button("Newest", () => turnTo(0)),
+    offset > 0 && button("Newer", () => turnTo(offset - pageEntries)),
+    end < total && button("Older", () => turnTo(end)),
+    end + pageEntries < total && button("Oldest", () => turnTo(total - pageEntries)),
+  ];
 }
 
 function evictionNotice({ evicted, evicted_time: evictedTime, cap_mb: capMb }) {
@@ -79,17 +161,22 @@ function evictionNotice({ evicted, evicted_time: evictedTime, cap_mb: capMb }) {
 }
 
 /**
- * The card of one page of the recorded requests.
+ * The card of one page of the history.
  *
- * It calls `act` with "open", "pin" or "unpin" and an entry's name, or with "page" and an offset.
+ * It calls `act` with "pin" or "unpin" and an entry's name, with "open" and one name or two, with
+ * "delete" and a list of names, or with "page" and a place.
  */
 export function historyView(page, act) {
-  const title = "Recorded requests";
+  const title = "History";
   const hint = `point your client at ${location.origin}/v1`;
   if (!page.entries.length) {
-    const reason = page.search ? "None matches." : "None yet. They appear here as they arrive.";
+    const reason = page.is_narrowed ? "None matches." : "None yet. Each run and request is listed.";
     return card(title, hint, evictionNotice(page), h("p.note", reason));
   }
-  const note = joinWithDots(hint, "click a row to open it");
-  return card(title, note, evictionNotice(page), historyTable(page.entries, act), pager(page, act));
+  const ticked = h(".controls");
+  const showTicked = () => fill(ticked, tickedControls(act, showTicked));
+  showTicked();
+  const footer = h(".controls", ticked, h("span.grow"), pager(page, act));
+  const list = historyTable(page, act, showTicked);
+  return h(".history", card(title, hint, evictionNotice(page), list, footer));
 }

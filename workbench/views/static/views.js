@@ -16,6 +16,7 @@ import { prefixView } from "./prefix.js";
 import { profileComparisonView, profileView, sweepView } from "./profile.js";
 import { promptView } from "./prompt.js";
 import { parserComparisonView, replayCheckView } from "./replay.js";
+import { runComparisonView } from "./run-comparison.js";
 import { sourceMap } from "./source-map.js";
 import { grip } from "./split.js";
 import { templateView } from "./template.js";
@@ -71,10 +72,12 @@ const VIEWS = {
   Prompt: promptPage,
   ReplayCheck: replayCheckView,
   Report: () => null, // It has only findings.
+  RunComparison: (comparison, { selection }) => runComparisonView(comparison, selection),
   Stale: (text) => h(".notice.stale", { role: "status" }, text),
   Sweep: sweepView,
   Tokens: tokensPage,
   Trace: (trace, { selection, act }) => traceView(trace, selection, act),
+  UnreadableRow: ({ text }) => text && card("The row", "as it is in the file", h("pre", text)),
 };
 const KINDS_THAT_LIST_OWN_FINDINGS = new Set(["Trace", "Audit"]);
 const KINDS_THAT_SAY_WHEN_CLEAN = new Set(["Lint", "Report", "Parse", "Editing"]);

@@ -1,0 +1,68 @@
+"""The library's advice, reworded for the app, whose user has controls and no arguments or flags."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from workbench.auditing.report import Audit, Cause
+from workbench.core.finding import Finding
+from workbench.core.record import Record
+from workbench.tokens.diff import Diff
+
+Shown = TypeVar("Shown", bound=Record)
+
+PAGE_WORDS = {
+    "give a template with --template": 'press "Open a template" in the Template tab',
+    "Choose one with Template.load(..., name=...)": 'Name one of them "default" in the file',
+    "if you gave a path or a model's id, use Template.load": (
+        'to use a file, press "Open a template" in the Template tab'
+    ),
+    "Give a model, or set it in chat_template_kwargs": (
+        "Set it in the request's chat_template_kwargs"
+    ),
+    "use thinking=True": 'set Thinking to "on" in the Parser tab',
+    "Name a format to be sure": "Choose it in the Format box to be sure",
+    "Give a format of your own": 'Write a format in the Parser tab, and tick "Use for Run"',
+    "Name the model's call format": (
+        'Choose the model\'s format in the Parser tab and tick "Use for Run"'
+    ),
+    "name its interpreter with --python": 'name its interpreter in "Its Python"',
+    "Remove it, or tokenize with sanitize_control_tokens=True": "Remove it from the request",
+    "Give a file that `--save` or `.save()` wrote": "Choose a file that a Save button wrote",
+    "Save it as JSONL or Parquet, or pass a pandas DataFrame": "Save it as JSONL or Parquet",
+    # No control can allow these, since a visitor must not.
+    "pass --trust-remote-code": "restart the app with --trust-remote-code",
+    "Use MediaPolicy(embeddings=True) or --enable-embeddings": (
+        "Send the item itself, or restart the app with --enable-embeddings"
+    ),
+    "Send a data URL, or allow a folder with --media-folder": "Upload it with the Image button",
+    "Send a data URL, or allow it with --media-domain": "Upload it with the Image button",
+}
+
+
+def page_message(message: str) -> str:
+    """A message whose advice names the page's controls."""
+    for library_words, page_words in PAGE_WORDS.items():
+        message = message.replace(library_words, page_words)
+    return message
+
+
+def page_findings(findings: list[Finding]) -> list[Finding]:
+    return [replace(finding, message=page_message(finding.message)) for finding in findings]
+
+
+def in_page_words(record: Shown) -> Shown:
+    """A copy of a record to show in the app. Only the messages of its findings differ."""
+    if isinstance(record, Diff):
+        return replace(record, left=in_page_words(record.left), right=in_page_words(record.right))
+    if isinstance(record, Audit):
+        return replace(record, findings=list(map(_page_cause, record.findings)))
+    findings = getattr(record, "findings", [])
+    reworded = page_findings(findings)
+    if reworded == findings:
+        return record
+    return replace(record, findings=reworded)
+
+
+def _page_cause(cause: Cause) -> Cause:
+    examples = {line: page_message(message) for line, message in cause.examples.items()}
+    return replace(cause, examples=examples)

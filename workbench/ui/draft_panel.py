@@ -1,0 +1,172 @@
+"""The controls that the tabs share: the model, the template, the protocol and the request."""
+
+from collections.abc import Callable, Generator
+from pprint import pformat
+
+import gradio as gr
+
+from workbench import examples
+from workbench.core.isolation import Budget
+from workbench.core.record import Record
+from workbench.core.secrets import blank_request
+from workbench.generation.assets import ModelAssets
+from workbench.protocol.dialects import DIALECTS
+from workbench.server import actions
+from workbench.server.actions import NamedTokenizer
+from workbench.server.services import Services
+from workbench.server.uploads import with_file_names
+from workbench.templates.template import Template
+from workbench.tracing.run import Prepared, prepare
+from workbench.ui.controls import check_box, drop_down
+from workbench.ui.draft import Draft, TemplateChoice, normalise, read_editor
+from workbench.ui.events import Action, Updates
+from workbench.ui.frame import Frame
+from workbench.ui.mount import component, model_box, request_editor, slot
+from workbench.ui.scripts import call, script
+
+_DETECT = "detect"
+
+
+class DraftPanel:
+    """The fields that hold the draft, and the way from a draft to its model and its prompt.
+
+    They are put in `bar` and, for the request, in `side`.
+    """
+
+    def __init__(
+        self, frame: Frame, services: Services, draft: Draft, bar: gr.Row, side: gr.Column
+    ) -> None:
+        self.frame = frame
+        self.services = services
+        self.settings = services.settings
+        with bar:
+            self._build_bar(draft)
+        with side:
+            self.request = frame.field("request", request_editor(draft.request_text, normalise))
+        self.fields = [self.model, self.template_field, self.protocol, self.adapt, self.request]
+
+    def _build_bar(self, draft: Draft) -> None:
+        field = self.frame.field
+        component("hostRequestToggle", classes="for-request")
+        self.model = field("model", model_box(draft.model, offered=self._offered_models()))
+        component("hostTemplateChip", element_id="template-chip", classes="for-template")
+        self.template_field = field("template", slot("template", _field_text(draft)))
+        # Each choice carries the label, which is shorter than a label beside the box.
+        choices = [(f"Protocol: {name}", name) for name in (_DETECT, *DIALECTS)]
+        protocol = drop_down("Protocol", choices, draft.protocol or _DETECT, "for-protocol")
+        self.protocol = field("protocol", protocol)
+        self.adapt = field("adapt", check_box("Adapt the request", True, "for-adapt"))
+
+    def _offered_models(self) -> list[str]:
+        if self.settings.is_shared:
+            return self.settings.models
+        return list(dict.fromkeys([*self.settings.models, *examples.MODELS]))
+
+    def model_name(self, action: Action) -> str:
+        """The model on screen. An empty Model box means the operator's."""
+        return str(action[self.model] or "").strip() or self.settings.models[0]
+
+    def draft(self, action: Action) -> Draft:
+        """The draft on screen."""
+        protocol = action[self.protocol]
+        return Draft(
+            model=self.model_name(action),
+            request_text=action[self.request] or "",
+            template_choice=TemplateChoice.from_field(action[self.template_field]),
+            protocol=None if protocol == _DETECT else protocol,
+            adapt=action[self.adapt],
+        )
+
+    def values_of(self, draft: Draft) -> dict[gr.Component, object]:
+        """The values of `fields` that put this draft on screen."""
+        return {
+            self.model: draft.model,
+            self.template_field: _field_text(draft),
+            self.protocol: draft.protocol or _DETECT,
+            self.adapt: draft.adapt,
+            self.request: draft.request_text,
+        }
+
+    def assets(self, draft: Draft) -> ModelAssets:
+        """The draft's model, without its weights."""
+        return self.services.assets(draft.model)
+
+    def template(self, draft: Draft) -> Template:
+        """The draft's template, else the operator's, else the model's own."""
+        return self.assets(draft).template(self._template_override(draft))
+
+    def _template_override(self, draft: Draft) -> Template | None:
+        return draft.template or self.services.template(draft.model)
+
+    def inspect(self, draft: Draft) -> Prepared:
+        """The draft's prompt, tokens and findings. No media are fetched."""
+        return prepare(
+            draft.request,
+            self.assets(draft),
+            purpose="inspection",
+            protocol=draft.protocol,
+            template=self._template_override(draft),
+            adapt=draft.adapt,
+            runner=self.services.workers,
+        )
+
+    def tokenizer(self, model: str) -> NamedTokenizer:
+        """A model's tokenizer as an argument for `run`."""
+        self.settings.require_allowed(model)
+        return NamedTokenizer(model, self.settings.trusts(model))
+
+    def run(
+        self,
+        action: Action,
+        subject: str,
+        function: Callable[..., Record],
+        *arguments: object,
+        **options: object,
+    ) -> Record:
+        """The result of a library function, in a worker that Stop kills. Errors say `subject`."""
+        return self.services.workers.run(
+            actions.call,
+            function,
+            arguments,
+            options,
+            budget=Budget(subject=subject),
+            cancel=action.task.cancel,
+        )
+
+    def load_template(self, action: Action, draft: Draft) -> Generator[Updates, None, Template]:
+        """`template`, with progress. After this, the model's tokenizer is cached too."""
+        return action.load(lambda: self.template(draft), draft.model)
+
+    def script(self, draft: Draft, *lines: str, with_request: bool = True) -> str:
+        """A script that sets `request`, `model` and `template`, and goes on with `lines`.
+
+        A script is made to be passed on, so the request's keys are blanked in it.
+        """
+        assignments = [f"model = {draft.model!r}", f"template = {self._template_code(draft)}"]
+        if with_request:
+            request = blank_request(read_editor(with_file_names(draft.request_text)))
+            assignments.insert(0, f"request = {pformat(request, sort_dicts=False, width=100)}")
+        return script(*assignments, "", *lines)
+
+    def _template_code(self, draft: Draft) -> str:
+        if draft.template is not None:
+            return f"{template_code(draft.template)}.on_model(model)"
+        operators_path = self.settings.template_of(draft.model)
+        if operators_path:
+            return f"wb.Template.load({operators_path!r}).on_model(model)"
+        return "wb.Template.load(model)"
+
+
+def template_code(template: Template) -> str:
+    """The code that makes this template."""
+    source = template.source if list(template.sources) == ["default"] else template.sources
+    return call(
+        "wb.Template",
+        repr(source),
+        special_tokens=template.special_tokens or None,
+        stop_tokens=template.stop_tokens or None,
+    )
+
+
+def _field_text(draft: Draft) -> str:
+    return "" if draft.template_choice is None else draft.template_choice.to_json()
