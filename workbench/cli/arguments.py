@@ -5,7 +5,7 @@ from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError
 from workbench.cli.flags import Flags
 from workbench.core.errors import WorkbenchError
 
-_MODEL = "a Hub id or a folder"
+_MODEL = "a Hub id[@REVISION], a folder, an adapter or a .gguf file"
 _FORMAT = "a shipped format's name, or a TOML file"
 
 
@@ -45,9 +45,7 @@ class _ShowVersion(Action):
 
 def _trace(flags: Flags) -> None:
     _request(flags)
-    flags.input(
-        "--model", role="model", help=f"{_MODEL}; by default the request's, else granite-4.0-350m"
-    )
+    _model(flags, f"{_MODEL}; by default the request's, else granite-4.0-350m")
     flags.input("--format", help=f"{_FORMAT}; by default detected from the template")
     flags.switch("--no-generate", "stop after the tokens, and load no weights")
     _running(flags)
@@ -57,7 +55,7 @@ def _trace(flags: Flags) -> None:
 
 def _render(flags: Flags) -> None:
     _request(flags)
-    flags.input("--model", role="model", help=_MODEL)
+    _model(flags)
     _template(flags)
     flags.switch("--spans", "list where every piece of the prompt came from")
     _no_adapt(flags)
@@ -67,7 +65,7 @@ def _render(flags: Flags) -> None:
 
 def _tokens(flags: Flags) -> None:
     _request(flags)
-    flags.input("--model", role="model", required=True, help=_MODEL)
+    _model(flags, is_required=True)
     _template(flags)
     flags.modes(
         {
@@ -87,6 +85,7 @@ def _lint(flags: Flags) -> None:
     flags.input(
         "templates", role="model", nargs="+", metavar="TEMPLATE", help="files, folders or Hub ids"
     )
+    _base(flags)
     _result(flags)
 
 
@@ -94,7 +93,7 @@ def _diff(flags: Flags) -> None:
     _request(flags)
     for side in ("left", "right"):
         flags.input(side, role="model", metavar=side.upper(), help="a template's file, or a model")
-    flags.input("--model", role="model", help="the tokenizer for a side that is only a template")
+    _model(flags, "the tokenizer for a side that is only a template")
     flags.switch("--text", "the file is plain text, and the sides are tokenizers")
     _no_adapt(flags)
     _trust(flags)
@@ -110,6 +109,7 @@ def _parse(flags: Flags) -> None:
     flags.yes_or_no("--thinking", "whether the output starts in a think block")
     flags.input("--tools", metavar="FILE", help="a list of tools, or a request that has them")
     flags.input("--tokenizer", "--model", role="model", metavar="MODEL", help="for token ids")
+    _base(flags)
     flags.switch("--check", "replay under many chunkings, and shrink any difference")
     flags.input(
         "--parser",
@@ -127,9 +127,7 @@ def _parse(flags: Flags) -> None:
 
 def _profile(flags: Flags) -> None:
     _request(flags, is_optional=True)
-    flags.input(
-        "--model", role="model", help=f"{_MODEL}; with --url, the name that the server knows"
-    )
+    _model(flags, f"{_MODEL}; with --url, the name that the server knows")
     flags.setting(
         "--url",
         metavar="BASE_URL",
@@ -139,7 +137,8 @@ def _profile(flags: Flags) -> None:
     flags.number("--warmup", "runs before them (default 1)", default=1)
     flags.number("--concurrency", "for --url (default 1)", default=1)
     flags.switch("--operators", "add time by layer type and by operator")
-    flags.switch("--compile", "use a static cache and torch.compile")
+    flags.switch("--tune", "find the fastest dtype, threads, attention and compile")
+    flags.setting("--budget", type=float, metavar="SECONDS", help="for --tune (default 300)")
     flags.setting(
         "--sweep", action="append", default=[], metavar="AXIS=A,B", help="for example threads=1,2"
     )
@@ -159,7 +158,7 @@ def _profile(flags: Flags) -> None:
 def _audit(flags: Flags) -> None:
     flags.input("dataset", metavar="DATASET", help="JSONL, gzipped JSONL, a JSON array or Parquet")
     _protocol(flags)
-    flags.input("--model", role="model", required=True, help=_MODEL)
+    _model(flags, is_required=True)
     _template(flags)
     flags.number("--max-length", "report answers that truncation would cut")
     flags.input("--format", help=f"for rows of raw output: {_FORMAT}")
@@ -178,7 +177,7 @@ def _ui(flags: Flags) -> None:
         "--host", default="127.0.0.1", help="any other than loopback needs WORKBENCH_API_KEY"
     )
     flags.setting("--port", type=int, help="by default the first free one from 7860")
-    flags.input("--model", role="model", help=_MODEL)
+    _model(flags)
     flags.input("--format", help=f"for --model: {_FORMAT}")
     flags.setting(
         "--upstream",
@@ -221,6 +220,15 @@ def _request(flags: Flags, *, is_optional: bool = False) -> None:
     _protocol(flags)
 
 
+def _model(flags: Flags, help: str = _MODEL, *, is_required: bool = False) -> None:
+    flags.input("--model", role="model", required=is_required, help=help)
+    _base(flags)
+
+
+def _base(flags: Flags) -> None:
+    flags.input("--base", role="model", metavar="MODEL", help="another base for a LoRA adapter")
+
+
 def _protocol(flags: Flags) -> None:
     flags.setting(
         "--protocol",
@@ -261,7 +269,15 @@ def _running(flags: Flags) -> None:
     """The flags of a command that may run a model."""
     _template(flags)
     flags.setting("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+    flags.setting(
+        "--device-map",
+        choices=("auto", "balanced", "balanced_low_0", "sequential"),
+        help="spread the weights over the GPUs, and offload what does not fit",
+    )
     flags.setting("--dtype", default="auto", help="auto, float32, bfloat16 or float16")
+    flags.setting("--attention", metavar="NAME", help="sdpa, eager or flash_attention_2")
+    flags.number("--threads", "CPU threads; by default torch's number")
+    flags.yes_or_no("--compile", "use a static cache and torch.compile")
     flags.switch("--enable-embeddings", "accept image_embeds and audio_embeds parts")
     flags.setting(
         "--media-limit",

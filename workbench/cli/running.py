@@ -20,7 +20,12 @@ def lazy_pipeline(arguments: Namespace, model: str) -> Pipeline:
         model,
         arguments.device,
         arguments.dtype,
+        device_map=arguments.device_map,
+        reuse_cache=False,  # A command has no later request.
         template=arguments.template,
+        attention=arguments.attention,
+        threads=arguments.threads,
+        compile=arguments.compile,
         media=media,
         logits_processor_pattern=arguments.logits_processor_pattern,
         trust_remote_code=arguments.trust_remote_code,

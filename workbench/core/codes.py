@@ -104,6 +104,11 @@ _TEMPLATE = {
         blame="template",
         once=True,
     ),
+    "tokenizer-code": Code(
+        "The tokenizer's own code changes the prompt, or may and was not run",
+        "Serve and train with that code. To run it here, trust it",
+        once=True,
+    ),
     "prefix-break": Code(
         "History differs from what was cached",
         "Keep it as generated, or accept the cost",
@@ -121,6 +126,11 @@ _TOKENS = {
     ),
     "unknown-special-token": Code(
         "A marker is split into ordinary tokens", "Use the model's own template"
+    ),
+    "approximate-tokenizer": Code(
+        "A GGUF file's tokenizer splits text by a rule that is not known here",
+        "Use the model that it was made from",
+        once=True,
     ),
     "retokenization-drift": Code("The same text gives other ids", "Keep the sampled ids"),
     "ignored-labels": Code("Labels of -100 hide their tokens", "Give input_ids as well"),
@@ -180,6 +190,10 @@ _PARSER = {
 
 _SERVER = {
     "model-error": Code("The model can't load or run", "Follow the message"),
+    "missing-stop-token": Code(
+        "The token that ends a turn is no stop token, so the model runs on",
+        "Add its id to `eos_token_id`",
+    ),
     "out-of-memory": Code("The device ran out of memory", "Follow the message"),
     "connection-failed": Code("The server can't be reached", "Check its address"),
     "server-error": Code("The server answered with an error", "Check its log"),

@@ -58,10 +58,17 @@ class Services:
         model = load_model(
             name,
             device=settings.device,
+            device_map=settings.device_map,
             dtype=settings.dtype,
+            attention=settings.attention,
             trust_remote_code=settings.trusts(name),
         )
-        backend = LocalBackend(model, processor_pattern=settings.processor_pattern)
+        backend = LocalBackend(
+            model,
+            processor_pattern=settings.processor_pattern,
+            threads=settings.threads,
+            compile=settings.compile,
+        )
         return ModelSetup(backend, self.template(name), settings.media, self.workers)
 
     @cached_property

@@ -9,11 +9,14 @@ from workbench.core.record import Record
 from workbench.core.values import Json, private_copy
 from workbench.protocol.read import as_request
 from workbench.templates.capabilities import Capabilities, probe
+from workbench.templates.chat_code import NO_TEMPLATE
+from workbench.templates.code_render import lint_finding
 from workbench.templates.conversations import conversations
 from workbench.templates.engine.budget import SeriesBudget
 from workbench.templates.engine.program import Program
-from workbench.templates.prober import stand_in_tokens
+from workbench.templates.prober import TOOL, stand_in_tokens
 from workbench.templates.render import PromptBuilder
+from workbench.templates.stops import stop_check
 from workbench.templates.template import Template, TemplateLike, as_template
 
 _PLAIN_REQUEST: Json = {"messages": [{"role": "user", "content": "Hello."}]}
@@ -26,7 +29,7 @@ _SAME_ON_ANY_LINE = ("dropped-message", "dropped-field", "renderer-dependent")
 class Lint(Record):
     """A template's name, findings and capabilities.
 
-    `capabilities` is None for a template that can't render a plain chat.
+    `capabilities` is None for a template that can't render a plain chat, or is only code.
     """
 
     view = "Lint"
@@ -39,7 +42,7 @@ class Lint(Record):
 def report(template: Template) -> Lint:
     """The findings of `lint`, together with the template's capabilities."""
     findings = lint(template)
-    if any(finding.severity == "error" for finding in findings):
+    if template.source == NO_TEMPLATE or any(finding.severity == "error" for finding in findings):
         return Lint(template.name, findings, None)
     return Lint(template.name, findings, template.capabilities)
 
@@ -64,13 +67,29 @@ def lint(template: TemplateLike) -> list[Finding]:
     template = as_template(template)
     budget = SeriesBudget()
     findings = []
+    if template.code is not None:
+        findings.append(lint_finding(template.code))
+        if not template.code.has_template:
+            return merge_findings(findings, _missing_stops(template))
     for name in template.sources:
         was_spent = budget.is_spent
         for finding in _lint_named(template, name, budget):
             findings.append(_labelled(finding, name))
         if was_spent:  # This source's finding has said so.
             break
+    if not budget.is_spent and all(finding.severity != "error" for finding in findings):
+        findings += _missing_stops(template)
     return merge_findings(findings)
+
+
+def _missing_stops(template: Template) -> list[Finding]:
+    """The turns of a model's template at whose end the model does not stop."""
+    check = stop_check(template) if "default" in template.sources else None
+    if check is None:
+        return []
+    findings = check.findings(where_rescued="warning")
+    request = {**_PLAIN_REQUEST, "tools": [TOOL]} if template.capabilities.tools else _PLAIN_REQUEST
+    return [replace(finding, request=private_copy(request)) for finding in findings]
 
 
 def _labelled(finding: Finding, name: str) -> Finding:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from workbench.core import files
 from workbench.core.errors import ModelError, WorkbenchError
-from workbench.core.hub import ModelFiles
+from workbench.core.gguf import Header, is_gguf, not_gguf, read_header
+from workbench.core.hub import ModelFiles, no_model_files
+from workbench.core.repository import TEMPLATE_FOLDER, Repository
 from workbench.core.values import Json
-from workbench.templates.gguf import MAGIC, is_gguf, read_gguf
+from workbench.templates.chat_code import TEKKEN_FILE, ChatCode, code_of_model, needs_mistral_common
 
 _FILE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".json", ".gguf", ".txt", ".tmpl")
 
@@ -36,12 +38,34 @@ def names_file(location: files.PathLike) -> bool:
     return name == "-" or os.path.lexists(path) or name.lower().endswith(_FILE_SUFFIXES)
 
 
-def load(location: files.PathLike) -> TemplateFiles:
-    """The templates and tokens of a file or a model. Having no template is an error."""
-    loaded = _from_file(location) if names_file(location) else from_model(ModelFiles(location))
-    if not loaded.sources:
-        raise no_template(files.display_name(location))
-    return loaded
+def is_only_template(location: files.PathLike) -> bool:
+    """Whether a location is a file with no tokenizer in it."""
+    if not names_file(location):
+        return False
+    path = Path(location).expanduser()
+    return not is_gguf(path) or read_header(path).tokenizer_value("model") is None
+
+
+def load(location: files.PathLike, trust: bool) -> tuple[TemplateFiles, ChatCode | None]:
+    """The templates and tokens of a file or a model, and its own code. With neither, it raises."""
+    name = files.display_name(location)
+    if names_file(location):
+        loaded = _from_file(location)
+        if not loaded.sources:
+            raise no_template(name)
+        return loaded, None
+    model = ModelFiles(location)
+    loaded = from_model(model)
+    code = code_of_model(model, has_template=bool(loaded.sources), trust=trust)
+    if loaded.sources:
+        return loaded, code
+    if code is None:
+        raise needs_mistral_common(name) if model.find(TEKKEN_FILE) else no_template(name)
+    sources = {"default": code.stand_in_template()}
+    tokens = loaded.special_tokens
+    if code.load is not None:
+        tokens = tokens | special_tokens(getattr(code.load(), "special_tokens_map", {}))
+    return TemplateFiles(sources, tokens, loaded.stop_tokens), code
 
 
 def no_template(name: str) -> ModelError:
@@ -57,12 +81,9 @@ def _from_file(location: files.PathLike) -> TemplateFiles:
     name = files.display_name(location)
     suffix = path.suffix.lower()
     if is_gguf(path):
-        return TemplateFiles(*read_gguf(path))
+        return _from_gguf(read_header(path))
     if suffix == ".gguf" and path.exists():
-        raise WorkbenchError(
-            f"{name} does not begin with {MAGIC.decode()}, so it is no GGUF file. "
-            "Download it again."
-        )
+        raise not_gguf(name)
     return from_text(files.read_text(location), name, path)
 
 
@@ -78,6 +99,11 @@ def from_text(text: str, name: str, path: Path = Path()) -> TemplateFiles:
     return TemplateFiles({"default": text}, {}, [])
 
 
+def _from_gguf(header: Header) -> TemplateFiles:
+    stop_tokens = [str(header.tokens[token_id]) for token_id in header.stop_ids]
+    return TemplateFiles(header.templates, header.special_tokens, stop_tokens)
+
+
 def _from_config(text: str, path: Path, name: str) -> TemplateFiles:
     """The templates and tokens of a JSON file such as tokenizer_config.json."""
     config = files.parse_json_values(text, name)[0]
@@ -88,37 +114,53 @@ def _from_config(text: str, path: Path, name: str) -> TemplateFiles:
         beside = path.with_name("chat_template.jinja")  # Where transformers 5 saves it.
         if beside.is_file():
             value = files.read_text(beside)
+    if value is None and path.name == TEKKEN_FILE:
+        raise ModelError(f"{name} holds no Jinja template. Give its folder as the model.")
     return TemplateFiles(named_sources(value, name), special_tokens(config), [])
 
 
 def from_model(model: ModelFiles) -> TemplateFiles:
     """A model's templates and tokens, from the files that transformers would read."""
+    if model.gguf is not None:
+        return _from_gguf(model.gguf)
     config = model.json("tokenizer_config.json")
-    sources = _jinja_files(model)
-    if not sources:
-        value = model.json("chat_template.json").get("chat_template") or config.get("chat_template")
-        sources = named_sources(value, model.name)
-    if not sources and not config and not model.find("config.json"):
-        raise ModelError(
-            f"{model.name} was not found, or has no tokenizer_config.json. "
-            "Check the model's id or path."
-        )
+    sources = sources_of(model)
+    if not (sources or config or model.find("config.json") or model.find(TEKKEN_FILE)):
+        raise no_model_files(model.base)
     tokens = special_tokens(config)
     if "added_tokens_decoder" not in config:  # Only then does transformers read the older file.
         tokens |= special_tokens(model.json("special_tokens_map.json"))
     return TemplateFiles(sources, tokens, _stop_tokens(model, config))
 
 
-def _jinja_files(model: ModelFiles) -> dict[str, str]:
+def sources_of(model: ModelFiles) -> dict[str, str]:
+    """A model's templates, by name. An adapter's come before its base's."""
+    return next(filter(None, map(_sources_in, model.parts)), {})
+
+
+def _sources_in(model: Repository) -> dict[str, str]:
+    """The templates that a folder or a Hub repository holds, by name.
+
+    A processor takes the one in its own config before any other, as in transformers.
+    """
+    processor_config = model.json("processor_config.json")
+    sources = named_sources(processor_config.get("chat_template"), model.name)
+    sources = sources or _jinja_files(model)
+    for filename in ("chat_template.json", "tokenizer_config.json"):
+        sources = sources or named_sources(model.json(filename).get("chat_template"), model.name)
+    return sources
+
+
+def _jinja_files(model: Repository) -> dict[str, str]:
     """A model's templates that have files of their own, by name."""
     sources = {}
     path = model.find("chat_template.jinja")
     if path:
         sources["default"] = files.read_text(path)
-    for filename in model.list("additional_chat_templates"):
+    for filename in model.list(TEMPLATE_FOLDER):
         if not filename.endswith(".jinja"):
             continue
-        path = model.find(f"additional_chat_templates/{filename}")
+        path = model.find(f"{TEMPLATE_FOLDER}/{filename}")
         if path:
             sources[filename.removesuffix(".jinja")] = files.read_text(path)
     return sources

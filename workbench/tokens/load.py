@@ -5,13 +5,24 @@ import sys
 from collections.abc import Hashable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from workbench.core import worker
 from workbench.core.errors import ModelError
-from workbench.core.hub import ModelFiles
+from workbench.core.hub import ModelFiles, no_model_files
+from workbench.core.repository import Repository
+from workbench.templates import chat_code
+from workbench.templates.load import sources_of
 from workbench.tokens import cache
-from workbench.tokens.adapters import TiktokenVocabulary, TransformersVocabulary, read_limits
+from workbench.tokens.adapters import (
+    ModelLimits,
+    TiktokenVocabulary,
+    TransformersVocabulary,
+    read_limits,
+)
 from workbench.tokens.build import NOT_COPIED, TokenizerSource, entry_for, entry_from_child
+from workbench.tokens.from_gguf import gguf_vocabulary
+from workbench.tokens.mistral import MistralVocabulary
 from workbench.tokens.tokenizer_copy import TokenizerCopy
 from workbench.tokens.tokenizer_types import (
     TiktokenEncoding,
@@ -35,7 +46,9 @@ def as_vocabulary(tokenizer: object, *, trust_remote_code: bool = False) -> Voca
     if isinstance(tokenizer, str | os.PathLike):
         files = ModelFiles(tokenizer)
         with worker.loading():
-            return _load(files.location, files.stamp, trust_remote_code)
+            return _load(files.name, files.stamp, trust_remote_code)
+    if chat_code.is_mistral(tokenizer):
+        return _wrap_mistral(tokenizer)
     if is_tiktoken(tokenizer):
         return _wrap_tiktoken(tokenizer)
     if hasattr(tokenizer, "get_added_tokens_decoder"):  # A `tokenizers.Tokenizer`.
@@ -53,19 +66,21 @@ def as_vocabulary(tokenizer: object, *, trust_remote_code: bool = False) -> Voca
 
 def check_model(model: str) -> None:
     """Refuse a name that is no model's. This also fetches the model's config files."""
-    _config_folder(ModelFiles(model))
+    files = ModelFiles(model)
+    if files.gguf is None:
+        _config_folder(files.base)
 
 
-def _config_folder(files: ModelFiles) -> Path:
+def _config_folder(files: Repository) -> Path:
     """The folder or Hub snapshot that holds a model's config files, which are fetched."""
     paths = [files.find(name) for name in _CONFIG_FILES]
     for path in paths:
         if path is not None:
             return path.parent.resolve()
-    raise ModelError(
-        f"{files.name} was not found, or has no tokenizer_config.json. "
-        "Check the model's id or path."
-    )
+    tekken = files.find(chat_code.TEKKEN_FILE)
+    if tekken is None:
+        raise no_model_files(files)
+    return tekken.parent.resolve()
 
 
 def _state_of(tokenizer: TransformersTokenizer) -> Hashable:
@@ -78,7 +93,16 @@ def _state_of(tokenizer: TransformersTokenizer) -> Hashable:
 @lru_cache(maxsize=8)
 def _wrap_transformers(tokenizer: TransformersTokenizer, state: Hashable) -> Vocabulary:
     """One vocabulary for each `state` of a tokenizer, so that nothing stale is used."""
-    return TransformersVocabulary(tokenizer)
+    vocabulary = TransformersVocabulary(tokenizer)
+    vocabulary.chat_code = chat_code.code_of_object(tokenizer)
+    return vocabulary
+
+
+@lru_cache(maxsize=8)
+def _wrap_mistral(tokenizer: Any) -> Vocabulary:
+    vocabulary = MistralVocabulary(tokenizer, read_limits(str(tokenizer._tokenizer_path.parent)))
+    vocabulary.chat_code = chat_code.code_of_object(tokenizer)
+    return vocabulary
 
 
 @lru_cache(maxsize=8)
@@ -87,17 +111,36 @@ def _wrap_tiktoken(encoding: TiktokenEncoding) -> Vocabulary:
 
 
 @lru_cache(maxsize=8)
-def _load(location: str, stamp: Hashable, trust_remote_code: bool) -> Vocabulary:
-    """One vocabulary for each `stamp` of a model's files, from the cache where that is exact."""
-    files = ModelFiles(location)
-    folder = _config_folder(files)
-    commit = folder.name if files.folder is None else None
-    source = TokenizerSource(location, folder, commit)
-    limits = read_limits(str(folder))
-    if trust_remote_code and _has_remote_code(files):
-        return TransformersVocabulary(source.build(trust_remote_code=True), limits)
+def _load(name: str, stamp: Hashable, trust_remote_code: bool) -> Vocabulary:
+    """One vocabulary for each `stamp` of a model's files."""
+    files = ModelFiles(name)
+    if files.gguf is not None:
+        return gguf_vocabulary(files.gguf, name)
+    limits = read_limits(str(_config_folder(files.base)))
+    has_template = bool(sources_of(files))
+    home = files.tokenizer_source
+    vocabulary: Vocabulary
+    # A merged folder is temporary, so the cache could not load the original from it later.
+    if chat_code.is_built_here(files, trust=trust_remote_code) or home not in files.parts:
+        tokenizer = chat_code.load_tokenizer(name, has_template, trust_remote_code)
+        kind = MistralVocabulary if chat_code.is_mistral(tokenizer) else TransformersVocabulary
+        vocabulary = kind(tokenizer, limits)
+        vocabulary.name = name
+    else:
+        folder = _config_folder(home)
+        commit = folder.name if home.folder is None else None
+        vocabulary = _cached_or_built(TokenizerSource(home.location, folder, commit), limits)
+    if files.adapter or files.revision:
+        vocabulary.name = name
+    vocabulary.chat_code = chat_code.code_of_model(
+        files, has_template=has_template, trust=trust_remote_code
+    )
+    return vocabulary
 
-    key = cache.key_for(location, folder)
+
+def _cached_or_built(source: TokenizerSource, limits: ModelLimits) -> TransformersVocabulary:
+    """The vocabulary, from the cache where that is exact."""
+    key = cache.key_for(source.location, source.folder)
     entry = cache.read(key)
     if entry is None and "transformers" not in sys.modules:
         entry = entry_from_child(source)
@@ -110,10 +153,6 @@ def _load(location: str, stamp: Hashable, trust_remote_code: bool) -> Vocabulary
     if entry is None:
         _keep(entry_for(tokenizer), source, key)
     return TransformersVocabulary(tokenizer, limits)
-
-
-def _has_remote_code(files: ModelFiles) -> bool:
-    return any("auto_map" in files.json(name) for name in ("tokenizer_config.json", "config.json"))
 
 
 def _keep(entry: bytes, source: TokenizerSource, key_before: str) -> None:

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.core.errors import ModelError, RequestError
 from workbench.core.files import PathLike
+from workbench.core.hub import with_base
 from workbench.core.record import Record
+from workbench.core.validation import as_switch, require_count
 from workbench.core.values import Json
 from workbench.generation.assets import ModelAssets
 from workbench.generation.configs import apply_settings, as_list, settings_of
 from workbench.generation.image_tags import content_for
-from workbench.generation.local.backend import LocalBackend
-from workbench.generation.local.weights import LocalModel
+from workbench.generation.local.backend import MOST_THREADS, LocalBackend
+from workbench.generation.local.weights import DeviceMap, LocalModel
 from workbench.generation.model_cache import load_model
 from workbench.generation.summary import Generation
 from workbench.measuring.stats import MetricsField
@@ -73,6 +75,12 @@ class Pipeline:
     On a CPU, `dtype="auto"` is float32 when memory allows. The KV cache of a common prefix is
     reused across turns and requests, unless `reuse_cache` is false. `logits_processor_pattern`
     says which processors a request may name. With `lazy`, the weights load when first needed.
+
+    `base` is another base model for a LoRA adapter, and `device_map` is transformers'. A model
+    that is loaded already stays on its devices, and in its training mode.
+
+    `threads` is the number of CPU threads. `compile` turns a static cache and `torch.compile` on
+    or off, and a static cache is never reused. `wb.profile(..., tune=True)` finds the fastest.
     """
 
     def __init__(
@@ -81,33 +89,52 @@ class Pipeline:
         device: "str | torch.device" = "auto",
         dtype: "str | torch.dtype" = "auto",
         *,
+        base: PathLike | None = None,
         tokenizer: "PreTrainedTokenizerBase | None" = None,
         processor: "ProcessorMixin | None" = None,
         template: TemplateLike | None = None,
         attention: str | None = None,
+        threads: int | None = None,
+        compile: bool | None = None,
+        device_map: DeviceMap | None = None,
         media: MediaPolicy | None = None,
         reuse_cache: bool = True,
         logits_processor_pattern: str | None = None,
         trust_remote_code: bool = False,
         lazy: bool = False,
     ) -> None:
+        if threads is not None:
+            require_count("threads", threads, most=MOST_THREADS)
+        if compile is not None:
+            compile = as_switch("compile", compile)
         if processor is not None:
             tokenizer = processor
         given = None
         if isinstance(model, str | os.PathLike):
-            assets = ModelAssets(model, tokenizer=tokenizer, trust_remote_code=trust_remote_code)
+            name = with_base(model, base)
+            assets = ModelAssets(name, tokenizer=tokenizer, trust_remote_code=trust_remote_code)
+        elif base is not None:
+            raise ModelError("base= is for an adapter's id or folder, not for a loaded model.")
         elif tokenizer is not None and hasattr(model, "generate"):
             given = model
             name = model.name_or_path or type(model).__name__
             assets = ModelAssets(
                 tokenizer, name=name, config=model.config, trust_remote_code=trust_remote_code
             )
+            assets.follow(model)
         else:
             raise ModelError(_NO_MODEL)
         self._model = LocalModel(
-            assets, given=given, device=device, dtype=dtype, attention=attention
+            assets,
+            given=given,
+            device=device,
+            dtype=dtype,
+            attention=attention,
+            device_map=device_map,
         )
-        backend = LocalBackend(self._model, reuse_cache, logits_processor_pattern)
+        backend = LocalBackend(
+            self._model, reuse_cache, logits_processor_pattern, threads=threads, compile=compile
+        )
         self._setup = ModelSetup(backend, media=media)
         self._settings: Json = {}
         self._history: list[Json] | None = None
@@ -123,8 +150,10 @@ class Pipeline:
 
     @property
     def model(self) -> "PreTrainedModel":
-        """The transformers model."""
-        return self._model.weights
+        """The transformers model, or for an adapter the PEFT model. You may train or change it."""
+        weights = self._model.share()
+        self._model.assets.follow(weights)  # Its generation config may be changed too.
+        return weights
 
     @property
     def tokenizer(self) -> "PreTrainedTokenizerBase":
@@ -146,7 +175,7 @@ class Pipeline:
 
     def get_generation_config(self) -> "GenerationConfig":
         """A copy of the settings, to change and hand to `set_generation_config` or `generate`."""
-        config = copy.deepcopy(self.model.generation_config)
+        config = copy.deepcopy(self._model.weights.generation_config)
         vars(config).update(copy.deepcopy(self._settings))
         return config
 

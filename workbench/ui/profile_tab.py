@@ -36,7 +36,7 @@ from workbench.ui.workspace import Caption
 
 _EMPTY = "Press Profile to time the request on the model. The prefix cache is off for it."
 _STOPPED_EARLY = "Stopped early: this covers only the runs made so far."
-_URL_HINT = "http://127.0.0.1:8000/v1, to time it in place of the model"
+_URL_HINT = "To time it in place of the model"
 _AXES_HINT = "threads=1,2 prompt_tokens=256,1024"
 # These change how the model is loaded or run for everyone, so a visitor may not sweep them.
 _OPERATORS_AXES = {"compile", "threads", "dtype", "attention"}
@@ -82,7 +82,10 @@ class ProfileTab:
         with row("toolbar", "local-only"):
             self._url = field("profile_url", text_box("A server's base URL", _URL_HINT))
             self._concurrency = field("concurrency", number_box("Concurrency", 1))
-        return [self._runs, self._warmup, self._axes, self._by_layer, self._url, self._concurrency]
+            self._tune = field("tune", check_box("Tune"))
+            self._budget = field("tuning_budget", number_box("Tuning budget (s)", 300))
+        local = [self._runs, self._warmup, self._axes, self._by_layer, self._tune, self._budget]
+        return [*local, self._url, self._concurrency]
 
     def wire(self) -> None:
         tab = self.tab
@@ -120,6 +123,11 @@ class ProfileTab:
                 "Time by layer is for one setting on a local model. Untick it, or clear the rest."
             )
         counts = {"runs": action[self._runs] or 0, "warmup": action[self._warmup] or 0}
+        if action[self._tune]:
+            self._panel.settings.require_local("Tuning")
+            if url or axes or by_layer:
+                raise WorkbenchError("Tuning chooses its own runs. Untick it, or clear the rest.")
+            return _Measurement(profile, {**counts, "tune": True, "budget": action[self._budget]})
         if url:
             concurrency = action[self._concurrency] or 1
             return _Measurement(profile, {**counts, "url": url, "concurrency": concurrency})
@@ -167,6 +175,8 @@ class ProfileTab:
         def count_runs(done: int, total: int) -> None:
             nonlocal runs_done
             runs_done = f"{done} of {total} runs done"
+            if "tune" in measurement.options:
+                runs_done = f"Tuning: {done} s of at most {total}"
 
         def work() -> Profile | Sweep:
             setup = None

@@ -12,9 +12,15 @@ import torch
 from workbench.core.errors import ModelError
 from workbench.measuring.stopwatch import Clock, Mark
 
+# What a plain RuntimeError says on a CPU, on MPS (twice), and from CUDA's libraries.
+_NO_MEMORY = ("allocate memory", "out of memory", "Invalid buffer size", "_ALLOC_FAILED")
+
 
 class Device(Clock):
     """The CPU, and the base of the other devices."""
+
+    runs_ahead = False
+    """Whether the host can queue the next step while this one runs, even with our marks."""
 
     def __init__(self, handle: torch.device | str = "cpu") -> None:
         self.handle = torch.device(handle)
@@ -62,6 +68,8 @@ class Mps(Device):
 
 class Cuda(Device):
     """An NVIDIA GPU. A mark is an event on the current stream, so making one does not wait."""
+
+    runs_ahead = True
 
     def __init__(self, handle: torch.device | str) -> None:
         super().__init__(handle)
@@ -138,3 +146,10 @@ def choose_device(name: str | torch.device) -> Device:
         present = ", ".join(kind for kind, count in counts.items() if count)
         raise ModelError(f"The device {name!r} is not available. Use auto, or one of: {present}.")
     return _KINDS[kind](wanted)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an error says that a device's memory, or the host's, is full."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in _NO_MEMORY)
