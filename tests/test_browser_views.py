@@ -1,17 +1,21 @@
 """The views that the app, the widgets and exported pages share, in a page without a server."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
 from tests.browsing import open_record, press
+from tests.pictures import circle
 from tests.support import ROOT, SMOL, assistant, only, tool, user
 from tests.tokens.support import with_swapped_ids
 from tests.viewing import copied, downloaded, is_scrolled_to, low_contrasts, mount_view, show
 from workbench import examples
 from workbench.core.finding import Report
+from workbench.media.images import data_url
+from workbench.media.load import Media, MediaItem
 from workbench.views.payloads import payload
 
 pytestmark = [pytest.mark.browser, pytest.mark.model]
@@ -242,3 +246,46 @@ def test_the_stepper_shows_call_ids_and_takes_keys_at_once(page, tmp_path):
     page.evaluate("document.body.appendChild(document.createElement('input')).focus()")
     page.keyboard.press("ArrowLeft")
     expect(page.get_by_text(position)).to_be_visible()
+
+
+def test_tiles_lie_in_their_grid_and_are_linked_to_their_tokens(page):
+    item = MediaItem("messages[0].content[0]", "image", "image_url", None, "PNG", tokens=15)
+    tiled = replace(
+        item,
+        fed_size=(8, 8),
+        fed_tiles=5,
+        fed_previews=[data_url(circle("red"), longest=32)] * 5,
+        fed_cells=[None, (0, 0), (0, 1), (1, 0), (1, 1)],
+        fed_token_ranges=[(start, start + 2) for start in range(1, 16, 3)],
+    )
+    trace = wb.trace([user("Tide?")], SMOL, generate=False)
+    mount_view(page, payload(replace(trace, media=Media([tiled], []))))
+    boxes = [page.get_by_label(f"Tile {number}:").bounding_box() for number in range(1, 6)]
+    whole, top_left, top_right, bottom_left, bottom_right = boxes
+    assert top_left["x"] == bottom_left["x"] < top_right["x"] == bottom_right["x"] < whole["x"]
+    assert top_left["y"] == top_right["y"] < bottom_left["y"] == bottom_right["y"]
+
+    page.get_by_label("Tile 3: row 1, column 2: tokens 7–8").click()
+    marked = page.locator(".wb-token:is(.wb-chosen, .wb-related)")
+    assert [token.get_attribute("data-pick") for token in marked.all()] == ["7", "8"]
+    page.get_by_title("token 2 ·").click()
+    pressed = page.locator(".wb-tile[aria-pressed=true]")
+    expect(pressed).to_have_accessible_name("Tile 1: the whole image: tokens 1–2")
+
+
+def test_a_sweep_has_axes_error_marks_and_throughput(page):
+    sweep = wb.Profile.load(CASES / "sweep-v1.json")
+    mount_view(page, payload(sweep))
+    card = page.get_by_label("Time per output token")
+    expect(card.locator(".wb-tick")).to_have_text(list("012345"))
+    expect(card).to_contain_text("batch_size")
+    axis = card.locator(".wb-ticks").bounding_box()
+    for row, mark in zip(sweep.rows, card.locator(".wb-error-mark").all(), strict=True):
+        box = mark.bounding_box()
+        ends = [5 * (x - axis["x"]) / axis["width"] for x in (box["x"], box["x"] + box["width"])]
+        mean, margin = row["tpot_ms"], row["tpot_ms_margin"]
+        assert ends == pytest.approx([mean - margin, mean + margin], abs=0.02)
+    throughput = page.get_by_label("Throughput")
+    expect(throughput).to_contain_text("400 ±")
+    expect(throughput).to_contain_text("tokens/s")
+    expect(throughput.locator(".wb-error-mark")).to_have_count(2)

@@ -48,6 +48,10 @@ class MediaItem(Record):
     fed_size: tuple[int, int] | None = None
     fed_tiles: int | None = None
     fed_previews: list[str] = field(default_factory=list, repr=False)
+    fed_token_ranges: list[tuple[int, int]] = field(default_factory=list, repr=False)
+    """For each tile, its first token and the one after its last."""
+    fed_cells: list[tuple[int, int] | None] = field(default_factory=list, repr=False)
+    """Each tile's row and column, or None if it shows the whole image. Empty if not known."""
 
 
 @dataclass(frozen=True)

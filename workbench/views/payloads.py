@@ -15,6 +15,7 @@ from workbench.core.values import Json
 
 if TYPE_CHECKING:  # Showing one record loads no other stage.
     from workbench.parsing.recorder import Parse
+    from workbench.profiling.sweep import Sweep
     from workbench.templates.render import Prompt
     from workbench.tokens.tokenize import Tokens
     from workbench.tracing.trace import Trace
@@ -161,10 +162,25 @@ def _parse_data(parse: Parse) -> Json:
     }
 
 
+def _sweep_data(sweep: Sweep) -> Json:
+    """The sweep, with a margin and a verdict for throughput too, which its rows don't hold."""
+    from workbench.measuring.stats import differs, margin
+
+    name = "throughput_tokens_per_s"
+    data = sweep.to_dict()
+    means_by_row = [profile.run_means.get(name, []) for profile in sweep.profiles]
+    for index, (row, means) in enumerate(zip(data["rows"], means_by_row, strict=True)):
+        if means:
+            row[f"{name}_margin"] = margin(means)
+            row[f"{name}_vs_first"] = differs(means_by_row[0], means) if index else "baseline"
+    return data
+
+
 # By `Record.view`. Any other view reads the record's `to_dict()`.
 _COMPACT_FORMS: dict[str, Callable[..., Json]] = {
     "Parse": _parse_data,
     "Prompt": _prompt_data,
+    "Sweep": _sweep_data,
     "Tokens": _tokens_data,
     "Trace": _trace_data,
 }

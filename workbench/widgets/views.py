@@ -18,7 +18,7 @@ from workbench.tracing.trace import Trace
 from workbench.views.assets import script, stylesheet
 from workbench.views.payloads import custom_payload, payload, token_starts, view_data
 
-_PROMPT_KEYS = ("path", "line", "columns", "offset", "token")
+_PROMPT_KEYS = ("path", "line", "columns", "offset", "token", "tokens")
 _SELECTION_KEYS = (*_PROMPT_KEYS, "step", "generated", "output_offset", "by")
 
 

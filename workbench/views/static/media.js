@@ -4,6 +4,7 @@ import { histogram } from "./charts.js";
 import { button, card, picture } from "./components.js";
 import { h } from "./dom.js";
 import { joinWithDots, plural } from "./text.js";
+import { tilesView } from "./tiles.js";
 
 function sentColumn(item, selection) {
   const pathButton = button(item.path, () => selection.choose("path", { path: item.path }));
@@ -17,25 +18,22 @@ function sentColumn(item, selection) {
   );
 }
 
-function tileFigure(url, index) {
-  return h("figure", picture(url, `Tile ${index + 1}`), h("figcaption.note", `tile ${index + 1}`));
-}
-
-function fedColumn(item) {
+function fedColumn(item, selection) {
   if (item.tokens === null) return null;
   let heading = "Fed to the model";
-  if (item.fed_tiles > 1) heading += ", one tile after another";
+  if (item.fed_tiles > 1 && !item.fed_cells.length) heading += ", one tile after another";
   const note = joinWithDots(
     item.fed_tiles && `${plural(item.fed_tiles, "tile")} of ${item.fed_size.join("×")}`,
     `${item.placeholder} → ${plural(item.tokens, "token")}`,
   );
-  const tiles = h(".pictures.tiles", item.fed_previews.map(tileFigure));
-  return h("div", h("h4", heading), h("p.note", note), tiles);
+  return h("div", h("h4", heading), h("p.note", note), tilesView(item, selection));
 }
 
 /** The card of a request's media, or null if it has none. */
 export function mediaView({ items }, selection) {
   if (!items.length) return null;
-  const rows = items.map((item) => h(".grid", sentColumn(item, selection), fedColumn(item)));
+  const rows = items.map((item) =>
+    h(".grid", sentColumn(item, selection), fedColumn(item, selection)),
+  );
   return card("Media", plural(items.length, "item"), rows);
 }

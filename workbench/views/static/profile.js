@@ -3,7 +3,7 @@
 import { barChart } from "./charts.js";
 import { card, fact, table } from "./components.js";
 import { h } from "./dom.js";
-import { formatNumber, plural } from "./text.js";
+import { formatNumber } from "./text.js";
 import { timelineView } from "./timeline.js";
 import { meanFact, metricsTable, waterfallView } from "./timings.js";
 
@@ -106,32 +106,6 @@ export function profileView(profile, selection) {
     operators && operatorsCard(operators),
     card("Metrics", null, metricsTable(profile.metrics)),
     resourcesCard(profile),
-  ];
-}
-
-function sweepCard({ axes, rows }, metric, title) {
-  const chartRows = [];
-  const tableRows = [];
-  for (const row of rows) {
-    const setting = axes.map((axis) => `${axis} ${row[axis]}`).join(", ");
-    const cells = [row[metric], row[`${metric}_margin`], row[`${metric}_vs_first`]];
-    chartRows.push([setting, row[metric] ?? 0]);
-    tableRows.push([setting, ...cells.map((cell) => cell ?? "–")]);
-  }
-  return card(
-    title,
-    "mean ± 95% margin, against the first row",
-    barChart(chartRows, "ms"),
-    table(["Setting", "ms", "±", "Verdict"], tableRows),
-  );
-}
-
-/** The cards of a sweep: the time to the first token, and per token, under each setting. */
-export function sweepView(sweep) {
-  return [
-    h(".facts", fact("Model", sweep.model), fact("Sweep", plural(sweep.rows.length, "setting"))),
-    sweepCard(sweep, "ttft_ms", "Time to first token"),
-    sweepCard(sweep, "tpot_ms", "Time per output token"),
   ];
 }
 

@@ -3,6 +3,7 @@
 // A selection is an object with some of these keys:
 //   path, line, offset, token   a place in the request, the template, the prompt and its tokens
 //   columns                     the first column of a part of that line, and the one after it
+//   tokens                      the first token of an image's tile, and the one after its last
 //   generated, output_offset    a token and a character of the model's output
 //   step                        a step of the parser
 //   by                          the key that was chosen, from which the others follow

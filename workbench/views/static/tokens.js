@@ -54,6 +54,7 @@ export function tokenReader(tokens, selection, map) {
 
   /** Whether a token comes from the selected span, line or field. */
   function isFrom(place, index) {
+    if (place.tokens) return place.tokens[0] <= index && index < place.tokens[1];
     if (map.spans.length) return place.includes(map.spanAt(starts[index]));
     // Tokens that are shown without their prompt have no spans, but know their own origins.
     const { line, path, message } = originOf(index);
@@ -78,7 +79,7 @@ export function tokenReader(tokens, selection, map) {
 
   /** A selection's `place`, its `first` token, and that again as `chosen` if it is the only one. */
   function locate(selected) {
-    const place = map.locate(selected);
+    const place = { ...map.locate(selected), tokens: selected.tokens };
     const first = firstIndex(place, selected);
     if (!isPresent(ids[first])) return { place, first: null, chosen: null };
     const isOneToken = place.key === "token" || place.key === "offset";

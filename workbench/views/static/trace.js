@@ -131,8 +131,8 @@ export function traceView(trace, selection, act) {
     hasRawBody && rawBodyCard(trace.raw_body),
     (trace.prompt || !hasRawBody) && promptPanel(trace, selection),
     below(
-      conversion && conversionCards(readJson(conversion)),
       media?.items.length > 0 && panel("media", mediaView(media, selection)),
+      conversion && conversionCards(readJson(conversion)),
       tokens && countsView(tokens),
       stages,
       response && responseCard(response),
