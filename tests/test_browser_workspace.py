@@ -91,19 +91,22 @@ def test_work_outlasts_a_reload_and_travels_as_an_address_and_a_file(
     files = [saved, *(path for path in data_folder.rglob("*") if path.is_file())]
     assert [path.name for path in files if KEY.encode() in path.read_bytes()] == []
 
-    address = page.url
+    press(page, "Workspace")
+    press(page, "Copy its address")
+    address = page.get_by_label("Address", exact=True).input_value()
     assert re.search(r"w=[0-9a-f]{32}", address)
     with another_browser(browser) as other:
         other.goto(address)
         expect_the_work(other)
         other.get_by_label("Message 0 text").fill("A visitor's change.")
-        expect(other).not_to_have_url(re.compile(re.search("w=\\w+", address)[0]))
+        expect(other).not_to_have_url(re.compile(re.search(r"w=\w+", address)[0]))
         other.goto(address)
         expect(other.get_by_label("Message 0 text")).to_have_value("My own question.")
 
         other.goto(f"{app}/?w={'0' * 32}")
         expect(other.locator("#frame-status")).to_contain_text("no workspace at that address")
         press(other, "Workspace")
+        expect(other.locator("#menu a")).to_contain_text([SMOL])  # The visitor's copy.
         upload(other, "Open a file", saved)
         expect(other.locator("#template-chip")).to_contain_text("your template")
         expect_the_work(other)

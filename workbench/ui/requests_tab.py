@@ -239,9 +239,11 @@ class RequestsTab:
         trace = self._require_open(action)
         current = self._panel.draft(action)
         taken = Draft.of(trace, current.model)
-        if "visitor" not in self._summary(action, action[self._opened]):
+        choice = current.template_choice
+        is_from_client = "visitor" not in self._summary(action, action[self._opened])
+        if is_from_client and choice is not None and not choice.is_example:
             # The user tries a client's request on the template that they are working on.
-            taken = replace(taken, template_choice=current.template_choice)
+            taken = replace(taken, template_choice=choice)
         if trace.upstream:  # Another server's names for its models mean nothing here.
             taken = replace(taken, model=current.model)
         return self._trace_tab.bring(

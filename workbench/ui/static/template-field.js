@@ -2,6 +2,8 @@
 
 import { setSlot, slotNamed } from "./slots.js";
 
+export const EDITED_TEMPLATE_NAME = "your template";
+
 // The values that typing has given the field, and that the page has not reported back yet.
 let typedTemplates = [];
 
@@ -24,7 +26,7 @@ function isSameSources(sources, others) {
 export async function takeTypedTemplate(source) {
   const { name, own } = JSON.parse((await slotNamed("template-base")).props.value);
   const current = (await slotNamed("template")).props.value;
-  const choice = templateChoice(current) ?? { name: "your template", sources: own };
+  const choice = templateChoice(current) ?? { name: EDITED_TEMPLATE_NAME, sources: own };
   const sources = { ...choice.sources, [name]: source };
   const hasOwnTokens = Object.keys(choice.special_tokens ?? {}).length > 0;
   const isOwn = !hasOwnTokens && isSameSources(sources, own);

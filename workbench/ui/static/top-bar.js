@@ -5,7 +5,7 @@ import { fill, h } from "../../views/static/dom.js";
 import { openTab, replaceValues, startPage, travel, watchPage } from "./page-state.js";
 import { recentWorkspaces, saveAtAnAddress, watchSaving } from "./saving.js";
 import { addressParameter, recall, retain } from "./storage.js";
-import { templateChoice } from "./template-field.js";
+import { EDITED_TEMPLATE_NAME, templateChoice } from "./template-field.js";
 import { watchSteps } from "./undo.js";
 
 const TAB_STEPS = { ArrowLeft: -1, ArrowRight: 1 };
@@ -140,8 +140,9 @@ function mountChip(element, fieldName, removeLabel, describe) {
 /** Mount the chip that names a template which is not the model's own. */
 export function hostTemplateChip({ element }) {
   mountChip(element, "template", "Go back to the model's own template", (text) => {
-    const { name = "damaged", is_edited: isEdited } = templateChoice(text) ?? {};
-    return `Template: ${name}${isEdited ? ", edited" : ""}`;
+    const { name = "a damaged template", is_edited: isEdited } = templateChoice(text) ?? {};
+    if (name === EDITED_TEMPLATE_NAME) return `Using ${name}`;
+    return `Using ${name}${isEdited ? ", edited" : ""}`;
   });
 }
 
