@@ -281,7 +281,7 @@ def test_a_collapsed_tool_with_broken_json_does_not_run_as_it_was(page, app):
     page.get_by_label("Tool 0").fill('{"type": "function",}')
     page.get_by_text("Tool: get_weather").click()
     press(page, "Run")
-    expect(page.locator("#trace-status")).to_contain_text(re.compile(r"JSON.*line \d+, column"))
+    expect(page.locator("#trace-status")).to_contain_text(re.compile(r"line \d+, column.*JSON"))
 
 
 @pytest.mark.model

@@ -27,6 +27,9 @@ RESULTS = {
 }
 TABS_WITHOUT_THE_REQUEST = ("Parser", "Requests", "Audit")
 
+THREE_FRAMES = """async () => {
+  for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
+}"""
 LAYOUT_FAULTS = """() => {
   const faults = [];
   const name = (node) => node.id || node.textContent.trim().slice(0, 30) || node.className;
@@ -118,8 +121,7 @@ def test_every_tab_fits_the_window_and_can_be_read(page, app):
             faults[name, is_dark] = page.evaluate(FAINT_TEXTS)
             for width in (700, 960, 1280):
                 page.set_viewport_size({"width": width, "height": 720})
-                page.evaluate("new Promise(requestAnimationFrame).then(requestAnimationFrame)")
-                page.evaluate("new Promise(requestAnimationFrame)")
+                page.evaluate(THREE_FRAMES)  # A pane wraps its rows a frame after it is resized.
                 faults[name, is_dark, width] = page.evaluate(LAYOUT_FAULTS)
     assert {place: found for place, found in faults.items() if found} == {}
 
