@@ -77,7 +77,7 @@ class DraftPanel:
             adapt=action[self.adapt],
         )
 
-    def values_of(self, draft: Draft) -> dict[gr.Component, object]:
+    def values_of(self, draft: Draft) -> dict[gr.Component, str | bool]:
         """The values of `fields` that put this draft on screen."""
         return {
             self.model: draft.model,

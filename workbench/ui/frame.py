@@ -9,7 +9,7 @@ import json
 import logging
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 import gradio as gr
@@ -100,7 +100,7 @@ class Frame:
         """The outputs of a handler that calls `replace` on these fields."""
         return [*fields, self._undo_step, self.open_tab]
 
-    def replace(self, action: Action, changes: dict[gr.Component, object]) -> Updates:
+    def replace(self, action: Action, changes: Mapping[gr.Component, object]) -> Updates:
         """Give fields new values. Undo brings their present ones back."""
         if all(action[field] == value for field, value in changes.items()):
             return {}

@@ -26,6 +26,7 @@ from workbench.ui.frame import ShownResult
 from workbench.ui.parser_tab import ParserTab
 from workbench.ui.results import RequestedResult, fingerprints, join_notices
 from workbench.ui.scripts import call, script
+from workbench.ui.store import Inputs
 from workbench.ui.tab import Tab
 from workbench.ui.tasks import loading_progress
 from workbench.ui.workspace import Caption
@@ -179,7 +180,8 @@ class TraceTab:
 
     def _caption(self, draft: Draft, label: str, code: str) -> Caption:
         values = self._panel.values_of(draft)
-        inputs = {name: values[self._frame.fields[name]] for name in self._frame.names_of(values)}
+        fields = self._frame.fields
+        inputs: Inputs = {name: values[fields[name]] for name in self._frame.names_of(values)}
         return Caption(notice=label, script=code, button="Run", made_from=fingerprints(inputs))
 
     def _run_caption(
