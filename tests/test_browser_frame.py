@@ -139,6 +139,12 @@ def test_every_tab_fits_the_window_and_can_be_read(page, app):
     expect(request).to_be_hidden()
     assert view.bounding_box()["width"] == 1280
 
+    # The two checks do find what they look for.
+    page.add_style_tag(content=".stopper { margin-left: -40px !important; }")
+    assert "Run overlaps Stop" in page.evaluate(LAYOUT_FAULTS)
+    page.add_style_tag(content="h1 { color: #999 !important; }")
+    assert page.evaluate(FAINT_TEXTS) == ["chat-workbench: 2.8"]
+
 
 def test_stop_ends_a_silent_servers_profile_and_errors_stay_in_view(page, app):
     arrived = threading.Event()
