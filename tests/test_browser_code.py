@@ -205,6 +205,11 @@ def test_a_one_line_template_marks_and_scrolls_to_the_expression(page):
 
     edit(page, ONE_LINE.replace("m.role", "m.role oops"))
     expect(page.locator(".wb-fault")).to_have_text("oops")
+    refusals = "{{ raise_exception('No tools.') if tools }}{{ raise_exception('No users.') }}"
+    edit(page, refusals)
+    page.locator("button.wb-problem").click()
+    caret = page.get_by_label("Template editor").evaluate("area => area.selectionStart")
+    assert caret == refusals.rindex("raise_exception")
 
 
 def test_an_edit_keeps_the_scroll_marks_its_changes_and_leaves_the_last_good_prompt(page):

@@ -2,16 +2,18 @@
 
 import { codeEditor } from "./code-editor.js";
 import { card, withActions } from "./components.js";
-import { templateMarks, templateSelection } from "./template-places.js";
+import { refusalColumn, templateMarks, templateSelection } from "./template-places.js";
 import { fileName, transferButtons } from "./transfer.js";
 
 const EDIT_PAUSE_MS = 60;
 
 /** The finding that says why a template wrote no prompt, or null. */
-function renderFailure({ prompt, findings }) {
+function renderFailure(source, { prompt, findings }) {
   if (prompt) return null;
   const isFailure = ({ stage, severity }) => stage === "template" && severity === "error";
-  return findings.find(isFailure) ?? null;
+  const failure = findings.find(isFailure) ?? null;
+  if (failure?.code !== "template-limit") return failure;
+  return { ...failure, column: refusalColumn(source, failure) };
 }
 
 /** The editor, as `{ node, update }`. When typing pauses, it calls `act("edit", source)`. */
@@ -52,7 +54,7 @@ export function templateEditor(act) {
       shownRevision = revision;
       editor.setText(source);
     }
-    editor.setError(renderFailure(data));
+    editor.setError(renderFailure(area.value, data));
     modelName = data.tokens?.tokenizer ?? modelName;
     linkedSelection = selection;
     const linesRun = new Set(data.prompt?.lines_run);

@@ -5,6 +5,8 @@ import { lineAndColumn, lineRange, offsetOf } from "./places.js";
 
 // Many templates are published as one line. To mark all of such a line would say nothing.
 const LONG_LINE_CHARS = 240;
+// The group is the start of the message, up to its first quote or escape.
+const REFUSAL_CALL = /raise_exception\(\s*["']([^"'\\]*)/g;
 
 function isLongLine(source, line) {
   const { start, end } = lineRange(source, line);
@@ -47,4 +49,13 @@ export function templateSelection(source, offset) {
   const { start, end } = lineRange(source, line);
   const ends = [Math.max(tag.start, start), Math.min(tag.end, end)];
   return { line, columns: ends.map((place) => lineAndColumn(source, place).column) };
+}
+
+/** The column of the one `raise_exception` in a line that has this message. Else undefined. */
+export function refusalColumn(source, { line, message }) {
+  const { start, end } = lineRange(source, line);
+  const calls = [...source.slice(start, end).matchAll(REFUSAL_CALL)];
+  const matching = calls.filter((call) => message.includes(`: "${call[1]}`));
+  if (matching.length !== 1) return undefined;
+  return lineAndColumn(source, start + matching[0].index).column;
 }

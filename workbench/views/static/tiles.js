@@ -13,7 +13,9 @@ export function tilesView(item, selection) {
   const { fed_cells: cells, fed_token_ranges: ranges, fed_previews: previews } = item;
   const hasGrid = cells.length > 0;
   const caption = h("p.note", { "aria-live": "polite" });
-  const names = Array.from({ length: item.fed_tiles ?? 0 }, (_, index) => nameOf(index));
+  // Only the first tiles have a picture.
+  const length = Math.max(cells.length, ranges.length, previews.length);
+  const names = Array.from({ length }, (_, index) => nameOf(index));
 
   function nameOf(index) {
     const parts = [`Tile ${index + 1}`];
