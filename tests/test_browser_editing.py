@@ -320,3 +320,14 @@ def test_a_photo_is_sent_once_and_is_a_chip_in_the_form_and_in_json(page, app):
     expect(chip).to_contain_text("image.png")
     assert len(page.get_by_label("Request JSON").input_value()) < 2000
     expect(prompt).to_have_text(f"{len(url)} Pasted..")
+
+
+def test_the_arrow_keys_step_as_soon_as_the_parser_tab_is_open(page, app):
+    page.goto(app)
+    open_tab(page, "Parser")
+    position = page.locator("#parser-view").get_by_text(re.compile(r"Step \d+ of"))
+    expect(position).to_be_visible()
+    last = int(position.text_content().split()[-1])
+    page.keyboard.press("ArrowLeft")
+    expect(position).to_have_text(f"Step {last - 1} of {last}")
+    expect(position).to_be_visible()

@@ -57,7 +57,8 @@ function contentFields(message, messageIndex, editor) {
 
   if (Array.isArray(content)) return content.map(partField);
   const setContent = setterOf(message, "content", editor);
-  if (typeof content === "string") return textArea(label, content, setContent);
+  if (typeof content === "string")
+    return textArea(label, content, setContent, { placeholder: "Text" });
   return jsonArea("Content", content, setContent);
 }
 

@@ -7,6 +7,7 @@ import { codeEditor } from "./code-editor.js";
 import { withActions } from "./components.js";
 import { fill, h } from "./dom.js";
 import { editMemory } from "./editing.js";
+import { listenForIdleArrows } from "./idle-arrows.js";
 import { fillPanes } from "./pane.js";
 import { requestEditor } from "./request-editor.js";
 import { selectionStore } from "./selection.js";
@@ -87,6 +88,7 @@ function render({ model, el }) {
   model.on("change:payload", draw);
   model.on("change:selection", takeModelSelection);
   root.addEventListener("wb-select", takeLeaderSelection);
+  listenForIdleArrows();
   followTheme(root);
   fill(el, root);
   draw();

@@ -15,22 +15,6 @@ const PLAY_STEP_MS = 140;
 const LONGEST_CHUNK_CHARS = 400;
 const LONGEST_IDS_CHARS = 200;
 const MOST_ITEMS_PER_STEP = 8;
-// These have their own use for the arrow keys.
-const ARROW_KEY_OWNERS = "textarea, select, [contenteditable], [role=separator], .wb-pane, input";
-
-/** Give an arrow key that nothing else on the page wants to the first debugger on screen. */
-function stepWithoutFocus(event) {
-  const hasModifier = event.ctrlKey || event.altKey || event.metaKey || event.shiftKey;
-  if (hasModifier || event.defaultPrevented || !/^Arrow(Left|Right)$/.test(event.key)) return;
-  if (event.target.closest?.(ARROW_KEY_OWNERS)) return;
-  for (const stepper of document.querySelectorAll(".wb-stepper")) {
-    const { top, bottom, height } = stepper.getBoundingClientRect();
-    if (!height || bottom < 0 || top > innerHeight) continue;
-    event.preventDefault();
-    stepper.dispatchEvent(new KeyboardEvent("keydown", { key: event.key }));
-    return;
-  }
-}
 
 /** The steps, from the payload's compact rows. The last step is the end of the output. */
 function readSteps(rows, textLength) {
@@ -249,7 +233,6 @@ export function parserView(parse, selection) {
   );
   root.classList.add("wb-stepper");
   root.addEventListener("keydown", onKeyDown);
-  addEventListener("keydown", stepWithoutFocus); // The same listener is added only once.
   const transfer = transferButtons("the output", {
     name: () => fileName(parse.format, "output.txt"),
     text: () => parse.text,
