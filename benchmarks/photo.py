@@ -13,6 +13,7 @@ from benchmarks.ui import wait_for_text
 from tests.browsing import chromium, open_tab
 from tests.servers import workbench_process
 from tests.support import VLM
+from tests.viewing import watch_traffic
 
 KEYSTROKES = 10
 PHOTO_PIXELS = (2560, 1920)
@@ -32,24 +33,21 @@ class TypedPage:
 
     def __init__(self, page: Page, url: str) -> None:
         self.page = page
-        self.traffic_bytes = 0
+        self.sizes_bytes = watch_traffic(page)
         self.times_ms: list[float] = []
-        session = page.context.new_cdp_session(page)
-        session.on("Network.dataReceived", lambda event: self._count(event["dataLength"]))
-        session.send("Network.enable")
-        page.on("request", lambda request: self._count(len(request.post_data_buffer or b"")))
         page.set_default_timeout(120_000)
         page.goto(url)
         open_tab(page, "Template")
 
-    def _count(self, size_bytes: int) -> None:
-        self.traffic_bytes += size_bytes
+    @property
+    def traffic_bytes(self) -> int:
+        return sum(self.sizes_bytes)
 
     def begin(self) -> None:
         self.page.get_by_label("Message 0 text").fill("Typed: ")
         wait_for_text(self.page, '#template-view [aria-label="Prompt text"]', "Typed:")
         self.page.wait_for_timeout(2000)
-        self.traffic_bytes = 0
+        self.sizes_bytes.clear()
 
     def type_one(self) -> None:
         """Press a key, and wait until the prompt has it."""

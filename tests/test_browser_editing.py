@@ -14,7 +14,7 @@ from tests.browsing import choose, open_tab, press, set_request
 from tests.pictures import circle, encoded
 from tests.servers import workbench_process
 from tests.support import GRANITE, SMOL, user
-from tests.viewing import downloaded
+from tests.viewing import downloaded, watch_traffic
 from workbench import examples
 
 pytestmark = pytest.mark.browser
@@ -296,11 +296,7 @@ def test_a_photo_is_sent_once_and_is_a_chip_in_the_form_and_in_json(page, app):
         "{% for part in messages[0].content %}"
         "{{ part.text or part.image_url.url | length }} {% endfor %}"
     )
-    sizes = []
-    page.on("request", lambda request: sizes.append(len(request.post_data_buffer or b"")))
-    session = page.context.new_cdp_session(page)
-    session.on("Network.dataReceived", lambda event: sizes.append(event["dataLength"]))
-    session.send("Network.enable")
+    sizes = watch_traffic(page)
     image = {"name": "my photo.png", "mimeType": "image/png", "buffer": photo}
     page.locator("#request .wb-turn input[type=file]").set_input_files(image)
     chip = page.locator("#request .wb-chip")

@@ -103,3 +103,24 @@ def downloaded(page, what):
     with page.expect_download() as download:
         page.get_by_label(f"Download {what}", exact=True).click()
     return download.value.suggested_filename, Path(download.value.path()).read_bytes().decode()
+
+
+def watch_traffic(page):
+    """A list that gets the size of all that the page sends to a server or receives from now on."""
+    sizes = []
+    local_ids = set()  # Chromium also reports the decoding of a data URL.
+
+    def note_local(event):
+        if not event["request"]["url"].startswith("http"):
+            local_ids.add(event["requestId"])
+
+    def count_received(event):
+        if event["requestId"] not in local_ids:
+            sizes.append(event["dataLength"])
+
+    page.on("request", lambda request: sizes.append(len(request.post_data_buffer or b"")))
+    session = page.context.new_cdp_session(page)
+    session.on("Network.requestWillBeSent", note_local)
+    session.on("Network.dataReceived", count_received)
+    session.send("Network.enable")
+    return sizes

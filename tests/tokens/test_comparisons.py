@@ -17,7 +17,8 @@ WITH_CONTEXT = [{"role": "user", "content": "Q", "context": "wiki"}]
 
 def test_prefix_comparison(tokenizer):
     example = examples.EXAMPLES["A broken prefix cache"]
-    broken = wb.compare_prefix(example.request, tokenizer, template=example.template, block_size=4)
+    template = examples.template(example.template)
+    broken = wb.compare_prefix(example.request, tokenizer, template=template, block_size=4)
     assert broken.line == 5
     assert "".join(broken.before).startswith("<think>")
     assert "".join(broken.after).startswith("42")

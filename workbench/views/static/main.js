@@ -22,8 +22,9 @@ import { drawPayload, payloadSourceMap } from "./views.js";
  *
  * The model holds a `payload`, as JSON text, and a `selection`. It is anywidget's own, or anything
  * with its `get`, `set`, `on`, `save_changes` and, optionally, `send`.
+ * With `resetsSelection`, a new payload starts with nothing selected.
  */
-function render({ model, el }) {
+function render({ model, el, resetsSelection = false }) {
   const editorColumn = h(".editor-column", { hidden: true });
   const viewColumn = h(".stack");
   const root = h(".root", editorColumn, viewColumn);
@@ -32,6 +33,7 @@ function render({ model, el }) {
   const rememberEdit = editMemory();
   // It outlives each payload, so that typing keeps its caret.
   let editor = null;
+  let parsedOutput = null;
 
   function publishSelection(selected) {
     model.set("selection", selected);
@@ -57,12 +59,20 @@ function render({ model, el }) {
     promptPanel(screen)?.setAttribute("style", promptPanel(viewColumn)?.style.cssText ?? "");
   }
 
+  /** Another parse of the same output stays at its step. */
+  function resetSelection({ kind, data }) {
+    const output = kind === "Parse" ? data.text : null;
+    if (output === null || output !== parsedOutput) selection.receive({});
+    parsedOutput = output;
+  }
+
   function draw() {
     let payload = JSON.parse(model.get("payload") || "{}");
     const isEditing = payload.kind === "Editing";
     if (isEditing) payload = rememberEdit(payload);
     const map = payloadSourceMap(payload);
     selection.forgetListeners();
+    if (resetsSelection) resetSelection(payload);
     if (isEditing) updateEditor(payload, map);
     editorColumn.hidden = !isEditing;
     root.classList.toggle("wb-editing", isEditing);
@@ -118,12 +128,10 @@ function mount(element, payload, { send, findFollower } = {}) {
   function update(newPayload) {
     if (newPayload === values.payload) return;
     values.payload = newPayload;
-    values.selection = {};
-    listeners["change:selection"]();
     listeners["change:payload"]();
   }
 
-  render({ el: element, model });
+  render({ el: element, model, resetsSelection: true });
   return update;
 }
 
