@@ -49,7 +49,8 @@ LAYOUT_FAULTS = """() => {
       if (width > 1 && height > 1) faults.push(`${name(node)} overlaps ${name(later)}`);
     }
   }
-  for (const node of shown("html, #top nav, #frame .pane, #frame .wb-fill, .wb-requests > *")) {
+  const containers = "html, #top nav, #frame :is(.pane, .control, .wb-fill), .wb-requests > *";
+  for (const node of shown(containers)) {
     if (node.scrollWidth > node.clientWidth + 1) faults.push(`${name(node)} scrolls sideways`);
   }
   if (document.documentElement.scrollHeight > innerHeight) faults.push("the page scrolls");
