@@ -213,5 +213,6 @@ def test_text_that_is_no_template():
 
 def test_a_broken_prefix_names_the_line_of_each_rendering():
     example = examples.EXAMPLES["A broken prefix cache"]
-    message = only(wb.render(example.request, example.template), "prefix-break").message
+    template = examples.template(example.template)
+    message = only(wb.render(example.request, template), "prefix-break").message
     assert re.findall(r"from line (\d+)", message) == ["5", "7"]
