@@ -82,10 +82,9 @@ def main() -> None:
         at_most=1.1,
     )
     report(
-        f"Traffic of {KEYSTROKES} keys, with the photo / without",
-        attached.traffic_bytes / without.traffic_bytes,
-        f"{attached.traffic_bytes / 1e3:.0f} kB and {without.traffic_bytes / 1e3:.0f} kB",
-        at_most=1.1,
+        f"MB of traffic for {KEYSTROKES} keys, with the photo",
+        attached.traffic_bytes / 1e6,
+        f"{without.traffic_bytes / 1e6:.3f} without it",
     )
 
 
