@@ -92,6 +92,7 @@ def test_the_weather_run(page, app, tmp_path):
     view.get_by_label("Request", exact=True).last.get_by_text("What is the weather").click()
     prompt = view.get_by_label("Prompt", exact=True)
     expect(prompt).to_contain_text("messages[0].content · written at line")
+    expect(page.locator("#saving")).to_have_text("Saved")
     page.screenshot(path=os.environ.get("WORKBENCH_SCREENSHOT", tmp_path / "run.png"))
     with page.expect_download() as download:
         press(page, "Save")

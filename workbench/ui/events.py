@@ -1,6 +1,5 @@
 """Event handlers whose progress and errors are shown in the page, in the status of their tab."""
 
-import json
 import logging
 import os
 import re
@@ -183,14 +182,14 @@ def on(
 
 
 def in_browser(
-    triggers: list[Trigger],
-    function_name: str,
-    inputs: Iterable[gr.Component] = (),
-    outputs: Iterable[gr.Component] = (),
+    trigger: Trigger,
+    call: str,
+    given: gr.Component | None = None,
+    outputs: list[gr.Component] | None = None,
 ) -> None:
-    """On each trigger, call a function of the modules in `static`, without the server."""
-    code = f"async (...values) => (await workbenchReady)[{json.dumps(function_name)}](values)"
-    gr.on(triggers, None, list(inputs), list(outputs), js=code, trigger_mode="multiple", **QUIET)
+    """On a trigger, make a call to the modules in `static`. In it, `value` is that of `given`."""
+    code = f"async (value) => (await workbenchReady).{call}"
+    trigger(None, given, outputs, js=code, trigger_mode="multiple", **QUIET)
 
 
 def _as_steps(result: Updates | Iterator[Updates]) -> Iterable[Updates]:

@@ -141,11 +141,11 @@ class Frame:
 
     def wire(self) -> None:
         """Have the browser's code follow the fields, and let it set them. Call this last."""
-        fields = list(self.fields.values())
         setup = {
             "defaults": {name: field.value for name, field in self.fields.items()},
             "tabs": self.tab_setups,
         }
         slot("setup", json.dumps(setup))
-        in_browser([field.change for field in fields], "noteValues", fields)
-        in_browser([self._setter.input], "valuesToSet", outputs=fields)
+        for name, field in self.fields.items():
+            in_browser(field.change, f"noteValue({json.dumps(name)}, value)", field)
+        in_browser(self._setter.input, "valuesToSet()", outputs=list(self.fields.values()))

@@ -22,6 +22,16 @@ function makeResizable(element) {
   }
 }
 
+/** Tell the stylesheet what is empty. To find that with `:has` would slow every redraw. */
+function markEmptiness(element, isEmpty, fillsPane) {
+  element.closest(".block").toggleAttribute("data-empty", isEmpty);
+  if (!fillsPane) return;
+  const pane = element.closest(".pane");
+  pane.toggleAttribute("data-empty", isEmpty);
+  if (pane.matches(".bottom-pane")) pane.previousElementSibling.hidden = isEmpty;
+  if (pane.matches(".main-pane")) pane.parentElement.toggleAttribute("data-no-main", isEmpty);
+}
+
 /** Mount a view. `mount.view` describes the options. */
 export function hostView({ element, props, trigger, watch }, { fills, followerId, slots }) {
   function send(message) {
@@ -39,12 +49,12 @@ export function hostView({ element, props, trigger, watch }, { fills, followerId
   const update = mount(element.firstElementChild, props.value, { send, findFollower });
   let shown = props.value;
   element.querySelector(".wb-root").classList.toggle("wb-fill", fills);
-  element.toggleAttribute("data-empty", !shown);
   makeResizable(element);
+  markEmptiness(element, !shown, fills);
   watch("value", () => {
     if (props.value === shown) return;
     shown = props.value;
-    element.toggleAttribute("data-empty", !shown);
+    markEmptiness(element, !shown, fills);
     update(shown);
     if (slots.choice) setSlot(slots.choice, "0");
   });
@@ -93,8 +103,15 @@ function download({ name, text }) {
 }
 
 watchMessages("file", download);
-// The stylesheet shows the boxes that each side of the Diff tab needs.
+// The stylesheet shows the boxes that the Tokens tab, and each side of the Diff tab, need.
 watchPage((values) => {
-  document.body.dataset.diffLeft = values.diff_left;
-  document.body.dataset.diffRight = values.diff_right;
+  const { dataset } = document.body;
+  const shown = {
+    tokensSource: values.tokens_source,
+    diffLeft: values.diff_left,
+    diffRight: values.diff_right,
+  };
+  for (const [name, value] of Object.entries(shown)) {
+    if (dataset[name] !== value) dataset[name] = value;
+  }
 });

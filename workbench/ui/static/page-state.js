@@ -15,6 +15,7 @@ const pageState = {
   tabs: {},
   tab: null,
   templateRevision: 0,
+  noted: {},
   toSet: {},
   onSet: null,
   settleTimer: null,
@@ -37,19 +38,20 @@ function refreshOpenTab() {
   sendSlot(`refresh-${pageState.tab}`, String(pageState.templateRevision));
 }
 
-/** Gradio calls this with the values of all fields, whenever one has changed. */
-export async function noteValues(list) {
+/** Gradio calls this whenever a field has changed. */
+export async function noteValue(name, value) {
   await pageOpened.promise;
-  const names = Object.keys(pageState.values);
-  const values = Object.fromEntries(names.map((name, index) => [name, list[index]]));
-  // One update of several fields is reported once for each.
+  pageState.noted[name] = value;
+  // The fields that one update changes are taken together.
   clearTimeout(pageState.settleTimer);
-  pageState.settleTimer = setTimeout(() => takeValues(values));
+  pageState.settleTimer = setTimeout(takeNotedValues);
   return [];
 }
 
-function takeValues(values) {
+function takeNotedValues() {
   const before = pageState.values;
+  const values = { ...before, ...pageState.noted };
+  pageState.noted = {};
   const changed = Object.keys(values).filter((name) => values[name] !== before[name]);
   if (!changed.length) return;
   pageState.values = values;
@@ -74,6 +76,8 @@ export function valuesToSet() {
   const { toSet, values } = pageState;
   pageState.toSet = {};
   setTimeout(pageState.onSet);
+  // A field that Gradio has not mounted yet would report no change.
+  for (const [name, value] of Object.entries(toSet)) noteValue(name, value);
   return Object.keys(values).map((name) => (name in toSet ? toSet[name] : UNCHANGED));
 }
 

@@ -5,7 +5,7 @@
 
 import { addressParameter, randomId, recall, retain, setAddressParameter } from "./storage.js";
 
-const SAVE_PAUSE_MS = 500;
+const SAVE_PAUSE_MS = 800;
 const RETRY_MS = 2000;
 const MOST_RECENT = 8;
 const KEEPALIVE_CHARS = 16_000; // A browser sends at most 64 kB for a page that has gone.

@@ -21,7 +21,10 @@ function tabList(names) {
     next?.click();
   }
 
+  let shownName = null;
   watchPage((_, openName) => {
+    if (openName === shownName) return;
+    shownName = openName;
     for (const [index, tab] of tabs.entries()) {
       tab.setAttribute("aria-selected", names[index] === openName);
       tab.tabIndex = names[index] === openName ? 0 : -1;
@@ -54,6 +57,7 @@ function menuButton() {
 
   function show(isOpen) {
     opener.setAttribute("aria-expanded", isOpen);
+    document.body.toggleAttribute("data-menu", isOpen);
     if (isOpen) dispatchEvent(new Event("workbench-menu"));
   }
 
@@ -127,14 +131,15 @@ function mountChip(element, fieldName, removeLabel, describe) {
   const onclick = () => replaceValues({ [fieldName]: "" });
   const remove = h("button", { ...attributes, onclick }, "✕");
   const name = h("span");
-  const chip = h(".held", { hidden: true }, name, remove);
+  const block = element.closest(".block");
   watchPage((values) => {
     const text = values[fieldName] ? describe(values[fieldName]) : "";
-    chip.hidden = !text;
+    block.hidden = !text;
+    if (name.title === text) return;
     name.textContent = text;
     name.title = text;
   });
-  fill(element.firstElementChild, chip);
+  fill(element.firstElementChild, h(".held", name, remove));
 }
 
 /** Mount the chip that names a template which is not the model's own. */

@@ -5,7 +5,7 @@ import { card, withActions } from "./components.js";
 import { refusalColumn, templateMarks, templateSelection } from "./template-places.js";
 import { fileName, transferButtons } from "./transfer.js";
 
-const EDIT_PAUSE_MS = 60;
+const EDIT_PAUSE_MS = 10;
 
 /** The finding that says why a template wrote no prompt, or null. */
 function renderFailure(source, { prompt, findings }) {
