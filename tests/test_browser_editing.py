@@ -327,3 +327,29 @@ def test_the_arrow_keys_step_as_soon_as_the_parser_tab_is_open(page, app):
     page.keyboard.press("ArrowLeft")
     expect(position).to_have_text(f"Step {last - 1} of {last}")
     expect(position).to_be_visible()
+
+
+@pytest.mark.model
+def test_the_apps_editors_mark_errors_and_keep_the_last_good_prompt(page, app):
+    page.goto(app)
+    choose(page, "Model", SMOL)
+    open_tab(page, "Template")
+    editor = page.get_by_label("Template editor")
+    view = page.locator("#template-view")
+    prompt = view.get_by_label("Prompt text")
+    expect(editor).to_have_value(re.compile("SmolLM"))
+    editor.press("ControlOrMeta+Home")
+    page.keyboard.type("{{ ")
+    expect(view).to_contain_text("The last prompt that rendered")
+    expect(view.locator(".wb-fault")).to_have_text("{{")
+    expect(prompt).to_contain_text("SmolLM")
+    page.keyboard.insert_text("'Ahoy ' }}")
+    expect(prompt.locator(".wb-changed")).to_have_text("Ahoy")
+    expect(view.locator(".wb-fault")).to_have_count(0)
+
+    open_tab(page, "Parser")
+    press(page, "Edit the format")
+    toml = page.get_by_label("Your format (TOML)")
+    expect(toml).to_have_value(re.compile('text = "reasoning"'))
+    toml.fill(toml.input_value().replace('text = "reasoning"', 'text = "thought"'))
+    expect(page.locator(".wb-faulty")).to_contain_text('text = "thought"')
