@@ -102,6 +102,15 @@ def transformers_serve():
         yield f"http://127.0.0.1:{port}/v1"
 
 
+def without_departures(errors):
+    """The errors without the two that Gradio logs if a page is left while an event is under way."""
+    aborted = "AbortError: signal is aborted without reason"
+    if not any(error.startswith(aborted) for error in errors):
+        return list(errors)
+    logged = (aborted, "Unexpected error Connection errored out")
+    return [error for error in errors if not error.startswith(logged)]
+
+
 @pytest.fixture
 def page(browser):
     """Fails the test on a console error, an outside request, or users' text that ran."""
@@ -118,7 +127,7 @@ def page(browser):
     )
     opened = context.new_page()
     yield opened
-    assert (list(wrong), opened.evaluate("window.pwned")) == ([], None)
+    assert (without_departures(wrong), opened.evaluate("window.pwned")) == ([], None)
     context.close()
 
 
