@@ -1,9 +1,12 @@
 """The app keeps what the user typed, and marks a result whose input has since changed."""
 
+import base64
 import json
+import random
 import re
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 import workbench as wb
@@ -11,6 +14,7 @@ from tests.browsing import choose, open_tab, press, set_request
 from tests.pictures import circle, encoded
 from tests.servers import workbench_process
 from tests.support import GRANITE, SMOL, user
+from tests.viewing import downloaded, watch_traffic
 from workbench import examples
 
 pytestmark = pytest.mark.browser
@@ -77,7 +81,7 @@ def test_a_run_is_stopped_or_replaced(page, app):
     expect(view).to_contain_text("double-bos")
     expect(status).not_to_contain_text("Streaming")
     open_tab(page, "Tokens")  # Time enough for the old run to end.
-    page.get_by_label("Plain text").check()
+    page.get_by_role("radio", name="Plain text").check()
     page.get_by_label("Text or ids").fill("high tide at")
     expect(page.locator("#tokens-view .wb-token")).to_have_count(3)
     for _ in " at":
@@ -120,6 +124,7 @@ def test_undo_brings_back_a_removed_message_and_the_parsers_input(page, app):
     output.fill("My output.")
     press(page, "Take the trace's output")
     expect(output).to_have_value(re.compile("<tool_call>"))
+    open_tab(page, "Trace")
     question.fill("Typed since.")
     press(page, "Undo")
     expect(output).to_have_value("My output.")
@@ -167,7 +172,7 @@ def test_broken_tool_json_is_kept_until_it_is_discarded(page, app):
     page.get_by_text("Tool: get_weather").click()
     tool = page.get_by_label("Tool 0")
     tool.fill('{"mine": 1,}')
-    expect(page.get_by_text("Broken JSON, so the request keeps")).to_be_visible()
+    expect(page.get_by_text("Broken JSON: nothing can run")).to_be_visible()
     press(page, "+ Message")
     expect(tool).to_have_value('{"mine": 1,}')
     expect(page.get_by_label("Message 1 role")).to_have_count(0)
@@ -267,3 +272,84 @@ def test_a_result_is_marked_after_an_error_or_a_change_of_the_tabs_own_input(pag
     open_tab(page, "Parser")
     choose(page, "Format", "your own")
     expect(page.locator("#parser-view-stale")).to_contain_text("from before the error")
+
+
+@pytest.mark.model
+def test_a_collapsed_tool_with_broken_json_does_not_run_as_it_was(page, app):
+    page.goto(app)
+    page.get_by_text("Tool: get_weather").click()
+    page.get_by_label("Tool 0").fill('{"type": "function",}')
+    page.get_by_text("Tool: get_weather").click()
+    press(page, "Run")
+    expect(page.locator("#trace-status")).to_contain_text(re.compile(r"line \d+, column.*JSON"))
+
+
+@pytest.mark.model
+def test_a_photo_is_sent_once_and_is_a_chip_in_the_form_and_in_json(page, app):
+    noise = Image.frombytes("RGB", (600, 600), random.Random(0).randbytes(3 * 600 * 600))
+    photo = encoded(noise)
+    url = f"data:image/png;base64,{base64.b64encode(photo).decode()}"
+    page.goto(app)
+    choose(page, "Model", SMOL)
+    open_tab(page, "Template")
+    page.get_by_label("Template editor").fill(
+        "{% for part in messages[0].content %}"
+        "{{ part.text or part.image_url.url | length }} {% endfor %}"
+    )
+    sizes = watch_traffic(page)
+    image = {"name": "my photo.png", "mimeType": "image/png", "buffer": photo}
+    page.locator("#request .wb-turn input[type=file]").set_input_files(image)
+    chip = page.locator("#request .wb-chip")
+    expect(chip).to_have_text("my_photo.png600×600 · 1.1 MB")
+    page.get_by_label("Message 0 text").fill("")
+    page.keyboard.type("Ten keys..")
+    prompt = page.locator("#template-view").get_by_label("Prompt text")
+    expect(prompt).to_have_text(f"{len(url)} Ten keys..")
+    assert len(url) <= sum(sizes) < 1.5 * len(url)
+
+    press(page, "JSON")
+    expect(page.locator("#request .wb-syntax-chip")).to_contain_text("my_photo.png")
+    expect(chip.locator("img")).to_be_visible()
+    _, text = downloaded(page, "the request")
+    assert json.loads(text)["messages"][0]["content"][0]["image_url"]["url"] == url
+    page.get_by_label("Request JSON").fill(text.replace("Ten keys", "Pasted"))
+    expect(chip).to_contain_text("image.png")
+    assert len(page.get_by_label("Request JSON").input_value()) < 2000
+    expect(prompt).to_have_text(f"{len(url)} Pasted..")
+
+
+def test_the_arrow_keys_step_as_soon_as_the_parser_tab_is_open(page, app):
+    page.goto(app)
+    open_tab(page, "Parser")
+    position = page.locator("#parser-view").get_by_text(re.compile(r"Step \d+ of"))
+    expect(position).to_be_visible()
+    last = int(position.text_content().split()[-1])
+    page.keyboard.press("ArrowLeft")
+    expect(position).to_have_text(f"Step {last - 1} of {last}")
+    expect(position).to_be_visible()
+
+
+@pytest.mark.model
+def test_the_apps_editors_mark_errors_and_keep_the_last_good_prompt(page, app):
+    page.goto(app)
+    choose(page, "Model", SMOL)
+    open_tab(page, "Template")
+    editor = page.get_by_label("Template editor")
+    view = page.locator("#template-view")
+    prompt = view.get_by_label("Prompt text")
+    expect(editor).to_have_value(re.compile("SmolLM"))
+    editor.press("ControlOrMeta+Home")
+    page.keyboard.type("{{ ")
+    expect(view).to_contain_text("The last prompt that rendered")
+    expect(view.locator(".wb-fault")).to_have_text("{{")
+    expect(prompt).to_contain_text("SmolLM")
+    page.keyboard.insert_text("'Ahoy ' }}")
+    expect(prompt.locator(".wb-changed")).to_have_text("Ahoy")
+    expect(view.locator(".wb-fault")).to_have_count(0)
+
+    open_tab(page, "Parser")
+    press(page, "Edit the format")
+    toml = page.get_by_label("Your format (TOML)")
+    expect(toml).to_have_value(re.compile('text = "reasoning"'))
+    toml.fill(toml.input_value().replace('text = "reasoning"', 'text = "thought"'))
+    expect(page.locator(".wb-faulty")).to_contain_text('text = "thought"')

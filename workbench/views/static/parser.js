@@ -1,12 +1,14 @@
 // The parser debugger, which steps through a model's output one chunk at a time.
 
-import { button, card, definitions, swatch } from "./components.js";
+import { button, card, definitions, swatch, withActions } from "./components.js";
 import { diagramView } from "./diagram.js";
 import { fill, h, isPresent } from "./dom.js";
 import { clipRanges, floorIndex } from "./lists.js";
 import { assembleMessage, describeDeltas, messageView } from "./message.js";
 import { textPane } from "./pane.js";
 import { codePoints, formatNumber, joinWithDots, showInvisibles, showWhitespace } from "./text.js";
+import { copyAsText } from "./text-pointing.js";
+import { fileName, transferButtons } from "./transfer.js";
 
 const SEGMENT_KINDS = ["reasoning", "content", "name", "arguments", "marker", "discarded"];
 const PLAY_STEP_MS = 140;
@@ -80,6 +82,7 @@ function outputPane(parse, chars, steps, goToStep) {
     drawRow: (start, end) => clipRanges(segments, start, end).map(drawSegmentPart),
     onpick: (offset) => goToStep(stepAt(steps, offset)),
   });
+  copyAsText(pane.node, chars);
 
   function show(stepIndex) {
     currentStep = stepIndex;
@@ -228,6 +231,11 @@ export function parserView(parse, selection) {
       h("div", h("h4", "The client's message so far"), clientMessage),
     ),
   );
+  root.classList.add("wb-stepper");
   root.addEventListener("keydown", onKeyDown);
-  return root;
+  const transfer = transferButtons("the output", {
+    name: () => fileName(parse.format, "output.txt"),
+    text: () => parse.text,
+  });
+  return withActions(root, transfer);
 }

@@ -1,10 +1,10 @@
 // A whole trace: the answer and the findings first, then each stage in order.
 
-import { button, card, fact, panel } from "./components.js";
+import { below, button, card, fact, panel } from "./components.js";
 import { fill, h } from "./dom.js";
 import { findingsView } from "./findings.js";
 import { readJson } from "./json.js";
-import { jsonPane } from "./json-pane.js";
+import { jsonCard, jsonPane } from "./json-pane.js";
 import { mediaView } from "./media.js";
 import { messageView } from "./message.js";
 import { textPane } from "./pane.js";
@@ -52,6 +52,14 @@ function conversionCards({ protocol = "llama_stack", original, converted }) {
   );
 }
 
+function responseCard(value) {
+  const pane = jsonPane("Response", value);
+  return jsonCard("Response", "as an OpenAI client gets it", pane, {
+    value,
+    name: "response.json",
+  });
+}
+
 /** The card of a rejected request's body. */
 function rawBodyCard(text) {
   const chars = codePoints(text);
@@ -62,10 +70,12 @@ function rawBodyCard(text) {
 /** The request, the template, the prompt and its tokens, with one selection among them. */
 function promptPanel({ request, prompt, tokens }, selection) {
   const map = sourceMap(prompt, tokens);
+  const value = readJson(request);
+  const requestPane = jsonPane("Request", value, selection, map);
   const cards = [
-    card("Request", null, jsonPane("Request", readJson(request), selection, map)),
+    jsonCard("Request", null, requestPane, { value, name: "traced-request.json" }),
     prompt && templateView(prompt, selection, map),
-    prompt && promptView(prompt, selection, map),
+    prompt && promptView(prompt, selection, map, { subject: tokens?.tokenizer }),
     tokens && tokensView(tokens, selection, map),
   ];
   return panel("prompt", h(".grid", cards));
@@ -85,39 +95,47 @@ function choiceStages({ generation, parse }, selection) {
 }
 
 /** The card of the answer and the element of its stages, which both show one choice at a time. */
-function choiceViews(choices, selection) {
+function choiceViews(choices, selection, act) {
   const answer = h("div");
   const stages = h(".stack");
   if (!choices.length) return { answerCard: null, stages };
 
-  function showChoice(choice) {
-    fill(answer, messageView(choice.parse.message));
-    fill(stages, choiceStages(choice, selection));
+  function showChoice(shown) {
+    fill(answer, messageView(choices[shown].parse.message));
+    fill(stages, choiceStages(choices[shown], selection));
+    for (const [index, choiceButton] of buttons.entries()) {
+      choiceButton.setAttribute("aria-pressed", index === shown);
+    }
   }
 
-  showChoice(choices[0]);
-  const buttons = choices.map((choice, index) =>
-    button(`Choice ${index}`, () => showChoice(choice)),
-  );
+  function pickChoice(index) {
+    showChoice(index);
+    act?.("choice", index);
+  }
+
+  const buttons = choices.map((_, index) => button(`Choice ${index}`, () => pickChoice(index)));
+  showChoice(0);
   return { answerCard: card("Answer", choices.length > 1 && buttons, answer), stages };
 }
 
 /** The cards of a trace. Stages that did not run are left out. */
-export function traceView(trace, selection) {
+export function traceView(trace, selection, act) {
   const { conversion, media, tokens, response } = trace;
-  const { answerCard, stages } = choiceViews(trace.choices, selection);
+  const { answerCard, stages } = choiceViews(trace.choices, selection, act);
   const hasRawBody = typeof trace.raw_body === "string";
   return [
     traceFacts(trace),
     upstreamNotice(trace),
     answerCard,
     findingsView(trace.findings, selection),
-    conversion && conversionCards(readJson(conversion)),
-    media?.items.length > 0 && panel("media", mediaView(media, selection)),
     hasRawBody && rawBodyCard(trace.raw_body),
     (trace.prompt || !hasRawBody) && promptPanel(trace, selection),
-    tokens && countsView(tokens),
-    stages,
-    response && card("Response", "as an OpenAI client gets it", jsonPane("Response", response)),
+    below(
+      media?.items.length > 0 && panel("media", mediaView(media, selection)),
+      conversion && conversionCards(readJson(conversion)),
+      tokens && countsView(tokens),
+      stages,
+      response && responseCard(response),
+    ),
   ];
 }
