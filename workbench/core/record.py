@@ -7,7 +7,7 @@ from dataclasses import fields
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from pydantic import ConfigDict, PlainSerializer, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, PlainSerializer, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from workbench.core.errors import WorkbenchError
@@ -17,6 +17,9 @@ from workbench.core.values import Json
 from workbench.core.write import write_atomically
 
 # Annotates a NamedTuple field, which would otherwise be written as a list.
+UNLESS_EMPTY = Field(exclude_if=lambda value: not value)
+"""Marks a newer field, which is left out while it is empty. So an old file is written as it was."""
+
 AS_OBJECT = PlainSerializer(lambda row: row._asdict())
 
 Migration = Callable[[Json], Json]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike
 from workbench.core.finding import Finding
-from workbench.core.record import AS_OBJECT, Damage, Record, Stored
+from workbench.core.record import AS_OBJECT, UNLESS_EMPTY, Damage, Record, Stored
 from workbench.core.values import Json
 from workbench.core.write import write_atomically, write_csv
 from workbench.generation.summary import GeneratedToken
@@ -91,7 +91,7 @@ class Profile(Stored):
     resources: dict[str, float] = field(default_factory=dict)
     floor: Floor | None = None
     operators: Operators | None = None
-    tuning: Tuning | None = None
+    tuning: Annotated[Tuning | None, UNLESS_EMPTY] = None
     tokens: list[GeneratedToken] = field(default_factory=list)
     phases: list[Annotated[Phase, AS_OBJECT]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -109,15 +109,6 @@ class Profile(Stored):
         if isinstance(data, dict) and Sweep.saved_version(data) is not None:
             return Sweep.from_saved(data, name)
         return super().from_saved(data, name)
-
-    def to_dict(self) -> Json:
-        """The profile as JSON values. One without tuning or caveats is written as it always was."""
-        data = super().to_dict()
-        if self.tuning is None:
-            del data["tuning"]
-        if self.floor is not None and not self.floor.caveats:
-            del data["floor"]["caveats"]
-        return data
 
     def check(self) -> None:
         waterfall_ms = [stat.mean for stat in self.waterfall_ms.values()]

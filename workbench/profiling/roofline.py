@@ -2,7 +2,9 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from workbench.core.record import UNLESS_EMPTY
 
 if TYPE_CHECKING:
     from workbench.generation.local.operator_times import OperatorTimes
@@ -29,7 +31,7 @@ class Floor:
     bandwidth_bytes_per_s: float
     bytes_per_token: int
     floor_ms: float
-    caveats: list[str] = field(default_factory=list)
+    caveats: Annotated[list[str], UNLESS_EMPTY] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

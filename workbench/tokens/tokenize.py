@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, Findings, worst_first
-from workbench.core.record import Record
+from workbench.core.record import UNLESS_EMPTY, Record
 from workbench.core.text import count
 from workbench.templates.render import Prompt
 from workbench.tokens import checks
@@ -62,7 +62,7 @@ class Tokens(Record):
     roles: list[str | None]
     straddling: list[int]
     partial: list[int]
-    max_length: int | None = None
+    max_length: Annotated[int | None, UNLESS_EMPTY] = None
 
     def token_bytes(self, index: int) -> bytes:
         """The bytes of the token at a position."""
