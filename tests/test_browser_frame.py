@@ -218,6 +218,8 @@ def test_text_and_ids_convert_and_a_shipped_format_opens_in_the_editor(page, app
     box.fill(str(wb.tokenize("low water", SMOL).ids))
     page.get_by_role("radio", name="Plain text").check()
     expect(box).to_have_value("low water")
+    editor = box.bounding_box()
+    assert page.locator("#tokens-view").bounding_box()["y"] - editor["y"] < 150  # No gap between.
 
     open_tab(page, "Parser")
     view = page.locator("#parser-view")
@@ -250,6 +252,8 @@ def test_any_row_of_an_audit_opens(page, app, tmp_path):
     press(page, "Open row 2")
     expect(row).to_contain_text("unreadable-row")
     expect(row).to_contain_text('{"messages": [oops')
+    expect(page.get_by_label("Row", exact=True)).to_have_value("2")
+    page.get_by_label("Row", exact=True).fill("1")
     press(page, "Open the row")
     expect(row.get_by_label("Prompt text")).to_contain_text("At six.")
     expect(row).to_be_in_viewport(ratio=0.99)
@@ -257,3 +261,14 @@ def test_any_row_of_an_audit_opens(page, app, tmp_path):
     press(page, "Open the row")
     expect(page.locator("#audit-status")).to_contain_text("There is no row at line 4")
     assert len(download(page, "Rows as CSV", tmp_path).read_text().splitlines()) == 4
+
+    press(page, "Workspace")
+    saved = download(page, "Save as a file", tmp_path)
+    press(page, "Workspace")
+    upload(page, "Open a file", saved)
+    expect(page.locator("#audit-status")).not_to_contain_text("There is no row")
+    expect(page.locator("#dataset-chip")).not_to_contain_text("rows.jsonl")
+    press(page, "Audit")
+    expect(page.locator("#audit-status")).to_contain_text(
+        "of rows.jsonl, which is no longer chosen"
+    )

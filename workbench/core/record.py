@@ -16,10 +16,10 @@ from workbench.core.validation import first_problem
 from workbench.core.values import Json
 from workbench.core.write import write_atomically
 
-# Annotates a NamedTuple field, which would otherwise be written as a list.
+# Annotates a newer field, which is left out while it is empty: an old file is written as it was.
 UNLESS_EMPTY = Field(exclude_if=lambda value: not value)
-"""Marks a newer field, which is left out while it is empty. So an old file is written as it was."""
 
+# Annotates a NamedTuple field, which would otherwise be written as a list.
 AS_OBJECT = PlainSerializer(lambda row: row._asdict())
 
 Migration = Callable[[Json], Json]

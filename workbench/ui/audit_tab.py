@@ -99,7 +99,7 @@ class AuditTab:
         tab.on([tab.primary_button.click], self._run, [result.field, self._row.field])
         replaced = self._frame.replacing(self._dataset, self._path)
         tab.on([self._upload.upload], self._keep_upload, replaced, more_inputs=[self._upload])
-        tab.on([result.view.input], self._open_clicked_row, [self._row.field])
+        tab.on([result.view.input], self._open_clicked_row, [self._row.field, self._row_number])
         tab.on(
             [self._open_button.click, self._row_number.submit],
             lambda action: self._open_row(action, action[self._row_number] or 0),
@@ -159,6 +159,7 @@ class AuditTab:
 
     def _run(self, action: Action) -> Iterator[Updates]:
         job = self._read_form(action)
+        self._refuse_sample_in_place_of_own(action, job)
         yield action.begin()
         template = yield from self._panel.load_template(action, job.draft)
         workers = self._panel.services.workers
@@ -197,6 +198,20 @@ class AuditTab:
         )
         yield {**self._result.show(action, record, caption), self._row.field: ""}
 
+    def _refuse_sample_in_place_of_own(self, action: Action, job: _AuditJob) -> None:
+        """A workspace's file has an audit but not its dataset. The sample must not replace it."""
+        if job.path or job.upload_id:
+            return
+        try:
+            earlier = self._shown_job(action)
+        except WorkbenchError:  # There is no audit to lose.
+            return
+        if earlier.path or earlier.upload_id:
+            raise WorkbenchError(
+                f"This audit is of {earlier.name}, which is no longer chosen. "
+                "Upload it again, or give its path."
+            )
+
     def _script(self, job: _AuditJob, ending: str = "") -> str:
         options = {"protocol": job.protocol, "max_length": job.max_length}
         line = call("wb.audit", repr(job.name), "model", "template=template", **options)
@@ -208,12 +223,17 @@ class AuditTab:
             raise WorkbenchError(_NO_AUDIT)
         return shown.caption.details
 
+    def _shown_job(self, action: Action) -> _AuditJob:
+        return _AuditJob.from_dict(json.loads(self._details(action)["job"]))
+
     def _open_clicked_row(self, action: Action) -> Iterator[Updates]:
-        return self._open_row(action, int(action.event.value))
+        line = int(action.event.value)
+        yield {self._row_number: line}
+        yield from self._open_row(action, line)
 
     def _open_row(self, action: Action, line: int) -> Iterator[Updates]:
         """Show a row of the audit on screen, as that audit saw it."""
-        job = _AuditJob.from_dict(json.loads(self._details(action)["job"]))
+        job = self._shown_job(action)
 
         def work() -> Record:
             with self._scratch_folder() as folder:

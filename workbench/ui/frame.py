@@ -50,6 +50,7 @@ class Frame:
         self.local_names: list[str] = []
         """The fields that name something on this machine, and so stay out of a workspace's file."""
         self.tab_setups: dict[str, dict[str, object]] = {}
+        self.tab_statuses: list[gr.Component] = []
         self._cache: OrderedDict[str, ShownResult] = OrderedDict()
         self._cache_lock = threading.Lock()
 

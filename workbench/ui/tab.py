@@ -35,6 +35,7 @@ class Tab:
                 self._stop_button.interactive = False
             self.status = view(f"{prefix}-status", classes="status")
             self._refresher = slot(f"refresh-{name}")
+        frame.tab_statuses.append(self.status)
         self._status_line = StatusLine(self.status, self._stop_button, self.tasks)
         self._stop_button.click(self._stop, concurrency_limit=None, **QUIET)
 

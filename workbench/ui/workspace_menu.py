@@ -55,7 +55,8 @@ class WorkspaceMenu:
         on([self._opening.input], self._reopen, [self._opening], outputs, status, on_error=failed)
         on([self._save_button.click], save, frame.inputs, [frame.file], status)
         inputs = [*frame.inputs, self._upload]
-        on([self._upload.upload], self._open_file, inputs, frame.replacing(*fields), status)
+        outputs = [*frame.replacing(*fields), *frame.tab_statuses]
+        on([self._upload.upload], self._open_file, inputs, outputs, status)
 
     def _reopen(self, action: Action) -> Updates:
         """Fill the page from its address, or from what the browser could not save there in time."""
@@ -110,6 +111,8 @@ class WorkspaceMenu:
                 lost += 1
         changes = {frame.fields[name]: value for name, value in values.items()}
         updates = frame.replace(action, changes)
+        for tab_status in frame.tab_statuses:  # Their messages were about the workspace before.
+            updates[tab_status] = ""
         if lost:
             unread = count(lost, "result")
             updates[self._status] = notice(f"{path.name} is open, but {unread} could not be read.")

@@ -6,6 +6,7 @@
 import { mount, mountCodeEditor, mountRequestEditor } from "../../views/static/main.js";
 import { grip } from "../../views/static/split.js";
 import { watchPage } from "./page-state.js";
+import { keepTyped } from "./saving.js";
 import { setSlot, watchMessages, watchSlot } from "./slots.js";
 import { takeTypedTemplate } from "./template-field.js";
 import { pushStep } from "./undo.js";
@@ -65,6 +66,7 @@ export function hostRequestEditor({ element, props, watch, server }) {
   const update = mountRequestEditor(element.firstElementChild, {
     send(text) {
       props.value = text;
+      keepTyped("request", text);
     },
     remember: (text) => pushStep({ request: text }),
     normalise: (text) => server.normalise(text),

@@ -58,6 +58,11 @@ export function saveSoon(values) {
   saving.timer = setTimeout(saveNow, SAVE_PAUSE_MS);
 }
 
+/** Keep a field's text at once. Gradio reports it a moment later, too late for a quick reload. */
+export function keepTyped(name, text) {
+  if (saving.latest) saveSoon({ ...saving.latest, [name]: text });
+}
+
 /** Give the workspace an address now, and store it there. */
 export function saveAtAnAddress() {
   if (addressParameter("w")) return;

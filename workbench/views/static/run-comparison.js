@@ -43,7 +43,7 @@ function runFiguresCard(runs) {
 
 function requestDifferencesCard({ request_differences: differences, has_more_differences: more }) {
   if (!differences.length) return card("Requests", null, h("b", "No difference"));
-  const cell = (text) => (text === null ? h("span.note", "absent") : h("code", text));
+  const cell = (text) => (text === null ? h("span.note.cell", "absent") : h("code.cell", text));
   const rows = differences.map((row) => row.map(cell));
   const note = more && `the first ${differences.length} differences`;
   return card("Requests", note, table(["Field", "Earlier", "Later"], rows));
