@@ -104,7 +104,14 @@ class Record:
 
     def to_json(self, *, indent: int | None = None) -> str:
         """The record as JSON text."""
-        return encodable_json(self.to_dict(), indent=indent)
+        data = self.to_dict()
+        if indent is not None:
+            return encodable_json(data, indent=indent)
+        # One field at a time, since no other thread runs while one call encodes.
+        pieces = []
+        for name, value in data.items():
+            pieces += [", " if pieces else "", json.dumps(name), ": ", encodable_json(value)]
+        return "".join(["{", *pieces, "}"])
 
     @classmethod
     def from_dict(cls, data: object) -> Self:
