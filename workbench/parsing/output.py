@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 from workbench.core.errors import RequestError
 from workbench.core.files import require_whole_characters
 from workbench.core.text import count
-from workbench.parsing.formats.detect import detect_from_output
+from workbench.parsing.formats.from_output import detect_from_output
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, text_of, token_chunks
 from workbench.parsing.server_stream import Reassembly, reassemble

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from workbench.core.finding import Finding, worst_first
 from workbench.core.values import Json
-from workbench.parsing.formats.detect import (
+from workbench.parsing.formats.from_output import (
     call_openers,
     choose_format,
     detect_from_output,

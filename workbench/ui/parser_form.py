@@ -11,7 +11,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_json_values
 from workbench.core.values import Json
 from workbench.examples import KIMI_CHUNKS
-from workbench.parsing.formats.detect import detect_from_output
+from workbench.parsing.formats.from_output import detect_from_output
 from workbench.parsing.formats.load import as_argument, parse_format, shipped
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.output import Output, PlainText, in_pieces, read_output

@@ -6,7 +6,7 @@ from workbench.core import limits
 from workbench.core.errors import RequestError
 from workbench.core.files import require_whole_characters
 from workbench.core.values import Json
-from workbench.parsing.formats.detect import choose_format
+from workbench.parsing.formats.from_output import choose_format
 from workbench.parsing.formats.load import FormatLike
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.output import Ids, Output, as_chunks, as_stream

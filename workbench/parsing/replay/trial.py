@@ -11,7 +11,7 @@ from typing import NamedTuple
 from workbench.core import limits
 from workbench.core.finding import Finding
 from workbench.core.text import quote
-from workbench.parsing.formats.detect import parse_text
+from workbench.parsing.formats.from_output import parse_text
 from workbench.parsing.pieces import Chunk
 from workbench.parsing.replay.chunkings import Chunking, plan_chunkings, shrink
 from workbench.parsing.replay.differences import FieldDifference, first_difference
