@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 BIOME := node_modules/.bin/biome
+PEERS := .venv-peers
 
-.PHONY: run test test-fast test-peers test-mistral lab lint lint-js bench browser peers
+.PHONY: run test test-fast test-peers test-mistral lab lint lint-js bench browser peers llama servers
 
 run: $(READY)
 	$(BIN)/workbench ui $(ARGS)
@@ -14,7 +15,7 @@ test: $(READY) browser
 test-fast: $(READY)
 	$(BIN)/pytest -m "not (model or browser or peers or mistral or slow)" $(ARGS)
 
-test-peers: $(READY) peers
+test-peers: $(READY) servers
 	$(BIN)/pytest -m peers $(ARGS)
 
 # mistral-common asks for an older numpy than our pin, so it is installed apart, without that.
@@ -46,7 +47,12 @@ bench: $(READY) browser peers
 browser: $(READY)
 	$(BIN)/python -m tests.browser_setup
 
-peers: .venv-peers/.ready
+peers: $(PEERS)/.ready
+
+llama: $(PEERS)/llama/.ready
+
+# All that the tests need to start llama.cpp and vLLM's front end.
+servers: llama peers $(PEERS)/models/granite.gguf $(PEERS)/models/smol.gguf
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
@@ -63,9 +69,26 @@ node_modules/.ready: package.json package-lock.json
 	npm ci --include=dev --ignore-scripts
 	touch $@
 
-# vLLM's and SGLang's parsers run on a CPU, without the rest of their dependencies.
-.venv-peers/.ready: benchmarks/peers.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install -r benchmarks/peers.txt
-	.venv-peers/bin/pip install --no-deps xgrammar==0.2.9 vllm==0.35.0 sglang==1.0.1
+# vLLM's front end and both projects' parsers run on a CPU, without the rest of their dependencies.
+# They use few of the installed modules, so compiling all would take most of the time for nothing.
+$(PEERS)/.ready: benchmarks/peers.txt benchmarks/peers-bare.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --no-compile -r benchmarks/peers.txt
+	$(PEERS)/bin/pip install --no-compile --no-deps -r benchmarks/peers-bare.txt
 	touch $@
+
+$(PEERS)/llama/.ready:
+	@command -v micromamba >/dev/null || { \
+		echo "llama.cpp is installed from conda-forge, which needs micromamba:" \
+			"see https://mamba.readthedocs.io" >&2; \
+		exit 1; \
+	}
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" \
+		--override-channels --channel conda-forge 'llama.cpp=9222=cpu*'
+	touch $@
+
+$(PEERS)/models/granite.gguf: | $(READY)
+	$(BIN)/python -m tests.peers.make_gguf ibm-granite/granite-4.0-350m $@
+
+$(PEERS)/models/smol.gguf: | $(READY)
+	$(BIN)/python -m tests.peers.make_gguf HuggingFaceTB/SmolLM2-135M-Instruct $@

@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -8,7 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import workbench as wb
-from tests.servers import free_port, is_up, process, wait_until, workbench_process
+from tests.peers.servers import llama_server, transformers_server, vllm_front_end
+from tests.servers import workbench_process
 from tests.support import GRANITE, SMOL, VLM
 
 settings.register_profile(
@@ -84,22 +83,22 @@ def browser():
 @pytest.fixture(scope="session")
 def transformers_serve():
     """A real OpenAI-compatible server that isn't ours."""
-    port = free_port()
-    command = [
-        Path(sys.executable).with_name("transformers"),
-        "serve",
-        GRANITE,
-        "--dtype",
-        "float32",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
+    with transformers_server() as url:
+        yield url
 
-    with process(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
-        wait_until(lambda: is_up(f"http://127.0.0.1:{port}/health"), 240)
-        yield f"http://127.0.0.1:{port}/v1"
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """A healthy llama.cpp that serves granite. Tests that use it are marked `peers`."""
+    with llama_server() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def vllm_render():
+    """vLLM's front end for granite, with its parser on. Tests that use it are marked `peers`."""
+    with vllm_front_end("--enable-auto-tool-choice", "--tool-call-parser", "hermes") as url:
+        yield url
 
 
 def without_departures(errors):

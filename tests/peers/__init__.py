@@ -1,0 +1,1 @@
+"""Real servers that are not ours. `make servers` installs them."""
