@@ -27,7 +27,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 def pytest_generate_tests(metafunc):
     if "corpus_file" in metafunc.fixturenames:
         folder = os.environ.get("WORKBENCH_TEMPLATE_CORPUS")
-        files = sorted(Path(folder).glob("*.jinja")) if folder else []
+        files = sorted(Path(folder).rglob("*.jinja")) if folder else []
         assert files or not folder, (
             f"WORKBENCH_TEMPLATE_CORPUS names {folder}, which has no templates"
         )

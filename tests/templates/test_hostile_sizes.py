@@ -69,7 +69,7 @@ def test_real_templates_are_far_below_the_limits_on_compiling(corpus, monkeypatc
     monkeypatch.setattr(limits, "TEMPLATE_TOKENS", limits.TEMPLATE_TOKENS // 5)
     monkeypatch.setattr(limits, "COMPILED_CHARS", limits.COMPILED_CHARS // 5)
     monkeypatch.setattr(limits, "TEMPLATE_BRANCHING", limits.TEMPLATE_BRANCHING // 5)
-    largest = max(corpus.glob("*.jinja"), key=lambda file: file.stat().st_size)
+    largest = max(corpus.rglob("*.jinja"), key=lambda file: file.stat().st_size)
     assert compiled(largest.read_text() + "{# Not yet cached. #}").size_chars
 
 

@@ -134,7 +134,7 @@ def test_a_prefix_break_has_one_line_wherever_it_is_found(tokenizer):
 
 def test_a_real_templates_prefix_break_has_one_line(corpus, tokenizer):
     lines_by_name = {}
-    for file in sorted(corpus.glob("*.jinja")):
+    for file in sorted(corpus.rglob("*.jinja")):
         with suppress(wb.WorkbenchError):  # Some take no plain chat.
             lines_by_name[file.name] = prefix_lines(TURNS, wb.Template.load(file), tokenizer)
     assert {name: lines for name, lines in lines_by_name.items() if len(set(lines)) > 1} == {}

@@ -49,6 +49,8 @@ _MESSAGES = {
     ),
     "empty list": "Templates test whether these are present, so the empty {} was left out.",
     "missing tools": "The template always loops over the tools, so {} became an empty list.",
+    "flat tools": "The template reads a tool's fields without `function`, so {} was unwrapped.",
+    "reasoning key": "The template reads only the key `reasoning`, so {} got that key too.",
     "tool details": (
         "The template needs every description and parameter list, so {} got empty ones."
     ),
@@ -115,6 +117,8 @@ class Adapter:
                 self._note("developer role", message._path)
             if "tool_calls" in message:
                 self._fit_calls(message)
+            if capabilities.needs_reasoning_key:
+                self._fit_reasoning(message)
         if capabilities.call_ids != "any" or capabilities.needs_result_name:
             self._link_results()
         if not capabilities.system_role and capabilities.content["user"]:
@@ -123,6 +127,11 @@ class Adapter:
             messages[:] = list(self._with_single_calls())
         for message in messages:
             self._fit_content(message)
+
+    def _fit_reasoning(self, message: Fields) -> None:
+        if "reasoning_content" in message and "reasoning" not in message:
+            message["reasoning"] = message["reasoning_content"]
+            self._note("reasoning key", message._path)
 
     # Tools
 
@@ -137,6 +146,15 @@ class Adapter:
         if self._chat.tools and self._capabilities.needs_tool_details:
             for tool in self._chat.tools:
                 self._fill_details(tool)
+        if self._chat.tools and self._capabilities.needs_flat_tools:
+            self._chat.tools[:] = map(self._unwrapped, self._chat.tools)
+
+    def _unwrapped(self, tool: Fields) -> Fields:
+        function = tool.get("function")
+        if not isinstance(function, Fields):
+            return tool
+        self._note("flat tools", tool._path)
+        return fields(dict.items(function), tool._path, tool._scope)
 
     def _fill_details(self, tool: Fields) -> None:
         """Give a tool empty descriptions and parameters where it has none."""

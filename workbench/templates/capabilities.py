@@ -1,9 +1,10 @@
 """What a template can express."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from workbench.core.errors import RenderLimitError
-from workbench.core.record import Record
+from workbench.core.record import UNLESS_EMPTY, Record
 from workbench.templates.engine.cache import program_cache
 from workbench.templates.engine.program import Program
 from workbench.templates.prober import FORMS, ArgumentForm, CallIds, Form, Prober
@@ -18,6 +19,8 @@ class Capabilities(Record):
     `content` lists the forms that work for each role, and `arguments` those that work in a call.
     `call_ids` is "nine characters" where others are refused, and "name" where the id is written in
     place of the function's name. `media` maps a modality to the part type that gets a placeholder.
+    `needs_flat_tools` says that it reads `tool.name` for OpenAI's `tool.function.name`, and
+    `needs_reasoning_key` that it reads only `reasoning`, a key that transformers never fills.
     """
 
     view = "Capabilities"
@@ -40,6 +43,8 @@ class Capabilities(Record):
     media: dict[str, str]
     extra_variables: list[str]
     generation_tags: bool
+    needs_flat_tools: Annotated[bool, UNLESS_EMPTY] = False
+    needs_reasoning_key: Annotated[bool, UNLESS_EMPTY] = False
 
     @property
     def images(self) -> bool:
@@ -66,11 +71,13 @@ def probe(program: Program) -> Capabilities:
         needs_tool_list=prober.needs_tool_list(),
         needs_tool_details=prober.needs_tool_details(),
         needs_result_name=prober.needs_result_name(),
-        reasoning=prober.writes_reasoning(),
+        reasoning=prober.reasoning_field is not None,
         reasoning_switches=prober.reasoning_switches(),
         media=prober.media_types(),
         extra_variables=prober.extra_variables,
         generation_tags=program.has_generation_tags,
+        needs_flat_tools=prober.needs_flat_tools,
+        needs_reasoning_key=prober.reasoning_field == "reasoning",
     )
 
 

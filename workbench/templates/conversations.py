@@ -39,7 +39,7 @@ def conversations(program: Program, *, with_tools: bool) -> Iterator[Conversatio
     yield _chat("content as a string", [prober.message("user", "string")])
     yield _chat("content as a list of parts", [prober.message("user", "parts")])
     if capabilities.reasoning:
-        thinking = prober.message("assistant", reasoning_content="Let me think.")
+        thinking = {**assistant, prober.reasoning_field or "": "Let me think."}
         yield _chat("reasoning in an earlier turn", [user, thinking, user])
     if capabilities.images:
         image = {"type": capabilities.media["image"]}
@@ -74,6 +74,6 @@ def _with_calls(prober: Prober, capabilities: Capabilities) -> Iterator[Conversa
     for title, reply in replies.items():
         messages = [prober.message("user"), reply, prober.result_message(ids[0])]
         if capabilities.tools:
-            yield _chat(title, messages, tools=[TOOL])
+            yield _chat(title, messages, tools=[prober.tool(TOOL)])
         else:
             yield _chat(title, messages)

@@ -2,7 +2,8 @@
 
 The source map gives each turn's stretch of the prompt. Rendering a small chat shows the header
 that the template writes before the assistant's words and the marker after them. The mask runs
-from the end of that header through that marker.
+from the end of that header through that marker. It may start before the end of the generation
+prompt, as where that opens a think block, but never after it: the model writes all that follows.
 """
 
 import re
@@ -24,28 +25,29 @@ _OPENS_REASONING = re.compile(
 )
 _STOP_TOKEN_REACH_CHARS = 200
 _HEADER_REACH_CHARS = 10_000  # Trying each start of a header is quadratic.
-_AFTER_LAST_SPAN = Span(0, 0, 0, 0, None, -1, None)  # Of no real message, so it ends any turn.
 
 
 class TurnFrame(NamedTuple):
     """What a template writes around an assistant's words.
 
     `ending` is all that follows them in their turn. `terminator` is the first marker in it, or
-    else just after it.
+    else just after it. A cue is all that a generation prompt puts after the previous message's
+    words, up to any reasoning block: there is one for a user's message, and one for a tool's.
     """
 
     header: str = ""
     generation_prompt: str = ""
     terminator: str = ""
     ending: str = ""
-    header_after_tool: str = ""
+    header_after_tool: str | None = None
+    cues: tuple[str, ...] = ()
 
 
 class Turn(NamedTuple):
     """The stretch of a prompt that was written for one message, as offsets.
 
     The message's own text runs from `words_start` to `words_end`. `previous_end` ends the last
-    text that was written for anything else.
+    text that was written for anything else, and `next_start` begins the next such text.
     """
 
     message: int
@@ -54,16 +56,18 @@ class Turn(NamedTuple):
     words_start: int
     words_end: int
     end: int
+    next_start: int
 
 
 def infer(
     rendering: Rendering,
     program: Program,
-    assistants: Set[int],
+    roles: Sequence[str],
     stop_tokens: Sequence[str],
     has_generation_prompt: bool,
 ) -> list[tuple[int, int]]:
-    """The ranges that the model would have written for the messages in `assistants`."""
+    """The ranges that the model would have written. `roles` has the role of each message."""
+    assistants = {index for index, role in enumerate(roles) if role == "assistant"}
     if not assistants:
         return []
     frame = frame_of(program)
@@ -72,21 +76,26 @@ def infer(
     if has_generation_prompt and frame.generation_prompt:
         prompt_start = text.rfind(frame.generation_prompt.rstrip())
     endings = [ending for ending in (*stop_tokens, frame.terminator) if ending]
-    ranges = []
+    ranges: list[tuple[int, int]] = []
+    unended_turn_end = -1
     for turn in turns(rendering.spans, assistants):
-        start = _after_header(text, turn, frame.header)
-        if start == turn.start and frame.header_after_tool:
-            start = _after_header(text, turn, frame.header_after_tool)
+        follows_tool = turn.message > 0 and roles[turn.message - 1] == "tool"
+        start = _answer_start(text, turn, frame, follows_tool=follows_tool)
         tail_start = max(start, turn.words_end)
-        tail_end = turn.end
-        if tail_start <= prompt_start < turn.end:  # The last turn wrote the generation prompt.
-            tail_end = prompt_start
-        tail = text[tail_start:tail_end].rstrip()
+        if tail_start <= prompt_start < turn.next_start:  # The generation prompt is no part of it.
+            turn = turn._replace(end=min(turn.end, prompt_start), next_start=prompt_start)
+        tail = text[tail_start : turn.end].rstrip()
         end = tail_start + len(tail)
-        if not any(ending in tail for ending in endings):
-            end = _through_stop_token(text, end, endings)
+        is_ended = any(ending in tail for ending in endings)
+        if not is_ended:
+            stop_end = _stop_token_end(text, end, turn.next_start, endings)
+            is_ended = stop_end is not None
+            end = stop_end or end
+        if turn.previous_end == unended_turn_end and start == turn.start and ranges:
+            start, _ = ranges.pop()  # The template merged two messages into one answer.
         if start < end:
             ranges.append((start, end))
+            unended_turn_end = -1 if is_ended else turn.end
     return ranges
 
 
@@ -96,18 +105,25 @@ def turns(spans: Sequence[Span], wanted: Set[int]) -> Iterator[Turn]:
     In `<|im_start|>assistant\\nBrest.<|im_end|>\\n`, the turn is all of it, and its words are
     `Brest.`: the first to the last character of the request's own text, the role aside. Until that
     is seen, `words_start` is -1. Template text that belongs to no item counts for the turn that
-    surrounds it, so it neither ends a turn nor moves its end.
+    surrounds it, so it neither ends a turn nor moves its end. Nor is it a turn where a later
+    message looks back, as when a tool's result repeats the name of its call.
     """
     current: int | None = None
+    previous: int | None = None
     previous_end = start = words_start = words_end = end = 0
-    for span_start, span_end, _, _, path, message, item in (*spans, _AFTER_LAST_SPAN):
+    text_end = spans[-1].end if spans else 0
+    after_last = Span(text_end, text_end, 0, 0, None, -1, None)  # Of no real message: it ends any.
+    for span_start, span_end, _, _, path, message, item in (*spans, after_last):
         if message != current:
             if message is None and path is None and item is None:
                 continue
-            if current is not None and current in wanted:
+            is_aside = message == previous and _is_later(message, current)
+            if current is not None and current in wanted and not is_aside:
                 if words_start < 0:
                     words_start = end
-                yield Turn(current, previous_end, start, words_start, max(words_end, start), end)
+                words_end = max(words_end, start)
+                yield Turn(current, previous_end, start, words_start, words_end, end, span_start)
+            previous = current
             current = message
             previous_end = end
             start = span_start
@@ -119,6 +135,27 @@ def turns(spans: Sequence[Span], wanted: Set[int]) -> Iterator[Turn]:
             if words_start < 0:
                 words_start = span_start
             words_end = span_end
+
+
+def _is_later(message: int | None, other: int | None) -> bool:
+    return message is not None and other is not None and message > other
+
+
+def _answer_start(text: str, turn: Turn, frame: TurnFrame, *, follows_tool: bool) -> int:
+    """The offset from which the model would have written a turn."""
+    start = turn.start
+    if not follows_tool or frame.header_after_tool != "":
+        start = _after_header(text, turn, frame.header)
+    if start == turn.start and frame.header_after_tool:
+        start = _after_header(text, turn, frame.header_after_tool)
+    if turn.previous_end == turn.start:
+        return start
+    # The source map can't say whose the text before this turn is. Past the cue, it is the model's.
+    for cue in frame.cues:
+        found = text.rfind(cue, max(turn.previous_end - len(cue), 0), turn.start)
+        if found >= 0:
+            return min(start, found + len(cue))
+    return start
 
 
 def _after_header(text: str, turn: Turn, header: str) -> int:
@@ -140,14 +177,18 @@ def _after_header(text: str, turn: Turn, header: str) -> int:
     return turn.start + shared
 
 
-def _through_stop_token(text: str, end: int, endings: Sequence[str]) -> int:
-    """`end`, moved past a stop token if only whitespace stands before one."""
+def _stop_token_end(text: str, end: int, next_start: int, endings: Sequence[str]) -> int | None:
+    """The end of the stop token that follows `end`, if there is one.
+
+    Only whitespace may stand before it, or else text that was written for no other message.
+    """
     following = text[end : end + _STOP_TOKEN_REACH_CHARS]
     gap = len(following) - len(following.lstrip())
     for ending in endings:
         if following.startswith(ending, gap):
             return end + gap + len(ending)
-    return end
+    places = [(text.find(ending, end, next_start), len(ending)) for ending in endings]
+    return min((found + length for found, length in places if found >= 0), default=None)
 
 
 @program_cache
@@ -156,31 +197,45 @@ def frame_of(program: Program) -> TurnFrame:
     prober = Prober(program)
     user = prober.message("user")
     call = prober.call_message(prober.argument_form, SHORT_ID)
-    after_user = _frame_after(prober, [user])
+    after_user = _frame_after(prober, [user]) or TurnFrame()
     after_tool = _frame_after(prober, [user, call, prober.result_message()])
-    return after_user._replace(header_after_tool=after_tool.header)
+    if after_tool is None:
+        return after_user
+    cues = after_user.cues + after_tool.cues
+    return after_user._replace(header_after_tool=after_tool.header, cues=cues)
 
 
-def _frame_after(prober: Prober, history: list[Json]) -> TurnFrame:
+def _frame_after(prober: Prober, history: list[Json]) -> TurnFrame | None:
     """The frame of an answer to `history`, which begins with a user message."""
     answered = prober.render([*history, prober.message("assistant"), history[0]])
     asking = prober.render(history, generation_prompt=True)
     if answered is None or asking is None:
-        return TurnFrame()
+        return None
     turn = next(turns(answered.spans, {len(history)}), None)
     if turn is None:
-        return TurnFrame()
+        return None
     tail = _after_words(asking, len(history) - 1)
     header = _before_reasoning(answered.text[turn.start : turn.words_start], tail)
     prompted = _prompted_part(header, tail)
     generation_prompt = ""
     if prompted:
         generation_prompt = tail[tail.rfind(prompted) :]
-        if header[len(prompted) :].strip(" "):  # The model writes the rest of the header itself.
-            header = prompted
+        header = prompted  # The model writes the rest of it, even if that is one space.
+    elif not header.strip() or _prompts_nothing(prober, history, asking):
+        header = ""
     terminator = _terminator(prober, history, answered.text[turn.words_end : turn.end])
     ending = answered.text[turn.words_end : turn.end].strip()
-    return TurnFrame(header, generation_prompt, terminator, ending)
+    cue = _before_reasoning(tail, tail)
+    cues = (cue,) if cue.strip() else ()
+    return TurnFrame(header, generation_prompt, terminator, ending, cues=cues)
+
+
+def _prompts_nothing(prober: Prober, history: list[Json], asking: Rendering) -> bool:
+    """Whether a template that has a generation prompt writes none after this history."""
+    if "add_generation_prompt" not in prober.program.variables:
+        return False
+    unprompted = prober.render(history)
+    return unprompted is not None and unprompted.text == asking.text
 
 
 def _after_words(rendering: Rendering, message: int) -> str:

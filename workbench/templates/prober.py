@@ -3,6 +3,7 @@
 import json
 import re
 from functools import cached_property
+from itertools import product
 from typing import Literal
 
 from workbench.core.errors import RenderLimitError, WorkbenchError
@@ -86,6 +87,8 @@ class Prober:
         variables: Json | None = None,
     ) -> Rendering | None:
         """The rendering of a chat, or None if the template fails on it."""
+        if tools:
+            tools = list(map(self.tool, tools))
         rendering = self._attempt(messages, tools, generation_prompt, variables)
         if rendering is None and not tools:  # A template written for tools needs at least a list.
             return self._attempt(messages, [], generation_prompt, variables)
@@ -198,6 +201,25 @@ class Prober:
 
     # Tools
 
+    def tool(self, tool: Json) -> Json:
+        """An OpenAI tool in the shape that the template reads."""
+        if self.needs_flat_tools:
+            return dict(tool.get("function", tool))
+        return tool
+
+    @cached_property
+    def needs_flat_tools(self) -> bool:
+        """Whether the template reads `tool.name`, and nothing of OpenAI's `tool.function`."""
+        if "tools" not in self.program.variables:
+            return False
+        for form in FORMS:
+            messages = [self.message("user", form)]
+            if _shows(self._attempt(messages, [TOOL], True), "tools[0].function"):
+                return False
+            if _shows(self._attempt(messages, [TOOL["function"]], True), "tools[0].name"):
+                return True
+        return False
+
     def writes_tools(self) -> bool:
         rendering = self.render([self.message("user")], [TOOL], generation_prompt=True)
         return _shows(rendering, "tools[0]")
@@ -272,12 +294,15 @@ class Prober:
 
     # Reasoning and other variables
 
-    def writes_reasoning(self) -> bool:
-        for reply in (self.message("assistant"), self.call_message(self.argument_form, SHORT_ID)):
-            rendering = self.render([self.message("user"), {**reply, "reasoning_content": "Hmm."}])
-            if _shows(rendering, "messages[1].reasoning_content"):
-                return True
-        return False
+    @cached_property
+    def reasoning_field(self) -> str | None:
+        """The name under which a message's reasoning reaches the prompt, if any."""
+        replies = (self.message("assistant"), self.call_message(self.argument_form, SHORT_ID))
+        for name, reply in product(("reasoning_content", "reasoning"), replies):
+            rendering = self.render([self.message("user"), {**reply, name: "Hmm."}])
+            if _shows(rendering, f"messages[1].{name}"):
+                return name
+        return None
 
     def reasoning_switches(self) -> list[str]:
         """The variables that are named for reasoning, and that change the prompt."""

@@ -123,7 +123,7 @@ class Evidence:
         if self.program.has_generation_tags:
             return rendering.generated
         return masks.infer(
-            rendering, self.program, self.assistants, self.stop_tokens, has_generation_prompt
+            rendering, self.program, self.request.roles, self.stop_tokens, has_generation_prompt
         )
 
     # The template

@@ -3,14 +3,16 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 
+from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
-from workbench.core.text import listing
+from workbench.core.text import listing, quote
 from workbench.templates import masks
 from workbench.templates.checks.evidence import Evidence
 from workbench.templates.engine.source_map import span_at
 from workbench.templates.masks import Turn
 
 _STOP_TOKEN_REACH_CHARS = 40  # A template may end a turn from the next one.
+_MOST_TRIALS = 4  # Each renders the chat again.
 
 
 def extra_turn(evidence: Evidence) -> Iterator[Finding]:
@@ -65,6 +67,7 @@ def generation_tags(evidence: Evidence) -> Iterator[Finding]:
     if untrained:
         yield _untrained_answers(evidence, untrained)
     yield from _trained_input(evidence)
+    yield from _untrained_opening(evidence, trained)
     yield from _untrained_stop_token(evidence, trained)
 
 
@@ -107,6 +110,57 @@ def _trained_input(evidence: Evidence) -> Iterator[Finding]:
                 blame="template",
             )
             return
+
+
+def _untrained_opening(evidence: Evidence, turns: list[Turn]) -> Iterator[Finding]:
+    """The first turn whose generation block starts after the model would have begun to write."""
+    text = evidence.rendering.text
+    header = masks.frame_of(evidence.program).header
+    tried: set[str] = set()
+    for turn in turns:
+        start = _trained_from(evidence, turn.start)
+        lead = text[turn.start : start]
+        if not lead.strip() or lead == header or lead in tried or len(tried) == _MOST_TRIALS:
+            continue
+        tried.add(lead)
+        prompt_end = _generation_prompt_end(evidence, turn)
+        if prompt_end is None or not text[prompt_end:start].strip():
+            continue
+        yield Finding(
+            "mask-mismatch",
+            "warning",
+            f"{quote(text[prompt_end:start])} follows the generation prompt in "
+            f"messages[{turn.message}] but stands outside the generation block, so the model "
+            "never learns to write it. Move it after {% generation %}.",
+            line=span_at(evidence.rendering.spans, prompt_end).line,
+            path=f"messages[{turn.message}]",
+            offset=prompt_end,
+            blame="template",
+        )
+        return
+
+
+def _trained_from(evidence: Evidence, offset: int) -> int:
+    """The first trained offset from this one on. There must be one."""
+    index = bisect_right(evidence.mask, offset, key=lambda bounds: bounds[1])
+    return max(offset, evidence.mask[index][0])
+
+
+def _generation_prompt_end(evidence: Evidence, turn: Turn) -> int | None:
+    """Where the prompt that asks for a turn ends, if there is one and this text begins with it."""
+    header = masks.frame_of(evidence.program).header
+    if "add_generation_prompt" not in evidence.program.variables and header.strip():
+        return None  # It has no generation prompt, so nothing says who writes its header.
+    chat = evidence.chat
+    paths = [message._path for message in chat.messages]
+    position = paths.index(f"messages[{turn.message}]")
+    try:
+        asking = chat.until(position, generation_prompt=True).render(evidence.program).text
+    except WorkbenchError:
+        return None
+    if not evidence.rendering.text.startswith(asking):
+        return None
+    return len(asking)
 
 
 def _untrained_stop_token(evidence: Evidence, turns: list[Turn]) -> Iterator[Finding]:

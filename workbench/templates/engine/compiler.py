@@ -118,10 +118,14 @@ class TracingGenerator(CodeGenerator):
 
     def visit_For(self, node: nodes.For, frame: Frame) -> None:
         variable = None
-        item = "None"
+        prefix = f"l_{frame.symbols.level + 1}_"  # As Jinja will name the loop's variables.
         if isinstance(node.target, nodes.Name):
             variable = node.target.name
-            item = f"l_{frame.symbols.level + 1}_{variable}"  # As Jinja will name it.
+            item = prefix + variable
+        else:
+            item = shortcuts.as_tuple(
+                [prefix + name.name for name in node.target.find_all(nodes.Name)]
+            )
         outer_scope = self.temporary_identifier()
         self._prologues[id(node.body)] = shortcuts.entered(item, outer_scope)
         self._name_branch(node.body, "for", node)

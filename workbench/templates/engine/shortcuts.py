@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from jinja2.runtime import LoopContext
 
+from workbench.templates.engine.copies import scope_of_copy
 from workbench.templates.engine.inputs import Fields
 from workbench.templates.engine.source_map import UNCHECKED_CHARS, Span, new_tuple
 from workbench.templates.engine.traced import NO_SCOPE, Site, Traced
@@ -23,6 +24,7 @@ NAMES = {
     "Traced": Traced,
     "monotonic": monotonic,
     "new_tuple": new_tuple,
+    "scope_of_copy": scope_of_copy,
 }
 """The globals that the code needs."""
 
@@ -89,7 +91,7 @@ def entered(item: str, outer_scope: str) -> list[str]:
     is_scope = f"type({item}) is Fields and (owner := {item}._scope) and owner.item == {item}._path"
     return [
         "if monotonic() > R.deadline: R.overdue()",
-        f"R.scope = owner if {is_scope} else {outer_scope}",
+        f"R.scope = owner if {is_scope} else {outer_scope} or scope_of_copy({item})",
     ]
 
 
