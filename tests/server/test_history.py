@@ -16,11 +16,11 @@ from tests.support import ROOT, assistant, codes, only, user
 from workbench import examples
 from workbench.core.errors import WorkLimitError
 from workbench.core.isolation import IN_PROCESS
+from workbench.protocol.events import TimedChunk
 from workbench.server.analysis import Analyst
 from workbench.server.entry import Entry, request_summary
 from workbench.server.history import History
 from workbench.tracing.capture import Capture
-from workbench.tracing.trace import TimedChunk
 
 RELEASED_FILE = ROOT / "tests/cases/history-v1.json"
 TRACE = wb.Trace.load(examples.RECORDED_TRACE)

@@ -248,6 +248,21 @@ def _protocol_name(name: str) -> str:
         raise ArgumentTypeError(str(error)) from error
 
 
+def _connection(flags: Flags) -> None:
+    """The flags of a command that calls a server, which `connection.options_of` reads."""
+    flags.setting(
+        "--header",
+        action="append",
+        default=[],
+        metavar="'NAME: VALUE'",
+        help="one more header for the server; its key is taken from OPENAI_API_KEY",
+    )
+    flags.input("--ca-file", metavar="FILE", help="the authority that signed its certificate")
+    flags.setting(
+        "--timeout", type=float, metavar="SECONDS", help="how long it may be silent (default 600)"
+    )
+
+
 def _template(flags: Flags) -> None:
     flags.input(
         "--template",

@@ -222,6 +222,28 @@ _SERVER = {
     "wrong-finish-reason": Code(
         "The finish reason does not fit the message", "Report it to the server's makers"
     ),
+    "other-template": Code(
+        "The other side's prompt comes from another template",
+        "Give the server the model's own",
+        once=True,
+    ),
+    "changed-request": Code(
+        "The other side's template gets another request", "Send it in that form everywhere"
+    ),
+    "other-tokenizer": Code(
+        "The same text gives other ids on the other side",
+        "Check which model is served, and its conversion",
+        once=True,
+    ),
+    "bos-mismatch": Code(
+        "The other side adds a BOS, or lacks one", "Change `add_bos_token`", once=True
+    ),
+    "truncated-prompt": Code(
+        "The server cut the prompt", "Raise its context length, or shorten the prompt", once=True
+    ),
+    "prompt-mismatch": Code(
+        "The prompts differ, and no experiment showed why", "Read their diff", once=True
+    ),
     "token-count-mismatch": Code("The server built another prompt", "Diff the templates"),
     "missing-usage": Code("The server sent no token counts", "Turn its usage reports on"),
     "cached-prefill": Code("The server's cache flatters the timing", "Turn its prefix cache off"),

@@ -17,10 +17,10 @@ from workbench.core.http import READABLE_ENCODINGS, BodyDecoder, BodyTooLarge, h
 from workbench.core.secrets import BLANK, Blanker, secrets_in, secrets_in_url
 from workbench.core.urls import UPSTREAM_KEY_VARIABLE, api_base, without_secrets
 from workbench.core.values import Json
+from workbench.generation.remote.hang_up import hanging_up
 from workbench.measuring.stats import Metrics
 from workbench.measuring.stopwatch import Phase
 from workbench.parsing.server_stream import Reassembly
-from workbench.profiling.hang_up import hanging_up
 from workbench.profiling.plan import RunPlan
 from workbench.profiling.report import Profile, run_means
 from workbench.protocol.request import ChatRequest

@@ -3,12 +3,21 @@
 import json
 import math
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from workbench.core import limits
 
 _LONGEST_INTEGER = 100
 _MAY_HOLD_HALF = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True)
+class TimedChunk:
+    """One event from a server, and when it arrived."""
+
+    time_ms: float
+    data: str
 
 
 def _read_integer(digits: str) -> int | float:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from workbench.core import limits
 from workbench.core.finding import Finding
+from workbench.protocol.events import TimedChunk
 from workbench.protocol.sse import EventSplitter, looks_like_sse
 from workbench.server.compression import Unpacker, UnpackError, UnpackLimitError
 from workbench.tracing.served import not_recorded
-from workbench.tracing.trace import TimedChunk
 
 _LINES_PER_EVENT = 10  # Names, ids, comments and blank lines take time to read too.
 _SNIFFED_BYTES = 10_000

@@ -20,9 +20,9 @@ from workbench.core.secrets import (
     secrets_in_url,
 )
 from workbench.core.urls import UPSTREAM_KEY_VARIABLE
+from workbench.protocol.events import TimedChunk
 from workbench.server.key_scan import keys_in_cookies, keys_in_text
 from workbench.server.settings import Settings
-from workbench.tracing.trace import TimedChunk
 
 _MOST_DECODED_ITEMS = 2_000_000
 _MOST_PATTERNS = 8

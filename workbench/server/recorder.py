@@ -14,6 +14,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.secrets import prompt_parts
 from workbench.core.urls import api_base, without_secrets
+from workbench.protocol.events import TimedChunk
 from workbench.server.answer import Answer
 from workbench.server.body import Body
 from workbench.server.entry import Entry, request_summary, trace_entry
@@ -24,7 +25,7 @@ from workbench.server.keys import Keys, body_keys, client_keys, decoded_if_small
 from workbench.server.settings import Settings
 from workbench.tracing.capture import Capture
 from workbench.tracing.served import client_left, not_recorded
-from workbench.tracing.trace import TimedChunk, Trace
+from workbench.tracing.trace import Trace
 
 _WRITING_THREADS = 8
 _IDLE_SECONDS = 2.0  # Between looks for what other apps have left in the folder.

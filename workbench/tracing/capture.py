@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from workbench.core.finding import Finding
 from workbench.core.record import Stored
-from workbench.tracing.trace import TimedChunk
+from workbench.protocol.events import TimedChunk
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ from workbench.generation.summary import Generation
 from workbench.media.load import Media
 from workbench.parsing.recorder import Parse
 from workbench.protocol.dialects import Conversion
+from workbench.protocol.events import TimedChunk
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion
 from workbench.templates.render import Prompt
@@ -19,14 +20,6 @@ from workbench.tokens.tokenize import Tokens
 from workbench.tracing import integrity, packing
 
 _MOST_PLAIN_ROWS = 4000
-
-
-@dataclass(frozen=True, slots=True)
-class TimedChunk:
-    """One event from a server, and when it arrived."""
-
-    time_ms: float
-    data: str
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

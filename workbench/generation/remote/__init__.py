@@ -1,0 +1,1 @@
+"""Asking someone else's server: the connection, and one small module for each engine."""

@@ -1,0 +1,102 @@
+"""llama.cpp's `llama-server`."""
+
+from collections.abc import Sequence
+
+from workbench.core.values import Json
+from workbench.generation.remote.connection import Connection
+from workbench.generation.remote.exchange import (
+    Exchange,
+    as_ids,
+    count_at,
+    objects_in,
+    text_at,
+    value_at,
+)
+from workbench.generation.remote.facts import ServerPrompt, ServerTemplate
+from workbench.generation.remote.openai_compatible import OpenAICompatible
+
+
+class LlamaCpp(OpenAICompatible):
+    """It renders and tokenizes on request, and its `logprobs` spell the output with its ids."""
+
+    name = "llama.cpp"
+    owner = "llamacpp"
+    lists_stop_token = True
+    context_advice = "Raise --ctx-size, or lower --parallel"
+    template_advice = "Start it with --jinja, and the model's own template as --chat-template-file"
+
+    def is_at(self, connection: Connection) -> bool:
+        return "default_generation_settings" in connection.ask("/props")
+
+    def has_written(self, exchange: Exchange) -> bool:
+        return exchange.first("timings", "predicted_n") is not None
+
+    def version(self, connection: Connection) -> str | None:
+        return text_at(connection.ask("/props"), "build_info")
+
+    def context_length(self, connection: Connection, model: str | None, card: Json) -> int | None:
+        return count_at(connection.ask("/props"), "default_generation_settings", "n_ctx")
+
+    def template(self, connection: Connection, model: str | None) -> ServerTemplate | None:
+        properties = connection.ask("/props")
+        text = text_at(properties, "chat_template")
+        if not text:
+            return None
+        tokens = {name: text_at(properties, name) for name in ("bos_token", "eos_token")}
+        special_tokens = {name: token for name, token in tokens.items() if token}
+        return ServerTemplate(text=text, special_tokens=special_tokens, source="GET /props")
+
+    def prompt(self, connection: Connection, body: Json) -> ServerPrompt:
+        # With tools and `stream`, it would refuse the request's logprobs even here.
+        rendered = connection.ask("/apply-template", {**body, "stream": False})
+        text = text_at(rendered, "prompt")
+        if text is None:
+            return ServerPrompt()
+        ids = as_ids(self._tokenize(connection, body, text).get("tokens"))
+        return ServerPrompt(
+            text=text,
+            text_source="POST /apply-template",
+            ids=ids,
+            ids_source=None if ids is None else "POST /tokenize",
+        )
+
+    def detokenize(
+        self, connection: Connection, model: str | None, ids: Sequence[int]
+    ) -> str | None:
+        answer = connection.ask("/detokenize", {"model": model, "tokens": list(ids)})
+        return text_at(answer, "content")
+
+    def spellings(self, connection: Connection, body: Json, ids: Sequence[int]) -> dict[int, bytes]:
+        text = self.prompt(connection, body).text or ""
+        answer = self._tokenize(connection, body, text, with_pieces=True)
+        spellings = {}
+        for token in objects_in(answer.get("tokens")):
+            piece = token.get("piece")
+            octets = as_ids(piece)  # Part of a character comes as a list of bytes.
+            if not as_ids([token.get("id")]):
+                continue
+            if isinstance(piece, str):
+                spellings[token["id"]] = piece.encode()
+            elif octets and max(octets) < 256:
+                spellings[token["id"]] = bytes(octets)
+        return spellings
+
+    def revealing_fields(self, body: Json) -> list[Json]:
+        if body.get("stream") and body.get("tools"):  # It refuses logprobs for these.
+            return []
+        return [{"logprobs": True, "top_logprobs": 1}]
+
+    def may_tell_more_unstreamed(self) -> bool:
+        return True
+
+    def prompt_in(self, exchange: Exchange) -> ServerPrompt:
+        for _, event in exchange.events:
+            text = value_at(event, "__verbose", "prompt")
+            if isinstance(text, str):
+                return ServerPrompt(text=text, text_source="__verbose in the answer")
+        return ServerPrompt()
+
+    def _tokenize(self, connection: Connection, body: Json, text: str, **options: bool) -> Json:
+        """The ids as a chat request gets them: with the BOS, if the model's file asks for one."""
+        fields = {"model": body.get("model"), "content": text, "add_special": True}
+        return connection.ask("/tokenize", fields | options)

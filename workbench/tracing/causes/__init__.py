@@ -1,0 +1,1 @@
+"""Why two prompts for one request differ. `compare.py` is the way in."""

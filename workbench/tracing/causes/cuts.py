@@ -1,0 +1,111 @@
+"""Whether a prompt was cut: seen in its text, in its ids, or only in the server's count."""
+
+from collections.abc import Iterator
+
+from workbench.core.finding import Finding, Severity
+from workbench.core.text import count, differing_parts
+from workbench.tracing.causes.sides import PromptSide
+
+_LEAST_CUT_CHARS = 40
+_LEAST_CUT_TOKENS = 8
+_SEAM_CHARS = 4  # A cut in a character leaves U+FFFD behind.
+_USUAL_LIMITS = [2**power for power in range(9, 21)]
+_LEAST_SHARE_KEPT = 0.8  # Of the messages' own tokens, under any template and like tokenizer.
+
+
+def cut_in_text(expected: PromptSide, actual: PromptSide) -> Iterator[Finding]:
+    """The finding if their text is ours without one stretch of the conversation.
+
+    Templates leave out whole system messages and an assistant's reasoning, which don't count.
+    """
+    start, lost, left = differing_parts(expected.bare_text, actual.bare_text)
+    if actual.engine is None or expected.prompt is None or len(left) > _SEAM_CHARS:
+        return
+    start = expected.text_offset(start)
+    end = start + len(lost)
+    lost_chars = 0
+    paths = []
+    for span in expected.prompt.spans:
+        overlap = min(span.end, end) - max(span.start, start)
+        if overlap <= 0 or span.message is None or ".content" not in (span.path or ""):
+            continue
+        role = expected.prompt.roles[span.message]
+        is_part = overlap < span.end - span.start
+        if role in ("user", "tool") or (is_part and role != "assistant"):
+            lost_chars += overlap
+            paths.append(span.path)
+    has_lost_a_turn = bool(paths) and len(lost) >= lost_chars + _LEAST_CUT_CHARS
+    if lost_chars >= _LEAST_CUT_CHARS or has_lost_a_turn:
+        what = f"{count(len(lost), 'character')} are missing {_where(start, end, expected)}"
+        yield _cut(actual, f"cut the prompt: {what}", "error", paths[0], start)
+
+
+def _where(start: int, end: int, expected: PromptSide) -> str:
+    if end >= len(expected.text or ""):
+        return "at its end"
+    if start <= expected.text_offset(0):
+        return "at its start"
+    return f"from character {start:,} on"
+
+
+def cut_in_ids(wanted: list[int], got: list[int], actual: PromptSide) -> Iterator[Finding]:
+    """The finding if the ids are those of the whole text without one stretch."""
+    start, lost, left = differing_parts(wanted, got)
+    if not left and len(lost) >= _LEAST_CUT_TOKENS:
+        what = f"{len(lost):,} of its {len(wanted):,} tokens are missing, from token {start:,} on"
+        yield _cut(actual, f"cut the prompt: {what}", "error")
+
+
+def cut_in_count(expected: PromptSide, actual: PromptSide, total: int) -> Iterator[Finding]:
+    """The finding if the server counted far fewer tokens than the `total` that its prompt has."""
+    counted = actual.counted
+    if counted is None or total - counted < _LEAST_CUT_TOKENS:
+        return
+    figures = f"it counted {counted:,} of {total:,} tokens"
+    if actual.ids is not None:
+        what = f"has probably cut the prompt: {figures}, which it gave as the prompt's ids itself"
+        yield _cut(actual, what, "error")
+    elif counted < _LEAST_SHARE_KEPT * _tokens_of_messages(expected):
+        what = f"has probably cut the prompt: {figures}, fewer than the messages' text alone has"
+        yield _cut(actual, what, "error")
+    elif counted < 0.95 * total and (limit := _limit_near(counted, actual)):
+        what = f"has probably cut the prompt: {figures}, which is about a context of {limit:,}"
+        yield _cut(actual, what, "warning")
+
+
+def _tokens_of_messages(expected: PromptSide) -> float:
+    """About how many of our tokens are the text of the messages, the assistant's aside."""
+    prompt = expected.prompt
+    if prompt is None or expected.ids is None or not prompt.text:
+        return 0
+    chars = 0
+    for span in prompt.spans:
+        is_content = span.message is not None and ".content" in (span.path or "")
+        if is_content and prompt.roles[span.message or 0] != "assistant":
+            chars += span.end - span.start
+    return len(expected.ids) * chars / len(prompt.text)
+
+
+def _limit_near(counted: int, actual: PromptSide) -> int | None:
+    limits = [actual.context_length] if actual.context_length else _USUAL_LIMITS
+    return next((limit for limit in limits if abs(limit - counted) <= 8 + limit / 200), None)
+
+
+def _cut(
+    actual: PromptSide,
+    what: str,
+    severity: Severity,
+    path: str | None = None,
+    offset: int | None = None,
+) -> Finding:
+    message = f"{actual.subject} {what}. The model never reads the rest."
+    if actual.context_length:
+        message += f" Its context length is {actual.context_length:,}."
+    if actual.request.get("truncate_prompt_tokens"):
+        message += " The request asks for that: leave out truncate_prompt_tokens."
+        return Finding("truncated-prompt", "info", message, "tokens", None, path, offset)
+    if actual.engine is not None:
+        message += f" {actual.engine.context_advice}, or shorten the prompt."
+    return Finding(
+        "truncated-prompt", severity, message, "tokens", None, path, offset, blame=actual.blame
+    )
