@@ -61,7 +61,7 @@ class ModelOutput:
     tokens: list[RawToken]
     pieces: list[str]
     ids: list[int] | None
-    """None unless all are known."""
+    """None unless all are known. A stream may leave out the stop token's."""
     stop_token: str | None
     """The text of the token that ended it, if the server lists that. It may be empty."""
     source: str

@@ -23,7 +23,7 @@ class OpenAICompatible:
     owner: ClassVar[str | None] = None
     """What it writes as `owned_by` in /v1/models."""
     lists_stop_token: ClassVar[bool] = False
-    """Whether the tokens that it lists of an output always end with the stop token."""
+    """Whether its count of tokens has the stop token, so that a list of them all ends in it."""
     context_advice: ClassVar[str] = "Raise the server's context length"
     template_advice: ClassVar[str] = "Give the server the model's own template"
 

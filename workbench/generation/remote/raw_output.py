@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from workbench.generation.remote.exchange import Exchange, objects_in, text_at, value_at
 from workbench.generation.remote.facts import ModelOutput, RawToken
@@ -21,60 +22,73 @@ _MOST_SKIPPED_CHARS = 200  # How far a token may lie past one whose text is not 
 def raw_outputs(
     exchange: Exchange, engine: OpenAICompatible, decode: Decoder | None
 ) -> dict[int, ModelOutput]:
-    """Each choice's output. There is none if the answer lists only some of its tokens."""
+    """Each choice's output. There is none if tokens that may have had text are not listed."""
     listed, source = engine.tokens_in(exchange)
     counted = exchange.counted("completion_tokens")
     unlisted = 0
     if counted is not None and not exchange.is_abandoned:
         unlisted = counted - sum(map(len, listed.values()))
+    stopped = {index for index in listed if _has_stopped(exchange, index)}
+    lack_stop_token = {index for index in stopped if not _is_stop_like(_spelled(listed[index])[-1])}
+    has_all_ids = unlisted <= 0 or unlisted == len(lack_stop_token)
+    ends_in_stop_token = engine.lists_stop_token and counted is not None and unlisted == 0
+
     outputs = {}
     for index, tokens in listed.items():
-        output = _output(exchange, engine, index, tokens, source, None if unlisted > 0 else decode)
-        if output is not None:
-            outputs[index] = output
-    if unlisted > sum(_may_go_unlisted(output, exchange) for output in outputs.values()):
+        output = _output(tokens, f"{source} in the answer", decode, has_all_ids=has_all_ids)
+        if output is None:
+            continue
+        if index in stopped:
+            output = _without_stop(output, exchange, decode, is_certain=ends_in_stop_token)
+        outputs[index] = output
+    if not has_all_ids and unlisted > _tokens_without_text(outputs, exchange):
         return {}
-    if counted is None and engine.name is None and _has_unlisted_parts(exchange, outputs):
+    if counted is None and _has_unlisted_parts(exchange, outputs):
         return {}
     return outputs
 
 
 def _output(
-    exchange: Exchange,
-    engine: OpenAICompatible,
-    index: int,
-    tokens: list[RawToken],
-    source: str,
-    decode: Decoder | None,
+    tokens: list[RawToken], source: str, decode: Decoder | None, *, has_all_ids: bool
 ) -> ModelOutput | None:
-    """One choice's output. With `decode`, the tokens are all of it."""
+    """The output that the tokens spell, with any stop token still in it."""
     ids = [token.id for token in tokens if token.id is not None]
-    has_ids = decode is not None and len(ids) == len(tokens)
+    has_all_ids = has_all_ids and len(ids) == len(tokens)
     # The ids' text comes first, since `logprobs` may spell a special token as nothing.
-    whole = decode(ids) if decode and has_ids else None
-    if whole is not None:
-        pieces = _pieces_of(whole, tokens)
-        last = decode(ids[-1:]) if decode else None
+    text = decode(ids) if decode and has_all_ids else None
+    if text is not None:
+        pieces = _pieces_of(text, tokens)
     elif all(token.spelling is not None for token in tokens):
         pieces = _spelled(tokens)
-        whole = "".join(pieces)
-        last = pieces[-1] if pieces else None
     else:
         return None
-
-    text = _before_stop_string(whole, exchange)
-    stop_token = None
-    if text == whole and last is not None and _ends_in_stop_token(exchange, engine, index, last):
-        stop_token = last
-        text = whole.removesuffix(last)
     return ModelOutput(
-        text=text,
+        text="".join(pieces),
         tokens=tokens,
-        pieces=_cut_to(pieces, len(text)),
-        ids=ids if has_ids else None,
-        stop_token=stop_token,
-        source=f"{source} in the answer",
+        pieces=pieces,
+        ids=ids if has_all_ids else None,
+        stop_token=None,
+        source=source,
     )
+
+
+def _without_stop(
+    output: ModelOutput, exchange: Exchange, decode: Decoder | None, *, is_certain: bool
+) -> ModelOutput:
+    """The output without the stop string or the stop token. `is_certain` says that it has one."""
+    stops = _stop_strings(exchange)
+    starts = [output.text.index(stop) for stop in stops if stop in output.text]
+    last = decode(output.ids[-1:]) if decode and output.ids else None
+    if last is None:
+        last = output.pieces[-1]
+    if starts:
+        text = output.text[: min(starts)]
+    elif is_certain or _is_stop_like(last):
+        text = output.text.removesuffix(last)
+        output = replace(output, stop_token=last)
+    else:
+        return output
+    return replace(output, text=text, pieces=_cut_to(output.pieces, len(text)))
 
 
 def _spelled(tokens: list[RawToken]) -> list[str]:
@@ -115,32 +129,32 @@ def _cut_to(pieces: list[str], length: int) -> list[str]:
 
 def _stop_strings(exchange: Exchange) -> list[str]:
     stop = exchange.body.get("stop")
-    return [one for one in (stop if isinstance(stop, list) else [stop]) if isinstance(one, str)]
+    stops = stop if isinstance(stop, list) else [stop]
+    return [one for one in stops if isinstance(one, str) and one]
 
 
-def _before_stop_string(text: str, exchange: Exchange) -> str:
-    starts = [text.index(stop) for stop in _stop_strings(exchange) if stop and stop in text]
-    return text[: min(starts, default=len(text))]
+def _has_stopped(exchange: Exchange, index: int) -> bool:
+    """Whether a choice ended at a stop token or a stop string."""
+    reasons = (entry.get("finish_reason") for _, own, entry in exchange.entries() if own == index)
+    return any(reason in _NATURAL_ENDS for reason in reasons)
 
 
-def _ends_in_stop_token(
-    exchange: Exchange, engine: OpenAICompatible, index: int, last: str
-) -> bool:
-    reasons = [entry.get("finish_reason") for _, own, entry in exchange.entries() if own == index]
-    if not any(reason in _NATURAL_ENDS for reason in reasons):
-        return False
-    if engine.lists_stop_token and not _stop_strings(exchange):
-        return True
-    return not last or bool(_USUAL_STOP_TOKEN.fullmatch(last))
+def _is_stop_like(text: str) -> bool:
+    return not text or bool(_USUAL_STOP_TOKEN.fullmatch(text))
 
 
-def _may_go_unlisted(output: ModelOutput, exchange: Exchange) -> int:
-    """How many tokens can be missing from a list whose text is whole.
+def _tokens_without_text(outputs: dict[int, ModelOutput], exchange: Exchange) -> int:
+    """How many tokens can be missing from lists whose text is whole.
 
-    Servers leave out the stop token, a stop string's tokens, and those that only begin a character.
+    An unstreamed answer may leave out the stop token, a stop string's tokens, and those that only
+    begin a character. A stream may also leave out markers, so none of its gaps is harmless.
     """
-    parts_of_characters = len(output.text.encode(errors="replace")) - len(output.text)
-    return 1 + parts_of_characters + max(map(len, _stop_strings(exchange)), default=0)
+    if exchange.is_streamed:
+        return 0
+    texts = [output.text for output in outputs.values()]
+    parts_of_characters = sum(len(text.encode(errors="replace")) - len(text) for text in texts)
+    longest_stop = max(map(len, _stop_strings(exchange)), default=1)
+    return parts_of_characters + longest_stop * len(outputs)
 
 
 def _has_unlisted_parts(exchange: Exchange, outputs: dict[int, ModelOutput]) -> bool:

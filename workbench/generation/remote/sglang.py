@@ -83,7 +83,8 @@ class SGLang(OpenAICompatible):
         tokens = {}
         for index, ids in enumerate(lists):
             numbered = [RawToken(end_ms, token_id) for token_id in as_ids(ids) or ()]
-            tokens[index] = with_ids(spelled.get(index, []), numbered)
+            if numbered:
+                tokens[index] = with_ids(spelled.get(index, []), numbered)
         return tokens, source
 
     def _detokenize(self, connection: Connection, tokens: object) -> Json:
