@@ -108,7 +108,7 @@ class Record:
         if indent is not None:
             return encodable_json(data, indent=indent)
         # One field at a time, since no other thread runs while one call encodes.
-        pieces = []
+        pieces: list[str] = []
         for name, value in data.items():
             pieces += [", " if pieces else "", json.dumps(name), ": ", encodable_json(value)]
         return "".join(["{", *pieces, "}"])
