@@ -17,7 +17,7 @@ OWN_FORMAT = (ROOT / "tests/cases/format-v1.toml").read_text()
         ('"</call>"', '"<call>"', "clash"),
         ('text = "json"', 'text = "yaml"', "states.arguments.text"),
         ("[markers]", "[markers", "not valid TOML"),
-        ("version = 1", "version = 2", "version"),
+        ("version = 1", "version = 3", "version"),
     ],
 )
 def test_a_faulty_format_is_explained(old, new, message):

@@ -5,9 +5,10 @@ a call, to a reader. Throughout, an `offset` counts characters in the whole outp
 `position` counts them in the text at hand.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from workbench.parsing.formats.matcher import Matcher
 from workbench.parsing.formats.spec import OUTSIDE_CALLS, WHOLE_CALLS, Format, Move, State
@@ -39,6 +40,15 @@ class Transition:
     marker: str | None
     source: str
     target: str | None
+
+
+class _UnprovedOpener(NamedTuple):
+    """Text that opens calls if one follows, and is content otherwise."""
+
+    text: str
+    offset: int
+    is_kept: bool
+    earlier_calls: int
 
 
 @lru_cache(maxsize=256)
@@ -86,6 +96,7 @@ class Engine:
         self._lexer = self._lexers[self.state_name]
         self._reader: Reader | None = None
         self._header: list[str] = []
+        self._unproved: _UnprovedOpener | None = None
         self._has_seen_marker = False
         self._held = ""  # The end of the text, if it may be the start of a marker.
         self._offset = 0  # Where the next text begins.
@@ -208,8 +219,15 @@ class Engine:
             return None
         rest = self._reader.feed(state, text, offset)
         if rest is not None and state.otherwise is not None:
+            opener = self._unproved
             self._close_call(rest.offset, cut=False, handed_back=True)
             self._go(state.otherwise, rest.offset)
+            if opener is not None and opener.is_kept and opener.offset == rest.offset:
+                # Scanned again, it would open a call again.
+                length = len(opener.text)
+                self._write(self._state, opener.text, opener.offset)
+                read_chars = max(rest.read_chars - length, 0)
+                rest = Handback(rest.text[length:], rest.offset + length, read_chars)
             return self._to_reread(rest)
         return rest
 
@@ -255,12 +273,17 @@ class Engine:
             if self.format.states[move.to].text == "header" and not move.choose:
                 self._header.append(" " * length)  # Blanks keep the header's offsets right.
             else:
-                target, call = self._end_header(move, offset)
+                target, call = self._end_header(move, offset, self.format.spellings[marker])
+        elif move.unproved:
+            text = self.format.spellings[marker]
+            self._unproved = _UnprovedOpener(text, offset, move.keep, len(self.sink.calls))
+            self._go(target, offset, marker)
+            return
         if move.next_call:
             self._close_call(offset, cut=False)
         self._go(target, offset, marker, length, call)
 
-    def _end_header(self, move: Move, offset: int) -> tuple[str, Call | None]:
+    def _end_header(self, move: Move, offset: int, ending: str) -> tuple[str, Call | None]:
         """The state to which a finished header leads, and the call that it names, if any."""
         header = "".join(self._header)
         self._header = []
@@ -278,6 +301,9 @@ class Engine:
                 self.sink.announce(call, found["name"], None)
                 self.sink.mark(NAME, start + found.start("name"), start + found.end("name"))
             break
+        else:
+            if move.unproved:
+                self.sink.content(header + ending, start)
         self.sink.mark(MARKER if move.choose else DISCARDED, start, offset)
         return target, call
 
@@ -323,12 +349,19 @@ class Engine:
                 state.otherwise is not None
                 and self.format.states[state.otherwise].text == "content"
             )
-            self._reader = JsonCalls(self.sink, Call(offset), tentative=may_be_content)
+            self._reader = JsonCalls(
+                self.sink, Call(offset), state.keys, self._names(), tentative=may_be_content
+            )
         elif state.text == "python_calls":
-            self._reader = PythonCalls(self.sink, Call(offset))
+            self._reader = PythonCalls(self.sink, Call(offset), self._names())
         else:
             call = call or Call(offset)
             self._reader = NamedCall(self.sink, call, state, self._schemas, self.matcher)
+
+    def _names(self) -> Collection[str]:
+        """The names that a call must have here, if any: amid prose, only a tool's name counts."""
+        is_amid_prose = self._unproved is not None and self._unproved.is_kept
+        return self._schemas if is_amid_prose else ()
 
     def _close_call(self, offset: int, *, cut: bool, handed_back: bool = False) -> None:
         """End the reader's work. `handed_back` says that it has given back its text already."""
@@ -336,12 +369,24 @@ class Engine:
         if reader is None:
             return
         self._reader = None
-        if handed_back and isinstance(reader, JsonCalls) and reader.call.index is None:
-            return
         state = self._state
-        rest = reader.close(state, offset, cut=cut)
+        rest = None
+        if not (handed_back and isinstance(reader, JsonCalls) and reader.call.index is None):
+            rest = reader.close(state, offset, cut=cut)
+        if self._unproved is not None:
+            self._settle(self._unproved)
         if rest is not None and rest.text and state.otherwise and not handed_back:
             self._write(self.format.states[state.otherwise], rest.text, rest.offset)
+
+    def _settle(self, opener: _UnprovedOpener) -> None:
+        """Decide what an opener was, now that the reader is done."""
+        self._unproved = None
+        if opener.is_kept:
+            return
+        if len(self.sink.calls) > opener.earlier_calls:
+            self.sink.mark(MARKER, opener.offset, opener.offset + len(opener.text))
+        else:
+            self.sink.content(opener.text, opener.offset)
 
     def _note(self, transition: Transition) -> None:
         if self.sink.ledger is not None:

@@ -21,11 +21,11 @@ def _prefixes(texts: Iterable[Text]) -> frozenset[Text]:
 class Lexer:
     """A search for the markers that one state waits for.
 
-    No marker begins with another, so the leftmost match is final.
+    The leftmost wins, and of those that begin at one place, the longest.
     """
 
     def __init__(self, markers: Mapping[str, str]) -> None:
-        self._markers = list(markers.items())
+        self._markers = sorted(markers.items(), key=lambda item: -len(item[1]))
         self._prefixes = _prefixes(markers.values())
         self._longest = max(map(len, markers.values()), default=0)
         first_chars = "".join(sorted({re.escape(text[0]) for text in markers.values()}))
@@ -40,11 +40,11 @@ class Lexer:
         """
         while found := self.find_candidate(text, position, end):
             start = found.start()
+            if not final and len(text) - start < self._longest and text[start:] in self._prefixes:
+                return start, None
             for name, spelling in self._markers:
                 if text.startswith(spelling, start):
                     return start, name
-            if not final and len(text) - start < self._longest and text[start:] in self._prefixes:
-                return start, None
             position = start + 1
         if end < len(text):
             return end, None

@@ -79,7 +79,8 @@ def _faults_of_one_state(spec: Format, state: State) -> Iterator[str]:
     """What would make the result depend on the chunking, or the engine go round in circles."""
     spellings = spec.spellings
     for first, second in permutations(state.on, 2):
-        if spellings[second].startswith(spellings[first]):
+        # A compiled syntax can't avoid it, and there the longer one wins.
+        if spec.syntax is None and spellings[second].startswith(spellings[first]):
             yield (
                 f"the markers {first!r} and {second!r} clash, as one begins with the other. "
                 "Use one of them here."
@@ -92,13 +93,17 @@ def _faults_of_one_state(spec: Format, state: State) -> Iterator[str]:
         yield f"a {state.text} state needs `otherwise`, the state for text that is no call."
     if state.otherwise:
         fallback = spec.states[state.otherwise]
-        if fallback.peek or fallback.text not in OUTSIDE_CALLS:
+        may_loop = fallback.peek and state.text not in ("json", "object")
+        if may_loop or fallback.text not in OUTSIDE_CALLS:
             yield "`otherwise` should be a state outside calls that does not peek."
     for marker, move in state.on.items():
-        if move.keep and spec.states[move.to].text not in ("json", "object"):
+        keepers = WHOLE_CALLS if move.unproved else ("json", "object")
+        if move.keep and spec.states[move.to].text not in keepers:
             yield "`keep` can lead only to a json or an object state."
         if move.keep and _may_leave_unread(spec, spec.states[move.to], spellings[marker]):
             yield f"{marker!r} is kept for a state that won't read it. Remove `keep` or `peek`."
+    if any(tag.count("{key}") != 1 or not all(tag.split("{key}")) for tag in state.tags):
+        yield "each of its tags needs one {key}, with text on both sides."
     if state.pattern is not None and "name" not in state.pattern.groupindex:
         yield "its pattern needs a group (?P<name>...)."
 

@@ -1,6 +1,7 @@
 """Formats from TOML: the shipped ones by name, and users' own from a file or from text."""
 
 import os
+import re
 import tomllib
 from functools import cache
 from importlib import resources
@@ -14,17 +15,23 @@ from workbench.core.record import Migration
 from workbench.core.text import quote, suggestion
 from workbench.core.validation import first_problem
 from workbench.core.values import Json
+from workbench.parsing.formats.compiler.machine import AmbiguousSyntax
+from workbench.parsing.formats.compiler.tables import SYNTAX_KEYS, expanded
 from workbench.parsing.formats.faults import first_fault
 from workbench.parsing.formats.spec import Format
 
 FormatLike = Format | PathLike
 
 MIGRATIONS: dict[int, Migration] = {}
-"""For each older `version` of format files, the function that turns its data into the next one's.
+"""For each outdated `version` of format files, the function that turns its data into the next's.
 
-A new key with a default needs no new version. For any other change, raise `Format.version`, add
-the migration, and keep a sample of the old version in `tests/cases`.
+Version 1 (states) and version 2 (a syntax) are both current. A new key with a default needs no new
+version. For any other change, add one to `Format.version`, add the migration, and keep a sample of
+the old version in `tests/cases`.
 """
+
+_TOO_LARGE = "has a value or a pattern that is too large or too deeply nested."
+_TABLE = re.compile(rf"states|^\s*\[?({'|'.join(SYNTAX_KEYS)})\b", re.MULTILINE)
 
 
 def load_format(format: FormatLike) -> Format:
@@ -38,7 +45,7 @@ def load_format(format: FormatLike) -> Format:
     name = os.fspath(format)
     if name in shipped():
         return shipped()[name]
-    if "\n" in name and "states" in name:
+    if "\n" in name and _TABLE.search(name):
         return parse_format(name, "custom")
     if name.endswith(".toml") or os.path.isfile(name):  # noqa: PTH113 (never raises)
         return parse_format(read_text(format), name)
@@ -50,16 +57,35 @@ def parse_format(text: str, source: str) -> Format:
     """The format in TOML text, checked. `source` is what errors call it, and its default name."""
     require_whole_characters(text, source)
     try:
-        data = _migrated(tomllib.loads(text))
-        spec = Format.model_validate({"name": Path(source).stem, **data, "source": text})
+        data = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise FormatError(f"{source} is not valid TOML: {error}.") from error
+    except (RecursionError, ValueError) as error:
+        raise FormatError(f"{source} {_TOO_LARGE}") from error
+    return build_format({**data, "source": text}, source)
+
+
+def write_format(data: Json) -> Format:
+    """The format with this data, which is written out as its TOML."""
+    from workbench.parsing.formats.toml_text import toml_of
+
+    return build_format({**data, "source": toml_of(data)}, data["name"])
+
+
+def build_format(data: Json, source: str) -> Format:
+    """The format that a file's data describes, checked."""
+    try:
+        data = _migrated(data)
+        if data.get("version", 2) == 2 and not data.keys().isdisjoint(SYNTAX_KEYS):
+            data = {**expanded(data), "version": 2}
+        spec = Format.model_validate({"name": Path(source).stem, **data})
+    except AmbiguousSyntax as error:
+        raise FormatError(f"{source}, calls: {error}.") from error
     except ValidationError as error:
         path, reason = first_problem(error)
         raise FormatError(f"{source}, {path}: {reason}.") from error
     except (RecursionError, OverflowError, ValueError) as error:
-        message = f"{source} has a value or a pattern that is too large or too deeply nested."
-        raise FormatError(message) from error
+        raise FormatError(f"{source} {_TOO_LARGE}") from error
     fault = first_fault(spec)
     if fault is not None:
         raise FormatError(f"{source}: {fault}")

@@ -8,6 +8,7 @@ from workbench.core.finding import Finding
 from workbench.core.text import quote
 from workbench.parsing.allowance import Allowance, OverLimit
 from workbench.parsing.formats.load import shipped
+from workbench.parsing.formats.spec import ADDRESSED_NAME, NAME_IN_ID, QUOTED_KEY, QUOTED_NAME
 from workbench.parsing.patterns import Method, compile_bounded, find
 
 ONE_WORD = re.compile(r"(?P<name>\S+)$")
@@ -19,7 +20,7 @@ _CHARS_FOR_EACH_MATCH = 16  # Starting a match takes about as long as reading th
 @cache
 def _own_patterns() -> frozenset[str]:
     """The patterns that we ship. They take linear time, so `re` can run them."""
-    patterns = {ONE_WORD.pattern}
+    patterns = {ONE_WORD.pattern, NAME_IN_ID, QUOTED_NAME, QUOTED_KEY, ADDRESSED_NAME}
     for spec in shipped().values():
         patterns.update(pattern.pattern for pattern in spec.patterns())
     return frozenset(patterns)

@@ -4,21 +4,25 @@ import re
 from collections.abc import Iterator
 from typing import Literal, SupportsIndex, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from workbench.parsing.formats.syntax import Syntax, TomlTable
 
 # What a state's text can mean: something outside calls, a part of one call, or whole calls.
 Outside = Literal["reasoning", "content", "discard", "ended", "header"]
-Inside = Literal["layout", "label", "name", "id", "json", "key", "value", "object", "string"]
+Inside = Literal[
+    "layout", "label", "name", "id", "json", "key", "type", "value", "elements", "object", "string"
+]
 Whole = Literal["json_calls", "python_calls"]
 Meaning = Literal[Outside, Inside, Whole]
 OUTSIDE_CALLS = frozenset(get_args(Outside))
 WHOLE_CALLS = frozenset(get_args(Whole))
 
-
-class TomlTable(BaseModel):
-    """A table of a format file. An unknown key is an error."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
+# The patterns that compiled syntaxes use. All take linear time.
+NAME_IN_ID = r"(?s)(?P<id>(?:functions\.)?+(?P<name>[^:]+)(?::.*)?:\d+)"
+QUOTED_NAME = r"""["']?(?P<name>[^"'\s]+)["']?$"""
+QUOTED_KEY = r"""["']?(?P<name>.*?)["']?$"""
+ADDRESSED_NAME = r"^\s*+(?P<name>[\w.-]++)\s*+$"
 
 
 class Route(TomlTable):
@@ -40,6 +44,10 @@ class Move(TomlTable):
     """Whether the marker counts only as its own token, never as text."""
     choose: list[Route] = Field(default_factory=list)
     """For the end of a header, the routes to try before `to`."""
+    unproved: bool = False
+    """Whether the marker could be prose. Unless a call follows, it and any header are content."""
+    recovers: str = ""
+    """What the model did wrong, if only a malformed output comes this way."""
 
     @model_validator(mode="before")
     @classmethod
@@ -47,6 +55,20 @@ class Move(TomlTable):
         if isinstance(value, str):
             return {"to": value}
         return value
+
+
+class CallKeys(TomlTable):
+    """The keys of a call's JSON object. `name`, `id`, `arguments` and `parameters` always work."""
+
+    name: str = "name"
+    id: str = "id"
+    arguments: str = "arguments"
+    name_is_key: bool = False
+    """Whether a call is `{"tide": {...}}`."""
+    wrapper: str | None = None
+    """The key of an inner object that holds the others, as OpenAI's `function` does."""
+    others: list[str] = Field(default_factory=list)
+    """The keys whose values are markup."""
 
 
 class State(TomlTable):
@@ -67,6 +89,16 @@ class State(TomlTable):
     """Whether the output may end here, once the arguments are whole."""
     separator: str = ""
     """What joins this stretch of reasoning or content to an earlier one."""
+    in_heading: bool = False
+    """For layout or a label: whether the call's name or id is still to come."""
+    keys: CallKeys = Field(default_factory=CallKeys)
+    """For `json_calls`."""
+    python: bool = False
+    """Whether an `object` is Python's keyword arguments, in parentheses."""
+    is_literal: bool = False
+    """Whether a value is written as JSON even if it is a string."""
+    tags: tuple[str, str] = ("<{key}>", "</{key}>")
+    """What opens and closes each of the `elements`."""
 
     def edges(self) -> Iterator[tuple[str, str]]:
         """Each way out, as a label and a state."""
@@ -98,12 +130,15 @@ class Writing(TomlTable):
     end: str = ""
     between: str | None = None
     after: str = ""
+    parameter: str = ""
+    between_parameters: str = ""
+    quote: str = ""
 
 
 class Format(TomlTable):
     """How a family of models writes reasoning and calls, as a state machine."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     name: str
     description: str = ""
     start: str
@@ -116,6 +151,8 @@ class Format(TomlTable):
     writing: Writing | None = None
     peers: dict[str, str] = Field(default_factory=dict)
     """What other projects call their parsers for this format."""
+    syntax: Syntax | None = None
+    """What the states were compiled from. A version 1 file gives them directly."""
     source: str = Field("", repr=False)
     """The TOML that it was read from."""
 

@@ -2,16 +2,22 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from workbench.core.json_scanner import Scanner
-from workbench.parsing.formats.spec import State
+from workbench.parsing.formats.spec import CallKeys, State
 from workbench.parsing.readers.base import Handback, Reader
 from workbench.parsing.sink import ARGUMENTS, DISCARDED, MARKER, NAME, Call, Sink
 
-_ARGUMENT_KEYS = ("arguments", "parameters")
-_CALL_KEYS = ("name", "id", "type", *_ARGUMENT_KEYS)
+# What each key is for. A format may add keys of its own.
+_ROLES = {
+    "name": "name",
+    "id": "id",
+    "type": "markup",
+    "arguments": "arguments",
+    "parameters": "arguments",
+}
 _SCALAR_END = re.compile(r"[,}\s]")
 _NOT_BLANK = re.compile(r"\S")
 _NO_CALL = -1
@@ -33,18 +39,25 @@ class JsonCalls(Reader):
     """A reader of call objects, which streams the arguments as soon as the name is known.
 
     With `tentative`, the text may be an ordinary answer. It is then a call only if it has both a
-    name and an object of arguments, and otherwise it is handed back.
+    name and an object of arguments, and otherwise it is handed back. So is a call that has none of
+    the `names`, if there are any.
     """
 
-    def __init__(self, sink: Sink, call: Call, *, tentative: bool) -> None:
+    def __init__(
+        self, sink: Sink, call: Call, keys: CallKeys, names: Collection[str], *, tentative: bool
+    ) -> None:
         super().__init__(sink, call)
+        self._roles = _roles_of(keys)
+        self._name_is_key = keys.name_is_key
+        self._names = names
+        self._in_wrapper = False
         self._is_tentative = tentative
         self._in_list = False
         self._follows_call = False
         self._phase: _Phase = self._between_calls
         self._held: list[str] = []  # All text since `call.start`, until the call is announced.
         self._scanner = Scanner()
-        self._key = ""
+        self._role = ""  # That of the current key. Empty if it has none.
         self._raw: list[str] = []  # The key or the value that is being read.
         self._unknown_key_end = 0
         self._value_start = 0
@@ -132,13 +145,16 @@ class JsonCalls(Reader):
         self.mark(MARKER, offset + position, offset + stop)
         if end < 0:
             return stop
-        self._key = _decode_string("".join(self._raw)) or ""
+        raw = "".join(self._raw)
+        key = _decode_string(raw) or ""
+        self._role = self._roles.get(key, "")
         self._phase = self._before_colon
-        if self._is_tentative and self.call.index is None and self._key not in _CALL_KEYS:
+        if self._name_is_key and key and not self._role and "name" not in self._fields:
+            self._fields["name"] = _Field(key, offset + stop - len(raw) + 1, offset + stop - 1)
+            self._role = "arguments"
+        if self._is_tentative and self.call.index is None and not self._role:
             self._unknown_key_end = offset + stop
             return _NO_CALL
-        if self._key in _ARGUMENT_KEYS:
-            self._key = "arguments"
         return stop
 
     def _before_colon(self, text: str, position: int, offset: int) -> int:
@@ -148,14 +164,17 @@ class JsonCalls(Reader):
         if text[position].isspace():
             return self._skip_blanks(text, position, offset)
         start = offset + position
+        if self._role == "wrapper" and text[position] == "{" and not self._in_wrapper:
+            self._in_wrapper = True
+            return self._punctuation(text, position, offset, {"{": self._before_key})
         self._raw = []
         self._value_start = start
         self._value_first_char = text[position]
         self._phase = self._in_value
-        if self._key in self._fields:
+        if self._role in self._fields:
             # Ignore a repeated key: the first value may already have been streamed.
-            self._key = ""
-        if self._key == "arguments" and self._value_first_char == "{":
+            self._role = ""
+        if self._role == "arguments" and self._value_first_char == "{":
             self._fields["arguments"] = _Field("", start, start)
             self._announce_if_ready(start)
         return position
@@ -169,7 +188,7 @@ class JsonCalls(Reader):
         else:
             end = -1
         stop = len(text) if end < 0 else end
-        if self._key == "arguments" and first_char == "{" and self.call.index is not None:
+        if self._role == "arguments" and first_char == "{" and self.call.index is not None:
             self.write(text[position:stop], offset + position, offset + stop)
         else:
             self._raw.append(text[position:stop])
@@ -202,7 +221,10 @@ class JsonCalls(Reader):
         end = offset + position + 1
         self.mark(MARKER, end - 1, end)
         self._phase = phases[char]
-        if char == "}":
+        if char == "}" and self._in_wrapper:
+            self._in_wrapper = False
+            self._phase = self._after_value
+        elif char == "}":
             if self.call.index is None:
                 return _NO_CALL
             self.sink.close(self.call, end)
@@ -211,11 +233,11 @@ class JsonCalls(Reader):
 
     def _end_value(self, end: int) -> None:
         raw = "".join(self._raw)
-        if self._key == "arguments":
+        if self._role == "arguments":
             self._end_arguments(raw, end)
-        elif self._key in ("name", "id") and (value := _decode_string(raw)):
-            self._fields[self._key] = _Field(value, self._value_start + 1, end - 1)
-        fate = MARKER if self._key in _CALL_KEYS else DISCARDED
+        elif self._role in ("name", "id") and (value := _decode_string(raw)):
+            self._fields[self._role] = _Field(value, self._value_start + 1, end - 1)
+        fate = MARKER if self._role else DISCARDED
         self.mark(fate, self._value_start, end)
         self._announce_if_ready(end)
 
@@ -237,6 +259,8 @@ class JsonCalls(Reader):
             return
         if self._is_tentative and arguments is None:
             return
+        if self._names and name.value not in self._names:
+            return
         call_id = None
         if "id" in self._fields:
             call_id = self._fields["id"].value
@@ -252,6 +276,17 @@ class JsonCalls(Reader):
         self.call = Call(start)
         self._held = []
         self._follows_call = True
+
+
+def _roles_of(keys: CallKeys) -> dict[str, str]:
+    """What each key of a call's object is for."""
+    roles = dict.fromkeys(keys.others, "markup")
+    if not keys.name_is_key:
+        roles = _ROLES | roles | {keys.name: "name", keys.arguments: "arguments"}
+    roles[keys.id] = "id"
+    if keys.wrapper is not None:
+        roles[keys.wrapper] = "wrapper"
+    return roles
 
 
 def _decode_string(raw: str) -> str | None:

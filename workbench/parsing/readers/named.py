@@ -3,6 +3,7 @@
 from workbench.parsing.formats.matcher import ONE_WORD, Matcher
 from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader, Schemas
+from workbench.parsing.readers.elements import ElementArguments
 from workbench.parsing.readers.json_text import JsonArguments
 from workbench.parsing.readers.literals import LiteralArguments
 from workbench.parsing.readers.tagged import TaggedArguments
@@ -25,6 +26,10 @@ class NamedCall(Reader):
             self._heading = Heading(sink, call, matcher)
         self._body = self._body_for(state)
 
+    @property
+    def is_complete(self) -> bool:
+        return self.call.index is not None  # This is asked only of a call without arguments.
+
     def feed(self, state: State, text: str, offset: int) -> Handback | None:
         meaning = state.text
         if meaning == "layout":
@@ -41,7 +46,7 @@ class NamedCall(Reader):
         return None
 
     def move(self, old: State, new: State, offset: int) -> None:
-        if old.text in _HEADING and new.text not in _HEADING:
+        if _is_heading(old) and not _is_heading(new):
             self._announce(offset, cut=False)
         if self._body is None:
             self._body = self._body_for(new)
@@ -63,11 +68,17 @@ class NamedCall(Reader):
         """The reader of the arguments, if they begin in this state."""
         if state.text == "json":
             return JsonArguments(self.sink, self.call)
-        if state.text in ("key", "value"):
+        if state.text in ("key", "type", "value"):
             return TaggedArguments(self.sink, self.call, self._schemas, self._matcher)
         if state.text in ("object", "string"):
-            return LiteralArguments(self.sink, self.call)
+            return LiteralArguments(self.sink, self.call, python=state.python)
+        if state.text == "elements":
+            return ElementArguments(self.sink, self.call, self._schemas, state.tags)
         return None
+
+
+def _is_heading(state: State) -> bool:
+    return state.text in _HEADING or state.in_heading
 
 
 class Heading:

@@ -1,6 +1,7 @@
 """Whole calls as a Python list: `[tide(port="Brest"), ping()]`."""
 
 import re
+from collections.abc import Collection
 
 from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader
@@ -18,10 +19,14 @@ _LIST_END = re.compile(rf"{_GAP}(,{_GAP})?\]")
 
 
 class PythonCalls(Reader):
-    """A reader of a list of calls. Text that turns out to be no call is handed back."""
+    """A reader of a list of calls. Text that turns out to be no call is handed back.
 
-    def __init__(self, sink: Sink, call: Call) -> None:
+    If there are `names`, a list must begin with a call to one of them.
+    """
+
+    def __init__(self, sink: Sink, call: Call, names: Collection[str]) -> None:
         super().__init__(sink, call)
+        self._names = names
         self._held = ""  # What may be the head of a call.
         self._arguments: LiteralArguments | None = None
         self._in_list = False
@@ -54,6 +59,8 @@ class PythonCalls(Reader):
                 return None
             expected_lead = "," if self._in_list else "["
             if head is None or head["lead"] != expected_lead:
+                return Handback(text, offset)
+            if self._names and not self._in_list and head["name"] not in self._names:
                 return Handback(text, offset)
             self._open_call(head, offset)
             text = text[head.end("name") :]

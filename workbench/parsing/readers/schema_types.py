@@ -20,23 +20,52 @@ _JSON_TYPES = {
     list: "array",
     dict: "object",
 }
+_UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+_ANY_BUT_STRING = frozenset({"boolean", "integer", "number", "array", "object", "null"})
 
 
 def parameter_types(root: Json, name: str) -> frozenset[str]:
     """The JSON types that a parameter may have. Empty if the tool's schema does not say."""
-    objects = list(_alternatives(root, root))
+    return types_of(members([root], name, root), root)
+
+
+def members(schemas: list[object], name: str | None, root: Json) -> list[object]:
+    """What the schemas declare for one key of an object or, with None, for an array's items."""
+    objects = [schema for start in schemas for schema in _alternatives(start, root)]
+    if name is None:
+        return [schema.get("items") for schema in objects]
     declarations = [
         schema["properties"].get(name)
         for schema in objects
         if isinstance(schema.get("properties"), dict)
     ]
-    if not any(declarations):
-        declarations = [schema.get("additionalProperties") for schema in objects]
+    if any(declarations):
+        return declarations
+    return [schema.get("additionalProperties") for schema in objects]
+
+
+def types_of(schemas: list[object], root: Json) -> frozenset[str]:
+    """The JSON types that any of the schemas allows."""
     types: set[str] = set()
-    for declaration in declarations:
-        for schema in _alternatives(declaration, root):
+    for start in schemas:
+        for schema in _alternatives(start, root):
             types.update(_own_types(schema))
     return frozenset(types)
+
+
+def stated_types(text: str) -> frozenset[str]:
+    """The types that a model's own attribute allows: a type's name, or whether it is a string."""
+    word = text.strip("\"' \n").lower()
+    if word == "true":
+        return frozenset({"string"})
+    if word in ("false", "json"):
+        return _ANY_BUT_STRING
+    word = SCHEMA_TYPES.get(word, word)
+    if word == "number":
+        return frozenset({"integer", "number"})
+    if word == "string" or word in _ANY_BUT_STRING:
+        return frozenset({word})
+    return frozenset()
 
 
 def must_be_string(start: str, types: frozenset[str]) -> bool:
@@ -72,9 +101,19 @@ def typed_json(text: str, types: frozenset[str]) -> str:
         if isinstance(value, str) or not _allows(types, _type_of(value)):
             return as_string
         written = json.dumps(value, ensure_ascii=False, allow_nan=False)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except _UNREADABLE:
         return as_string
     return written.encode(errors="backslashreplace").decode()  # Half characters stay escaped.
+
+
+def literal_json(text: str, types: frozenset[str]) -> str:
+    """A value as JSON, where the format writes strings in quotes. Others are read as usual."""
+    try:
+        value = _read_value(text.strip(), accept_python=True)
+        written = json.dumps(value, ensure_ascii=False, allow_nan=False)
+    except _UNREADABLE:
+        return typed_json(text, types)
+    return written.encode(errors="backslashreplace").decode()
 
 
 def _type_of(value: object) -> str:

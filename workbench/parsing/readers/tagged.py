@@ -5,7 +5,13 @@ from json.encoder import encode_basestring
 from workbench.parsing.formats.matcher import Matcher
 from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader, Schemas
-from workbench.parsing.readers.schema_types import must_be_string, parameter_types, typed_json
+from workbench.parsing.readers.schema_types import (
+    literal_json,
+    must_be_string,
+    parameter_types,
+    stated_types,
+    typed_json,
+)
 from workbench.parsing.sink import MARKER, Call, Sink
 
 _DECISIVE_CHARS = 64  # A value whose type is still open after this many is held to its end.
@@ -15,7 +21,7 @@ class TaggedArguments(Reader):
     """A reader that writes the text of `key` and `value` states as a JSON object.
 
     A value is held until it is known to be a string, and streams from then on. Any other value is
-    converted when it ends.
+    converted when it ends. A `type` state before the value says more than the schema does.
     """
 
     def __init__(self, sink: Sink, call: Call, schemas: Schemas, matcher: Matcher) -> None:
@@ -26,19 +32,29 @@ class TaggedArguments(Reader):
         self._key_start = 0
         self._key_chars = 0
         self._parameter: str | None = None  # The one whose value comes next.
+        self._stated_type = ""
         self._types: frozenset[str] = frozenset()
         self._held: list[str] = []
         self._held_start = 0
         self._held_chars = 0
+        self._is_literal = False
         self._is_streaming = False
         self._is_at_value_start = False
         self._holds_newline = False
+
+    @property
+    def is_complete(self) -> bool:
+        return self._parameter is None
 
     def feed(self, state: State, text: str, offset: int) -> Handback | None:
         if state.text == "key":
             if not self._key:
                 self._key_start = offset
             self._key.append(text)
+            return None
+        if state.text == "type":
+            self._stated_type = (self._stated_type + text)[:_DECISIVE_CHARS]
+            self.mark(MARKER, offset, offset + len(text))
             return None
         if state.trim_newlines:
             text, offset = self._trim(text, offset)
@@ -49,9 +65,11 @@ class TaggedArguments(Reader):
         return None
 
     def move(self, old: State, new: State, offset: int) -> None:
+        if old.text == new.text == "value" and old is not new:
+            return  # The value goes on, as it does into CDATA and out of it.
         self._leave(old, offset)
         if new.text == "value":
-            self._begin_value()
+            self._begin_value(new)
 
     def close(self, state: State, offset: int, *, cut: bool) -> Handback | None:
         self._leave(state, offset)
@@ -85,7 +103,7 @@ class TaggedArguments(Reader):
         if not self._held:
             self._held_start = offset
         self._held.append(text)
-        if self._held_chars < _DECISIVE_CHARS:
+        if self._held_chars < _DECISIVE_CHARS and not self._is_literal:
             value = "".join(self._held)
             if must_be_string(value[:_DECISIVE_CHARS], self._types):
                 open_string = encode_basestring(value)[:-1]
@@ -93,7 +111,7 @@ class TaggedArguments(Reader):
                 self._is_streaming = True
         self._held_chars += len(text)
 
-    def _begin_value(self) -> None:
+    def _begin_value(self, state: State) -> None:
         if self._parameter is None:
             self.call.problem = "a value has no key"
         name = self._parameter or ""
@@ -101,7 +119,9 @@ class TaggedArguments(Reader):
         key_end = self._key_start + self._key_chars
         self.write(f"{lead}{encode_basestring(name)}: ", self._key_start, key_end)
         self._parameter = None
-        self._types = parameter_types(self._schema, name)
+        self._types = stated_types(self._stated_type) or parameter_types(self._schema, name)
+        self._stated_type = ""
+        self._is_literal = state.is_literal
         self._held = []
         self._held_chars = 0
         self._is_streaming = False
@@ -133,5 +153,6 @@ class TaggedArguments(Reader):
             self.sink.arguments(self.call, '"')
         else:
             start = self._held_start if self._held else end
-            self.write(typed_json("".join(self._held), self._types), start, end)
+            convert = literal_json if self._is_literal else typed_json
+            self.write(convert("".join(self._held), self._types), start, end)
         self.mark(MARKER, end, offset)

@@ -1,0 +1,1 @@
+"""From a syntax to the tables of a state machine."""
