@@ -1,12 +1,14 @@
 """Captured streams, put together and checked as a client would."""
 
+import json
+
 import pytest
 
 import workbench as wb
 from tests.parsing.samples import LosesWhatFollows, events, piece, stream
-from tests.support import calls_of, only, problems
-from workbench.parsing.server_stream import reassemble
-from workbench.protocol.dialects.openai_chat import OpenAIChat
+from tests.support import calls_of, only, problems, tool, user
+
+NAMED = {"type": "function", "function": {"name": "f"}}
 
 
 def llama_stack_event(event_type, text):
@@ -44,8 +46,7 @@ def test_a_stream_is_read_in_its_own_dialect():
     parse = wb.parse(captured)
     assert parse.message.content == "At six."
     assert parse.findings == []
-    with pytest.raises(wb.WorkbenchError, match="parsed already"):
-        wb.check_parser(captured, "hermes")
+    assert wb.check_parser(captured, "hermes").message.content == "At six."
 
 
 def test_a_stream_of_raw_text_gives_the_chunks_of_its_first_choice():
@@ -56,15 +57,21 @@ def test_a_stream_of_raw_text_gives_the_chunks_of_its_first_choice():
     assert wb.compare_parser(captured, "think", parser=LosesWhatFollows).ours.content == "b"
 
 
+def with_request(captured, **fields):
+    """A capture under the curl command that made it."""
+    request = {"messages": [user("Hi")], "tools": [tool("f")], **fields}
+    return f"$ curl -N localhost:8000/v1/chat/completions -d '{json.dumps(request)}'\n{captured}"
+
+
 def test_stop_beside_calls_is_right_if_the_request_named_a_tool():
-    served = reassemble(stream(piece(name="f", arguments="{}"), reason="stop"), OpenAIChat())
-    assert only(served.record(0, None), "wrong-finish-reason").blame == "server"
-    assert served.record(0, None, has_named_tool=True).findings == []
+    captured = stream(piece(name="f", arguments="{}"), reason="stop")
+    assert only(wb.parse(with_request(captured)), "wrong-finish-reason").blame == "server"
+    assert wb.parse(with_request(captured, tool_choice=NAMED)).findings == []
 
 
 def test_a_lost_call_is_reported_even_if_the_request_named_a_tool():
-    served = reassemble(stream({"content": "a"}), OpenAIChat())
-    assert problems(served.record(0, None, has_named_tool=True)) == ["wrong-finish-reason"]
+    captured = with_request(stream({"content": "a"}), tool_choice=NAMED)
+    assert problems(wb.parse(captured)) == ["wrong-finish-reason"]
 
 
 def test_bad_events_give_one_finding_for_each_cause():

@@ -35,6 +35,10 @@ _REQUEST = {
         "A dataset's row can't be read", "Repair or remove the row", blame="data"
     ),
     "ignored-field": Code("A field changes nothing", "Check its spelling, or remove it"),
+    "unread-field": Code(
+        "A setting for another server is one that ours refuses, so the trace does without it",
+        "None. The server got it as it was sent",
+    ),
     "read-as-output": Code(
         "An audit read a row as raw output, but it may be a training example",
         "Give it as `messages`",
@@ -160,6 +164,9 @@ _PARSER = {
     "unopened-reasoning": Code(
         "Reasoning is closed, but was never opened", "Parse with `thinking=True`"
     ),
+    "unclosed-reasoning": Code(
+        "The output ends inside reasoning", "Allow more tokens, or check `thinking`"
+    ),
     "call-in-reasoning": Code(
         "A call begins before reasoning ends", "Check how your server treats it"
     ),
@@ -243,6 +250,27 @@ _SERVER = {
     ),
     "prompt-mismatch": Code(
         "The prompts differ, and no experiment showed why", "Read their diff", once=True
+    ),
+    "call-in-content": Code(
+        "A call without markers reached the client as text", "Check the server's parser flags"
+    ),
+    "lost-output": Code(
+        "The model wrote something that never reached the client", "Follow the message"
+    ),
+    "altered-output": Code(
+        "The server trimmed, retyped or changed what the model wrote",
+        "Report it to the server's makers",
+    ),
+    "misplaced-text": Code(
+        "Reasoning came as the answer, or the answer as reasoning",
+        "Check the server's reasoning parser",
+    ),
+    "garbled-text": Code("A character was split, or tokens were not decoded", "Follow the message"),
+    "ignored-tool-choice": Code(
+        "The answer is not what `tool_choice` demands", "Check that the server supports it"
+    ),
+    "not-compared": Code(
+        "The raw output, or a part of it, was not compared with the answer", "Follow the message"
     ),
     "token-count-mismatch": Code("The server built another prompt", "Diff the templates"),
     "missing-usage": Code("The server sent no token counts", "Turn its usage reports on"),

@@ -4,18 +4,24 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
+from pydantic import BaseModel
+
 from workbench.core.errors import RequestError
 from workbench.core.files import require_whole_characters
 from workbench.core.text import count
+from workbench.core.values import Json
 from workbench.parsing.formats.from_output import detect_from_output
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, text_of, token_chunks
 from workbench.parsing.server_stream import Reassembly, reassemble
-from workbench.protocol.dialects import Dialect, stream_dialect
+from workbench.protocol.pasted import PastedAnswer, read_pasted, read_values
 from workbench.tokens.vocabulary import TokenTable, Vocabulary
 
 Output = str | Sequence[str] | Sequence[int] | None
 """Text, a captured stream, chunks of text, or token ids. None leaves it all to `token_ids`."""
+
+Served = str | bytes | Json | BaseModel | Sequence[Json] | Sequence[BaseModel]
+"""A server's answer: a captured stream or body, a decoded body, or its decoded chunks."""
 
 Ids = Sequence[int] | Sequence[Sequence[int]] | None
 """One list of ids for the whole output, or one for each chunk."""
@@ -37,11 +43,12 @@ def read_output(text: str, *, as_text: bool = False) -> Reading:
 
     With `as_text`, it is plain text whatever it looks like.
     """
-    dialect = _dialect_of(text)
-    if dialect is not None:
+    answer = _answer_in(text)
+    if answer is not None:
         if as_text:
             return Reading(PlainText(text))
-        return Reading(text, f"Read as a captured {dialect.title} stream.")
+        form = "stream" if answer.is_stream else "response"
+        return Reading(text, f"Read as a captured {answer.reader.title} {form}.")
     if as_text or not text.lstrip().startswith("["):
         return Reading(text)
     try:
@@ -56,12 +63,25 @@ def read_output(text: str, *, as_text: bool = False) -> Reading:
     return Reading(text)
 
 
-def as_stream(output: Output) -> Reassembly | None:
-    """The output put together as a client would, if it is a captured stream of a known protocol."""
-    dialect = _dialect_of(output)
-    if dialect is None:
+def as_stream(output: object) -> Reassembly | None:
+    """The output put together as a client would, if it is a server's answer in a known protocol."""
+    answer = _answer_in(output)
+    if answer is None:
         return None
-    return reassemble(str(output), dialect)
+    return reassemble(answer)
+
+
+def as_served(served: Served) -> Reassembly:
+    """What a user gave as a server's answer, put together as a client would."""
+    if isinstance(served, bytes):
+        served = served.decode("utf-8-sig", errors="replace")
+    answer = _answer_in(served, is_expected=True)
+    if answer is None:
+        raise RequestError(
+            "What was served is neither a server's stream nor its response. Give what curl "
+            'printed, or a body such as {"choices": [{"message": {"content": "Hi"}}]}.'
+        )
+    return reassemble(answer)
 
 
 def in_pieces(output: Output, spec: Format | None, thinking: bool | None) -> Output:
@@ -69,7 +89,7 @@ def in_pieces(output: Output, spec: Format | None, thinking: bool | None) -> Out
 
     Any other form of output is returned as it is.
     """
-    if not isinstance(output, str) or _dialect_of(output) is not None:
+    if not isinstance(output, str) or _answer_in(output) is not None:
         return output
     return StandInTokens(spec or detect_from_output(output, thinking)).split(output)
 
@@ -100,10 +120,23 @@ def as_chunks(output: Output, token_ids: Ids, table: TokenTable | None) -> list[
     return attach_ids(texts, ids, table)
 
 
-def _dialect_of(output: Output) -> Dialect | None:
-    if not isinstance(output, str) or isinstance(output, PlainText):
+def _answer_in(output: object, *, is_expected: bool = False) -> PastedAnswer | None:
+    """The server's answer in a text, in decoded JSON, or in a client library's objects."""
+    if isinstance(output, PlainText):
         return None
-    return stream_dialect(output)
+    if isinstance(output, str):
+        return read_pasted(output, is_expected=is_expected)
+    items = list(output) if isinstance(output, list | tuple) else [output]
+    if not items or not isinstance(items[0], dict | BaseModel):
+        return None
+    values = [
+        item.model_dump(mode="json", warnings=False) if isinstance(item, BaseModel) else item
+        for item in items
+    ]
+    try:
+        return read_values(values, is_expected=True)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RequestError(f"The server's answer is not JSON: {error}.") from error
 
 
 def _without_arrays(value: object) -> object:

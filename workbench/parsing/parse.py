@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, worst_first
 from workbench.core.values import Json
 from workbench.parsing.formats.from_output import (
@@ -11,11 +12,14 @@ from workbench.parsing.formats.from_output import (
     detect_from_output,
     parse_text,
 )
-from workbench.parsing.formats.load import FormatLike
+from workbench.parsing.formats.load import FormatLike, load_format
 from workbench.parsing.formats.spec import Format
-from workbench.parsing.output import Ids, Output, as_chunks, as_stream
+from workbench.parsing.output import Ids, Output, Served, as_chunks, as_served, as_stream
 from workbench.parsing.pieces import Chunk, text_of
 from workbench.parsing.recorder import Parse, RecordingParser
+from workbench.parsing.served.answer import parse_against, parse_answer, with_other_choices
+from workbench.parsing.served.context import AnswerContext
+from workbench.parsing.server_stream import Reassembly
 from workbench.parsing.stream_parser import as_token_table, schemas_of
 from workbench.tokens.vocabulary import TokenTable, Vocabulary
 
@@ -28,6 +32,7 @@ def parse(
     tools: list[Json] | None = None,
     tokenizer: object = None,
     token_ids: Ids = None,
+    served: Served | None = None,
 ) -> Parse:
     """A model's output as reasoning, content and tool calls, with every step of the parser.
 
@@ -41,20 +46,39 @@ def parse(
     >>> [finding.code for finding in wb.parse(call[:50], "hermes").findings]
     ['truncated-call']
 
-    `output` is text, a list of chunks, a list of ids, or a server's event stream as `curl -N`
-    captures it. Text is a stream only if it holds a known protocol's events, and `[text]` never
-    is. `token_ids` is one list, or one for each chunk. Without `format`, it is detected from the
+    `output` is text, a list of chunks, a list of ids, or a server's stream or response as `curl`
+    prints it. Text is a server's only if it is in a known protocol, and `[text]` never is.
+    `token_ids` is one list, or one for each chunk. Without `format`, it is detected from the
     output. The other arguments are those of `StreamParser`.
+
+    `served` is the stream or response that a server made of this output. The result's `served`
+    then lists what was changed, and its findings say whether the model or the server did it:
+
+    >>> function = {"name": "get_tide", "arguments": '{"port": "Br'}
+    >>> message = {"role": "assistant", "tool_calls": [{"id": "a", "function": function}]}
+    >>> result = wb.parse(call, "hermes", served=message)
+    >>> [(change.kind, change.wrote, change.blame) for change in result.served.changes]
+    [('lost', 'est"}', 'server')]
     """
     stream = as_stream(output)
     if stream is not None:
         if not stream.raw_output:
-            schemas = schemas_of(tools) or None
-            return stream.record(stream.first_index, schemas, has_named_tool=None)
+            if served is not None:
+                raise RequestError(
+                    "The output is a server's answer too. Give what the model wrote as the "
+                    "output, and what the client got as served."
+                )
+            context = _context(stream, format, thinking, tools)
+            first = parse_answer(stream, stream.first_index, context)
+            return with_other_choices(first, stream, context)
         output = stream.raw_output
 
     table = as_token_table(tokenizer)
     chunks = as_chunks(output, token_ids, table)
+    if served is not None:
+        stream = as_served(served)
+        context = _context(stream, format, thinking, tools, table)
+        return parse_against(chunks, stream, stream.first_index, context, table)
     spec, notes = choose_format(format, text_of(chunks), thinking)
     parser = RecordingParser(spec, thinking=thinking, tools=tools, tokenizer=table)
     for text, ids in chunks:
@@ -67,6 +91,21 @@ def parse(
     if not hints:
         return result
     return replace(result, findings=worst_first([*result.findings, *hints]))
+
+
+def _context(
+    stream: Reassembly,
+    format: FormatLike | None,
+    thinking: bool | None,
+    tools: list[Json] | None,
+    table: TokenTable | None = None,
+) -> AnswerContext:
+    schemas_of(tools)  # It refuses bad ones.
+    stop_tokens = []
+    if isinstance(table, Vocabulary):
+        stop_tokens = [table.token_text(token_id) for token_id in table.eos_ids]
+    spec = None if format is None else load_format(format)
+    return AnswerContext(stream.request, tools, spec, thinking, stop_tokens)
 
 
 def _check_stop_token(

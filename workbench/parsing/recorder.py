@@ -5,17 +5,18 @@ from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, worst_first
-from workbench.core.record import Record
+from workbench.core.record import UNLESS_EMPTY, Record
 from workbench.core.values import Json, private_copy
+from workbench.parsing.changes import ServedComparison
 from workbench.parsing.diagnose import Diagnosis
 from workbench.parsing.engine import Transition
 from workbench.parsing.formats.load import FormatLike
 from workbench.parsing.formats.spec import Format
-from workbench.parsing.sink import Fate, Kind, Segment
+from workbench.parsing.sink import Call, Fate, Kind, Segment
 from workbench.parsing.stream_parser import StreamParser
 from workbench.protocol.response import Delta, Message, assemble
 
@@ -65,7 +66,8 @@ class Diagram:
 class Parse(Record):
     """A parsed output: the message, and every step that led to it.
 
-    `segments` cover `text` exactly, and say where each character went.
+    `segments` cover `text` exactly, and say where each character went. `served` compares the raw
+    output with what a server made of it, where both are known.
     """
 
     view = "Parse"
@@ -78,6 +80,7 @@ class Parse(Record):
     segments: list[Segment]
     findings: list[Finding]
     diagram: Diagram
+    served: Annotated[ServedComparison | None, UNLESS_EMPTY] = None
 
     @property
     def deltas(self) -> list[Delta]:
@@ -134,6 +137,11 @@ class RecordingParser(StreamParser):
     def markers(self) -> Collection[str]:
         """The text of each of the format's markers."""
         return self._format.markers.values()
+
+    @property
+    def attempts(self) -> Sequence[Call]:
+        """Each attempt at a call that has ended, with its place in the output."""
+        return self._engine.sink.calls
 
     def feed(self, text: str, token_ids: Sequence[int] | None = None) -> list[Delta]:
         state_before = self._engine.state_name

@@ -41,6 +41,11 @@ def decode_event(data: str) -> Any:
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
+def decode_start(text: str, position: int) -> tuple[Any, int]:
+    """The JSON value that begins at a position, and where it ends. It raises as `decode_event`."""
+    return _DECODER.raw_decode(text, position)
+
+
 def storable(value: Any, depth: int = 0) -> Any:
     """A copy with None for numbers that are not finite, and for what is nested too deeply."""
     if isinstance(value, float) and not math.isfinite(value):

@@ -16,7 +16,10 @@ from workbench.generation.generate import TracedChoice
 from workbench.generation.summary import GeneratedToken, Generation
 from workbench.media.parts import modality_of
 from workbench.parsing.recorder import Parse
+from workbench.parsing.served.answer import parse_answer
+from workbench.parsing.served.context import AnswerContext
 from workbench.parsing.server_stream import Reassembly
+from workbench.protocol.lenient import read_foreign
 from workbench.protocol.read import read_request, validate
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion, Choice, Usage
@@ -109,6 +112,7 @@ def _request_side(capture: Capture, reference: Reference | None) -> Trace:
         return unread_trace(capture)
     try:
         sent, *others = parse_json_values(capture.body, "The body")
+        sent, unread = read_foreign(sent) if capture.upstream else (sent, [])
         request, conversion = read_request(sent)
     except WorkbenchError as error:
         trace = unread_trace(capture)
@@ -116,8 +120,8 @@ def _request_side(capture: Capture, reference: Reference | None) -> Trace:
             return trace
         return replace(trace, findings=[*trace.findings, Finding.from_error(error, "request")])
     model = request.model or capture.model or ""
-    blanked = [_BLANKED_PROMPT] if capture.is_prompt_blanked else []
-    raw_body = capture.body if others else None
+    notes = [_BLANKED_PROMPT, *unread] if capture.is_prompt_blanked else unread
+    raw_body = capture.body if others or unread else None
     findings = ignored_fields.misspelt(request)
     if reference is not None:
         try:
@@ -127,7 +131,7 @@ def _request_side(capture: Capture, reference: Reference | None) -> Trace:
             findings.append(Finding.from_error(error, "template"))
         else:
             trace = prepared.to_trace()
-            findings = merge_findings(blanked, trace.findings)
+            findings = merge_findings(notes, trace.findings)
             # Our own rendering may fail where the server's did not.
             return replace(trace, model=model, failure=None, raw_body=raw_body, findings=findings)
     if conversion:
@@ -137,7 +141,7 @@ def _request_side(capture: Capture, reference: Reference | None) -> Trace:
         request=as_json(request),
         raw_body=raw_body,
         conversion=conversion,
-        findings=[*blanked, *findings],
+        findings=[*notes, *findings],
     )
 
 
@@ -206,10 +210,11 @@ def _with_answer(trace: Trace) -> tuple[Trace, Finding | None]:
     if not request.stream:
         timing.chunks = []  # A whole answer has no first token to time.
 
+    context = AnswerContext(None if request.messages == _NO_REQUEST["messages"] else request)
     choices = []
     answers = []
     for index in sorted(stream.choices)[: limits.ANSWER_CHOICES] or [0]:
-        parse = stream.record(index, request.tool_schemas, has_named_tool=bool(request.named_tool))
+        parse = parse_answer(stream, index, context)
         reason = stream.choices[index].finish_reason if index in stream.choices else None
         generation = _generation(parse, delta_times.get(index, []), reason, timing, trace.upstream)
         choices.append(TracedChoice(generation, parse))

@@ -11,6 +11,10 @@ from workbench.parsing.formats.load import FormatLike
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.output import Ids, Output, as_chunks, as_stream
 from workbench.parsing.pieces import Chunk, StandInTokens, attach_ids, text_of, token_chunks
+from workbench.parsing.served.answer import parse_answer
+from workbench.parsing.served.context import AnswerContext
+from workbench.parsing.served.markers import find_markers
+from workbench.parsing.server_stream import Reassembly
 from workbench.parsing.stream_parser import schemas_of
 from workbench.tokens.load import as_vocabulary
 from workbench.tokens.vocabulary import Vocabulary
@@ -44,12 +48,7 @@ def set_up(
     _check_tools(tools)
     stream = as_stream(output)
     if stream is not None:
-        output = stream.raw_output
-        if not output:
-            raise RequestError(
-                "A chat stream is parsed already. "
-                "Give the raw output, as /v1/completions returns it."
-            )
+        output = _text_to_replay(stream, tools)
     vocabulary = None if tokenizer is None else as_vocabulary(tokenizer)
     chunks = as_chunks(output, token_ids, vocabulary)
     text = text_of(chunks)
@@ -66,6 +65,24 @@ def set_up(
     for chunk in chunks:
         ids += chunk.token_ids or ()
     return Setting(spec, thinking, tools, table, ids), chunks
+
+
+def _text_to_replay(stream: Reassembly, tools: list[Json] | None) -> Output:
+    """A stream's raw output, or else the text in which the server left it unparsed."""
+    choice = stream.choice(stream.first_index)
+    if choice.texts:
+        return choice.texts
+    context = AnswerContext(stream.request, tools)
+    if parse_answer(stream, stream.first_index, context).served is not None:
+        return "".join(choice.tokens)
+    texts = [choice.message.content or "", choice.message.reasoning or ""]
+    text = next((text for text in texts if find_markers(text, context)), texts[0] or texts[1])
+    if not text:
+        raise RequestError(
+            "This stream is parsed already, and has no text to replay. Ask the server for "
+            "logprobs, or give the raw output, as /v1/completions returns it."
+        )
+    return text
 
 
 def _check_tools(tools: list[Json] | None) -> None:

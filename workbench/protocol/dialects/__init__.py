@@ -9,8 +9,9 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.text import listing
 from workbench.core.values import Json
 from workbench.protocol.dialects.conversion import Conversion
-from workbench.protocol.dialects.interface import Dialect
+from workbench.protocol.dialects.interface import Dialect, EventReader
 from workbench.protocol.dialects.llama_stack import LlamaStack
+from workbench.protocol.dialects.ollama_answers import OllamaAnswers
 from workbench.protocol.dialects.openai_chat import OpenAIChat
 from workbench.protocol.events import decode_event
 from workbench.protocol.sse import looks_like_sse, split_events
@@ -19,6 +20,8 @@ __all__ = [
     "DIALECTS",
     "Conversion",
     "Dialect",
+    "EventReader",
+    "event_reader",
     "named_dialect",
     "request_dialect",
     "stream_dialect",
@@ -47,6 +50,15 @@ def request_dialect(body: Json) -> tuple[Dialect, str | None]:
         if evidence is not None:
             return dialect, evidence
     return _DEFAULT, None
+
+
+def event_reader(event: Json) -> type[EventReader] | None:
+    """The class that reads answers with such an event, if the protocol is one that we know."""
+    readers: tuple[EventReader, ...] = (*_ALL, OllamaAnswers())
+    for reader in readers:
+        if reader.recognises_event(event):
+            return type(reader)
+    return None
 
 
 def stream_dialect(text: str) -> Dialect | None:

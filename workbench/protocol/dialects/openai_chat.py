@@ -2,7 +2,7 @@
 
 from workbench.core.values import Json
 
-_OBJECT_NAMES = ("chat.completion.chunk", "chat.completion", "text_completion")
+_OBJECT_NAMES = ("chat.completion.chunk", "chat.completion", "text_completion", "error")
 _USAGE_KEYS = frozenset({"prompt_tokens", "completion_tokens", "total_tokens"})
 
 
@@ -32,5 +32,7 @@ class OpenAIChat:
         return bool(error) and isinstance(error, dict | str)
 
     def read_event(self, event: Json) -> Json:
-        """The event itself."""
+        """The event itself. An error that stands bare, as SGLang sends it, is put under `error`."""
+        if event.get("object") == "error" and "error" not in event:
+            return {"error": event}
         return event

@@ -1,0 +1,209 @@
+"""What the shape of a served call's arguments says about who broke them."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from workbench.core.json_scanner import Scanner
+from workbench.core.text import escape_half_characters, quote
+from workbench.core.values import Json
+from workbench.parsing.arguments import CallChecker, json_problem
+from workbench.parsing.readers.schema_types import parameter_types, typed_json
+from workbench.parsing.served.markers import SeenMarker, closing_tag, find_markers
+from workbench.parsing.served.received import Received
+from workbench.parsing.served.symptom import ASK_FOR_RAW, Symptom, call_field
+from workbench.parsing.served.text_checks import spellings
+from workbench.protocol.response import Function
+
+_ENVELOPE_KEYS = ("arguments", "parameters")
+_PARSER_IS_LIKELY = (
+    "The server's parser is the likely cause. If the same request is right without streaming, it "
+    "surely is; logprobs or the raw output show what the model wrote."
+)
+_EITHER = f"Either the model wrote them so, or the server's parser changed them. {ASK_FOR_RAW}"
+
+
+class _Fault(NamedTuple):
+    """Words that follow "The arguments of f", and the likely causes."""
+
+    problem: str
+    causes: str = _PARSER_IS_LIKELY
+
+
+def check_arguments(
+    function: Function, position: int, answer: Received, checker: CallChecker
+) -> Symptom | None:
+    """The one symptom that best explains what is wrong with a call's arguments."""
+    name = function.name[:80]
+    field = call_field(position)
+    is_object = json_problem(function.arguments) is None
+    is_last = position == len(answer.message.tool_calls) - 1
+    if not is_object and is_last and answer.is_cut:
+        seen = f"The stream reached max_tokens inside the call to {name}."
+        subject = f"the arguments of {name}"
+        return Symptom("truncated-call", "error", seen, "Raise it.", field, subject, None, 0, True)
+
+    leaked = list(_leaked_markers(function.arguments, answer, is_object=is_object))
+    if leaked:
+        seen = f"{spellings(leaked)} leaked into the arguments of {name}."
+        causes = (
+            "The server's parser is on, but read past the marker, or the model left out one "
+            f"before it. {ASK_FOR_RAW}"
+        )
+        subject = f"{spellings(leaked)} in the call to {name}"
+        return Symptom("marker-leak", "error", seen, causes, field, subject, "server", 0)
+
+    schema = (answer.context.schemas or {}).get(function.name)
+    if not is_object:
+        fault = _syntax_fault(function.arguments, schema)
+    elif (finding := checker.check(function)) is None:
+        return _check_padding(function, field)
+    elif finding.code == "unchecked-arguments":
+        return Symptom(finding.code, "warning", finding.message, "", field, name, is_settled=True)
+    else:
+        problem = str(finding.subject).removeprefix(f"{name}: ")
+        fault = _schema_fault(json.loads(function.arguments), schema or {})
+        fault = fault or _Fault(problem, _EITHER)
+    problem = escape_half_characters(fault.problem)
+    seen = f"The arguments of {name} {problem}."
+    subject = f"{name}: {problem}"
+    return Symptom("invalid-arguments", "error", seen, fault.causes, field, subject, None, 0)
+
+
+def _syntax_fault(arguments: str, schema: Json | None) -> _Fault:
+    """Why text is no JSON object."""
+    text = arguments.strip()
+    if not text:
+        if schema is None:
+            return _Fault("are empty. Even a call without any should have {}")
+        if schema.get("properties"):
+            return _Fault("are empty: its name arrived, and none of their text did")
+        causes = "The server's parser is the likely cause. Until it is mended, read '' as {}."
+        return _Fault("are empty, which is no JSON. With no parameters, they should be {}", causes)
+    if text.startswith('"') and _decoded(text) is not None:
+        return _Fault("are JSON text that was encoded a second time", _EITHER)
+    if not text.startswith("{"):
+        if text.endswith("}") and "{" not in text.partition('"')[0]:
+            return _Fault(f"have lost their start: they begin {quote(text, 30)}")
+        return _Fault(str(json_problem(text)), _EITHER)
+
+    opening = re.match(r'\{\s*"[^"]+"\s*:', text)
+    end = Scanner().scan(text, 0)
+    if end > 0 and json_problem(text[:end]) is None:
+        return _surplus_fault(text[:end], text[end:].lstrip(" \n,"))
+    if opening and json_problem(text[text.rfind(opening[0]) :]) is None:
+        return _Fault("begin again before they end, so a part of them was sent twice")
+    if end < 0 and _is_start_of_json(text):
+        return _Fault(
+            f"have lost their tail: they end at {quote(text[-30:])}, with no sign of max_tokens"
+        )
+    return _Fault(str(json_problem(text)), _EITHER)
+
+
+def _surplus_fault(first: str, rest: str) -> _Fault:
+    """What is wrong when more follows a whole object."""
+    if not rest.startswith("{"):
+        return _Fault(f"go on after their closing brace, with {quote(rest or ',', 30)}")
+    if _decoded(first) == {} or _decoded(rest) == {}:
+        return _Fault("are two objects, of which one is an empty {} that stood in for them")
+    if _decoded(first) == _decoded(rest):
+        return _Fault("are the same object twice: it was sent again, or two calls share one index")
+    return _Fault("are several JSON objects in a row: two calls came under one index")
+
+
+def _is_start_of_json(text: str) -> bool:
+    """Whether nothing is wrong with JSON text before its end."""
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        is_in_last_word = re.fullmatch(r"[\w.\\+-]*,?\s*", text[error.pos :]) is not None
+        return error.msg.startswith("Unterminated") or is_in_last_word
+    except (ValueError, RecursionError):
+        pass
+    return False
+
+
+def _schema_fault(values: Json, schema: Json) -> _Fault | None:
+    """The way of failing a schema that is typical of a parser, if the arguments have one."""
+    if not values:
+        causes = f"The server's parser often loses them all, but the model may have. {ASK_FOR_RAW}"
+        return _Fault("are {}, although the tool requires some", causes)
+    for key in _ENVELOPE_KEYS:
+        if key in values and not parameter_types(schema, key):
+            return _Fault(f"are wrapped in another object, under {key!r}", _EITHER)
+    for key, value in values.items():
+        types = parameter_types(schema, key)
+        wanted = " or ".join(sorted(types))
+        if isinstance(value, str) and types and "string" not in types:
+            if not typed_json(value, types).startswith('"'):
+                return _Fault(
+                    f"have the string {quote(value)} for {quote(key)}, which was not converted "
+                    f"to its type, {wanted}",
+                    "In formats that write values as text, the server's parser gives them their "
+                    "types, so it is the likely cause. In JSON formats the model quoted the value. "
+                    f"{ASK_FOR_RAW}",
+                )
+        elif types == {"string"} and not isinstance(value, str):
+            return _Fault(
+                f"have {json.dumps(value)[:60]} for {quote(key)}, which should have stayed a string"
+            )
+    return None
+
+
+def _check_padding(function: Function, field: str) -> Symptom | None:
+    """The symptom of a one-line value that keeps the newlines around it in a tagged format."""
+    for key, value in json.loads(function.arguments).items():
+        if isinstance(value, str) and re.fullmatch(r"\n[^\n]+\n", value):
+            name = function.name[:80]
+            seen = f"{quote(key)} of {name} has a newline at each end: {quote(value)}."
+            causes = "Those are probably the markup's, which the server's parser should remove."
+            return Symptom("altered-output", "warning", seen, causes, field, name, None, 0)
+    return None
+
+
+def _leaked_markers(arguments: str, answer: Received, *, is_object: bool) -> Iterator[SeenMarker]:
+    """The markers in arguments that are no data. A tool may well be given markup to write."""
+    if "<" not in arguments and "[" not in arguments and answer.context.format is None:
+        return
+    if not is_object:
+        outside_strings = re.sub(r'"(?:[^"\\]|\\.)*+"', '""', arguments)
+        yield from find_markers(outside_strings, answer.context)
+        return
+    for key, value in json.loads(arguments).items():
+        yield from find_markers(key, answer.context)
+        if isinstance(value, str):
+            yield from _stray_markers(value, answer)
+
+
+def _stray_markers(value: str, answer: Received) -> list[SeenMarker]:
+    """The markers in a string, if it runs on into the markup that should have ended it."""
+    markers = find_markers(value, answer.context)
+    opened = {closing_tag(tag) for tag in re.findall(r"<[\w:]+", value)} if markers else set()
+    for marker in markers:
+        if marker.text.startswith("</"):
+            is_stray = marker.text.rstrip(">") not in opened
+            is_attached = not value[: marker.start].endswith((" ", "`", "'", '"'))
+            if is_stray and is_attached and (marker.is_own or _is_of_a_call(marker)):
+                return markers[markers.index(marker) :]
+        elif marker.is_unmistakable and closing_tag(marker.text) not in opened:
+            before, after = value[: marker.start], value[marker.end :]
+            is_at_end = not after.strip() and before.strip() and not before.endswith(" ")
+            if is_at_end and value.count("<") <= 2:
+                return [marker]
+    return []
+
+
+def _is_of_a_call(marker: SeenMarker) -> bool:
+    return marker.is_unmistakable or bool(re.search("param|arg|function|invoke", marker.text))
+
+
+def _decoded(text: str) -> Json | None:
+    """The object that JSON text holds, also inside a string; or None."""
+    try:
+        value = json.loads(text)
+        if isinstance(value, str):
+            value = json.loads(value)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None

@@ -1,0 +1,62 @@
+"""What is known about a server's answer, besides the answer itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from workbench.core.values import Json
+from workbench.parsing.formats.spec import Format
+from workbench.parsing.readers.base import Schemas
+from workbench.parsing.stream_parser import schemas_of
+from workbench.protocol.request import ChatRequest
+
+
+@dataclass(frozen=True)
+class AnswerContext:
+    """Each field may be unknown. The more is known, the more a finding can say."""
+
+    request: ChatRequest | None = None
+    tools: list[Json] | None = None
+    """The tools, if they are not the request's."""
+    format: Format | None = None
+    """The format in which this model writes. Never give a guess."""
+    thinking: bool | None = None
+    """Whether the prompt leaves a think block open."""
+    stop_tokens: Sequence[str] = ()
+    """The text of each token that ends this model's turn."""
+
+    @property
+    def known_tools(self) -> list[Json] | None:
+        """The tools that the model was offered, or None if that is not known."""
+        if self.tools:
+            return self.tools
+        if self.request is None:
+            return None
+        legacy_functions = self.setting("functions")
+        if not self.request.tools and isinstance(legacy_functions, list):
+            return [tool for tool in legacy_functions if isinstance(tool, dict) and "name" in tool]
+        return self.request.tools or []
+
+    @cached_property
+    def schemas(self) -> Schemas | None:
+        """Each tool's parameter schema, or None if the tools are not known."""
+        tools = self.known_tools
+        if tools is None:
+            return None
+        schemas = schemas_of(tools)
+        for tool in tools:
+            custom = tool.get("custom")
+            if isinstance(custom, dict) and isinstance(custom.get("name"), str):
+                schemas[custom["name"]] = {}
+        return schemas
+
+    @property
+    def forces_call(self) -> bool:
+        """Whether the request's `tool_choice` demands a call."""
+        if self.request is None:
+            return False
+        return self.request.tool_choice == "required" or self.request.named_tool is not None
+
+    def setting(self, name: str) -> object:
+        """A field of the request, or None if it is unset or the request is not known."""
+        return getattr(self.request, name, None)

@@ -1,0 +1,255 @@
+"""The markers in a served text, and whether each stands as markup or is only spoken of."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Literal
+
+from workbench.parsing.formats.load import shipped
+from workbench.parsing.formats.spec import Format
+from workbench.parsing.served.context import AnswerContext
+
+Role = Literal["think_open", "think_close", "call_open", "turn", "other"]
+
+# Tokens that begin or end a turn or a text. No format has them, as servers drop them first.
+_TURN_TOKEN = (
+    r"<[|｜]_?(?i:im_(?:start|end|sep|user|assistant)|end_?of_?(?:text|turn|sentence)(?:_token)?"
+    r"|(?:end|begin)[▁_]of[▁_](?:sentence|text|turn)|eo[tms](?:_id)?|(?:start|end)_header_id"
+    r"|(?:start|end)_of_role|user|assistant|system|observation|end|return|pad)[|｜]>"
+    r"|<(?:end_of_turn|start_of_turn|eos|bos|pad|unk|/?s|turn\||\|turn|seed:[be]os|unused\d+)>"
+    r"|<end_of_utterance>|\[/?INST\]|\[e~\["
+)
+# What only a special token or a call's tag looks like, whatever the model.
+_UNMISTAKABLE = (
+    r"<[|｜][^\s<>|｜]{1,60}[|｜]>|</?[|｜]\w+[|｜]\w+>|<\|[\w\"]{1,40}>|<\w{1,40}\|>"
+    r"|</?(?:\w{1,20}:)?(?:think|tool_?calls?|function_?calls?|tool_response)>"
+)
+_IS_TURN_TOKEN = re.compile(_TURN_TOKEN)
+_IS_UNMISTAKABLE = re.compile(rf"{_UNMISTAKABLE}|(?i:.*(?:tool.?call|think).*)|◁.*▷")
+_CODE = re.compile(r"^[ \t]*```.*?(?:^[ \t]*```|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
+_BRACKETS = "<>[]|｜◁"
+_QUOTES = ("''", '""', "“”", "‘’", "「」", "()", "**")
+_ENDS_SENTENCE = '.!?…。！？}>]`"”'
+_NEARBY_CHARS = 80
+_MOST_MARKERS = 2000  # Of one field. A model that loops can write any number.
+
+
+@dataclass(frozen=True, slots=True)
+class SeenMarker:
+    """One marker in a text."""
+
+    start: int
+    text: str
+    role: Role
+    is_own: bool
+    """Whether it is of the format that the user named."""
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def is_unmistakable(self) -> bool:
+        """Whether no code or manual has such text by chance, as they have `[ARGS]` or `</name>`."""
+        return self.role == "turn" or _IS_UNMISTAKABLE.fullmatch(self.text) is not None
+
+
+@dataclass(frozen=True)
+class FieldMarkers:
+    """A field's markers: those that stand where markup would, and those that are only text."""
+
+    leaked: list[SeenMarker]
+    mentioned: list[SeenMarker]
+    foreign: list[SeenMarker]
+    """Those that stand as markup, but that the user's format does not have."""
+
+
+def find_markers(text: str, context: AnswerContext) -> list[SeenMarker]:
+    """Every marker of any format, and every special token, in a text."""
+    stop_tokens = tuple(filter(None, context.stop_tokens))
+    pattern, own_roles = _search_for(context.format, stop_tokens)
+    markers = []
+    for _, found in zip(range(_MOST_MARKERS), pattern.finditer(text), strict=False):
+        spelling = found[0]
+        role = own_roles.get(spelling) or _shipped_roles().get(spelling) or _role_by_look(spelling)
+        if role == "other" and _IS_TURN_TOKEN.fullmatch(spelling):
+            role = "turn"
+        markers.append(SeenMarker(found.start(), spelling, role, spelling in own_roles))
+    return markers
+
+
+def judge_markers(text: str, context: AnswerContext, *, has_calls: bool) -> FieldMarkers:
+    """The markers in content or reasoning, sorted by what their places say.
+
+    `has_calls` says that the server parsed a call, whose remains may then be in the text.
+    """
+    markers = find_markers(text, context)
+    if not markers:
+        return FieldMarkers([], [], [])
+    placed = _standing_as_markup(text, markers)
+    has_company = has_calls or any(marker.is_unmistakable for marker in placed)
+    markup = [marker for marker in placed if _is_markup(marker, text, has_company=has_company)]
+    foreign = []
+    if context.format is not None:
+        foreign = [marker for marker in markup if _is_foreign(marker)]
+    leaked = set(markup) - set(foreign)
+    judged = leaked | set(foreign)
+    mentioned = [
+        marker
+        for marker in markers
+        if marker not in judged and (marker.is_unmistakable or marker.is_own)
+    ]
+    return FieldMarkers([marker for marker in markup if marker in leaked], mentioned, foreign)
+
+
+def trailing_stop_token(text: str, context: AnswerContext) -> str:
+    """The stop token that ends a raw output, or "". Servers drop it before they parse."""
+    tail = text[-_NEARBY_CHARS:]
+    markers = find_markers(tail, context)
+    if not markers or markers[-1].end < len(tail):
+        return ""
+    last = markers[-1]
+    if last.role == "turn" or last.text in context.stop_tokens:
+        return last.text
+    return ""
+
+
+def closing_tag(opening: str) -> str:
+    """`</name` for a marker that begins `<name`."""
+    name = re.match(r"<?([\w:]*)", opening)
+    return f"</{name[1] if name else ''}"
+
+
+def _is_foreign(marker: SeenMarker) -> bool:
+    """Whether a marker that is not the user's format's is known to be another's."""
+    return not marker.is_own and marker.role != "turn" and marker.text in _shipped_roles()
+
+
+def _is_markup(marker: SeenMarker, text: str, *, has_company: bool) -> bool:
+    """Whether a marker that is no part of a sentence can't be there by chance."""
+    if marker.text in ("<s>", "</s>"):  # Also HTML's.
+        return not ("<s>" in text and "</s>" in text)
+    if marker.is_unmistakable:
+        return True
+    if marker.is_own:
+        is_attached = bool(text[marker.start - 1 : marker.start].strip())
+        is_alone = text.strip() == marker.text
+        return marker.role != "other" or is_attached or is_alone or has_company
+    return has_company
+
+
+def _standing_as_markup(text: str, markers: list[SeenMarker]) -> list[SeenMarker]:
+    """The markers that are neither in code, nor words of a sentence."""
+    code_edges = [edge for code in _CODE.finditer(text) for edge in code.span()]
+    has_open_fence = text.count("```") % 2 == 1
+    placed: list[SeenMarker] = []
+    spoken_of: set[str] = set()  # The closing tags of those that were.
+    for run in _runs(text, markers):
+        is_in_code = bisect_right(code_edges, run[0].start) % 2 == 1
+        if has_open_fence and not text[run[-1].end :].strip():
+            is_in_code = False
+        is_text = is_in_code or _is_a_word(text, run[0].start, run[-1].end)
+        for marker in run:
+            partner = next((tag for tag in spoken_of if marker.text.startswith(tag)), None)
+            closes_mention = partner is not None and _shares_a_line(text, marker, partner)
+            if is_text or closes_mention or _opens_thought_midway(marker, text, placed):
+                if not marker.text.startswith("</"):
+                    spoken_of.add(closing_tag(marker.text))
+            else:
+                placed.append(marker)
+    return placed
+
+
+def _runs(text: str, markers: list[SeenMarker]) -> Iterator[list[SeenMarker]]:
+    """The markers in groups, within which only spaces part them."""
+    run = [markers[0]]
+    for marker in markers[1:]:
+        if text[run[-1].end : marker.start].strip(" "):
+            yield run
+            run = []
+        run.append(marker)
+    yield run
+
+
+def _is_a_word(text: str, start: int, end: int) -> bool:
+    """Whether a stretch of markers is quoted, or stands in a sentence as a word would."""
+    before = text[max(start - _NEARBY_CHARS, 0) : start].rpartition("\n")[2]
+    after = text[end : end + _NEARBY_CHARS].partition("\n")[0]
+    if before[-1:] + after[:1] in _QUOTES:
+        return True
+    continues_sentence = re.match(r" [a-z]+\b(?![.:_({]\S)|[,;:.?)]( |$)|\.\.\.| [-–—] ", after)
+    words_before = before.rstrip()
+    if not words_before.strip("-*•0123456789. "):  # It begins a line, or a list's item.
+        return continues_sentence is not None
+    if before.endswith(("(", "/")):
+        return True
+    if not before.endswith(" "):
+        return False
+    if words_before[-1] in _ENDS_SENTENCE:
+        return continues_sentence is not None
+    return continues_sentence is not None or not re.match(r" ?[{\[]", after)
+
+
+def _shares_a_line(text: str, closer: SeenMarker, tag: str) -> bool:
+    """Whether a closing tag has its opening tag before it in its line."""
+    line = text[max(closer.start - 4 * _NEARBY_CHARS, 0) : closer.start].rpartition("\n")[2]
+    return tag.replace("/", "") in line and tag not in line.rpartition(tag.replace("/", ""))[2]
+
+
+def _opens_thought_midway(marker: SeenMarker, text: str, placed: list[SeenMarker]) -> bool:
+    """Whether a think marker opens within a line of text, where no format has it."""
+    if marker.role != "think_open" or placed:
+        return False
+    line = text[max(marker.start - _NEARBY_CHARS, 0) : marker.start].rpartition("\n")[2]
+    return bool(line.strip())
+
+
+@lru_cache(maxsize=32)
+def _search_for(
+    own: Format | None, stop_tokens: tuple[str, ...]
+) -> tuple[re.Pattern[str], dict[str, Role]]:
+    """The pattern of all markers, and the roles of those that are this model's."""
+    own_roles = _roles(own) if own else {}
+    own_roles |= dict.fromkeys(set(stop_tokens) - own_roles.keys(), "turn")
+    spellings = sorted({*own_roles, *_shipped_roles()}, key=len, reverse=True)
+    pattern = "|".join([*map(re.escape, spellings), _TURN_TOKEN, _UNMISTAKABLE])
+    return re.compile(pattern), own_roles
+
+
+@cache
+def _shipped_roles() -> dict[str, Role]:
+    """The markers of the shipped formats, but for those that are plain words or signs."""
+    roles: dict[str, Role] = {}
+    for spec in shipped().values():
+        for text, role in _roles(spec).items():
+            if any(bracket in text for bracket in _BRACKETS) and roles.get(text) in (None, "other"):
+                roles[text] = role
+    return roles
+
+
+def _roles(spec: Format) -> dict[str, Role]:
+    text_states = [name for name, state in spec.states.items() if state.text == "content"]
+    roles: dict[str, Role] = {}
+    for name, spelling in spec.markers.items():
+        role: Role = "other"
+        if name in spec.think_markers:
+            role = "think_open" if name == spec.think_markers[0] else "think_close"
+        elif any(spec.opens_call(name, state) for state in text_states):
+            role = "call_open"
+        if len(spelling.strip()) > 2:
+            roles[spelling.strip()] = role
+    return roles
+
+
+def _role_by_look(spelling: str) -> Role:
+    """The role of a marker that no format has."""
+    if _IS_TURN_TOKEN.fullmatch(spelling):
+        return "turn"
+    is_closing = re.search(r"(?i)/|end", spelling) is not None
+    if re.search(r"(?i)think|thought", spelling):
+        return "think_close" if is_closing else "think_open"
+    if re.search(r"(?i)call|action", spelling) and not is_closing:
+        return "call_open"
+    return "other"

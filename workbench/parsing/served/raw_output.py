@@ -1,0 +1,99 @@
+"""What a model wrote, parsed as a server should have parsed it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from workbench.parsing.formats.from_output import choose_format
+from workbench.parsing.formats.spec import Format
+from workbench.parsing.pieces import Chunk, text_of
+from workbench.parsing.recorder import Parse, RecordingParser
+from workbench.parsing.served.markers import trailing_stop_token
+from workbench.parsing.served.received import Received
+from workbench.parsing.sink import Call
+from workbench.tokens.vocabulary import TokenTable
+
+
+@dataclass(frozen=True)
+class WrittenOutput:
+    """`text` is all of it. The `parse` leaves out the stop token or stop string at its end."""
+
+    text: str
+    format: Format
+    parse: Parse
+    attempts: Sequence[Call]
+    """Each attempt at a call. Those with an index are the calls of the parse's message."""
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        return [attempt for attempt in self.attempts if attempt.index is not None]
+
+    @property
+    def has_untyped_values(self) -> bool:
+        """Whether this format writes values as text, so that only a schema gives them a type."""
+        return any(state.text == "value" for state in self.format.states.values())
+
+    def is_faulty(self, call: Call) -> bool:
+        """Whether the model's own syntax is wrong in a call."""
+        return call.problem is not None or any(
+            finding.severity != "info"
+            and finding.code not in ("unknown-tool", "unchecked-arguments")
+            and "fail its schema" not in finding.message
+            and finding.offset is not None
+            and call.start - len(self._longest_marker) <= finding.offset < max(call.end, 1)
+            for finding in self.parse.findings
+        )
+
+    @cached_property
+    def _longest_marker(self) -> str:
+        return max(self.format.markers.values(), key=len, default="")
+
+
+def read_raw(chunks: list[Chunk], answer: Received, table: TokenTable | None) -> WrittenOutput:
+    """The output in the context's format, or else in the one that fits it best."""
+    context = answer.context
+    text = text_of(chunks)
+    end = _end_of_answer(text, answer)
+    spec, notes = choose_format(context.format, text[:end], context.thinking)
+    if text[end:].strip() in spec.markers.values():
+        end = len(text.rstrip())
+    thinking = context.thinking
+    if thinking is None and _starts_in_thought(text, spec, answer):
+        thinking = True
+    parser = RecordingParser(spec, thinking=thinking, tools=context.known_tools, tokenizer=table)
+    start = 0
+    for chunk_text, ids in chunks:
+        if start >= end and chunk_text and ids:
+            ids = []
+        parser.feed(chunk_text[: max(end - start, 0)], ids)
+        start += len(chunk_text)
+    parse = parser.record(notes)
+    return WrittenOutput(text, spec, parse, parser.attempts)
+
+
+def _end_of_answer(text: str, answer: Received) -> int:
+    """Where the stop string or the stop token begins. Servers cut there before they parse."""
+    request = answer.context.request
+    stops = list(request.stop_strings) if request else []
+    if answer.choice.stop_string:
+        stops.append(answer.choice.stop_string)
+    arrived = answer.reasoning + answer.content
+    places = [text.find(stop) for stop in stops if stop in text and stop not in arrived]
+    if places:
+        return min(places)
+    end = len(text)
+    while token := trailing_stop_token(text[:end].rstrip("\r\n"), answer.context):
+        end = text.rindex(token, 0, end)
+    return end
+
+
+def _starts_in_thought(text: str, spec: Format, answer: Received) -> bool:
+    """Whether the output shows that the prompt opened a think block."""
+    if spec.thinking is None:
+        return False
+    before, closer, _ = text.partition(spec.spellings[spec.thinking.close])
+    if spec.spellings[spec.thinking.open] in before:
+        return False
+    if closer:
+        return bool(answer.reasoning) or not before.endswith((" ", "`"))
+    return bool(answer.reasoning) and (answer.is_cut or bool(answer.message.tool_calls))

@@ -1,0 +1,64 @@
+"""One choice of a server's answer, with the facts that several checks ask about."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from workbench.parsing.served.context import AnswerContext
+from workbench.parsing.server_stream import Reassembly, ServerChoice
+from workbench.protocol.response import Message
+
+
+@dataclass(frozen=True)
+class Received:
+    """What a client got for one choice of a stream."""
+
+    stream: Reassembly
+    choice: ServerChoice
+    context: AnswerContext
+
+    @cached_property
+    def message(self) -> Message:
+        return self.choice.message
+
+    @property
+    def content(self) -> str:
+        return self.message.content or ""
+
+    @property
+    def reasoning(self) -> str:
+        return self.message.reasoning or ""
+
+    @property
+    def generated_tokens(self) -> int | None:
+        """What the server counted. Its count is of all choices, so there must be only one."""
+        counted = (self.stream.usage or {}).get("completion_tokens")
+        if isinstance(counted, int) and len(self.stream.choices) <= 1:
+            return counted
+        return None
+
+    @property
+    def may_hide_reasoning(self) -> bool:
+        """Whether the server counts reasoning that it does not send, or was asked not to send."""
+        if self.reasoning:
+            return False
+        details = (self.stream.usage or {}).get("completion_tokens_details")
+        is_counted = isinstance(details, dict) and bool(details.get("reasoning_tokens"))
+        return is_counted or self.context.setting("include_reasoning") is False
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the token limit ended it. Some servers say "tool_calls" even then."""
+        if self.choice.finish_reason in ("length", "max_tokens", "model_length"):
+            return True
+        limit = self.context.setting("max_completion_tokens") or self.context.setting("max_tokens")
+        return limit is not None and limit == self.generated_tokens
+
+    @property
+    def parsed_parts(self) -> str:
+        """What shows that a parser is on, as words that can go before "arrived"; or ""."""
+        parts = []
+        if self.reasoning.strip():
+            parts.append("reasoning")
+        if self.message.tool_calls:
+            parts.append("a call")
+        return " and ".join(parts)

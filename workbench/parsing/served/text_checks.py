@@ -1,0 +1,253 @@
+"""What is wrong with the content and the reasoning that a server sent."""
+
+import re
+from collections.abc import Iterator
+
+from workbench.core.codes import Blame
+from workbench.core.finding import Severity
+from workbench.core.text import listing, quote
+from workbench.parsing.served import left_calls
+from workbench.parsing.served.advice import reasoning_parser_flags, tool_parser_flags
+from workbench.parsing.served.markers import FieldMarkers, SeenMarker, judge_markers
+from workbench.parsing.served.received import Received
+from workbench.parsing.served.symptom import ASK_FOR_RAW, Symptom
+
+# The plain words of a header, which run together once the special tokens between them are gone.
+_BARE_HEADER = re.compile(
+    r"""(?<![\s`'"])assistant(?:final|analysis|commentary)
+    | (?<![`'"])assistant(?:final|analysis|commentary)(?=[^\s`'",.]|[ ](?:to=|json))
+    | \A\s*(?:analysis(?=[A-Z][a-z' ]|I[ '])|commentary[ ]to=|thought\n(?=[A-Z*]|\Z))
+    | (?<=[.!?])assistant\n
+    | ^user\n[^\n]+\nassistant\n""",
+    re.VERBOSE | re.MULTILINE,
+)
+_NAMES_THOUGHT = re.compile(r"(?i)think|thought|analysis|reason")
+# How byte-level and SentencePiece vocabularies spell a space, a newline and a byte.
+_VOCABULARY_SPELLING = re.compile(r"(?:[^\sĠ▁]+[Ġ▁]\w){3}|[.:!?]ĊĊ|(?:<0x[89A-F][0-9A-F]>){2}")
+_REPLACEMENT = "\ufffd"
+_LEAST_REPEATED_CHARS = 20
+
+
+def check_texts(answer: Received) -> Iterator[Symptom]:
+    """The symptoms in content, and then those in reasoning."""
+    for field, text in (("content", answer.content), ("reasoning", answer.reasoning)):
+        if text:
+            yield from _check_markup(field, text, answer)
+            yield from check_characters(field, text, answer)
+    thought = answer.reasoning.strip()
+    if len(thought) >= _LEAST_REPEATED_CHARS and answer.content.lstrip().startswith(thought):
+        seen = "The reasoning arrived twice: in its own field, and again as content."
+        causes = "The server's reasoning parser is on, and leaked. Report it to its makers."
+        yield Symptom("misplaced-text", "warning", seen, causes, "content", "twice", "server", 0)
+
+
+def check_characters(field: str, text: str, answer: Received) -> Iterator[Symptom]:
+    """The symptom of a text that was not decoded whole."""
+    offset = text.find(_REPLACEMENT)
+    if offset >= 0 and not _is_quoted_back(text, offset, answer):
+        seen = f"{field} holds U+FFFD, at {quote(text[max(offset - 20, 0) : offset + 10])}."
+        subject = f"U+FFFD in {field}"
+        if answer.is_cut and not text[offset:].strip(_REPLACEMENT):
+            causes = "max_tokens split a character between two tokens. Raise it."
+            yield Symptom("garbled-text", "info", seen, causes, field, subject, None, offset, True)
+            return
+        causes = (
+            "A character was split between tokens, and its bytes were decoded apart. If the text "
+            "is whole without streaming, the server did it; if not, the model wrote broken bytes."
+        )
+        yield Symptom("garbled-text", "warning", seen, causes, field, subject, None, offset)
+        return
+    spelling = None
+    if any(sign in text for sign in ("Ġ", "Ċ", "▁", "<0x")):
+        spelling = _VOCABULARY_SPELLING.search(re.sub("<｜[^>]*>", _blank, text[:2000]))
+    if spelling is not None and "`" not in text:
+        seen = f"{field} holds tokens as the vocabulary spells them: {quote(spelling[0])}."
+        causes = "The server's tokenizer has no decoder, or the wrong one. Check its files."
+        subject = f"undecoded {field}"
+        start = spelling.start()
+        yield Symptom("garbled-text", "warning", seen, causes, field, subject, None, start, True)
+
+
+def spellings(markers: list[SeenMarker]) -> str:
+    """The markers' texts, each once, as a phrase."""
+    return listing(list(dict.fromkeys(marker.text for marker in markers)))
+
+
+def _check_markup(field: str, text: str, answer: Received) -> Iterator[Symptom]:
+    context = answer.context
+    markers = judge_markers(text, context, has_calls=bool(answer.message.tool_calls))
+    leaked = markers.leaked
+    stripped = None if leaked else _stripped_tokens(field, text)
+    if stripped is not None:
+        yield stripped
+        return
+
+    call = left_calls.find_left_call(text, markers, context)
+    symptom = None
+    if call is not None and field == "content":
+        symptom = left_calls.call_in_content(call, answer)
+    elif call is not None:
+        symptom = left_calls.call_in_reasoning(call, answer)
+        if symptom is None and (answer.is_cut or left_calls.is_draft(call, answer)):
+            leaked = [marker for marker in leaked if marker not in call.markers]
+    elif field == "content" and (bare := left_calls.arguments_in_content(answer)):
+        yield bare
+    if call is not None and symptom is not None:
+        yield symptom
+        leaked = [marker for marker in leaked if not _belongs_to(call, marker)]
+
+    turn_tokens = [marker for marker in leaked if marker.role == "turn"]
+    others = [marker for marker in leaked if marker.role != "turn"]
+    if others:
+        yield _leak(field, text, leaked, answer)
+    elif turn_tokens:
+        yield _leaked_turn_token(field, text, turn_tokens, answer)
+    elif symptom is None:
+        yield from _note(field, markers, answer)
+
+
+def _belongs_to(call: left_calls.LeftCall, marker: SeenMarker) -> bool:
+    if marker.role in ("think_open", "think_close"):
+        return False
+    return marker in call.markers or call.start <= marker.start < call.end
+
+
+def _leak(field: str, text: str, markers: list[SeenMarker], answer: Received) -> Symptom:
+    """The symptom of markers that enclose no call."""
+    seen = f"{spellings(markers)} reached the client as {field}."
+    if field == "content" and not answer.reasoning.strip() and _holds_reasoning(text, markers):
+        causes = _why_reasoning_is_text(markers, answer)
+    elif answer.parsed_parts:
+        causes = (
+            f"The server's parser is on, since {answer.parsed_parts} arrived, and it leaked: it "
+            "has a bug, is for a related format, or met a marker that the model repeated. Try the "
+            "request without streaming, and report it to the server's makers."
+        )
+        if not answer.message.tool_calls and not any(map(_is_about_thought, markers)):
+            causes += " If the model wrote a call here, that call is lost."
+    else:
+        causes = (
+            "No whole call is in the text. Either the server's parser took a call and lost it, or "
+            "the model wrote a stray marker, or the parser is off or is the wrong one "
+            f"({tool_parser_flags(answer.context.format)}). {ASK_FOR_RAW}"
+        )
+    severity: Severity = "error" if field == "content" else "warning"
+    subject = f"{spellings(markers)} in {field}"
+    return Symptom(
+        "marker-leak", severity, seen, causes, field, subject, "server", markers[0].start
+    )
+
+
+def _is_about_thought(marker: SeenMarker) -> bool:
+    return marker.role in ("think_open", "think_close")
+
+
+def _holds_reasoning(text: str, markers: list[SeenMarker]) -> bool:
+    """Whether the markers set reasoning apart. Beside a parsed call, an empty block is a leak."""
+    first = markers[0]
+    return any(map(_is_about_thought, markers)) or bool(_NAMES_THOUGHT.match(text, first.end))
+
+
+def _why_reasoning_is_text(markers: list[SeenMarker], answer: Received) -> str:
+    flags = reasoning_parser_flags(answer.context.format)
+    roles = {marker.role for marker in markers}
+    if answer.context.thinking is False:
+        return (
+            "Thinking is off, so the server expects no think markers, yet the model wrote them. "
+            "Check that the template honours the switch, or turn thinking on."
+        )
+    if "think_close" in roles and "think_open" not in roles:
+        causes = (
+            "Nothing opens the block, so the prompt did. The server's reasoning parser is off, or "
+            f"is one that waits for the opening marker: {flags}."
+        )
+    else:
+        causes = f"The server's reasoning parser is off, or is the wrong one: {flags}."
+    if answer.message.tool_calls:
+        return f"A call arrived, so the tool parser is on, and only this leaked. {causes}"
+    return causes
+
+
+def _leaked_turn_token(
+    field: str, text: str, markers: list[SeenMarker], answer: Received
+) -> Symptom:
+    first = markers[0]
+    seen = f"The special token {first.text} leaked into {field}."
+    blame: Blame = "server"
+    severity: Severity = "error" if field == "content" else "warning"
+    if text[first.end :].strip() and text[: first.start].strip():
+        causes = (
+            "The model went on after it, so it is not among the server's stop tokens, or is "
+            "spelled in ordinary tokens because the template is another model's. Check the "
+            "template, and add its id to eos_token_id or to the request's stop_token_ids."
+        )
+    elif (keeper := _setting_that_keeps_tokens(answer)) is not None:
+        causes = f"The request asks for that, with {keeper}."
+        blame = "client"
+        severity = "warning"
+    else:
+        causes = (
+            "Servers drop such a token before any parser runs. This one decodes with special "
+            "tokens kept, or its tokenizer does not mark it as special, or the model spelled it "
+            "in ordinary tokens because the template is another model's. Check the template and "
+            "the model's stop tokens; until then, give it as a stop string."
+        )
+    subject = f"{spellings(markers)} in {field}"
+    return Symptom("marker-leak", severity, seen, causes, field, subject, blame, first.start, True)
+
+
+def _setting_that_keeps_tokens(answer: Received) -> str | None:
+    if answer.context.setting("skip_special_tokens") is False:
+        return "skip_special_tokens set to false"
+    for name in ("include_stop_str_in_output", "no_stop_trim", "ignore_eos"):
+        if answer.context.setting(name):
+            return name
+    return None
+
+
+def _stripped_tokens(field: str, text: str) -> Symptom | None:
+    header = _BARE_HEADER.search(text)
+    if header is None:
+        return None
+    words = quote(header[0].strip())
+    seen = f"{field} holds {words}, the words of a header without the special tokens around them."
+    causes = (
+        "The server stripped its special tokens before any parser saw them. Turn on the model's "
+        "reasoning and tool parsers, which keep them, or send skip_special_tokens as false."
+    )
+    if header[0].endswith("assistant\n"):
+        causes = (
+            "The token that ends a turn was stripped and did not stop the model, which went on to "
+            "another turn. Add its id to eos_token_id or to the request's stop_token_ids."
+        )
+    subject = f"stripped tokens in {field}"
+    start = header.start()
+    return Symptom("marker-missing", "error", seen, causes, field, subject, "server", start, True)
+
+
+def _note(field: str, markers: FieldMarkers, answer: Received) -> Iterator[Symptom]:
+    """The note on markers that are no sign of a fault."""
+    own = answer.context.format
+    if markers.foreign and own is not None:
+        noted = markers.foreign
+        causes = f"The format {own.name} has no such marker. If it is one, check the format."
+    elif markers.mentioned:
+        noted = markers.mentioned
+        causes = "It stands amid prose or code, where no format puts it, so it is only text."
+    else:
+        return
+    seen = f"{field} holds {spellings(noted)}."
+    subject = f"{spellings(noted)} in {field}"
+    yield Symptom("marker-leak", "info", seen, causes, field, subject, None, noted[0].start, True)
+
+
+def _is_quoted_back(text: str, offset: int, answer: Received) -> bool:
+    """Whether U+FFFD is what the answer speaks of."""
+    request = answer.context.request
+    if request is not None and _REPLACEMENT in str(request.messages):
+        return True
+    return "FFFD" in text.upper() or text[offset - 1 : offset + 2] == f"`{_REPLACEMENT}`"
+
+
+def _blank(found: re.Match[str]) -> str:
+    return " " * len(found[0])
