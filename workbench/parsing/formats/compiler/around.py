@@ -6,7 +6,7 @@ from functools import cached_property
 from workbench.parsing.formats.compiler.inside import CallStates, Inside
 from workbench.parsing.formats.compiler.literals import is_markup
 from workbench.parsing.formats.compiler.machine import AmbiguousSyntax, Machine
-from workbench.parsing.formats.compiler.whole_calls import Frame, whole_calls
+from workbench.parsing.formats.compiler.whole_calls import CallTexts, whole_calls
 from workbench.parsing.formats.spec import ADDRESSED_NAME
 from workbench.parsing.formats.syntax import CallSyntax
 
@@ -23,7 +23,9 @@ class CallFrame:
         self._whole = whole_calls(calls)
         if self._whole is None:
             inside = CallStates(machine, calls).build()
-            frame = Frame(calls.before, inside.head, inside.tail, calls.between or "", calls.after)
+            frame = CallTexts(
+                calls.before, inside.head, inside.tail, calls.between or "", calls.after
+            )
         else:
             frame = self._whole.frame
             state = machine.add("call", **self._whole.state)

@@ -11,7 +11,7 @@ from workbench.parsing.formats.syntax import CallSyntax, Parts, fill
 _STAND_INS = {"name": "@name", "id": "@id", "json": '"@arguments"', "index": "0", "any": "0"}
 
 
-class Frame(NamedTuple):
+class CallTexts(NamedTuple):
     """The fixed text around calls. `head` and `tail` are those of each call."""
 
     before: str
@@ -25,7 +25,7 @@ class WholeCalls(NamedTuple):
     """The options of the state that reads the calls, what surrounds it, and how its text begins."""
 
     state: Json
-    frame: Frame
+    frame: CallTexts
     first_char: str
 
 
@@ -33,26 +33,26 @@ def whole_calls(calls: CallSyntax) -> WholeCalls | None:
     """How a reader of whole calls can take this syntax, if one can."""
     between = calls.between or ""
     if calls.call.strip() == "{name}({python})":
-        frame = _without_list(Frame(calls.before, "", "", between, calls.after))
+        frame = _without_list(CallTexts(calls.before, "", "", between, calls.after))
         return frame and WholeCalls({"text": "python_calls"}, frame, "[")
     found = _json_object(calls.call)
     if found is None:
         return None
     head, keys, tail = found
     state = {"text": "json_calls", "keys": keys}
-    frame = Frame(calls.before, head, tail, between, calls.after)
+    frame = CallTexts(calls.before, head, tail, between, calls.after)
     unlisted = _without_list(frame)
     if unlisted is not None:
         return WholeCalls(state, unlisted, "[")
     if not (head + tail).strip() and between.strip() in ("", ",", ";"):
-        frame = Frame("", calls.before + head, tail + calls.after, "", "")
+        frame = CallTexts("", calls.before + head, tail + calls.after, "", "")
     return WholeCalls(state, frame, "{")
 
 
-def _without_list(frame: Frame) -> Frame | None:
+def _without_list(frame: CallTexts) -> CallTexts | None:
     """The frame without the brackets of a list, which the reader takes. None if there is none."""
     if not (frame.head + frame.tail).strip() and frame.between.strip() in ("", ","):
-        frame = Frame("", frame.before + frame.head, frame.tail + frame.after, "", "")
+        frame = CallTexts("", frame.before + frame.head, frame.tail + frame.after, "", "")
     head = frame.head.rstrip()
     tail = frame.tail.lstrip()
     if head.endswith("[") and tail.startswith("]"):
