@@ -131,16 +131,22 @@ def _profile(flags: Flags) -> None:
     flags.setting(
         "--url",
         metavar="BASE_URL",
-        help="an OpenAI-compatible server; its key is in OPENAI_API_KEY",
+        help="an OpenAI-compatible server, which gets all of the file's requests",
     )
     flags.number("--runs", "measured runs (default 3)", default=3)
     flags.number("--warmup", "runs before them (default 1)", default=1)
     flags.number("--concurrency", "for --url (default 1)", default=1)
+    flags.switch("--unique-prefixes", "for --url: start each request so that no cache has it")
+    _connection(flags)
     flags.switch("--operators", "add time by layer type and by operator")
     flags.switch("--tune", "find the fastest dtype, threads, attention and compile")
     flags.setting("--budget", type=float, metavar="SECONDS", help="for --tune (default 300)")
     flags.setting(
-        "--sweep", action="append", default=[], metavar="AXIS=A,B", help="for example threads=1,2"
+        "--sweep",
+        action="append",
+        default=[],
+        metavar="AXIS=A,B",
+        help="for example threads=1,2, or with --url concurrency=1,4,16",
     )
     flags.input(
         "--compare",

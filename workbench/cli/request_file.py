@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 from urllib.parse import unquote
 
 from workbench.cli.output import note
@@ -35,6 +36,21 @@ def choose_request(arguments: Namespace) -> ChosenRequest:
     name = display_name(arguments.request)
     requests = parse_requests(read_text(arguments.request), name)
     sent = requests[_row_index(arguments.row, len(requests), name)]
+    return _checked(sent, arguments, name)
+
+
+def choose_requests(arguments: Namespace) -> RequestLike:
+    """All of a file's requests as a list, unless it has only one or `--row` chooses one."""
+    name = display_name(arguments.request)
+    requests = parse_requests(read_text(arguments.request), name)
+    if arguments.row is not None:
+        requests = [requests[_row_index(arguments.row, len(requests), name)]]
+    for number, sent in enumerate(requests, 1):
+        _checked(sent, arguments, f"{name}, request {number}" if len(requests) > 1 else name)
+    return requests if len(requests) > 1 else cast(RequestLike, requests[0])
+
+
+def _checked(sent: RequestLike, arguments: Namespace, name: str) -> ChosenRequest:
     try:
         chat, conversion = read_request(sent, arguments.protocol)
     except RequestError as error:

@@ -274,7 +274,19 @@ _SERVER = {
     ),
     "token-count-mismatch": Code("The server built another prompt", "Diff the templates"),
     "missing-usage": Code("The server sent no token counts", "Turn its usage reports on"),
-    "cached-prefill": Code("The server's cache flatters the timing", "Turn its prefix cache off"),
+    "cached-prefill": Code(
+        "The server's cache flatters the timing", "Make the prefixes unique, or turn its cache off"
+    ),
+    "hidden-tokens": Code(
+        "The server counts tokens, such as reasoning, that it does not stream",
+        "Have it stream the reasoning, or turn thinking off",
+        once=True,
+    ),
+    "buffered-stream": Code(
+        "A stream arrived all at once",
+        "Turn off compression and buffering for event streams",
+        once=True,
+    ),
 }
 
 GROUPS = {

@@ -20,9 +20,11 @@ AxisValue = str | int | bool
 
 # These need their own copy of the weights, so they come first and vary slowest.
 _WEIGHT_AXES = ("dtype", "attention")
-_COUNT_AXES = ("threads", "prompt_tokens", "batch_size")
+_COUNT_AXES = ("threads", "prompt_tokens", "batch_size", "concurrency")
 _SWITCH_AXES = ("compile", "image_tiling")
-AXES = (*_WEIGHT_AXES, "compile", "threads", "image_tiling", "prompt_tokens", "batch_size")
+_LOCAL_AXES = (*_WEIGHT_AXES, "compile", "threads", "image_tiling", "prompt_tokens", "batch_size")
+AXES = (*_LOCAL_AXES, "concurrency")
+MOST_CONCURRENCY = 1024
 
 _DEFAULT_MAX_TOKENS = 16
 
@@ -140,6 +142,8 @@ def _checked(axes: Mapping[str, object]) -> Json:
             raise RequestError(f"{name} should hold whole numbers above zero.")
         if name == "threads" and max(values) > MOST_THREADS:
             raise RequestError(f"threads should hold numbers up to {MOST_THREADS:,}.")
+        if name == "concurrency" and max(values) > MOST_CONCURRENCY:
+            raise RequestError(f"concurrency should hold numbers up to {MOST_CONCURRENCY:,}.")
         if name in _SWITCH_AXES:
             values = [as_switch(name, value) for value in values]
         checked[name] = list(values)

@@ -1,25 +1,26 @@
 """`profile`: one request, several times, on a model or on a server."""
 
-import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
 from workbench.core.errors import ModelError, RequestError, WorkbenchError
+from workbench.core.files import PathLike
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.validation import as_switch, require_count
+from workbench.generation.remote.options import ConnectionOptions
 from workbench.media.policy import MediaPolicy
-from workbench.profiling.axes import with_backend_settings
+from workbench.profiling.axes import MOST_CONCURRENCY, with_backend_settings
 from workbench.profiling.plan import Progress, RunPlan
 from workbench.profiling.report import Profile
 from workbench.profiling.tuning import budget_seconds
+from workbench.profiling.workload import Workload, refuse_server_options, served_name
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.templates.template import TemplateLike
 from workbench.tracing.pipeline import ModelLike, setup_of
-from workbench.tracing.portable import as_json
 from workbench.tracing.setup import ModelSetup
 
 
@@ -31,6 +32,10 @@ def profile(
     runs: int = 3,
     warmup: int = 1,
     concurrency: int = 1,
+    unique_prefixes: bool = False,
+    headers: Mapping[str, str] | None = None,
+    ca_file: PathLike | None = None,
+    timeout: float | None = None,
     operators: bool = False,
     compile: bool = False,
     tune: bool = False,
@@ -52,15 +57,19 @@ def profile(
     6
 
     `operators` adds a run under `torch.profiler`. `compile` uses a static cache and
-    `torch.compile`. A server gets `concurrency` requests at once, in OpenAI's form, with the key
-    in OPENAI_API_KEY. Running out of memory, or a failing server, gives findings beside what was
+    `torch.compile`. Running out of memory, or a failing server, gives findings beside what was
     measured.
+
+    For a server, `request` may be a list of requests. Each run sends them all, `concurrency` at a
+    time, in OpenAI's form and with the key in OPENAI_API_KEY. `unique_prefixes` starts each with
+    a random number, so that the server's prefix cache does not flatter it.
 
     `tune` tries other dtypes, threads, attention and compiling for `budget` seconds, by default
     300, and puts what it finds in the profile's `tuning`. `progress` then counts seconds.
     """
-    chat, conversion = read_request(request, protocol)
-    require_count("concurrency", concurrency, most=1024)
+    require_count("concurrency", concurrency, most=MOST_CONCURRENCY)
+    unique_prefixes = as_switch("unique_prefixes", unique_prefixes)
+    options = ConnectionOptions.of(headers, ca_file, timeout)
     plan = RunPlan(warmup, runs, cancel or threading.Event(), progress)
     operators = as_switch("operators", operators)
     compile = as_switch("compile", compile)
@@ -76,31 +85,34 @@ def profile(
             raise RequestError(
                 "A server can be timed only from outside. Leave out operators, compile and tune."
             )
-        result = profile_server(as_json(chat), url, _served_name(model), plan, concurrency)
-    else:
-        model = model or chat.model
-        if model is None or concurrency > 1:
-            raise RequestError(
-                "Give a model, or a server's URL. Concurrency needs a server; "
-                "for a local batch, set n."
-            )
-        if operators and tune:
-            raise RequestError("Tuning times whole requests. Use operators or tune, not both.")
-        setup = setup_of(model).overridden(template, media)
-        compile = compile or bool(setup.backend.compile)
-        if operators and compile:
-            raise RequestError(
-                "A compiled step has no layers to tell apart. Use operators or compile, not both."
-            )
-        if compile or not tune:  # Tuning starts from whatever the generation config makes of it.
-            setup = with_backend_settings(setup, {"compile": compile})
-        with _errors_as_sent(conversion):
-            if tune:
-                from workbench.profiling.tune import tuned_profile
+        workload = Workload.of(request, protocol, unique_prefixes=unique_prefixes)
+        (result,) = profile_server(url, options, served_name(model), workload, plan, [concurrency])
+        return result
 
-                result = tuned_profile(chat, setup, plan, budget_s)
-            else:
-                result = _profile_model(chat, setup, plan, operators=operators)
+    refuse_server_options(request, options, unique_prefixes=unique_prefixes)
+    chat, conversion = read_request(request, protocol)
+    model = model or chat.model
+    if model is None or concurrency > 1:
+        raise RequestError(
+            "Give a model, or a server's URL. Concurrency needs a server; for a local batch, set n."
+        )
+    if operators and tune:
+        raise RequestError("Tuning times whole requests. Use operators or tune, not both.")
+    setup = setup_of(model).overridden(template, media)
+    compile = compile or bool(setup.backend.compile)
+    if operators and compile:
+        raise RequestError(
+            "A compiled step has no layers to tell apart. Use operators or compile, not both."
+        )
+    if compile or not tune:  # Tuning starts from whatever the generation config makes of it.
+        setup = with_backend_settings(setup, {"compile": compile})
+    with _errors_as_sent(conversion):
+        if tune:
+            from workbench.profiling.tune import tuned_profile
+
+            result = tuned_profile(chat, setup, plan, budget_s)
+        else:
+            result = _profile_model(chat, setup, plan, operators=operators)
 
     if conversion is None:
         return result
@@ -134,14 +146,3 @@ def _errors_as_sent(conversion: Conversion | None) -> Iterator[None]:
             error.path = sent.path
             error.args = (sent.message,)
         raise
-
-
-def _served_name(model: ModelLike | None) -> str | None:
-    if model is None:
-        return None
-    if not isinstance(model, str | os.PathLike):
-        raise RequestError(
-            f"With a URL, the model is the name that the server knows, not a "
-            f"{type(model).__name__}. Give that name, or leave the model out."
-        )
-    return os.fspath(model)

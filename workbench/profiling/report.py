@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from workbench.profiling.sweep import Sweep
 
 HEADLINE_METRICS = ("ttft_ms", "tpot_ms")
+TOTAL_METRICS = ("output_tokens_per_s", "total_tokens_per_s", "requests_per_s")
+"""What a server gets done for all its clients together."""
 _COLUMNS = ("metric", "mean", "std", "p50", "p90", "p99", "samples")
 _PHASE_TRACK = 1
 _TOKEN_TRACK = 2

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, ClassVar
 
-from workbench.core.errors import ModelError, WorkbenchError
+from workbench.core.errors import ModelError, RequestError, WorkbenchError
 from workbench.core.files import PathLike
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.progress import progress_bar
 from workbench.core.record import Damage, Migration, Stored
+from workbench.core.validation import as_switch
 from workbench.core.values import Json
 from workbench.core.write import write_csv
+from workbench.generation.remote.options import ConnectionOptions
 from workbench.measuring.stats import differs, margin
 from workbench.media.policy import MediaPolicy
 from workbench.profiling.axes import (
@@ -30,11 +32,13 @@ from workbench.profiling.plan import Progress, RunPlan
 from workbench.profiling.prompt_length import UnreachableLength
 from workbench.profiling.report import (
     HEADLINE_METRICS,
+    TOTAL_METRICS,
     Difference,
     Profile,
     ProfileComparison,
     not_comparable,
 )
+from workbench.profiling.workload import Workload, refuse_server_options, served_name
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.templates.template import TemplateLike
@@ -125,11 +129,12 @@ class Sweep(Stored):
         write_csv(path, [list(columns), *lines])
 
     def figure(self) -> "Figure":
-        """A matplotlib figure of each row's TTFT and TPOT, with their margins."""
+        """A matplotlib figure of each row's TTFT and TPOT, and of a server's output tokens."""
         from workbench.profiling.figures import bars_figure
 
+        totals = [name for name in TOTAL_METRICS if any(name in row for row in self.rows)]
         panels = {}
-        for name in HEADLINE_METRICS:
+        for name in (*HEADLINE_METRICS, *totals[:1]):
             panels[name] = [(row.get(name, 0), row.get(f"{name}_margin") or 0) for row in self.rows]
         return bars_figure(self._labels(), panels)
 
@@ -155,10 +160,15 @@ class Sweep(Stored):
 
 def sweep(
     request: RequestLike,
-    model: ModelLike,
+    model: ModelLike | None = None,
     *,
+    url: str | None = None,
     runs: int = 3,
     warmup: int = 1,
+    unique_prefixes: bool = False,
+    headers: Mapping[str, str] | None = None,
+    ca_file: PathLike | None = None,
+    timeout: float | None = None,
     template: TemplateLike | None = None,
     media: MediaPolicy | None = None,
     protocol: str | None = None,
@@ -180,10 +190,32 @@ def sweep(
     if that is unset, unless a grammar ends it. Runs on the same weights take turns, so that drift
     does not pass for an effect. A combination that fails, or can't run as it is named, becomes a
     finding.
+
+    With a server's `url`, the one axis is `concurrency`, and the other arguments are `profile`'s.
     """
-    chat, conversion = read_request(request, protocol)
     plan = RunPlan(warmup, runs, cancel or threading.Event())
     combinations = combinations_of(axes)
+    unique_prefixes = as_switch("unique_prefixes", unique_prefixes)
+    options = ConnectionOptions.of(headers, ca_file, timeout)
+    if url is not None:
+        from workbench.profiling.remote import profile_server
+
+        if list(axes) != ["concurrency"]:
+            raise RequestError("A server's sweep can vary only concurrency. Leave the rest out.")
+        workload = Workload.of(request, protocol, unique_prefixes=unique_prefixes)
+        levels = [settings["concurrency"] for settings in combinations]
+        with progress_bar("Sweeping", progress) as report:
+            plan = replace(plan, progress=report)
+            by_level = profile_server(url, options, served_name(model), workload, plan, levels)
+        return _server_sweep(combinations, by_level)
+
+    if model is None or "concurrency" in axes:
+        raise RequestError(
+            "Give a model, or a server's URL. Concurrency needs a server; "
+            "for a local batch, vary batch_size."
+        )
+    refuse_server_options(request, options, unique_prefixes=unique_prefixes)
+    chat, conversion = read_request(request, protocol)
     setup = setup_of(model).overridden(template, media)
     with progress_bar("Sweeping", progress) as report:
         sweeper = _Sweeper(chat, setup, plan, report, len(combinations) * plan.total)
@@ -202,6 +234,25 @@ def sweep(
         rows=[_row(settings, profile, profiles[0]) for settings, profile in sweeper.results],
         profiles=profiles,
         findings=merge_findings(findings, idle_axes(combinations, setup)),
+    )
+
+
+def _server_sweep(combinations: list[Json], profiles: list[Profile]) -> Sweep:
+    """The sweep of a server's profiles. A finding that holds for them all is given once."""
+    results = list(zip(combinations, profiles, strict=True))
+    shared = set.intersection(*({str(found) for found in each.findings} for each in profiles))
+    findings = [
+        finding if str(finding) in shared else _of_combination(settings, finding)
+        for settings, profile in results
+        for finding in profile.findings
+    ]
+    measured = [(settings, profile) for settings, profile in results if profile.runs]
+    return Sweep(
+        model=profiles[0].model,
+        axes=["concurrency"],
+        rows=[_row(settings, profile, measured[0][1]) for settings, profile in measured],
+        profiles=[profile for _, profile in measured],
+        findings=merge_findings(findings),
     )
 
 
@@ -283,9 +334,14 @@ class _Sweeper:
         return goes_on
 
     def _note(self, settings: Json, finding: Finding) -> None:
-        """Keep a finding as that of one combination, so that it is not merged with another's."""
-        message = f"With {settings}: {finding.message}"
-        self.findings.append(replace(finding, message=message, subject=label_of(settings)))
+        self.findings.append(_of_combination(settings, finding))
+
+
+def _of_combination(settings: Json, finding: Finding) -> Finding:
+    """A finding as that of one combination, so that it is not merged with another's."""
+    message = f"With {settings}: {finding.message}"
+    subject = ", ".join(filter(None, [label_of(settings), finding.subject]))
+    return replace(finding, message=message, subject=subject)
 
 
 def _row(settings: Json, profile: Profile, baseline: Profile) -> Json:
@@ -293,7 +349,7 @@ def _row(settings: Json, profile: Profile, baseline: Profile) -> Json:
     for name in ("input_tokens", "throughput_tokens_per_s"):
         if name in profile.metrics:
             row[name] = profile.metrics[name].mean
-    for name in HEADLINE_METRICS:
+    for name in (*HEADLINE_METRICS, *TOTAL_METRICS):
         if name not in profile.metrics:
             continue
         means = profile.run_means[name]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from urllib.parse import unquote, unquote_plus
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 import httpx
 from starlette.requests import Request
@@ -21,6 +21,7 @@ from workbench.server.relay import HOP_BY_HOP, KeyPatterns, Relay, accepted_enco
 from workbench.server.services import Services
 
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+_KEPT_TLS_SOCKETS = 20
 
 
 class Proxy:
@@ -29,9 +30,13 @@ class Proxy:
     def __init__(self, services: Services, upstream: str) -> None:
         self._services = services
         self._base = api_base(upstream)
+        self._query = urlsplit(upstream.strip()).query
+        # llama.cpp sometimes closes a kept socket just as a request is sent. Only TLS makes a new
+        # one slow.
+        kept_sockets = _KEPT_TLS_SOCKETS if self._base.startswith("https") else 0
         self._client = httpx.AsyncClient(
             timeout=httpx.Timeout(limits.REMOTE_SECONDS, connect=10),
-            limits=httpx.Limits(max_connections=None),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=kept_sockets),
         )
         self._operator_keys = operator_keys(services.settings)
         self._patterns = KeyPatterns(self._operator_keys)
@@ -86,6 +91,7 @@ class Proxy:
         query = request.url.query
         if self._own_key:
             query = self._own_key.outside_query(query)
+        query = _with_defaults(query, self._query)
         if query:
             url += f"?{query}"
         return httpx.Request(
@@ -110,6 +116,13 @@ class Proxy:
             if upstream_key:
                 headers.append((b"authorization", f"Bearer {upstream_key}".encode()))
         return headers
+
+
+def _with_defaults(query: str, upstreams: str) -> str:
+    """A client's query, after those parameters of the upstream's URL that it does not set."""
+    names = {parameter.partition("=")[0] for parameter in query.split("&")}
+    defaults = [each for each in upstreams.split("&") if each.partition("=")[0] not in names]
+    return "&".join(filter(None, [*defaults, query]))
 
 
 class _OwnKey:

@@ -29,6 +29,7 @@ PAGE_WORDS = {
     "Remove it, or tokenize with sanitize_control_tokens=True": "Remove it from the request",
     "Give a file that `--save` or `.save()` wrote": "Choose a file that a Save button wrote",
     "Save it as JSONL or Parquet, or pass a pandas DataFrame": "Save it as JSONL or Parquet",
+    "Use --unique-prefixes": 'Tick "Unique prefixes"',
     # No control can allow these, since a visitor must not.
     "pass --trust-remote-code": "restart the app with --trust-remote-code",
     "Use MediaPolicy(embeddings=True) or --enable-embeddings": (

@@ -77,6 +77,7 @@ def trace_capture(
         _prefix_findings(trace, previous, reference),
         trace.findings,
         answer_findings,
+        *(choice.generation.findings for choice in trace.choices),
         _client_left(capture, answer_findings),
         _count_mismatch(trace),
     )
@@ -207,6 +208,7 @@ def _with_answer(trace: Trace) -> tuple[Trace, Finding | None]:
             times = delta_times.setdefault(index, [])
             times += [event.time_ms] * (len(choice.deltas) - len(times))
     timing.usage = stream.usage or {}
+    timing.choices = len(stream.choices) or 1
     if not request.stream:
         timing.chunks = []  # A whole answer has no first token to time.
 
@@ -252,7 +254,7 @@ def _generation(
         dtype="",
         waterfall_ms={},
         metrics=timing.metrics(),
-        findings=[],
+        findings=timing.caveats(),
     )
 
 

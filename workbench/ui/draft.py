@@ -95,6 +95,12 @@ class Draft:
         return read_editor(inlined(self.request_text))
 
     @property
+    def requests(self) -> RequestLike:
+        """The request, or a list if the text holds several, as a load for a server may."""
+        requests: list[RequestLike] = parse_requests(inlined(self.request_text), "The request")
+        return requests if len(requests) > 1 else requests[0]
+
+    @property
     def template(self) -> Template | None:
         """The template in place of the model's own, if there is one."""
         if self.template_choice is None:

@@ -11,6 +11,7 @@ from workbench.core.record import Record
 from workbench.core.secrets import blank_request
 from workbench.generation.assets import ModelAssets
 from workbench.protocol.dialects import DIALECTS
+from workbench.protocol.read import parse_requests
 from workbench.server import actions
 from workbench.server.actions import NamedTokenizer
 from workbench.server.services import Services
@@ -18,7 +19,7 @@ from workbench.server.uploads import with_file_names
 from workbench.templates.template import Template
 from workbench.tracing.run import Prepared, prepare
 from workbench.ui.controls import check_box, drop_down
-from workbench.ui.draft import Draft, TemplateChoice, normalise, read_editor
+from workbench.ui.draft import Draft, TemplateChoice, normalise
 from workbench.ui.events import Action, Updates
 from workbench.ui.frame import Frame
 from workbench.ui.mount import component, model_box, request_editor, slot
@@ -144,7 +145,9 @@ class DraftPanel:
         """
         assignments = [f"model = {draft.model!r}", f"template = {self._template_code(draft)}"]
         if with_request:
-            request = blank_request(read_editor(with_file_names(draft.request_text)))
+            requests = parse_requests(with_file_names(draft.request_text), "The request")
+            blanked = list(map(blank_request, requests))
+            request = blanked if len(blanked) > 1 else blanked[0]  # Several are a server's load.
             assignments.insert(0, f"request = {pformat(request, sort_dicts=False, width=100)}")
         return script(*assignments, "", *lines)
 

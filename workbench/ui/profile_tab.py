@@ -37,7 +37,7 @@ from workbench.ui.workspace import Caption
 _EMPTY = "Press Profile to time the request on the model. The prefix cache is off for it."
 _STOPPED_EARLY = "Stopped early: this covers only the runs made so far."
 _URL_HINT = "To time it in place of the model"
-_AXES_HINT = "threads=1,2 prompt_tokens=256,1024"
+_AXES_HINT = "threads=1,2 prompt_tokens=256,1024, or for a server concurrency=1,4"
 # These change how the model is loaded or run for everyone, so a visitor may not sweep them.
 _OPERATORS_AXES = {"compile", "threads", "dtype", "attention"}
 
@@ -82,10 +82,11 @@ class ProfileTab:
         with row("toolbar", "local-only"):
             self._url = field("profile_url", text_box("A server's base URL", _URL_HINT))
             self._concurrency = field("concurrency", number_box("Concurrency", 1))
+            self._unique = field("unique_prefixes", check_box("Unique prefixes"))
             self._tune = field("tune", check_box("Tune"))
             self._budget = field("tuning_budget", number_box("Tuning budget (s)", 300))
         local = [self._runs, self._warmup, self._axes, self._by_layer, self._tune, self._budget]
-        return [*local, self._url, self._concurrency]
+        return [*local, self._url, self._concurrency, self._unique]
 
     def wire(self) -> None:
         tab = self.tab
@@ -116,8 +117,10 @@ class ProfileTab:
             self._panel.settings.require_local(
                 "Profiling a server, or sweeping how the model is loaded,"
             )
-        if url and axes:
-            raise WorkbenchError("A sweep varies a local model. Clear the URL or the sweep.")
+        if url and axes.keys() - {"concurrency"}:
+            raise WorkbenchError(
+                "A server's sweep varies only concurrency. Clear the URL or the sweep."
+            )
         if by_layer and (url or axes):
             raise WorkbenchError(
                 "Time by layer is for one setting on a local model. Untick it, or clear the rest."
@@ -129,8 +132,10 @@ class ProfileTab:
                 raise WorkbenchError("Tuning chooses its own runs. Untick it, or clear the rest.")
             return _Measurement(profile, {**counts, "tune": True, "budget": action[self._budget]})
         if url:
-            concurrency = action[self._concurrency] or 1
-            return _Measurement(profile, {**counts, "url": url, "concurrency": concurrency})
+            load = {**counts, "url": url, "unique_prefixes": action[self._unique]}
+            if axes:
+                return _Measurement(sweep, load | axes)
+            return _Measurement(profile, load | {"concurrency": action[self._concurrency] or 1})
         if axes:
             return _Measurement(sweep, {**counts, **axes})
         return _Measurement(profile, {**counts, "operators": by_layer})
@@ -139,7 +144,8 @@ class ProfileTab:
         panel = self._panel
         draft = panel.draft(action)
         measurement = self._read_form(action)
-        request = draft.request  # Unusable text must not end the run under way.
+        # Unusable text must not end the run under way.
+        request = draft.requests if measurement.is_remote else draft.request
         yield action.begin()
         record = yield from self._measure(action, measurement, request, draft)
 

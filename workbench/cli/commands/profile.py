@@ -3,12 +3,15 @@
 from argparse import Namespace
 
 import workbench as wb
+from workbench.cli.connection import options_of
 from workbench.cli.output import INTERRUPTED, emit
-from workbench.cli.request_file import choose_request
+from workbench.cli.request_file import choose_request, choose_requests
 from workbench.cli.running import lazy_pipeline
 from workbench.core.errors import WorkbenchError
 from workbench.core.progress import progress_bar
 from workbench.profiling.sweep import Sweep, parse_axes
+from workbench.protocol.read import RequestLike
+from workbench.tracing.pipeline import ModelLike
 
 
 def run(arguments: Namespace) -> int:
@@ -33,48 +36,56 @@ def run(arguments: Namespace) -> int:
     return code
 
 
-def _profile(arguments: Namespace) -> wb.Profile:
-    request = choose_request(arguments)
-    model = arguments.model  # For a server, it is only a name.
+def _request_and_model(arguments: Namespace) -> tuple[RequestLike, ModelLike | None]:
+    """A server gets all of the file's requests, and its model is only a name."""
     if not arguments.url:
-        model = lazy_pipeline(arguments, model)
-    elif arguments.attention or arguments.threads is not None:
+        return choose_request(arguments).sent, lazy_pipeline(arguments, arguments.model)
+    if arguments.attention or arguments.threads is not None:
         raise WorkbenchError("--attention and --threads are for a local model, not for --url.")
+    return choose_requests(arguments), arguments.model
+
+
+def _profile(arguments: Namespace) -> wb.Profile:
+    request, model = _request_and_model(arguments)
     title, unit = ("Tuning", "s") if arguments.tune else ("Profiling", "run")
     with progress_bar(title, unit=unit) as progress:
         return wb.profile(
-            request.sent,
+            request,
             model,
             protocol=arguments.protocol,
             url=arguments.url,
             runs=arguments.runs,
             warmup=arguments.warmup,
             concurrency=arguments.concurrency,
+            unique_prefixes=arguments.unique_prefixes,
             operators=arguments.operators,
             compile=bool(arguments.compile),
             tune=arguments.tune,
             budget=arguments.budget,
             progress=progress,
+            **options_of(arguments),
         )
 
 
 def _sweep(arguments: Namespace) -> Sweep:
     axes = parse_axes(arguments.sweep)
-    if arguments.url or arguments.chrome_trace or arguments.operators or arguments.compile:
-        raise WorkbenchError(
-            "--sweep goes with none of --url, --chrome-trace, --operators and --compile."
-        )
+    if arguments.chrome_trace or arguments.operators or arguments.compile:
+        raise WorkbenchError("--sweep goes with none of --chrome-trace, --operators and --compile.")
+    if arguments.url and arguments.concurrency != 1:
+        raise WorkbenchError("Give --concurrency, or --sweep concurrency=A,B, but not both.")
     if arguments.tune or arguments.budget is not None:
         raise WorkbenchError("--tune chooses its own settings. Leave it out, or leave --sweep out.")
-    request = choose_request(arguments)
-    pipeline = lazy_pipeline(arguments, arguments.model)
+    request, model = _request_and_model(arguments)
     with progress_bar("Profiling") as progress:
         return wb.sweep(
-            request.sent,
-            pipeline,
+            request,
+            model,
+            url=arguments.url,
+            unique_prefixes=arguments.unique_prefixes,
             protocol=arguments.protocol,
             runs=arguments.runs,
             warmup=arguments.warmup,
             progress=progress,
+            **options_of(arguments),
             **axes,
         )

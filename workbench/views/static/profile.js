@@ -9,15 +9,17 @@ import { meanFact, metricsTable, waterfallView } from "./timings.js";
 
 const BYTES_PER_MIB = 2 ** 20;
 
-function profileFacts({ model, metrics, floor, runs }) {
+function profileFacts({ model, metrics, floor, runs, settings }) {
   return h(
     ".facts",
     fact("Model", model),
     meanFact("TTFT", metrics.ttft_ms, "ms"),
     meanFact("TPOT", metrics.tpot_ms, "ms"),
     meanFact("Throughput", metrics.throughput_tokens_per_s, "tokens/s"),
+    meanFact("Output in all", metrics.output_tokens_per_s, "tokens/s"),
+    meanFact("Answered", metrics.requests_per_s, "requests/s"),
     fact("Floor", floor && `${formatNumber(floor.floor_ms)} ms`),
-    fact("Runs", runs),
+    fact(settings.concurrency ? "Requests" : "Runs", runs),
   );
 }
 

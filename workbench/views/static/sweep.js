@@ -5,6 +5,9 @@ import { h, isPresent } from "./dom.js";
 import { formatNumber, plural } from "./text.js";
 
 const SWEEP_METRICS = [
+  { metric: "output_tokens_per_s", title: "Output of all requests", unit: "tokens/s" },
+  { metric: "total_tokens_per_s", title: "Input and output of all requests", unit: "tokens/s" },
+  { metric: "requests_per_s", title: "Requests answered", unit: "requests/s" },
   { metric: "ttft_ms", title: "Time to first token", unit: "ms" },
   { metric: "tpot_ms", title: "Time per output token", unit: "ms" },
   { metric: "throughput_tokens_per_s", title: "Throughput", unit: "tokens/s" },

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def profile_lines(profile: Profile) -> Lines:
     """The metrics, and then each explanation that the profile has."""
-    runs = count(profile.runs, "run")
+    runs = count(profile.runs, "request" if "concurrency" in profile.settings else "run")
     yield heading(profile.model, f"{profile.device}; {runs}; {profile.settings}")
     rows = [
         (name, stat.mean, stat.std, stat.p50, stat.p90, stat.p99)
@@ -99,7 +99,10 @@ def _trial_cells(trial: TuningTrial) -> list[object]:
 
 def sweep_lines(sweep: Sweep) -> Lines:
     """A table for each main metric, with a row for each combination of settings."""
-    for metric in ("ttft_ms", "tpot_ms"):
+    from workbench.profiling.report import HEADLINE_METRICS, TOTAL_METRICS
+
+    totals = [name for name in TOTAL_METRICS if any(name in row for row in sweep.rows)]
+    for metric in (*totals, *HEADLINE_METRICS):
         keys = [*sweep.axes, metric, f"{metric}_margin", f"{metric}_vs_first"]
         rows = [list(map(row.get, keys)) for row in sweep.rows]
         yield heading(metric)
