@@ -224,20 +224,31 @@ def test_tagged_values_take_the_schemas_type(schema, written, value):
     ("name", "output", "calls"),
     [
         ("hermes", '<tool_call>{"arguments": {"a": 1}, "name": "f"}</tool_call>', [("f", {"a": 1})]),
-        ("hermes", '<tool_call>{"name": "f", "arguments": "{\\"a\\": 1}"}</tool_call>', [("f", {"a": 1})]),
-        ("hermes", '<tool_call>{"name": "f"}</tool_call>', [("f", {})]),
         ("llama3_json", '{"name": "f", "parameters": {}}; {"name": "g", "parameters": {}}', [("f", {}), ("g", {})]),
         ("mistral", '[TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{"a": 1}', [("f", {"a": 1})]),
-        ("qwen3_coder", "<function=f>\n</function>\n</tool_call>", [("f", {})]),
         ("gemma4", EXTRA[0], [("f", {"a": "x", "b": [1, {"c": True}]})]),
         ("pythonic", "[f(a='''x\n'y''', b=(1, 2,),), m.g(c=r'\\d')]", [("f", {"a": "x\n'y", "b": [1, 2]}), ("m.g", {"c": "\\d"})]),
-        ("qwen3_coder", "<tool_call><function=f><parameter=a>\nx\n<parameter=b>\ny </tool_call>\n</function></tool_call>", [("f", {"a": "x", "b": "y </tool_call>"})]),
     ],
 )  # fmt: skip
 def test_variants_that_models_write(name, output, calls):
     parse = wb.parse(list(output), name)
     assert calls_of(parse.message) == calls
     assert problems(parse) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "calls"),
+    [
+        ("hermes", '<tool_call>{"name": "f", "arguments": "{\\"a\\": 1}"}</tool_call>', [("f", {"a": 1})]),
+        ("hermes", '<tool_call>{"name": "f"}</tool_call>', [("f", {})]),
+        ("qwen3_coder", "<function=f>\n</function>\n</tool_call>", [("f", {})]),
+        ("qwen3_coder", "<tool_call><function=f><parameter=a>\nx\n<parameter=b>\ny </tool_call>\n</function></tool_call>", [("f", {"a": "x", "b": "y </tool_call>"})]),
+    ],
+)  # fmt: skip
+def test_malformed_calls_that_models_write_are_read_and_reported(name, output, calls):
+    parse = wb.parse(list(output), name)
+    assert calls_of(parse.message) == calls
+    assert set(problems(parse)) == {"recovered-call"}
 
 
 @pytest.mark.parametrize(

@@ -171,7 +171,11 @@ _PARSER = {
         "A call begins before reasoning ends", "Check how your server treats it"
     ),
     "discarded-text": Code("Text, or a call with no name, belongs to no field", "Check the format"),
-    "truncated-call": Code("The output ends inside a call", "Raise `max_tokens`"),
+    "truncated-call": Code("The output ends inside a call", "If it was cut off, allow more tokens"),
+    "recovered-call": Code(
+        "A malformed call was read, which a server may lose", "Check how your server treats it"
+    ),
+    "stray-marker": Code("A marker that opens or closes nothing was dropped", "Check the format"),
     "malformed-call": Code("A call's syntax is broken", "Constrain it with `tool_choice`"),
     "invalid-arguments": Code(
         "A call's arguments don't fit its tool", "Constrain it with `tool_choice`"
@@ -182,7 +186,7 @@ _PARSER = {
     ),
     "unknown-tool": Code("A call names none of the tools", "Constrain it with `tool_choice`"),
     "detected-format": Code("The format is a guess", "Name one to be sure"),
-    "no-format": Code("No shipped format reads this template's calls", "Write your own"),
+    "no-format": Code("No known format reads these calls", "Write your own"),
     "invalid-format": Code("A format file is faulty", "Follow the message"),
     "other-format": Code("Only another format finds a call", "Check the format"),
     "chunking-dependent": Code(

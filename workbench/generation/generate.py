@@ -73,7 +73,7 @@ def generate(
     summary = Summary(builders, inputs, report, phases, receiver.step_ends, vocabulary)
     choices = []
     for builder in builders:
-        parse = builder.parser.record()
+        parse = builder.parser.record(finish_reason=builder.finish_reason)
         is_comparable = inputs.media is None and not request.stop_strings
         drift = _drift(vocabulary, inputs, builder.token_ids) if is_comparable else []
         findings = [*report.findings, *drift]

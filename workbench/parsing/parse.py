@@ -7,9 +7,9 @@ from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, worst_first
 from workbench.core.values import Json
 from workbench.parsing.formats.from_output import (
-    call_openers,
     choose_format,
     detect_from_output,
+    has_other_markers,
     parse_text,
 )
 from workbench.parsing.formats.load import FormatLike, load_format
@@ -136,9 +136,7 @@ def _check_other_formats(result: Parse, spec: Format) -> Iterator[Finding]:
     """The finding for content in which another format finds a call."""
     if result.message.tool_calls:
         return
-    content = result.message.content or ""
-    foreign_openers = call_openers() - set(spec.markers.values())
-    if not any(marker in content for marker in foreign_openers):
+    if not has_other_markers(result.message.content or "", spec):
         return
     other = detect_from_output(result.text, result.thinking)
     if other.name == spec.name:

@@ -157,14 +157,18 @@ class RecordingParser(StreamParser):
         self._keep_step("", None, state_before, deltas)
         return deltas
 
-    def record(self, extra: Sequence[Finding] = ()) -> Parse:
-        """The result, with `extra` among its findings. This ends the output."""
+    def record(self, extra: Sequence[Finding] = (), *, finish_reason: str | None = None) -> Parse:
+        """The result, with `extra` among its findings. This ends the output.
+
+        `finish_reason`, where it is known, tells an output that was cut off from a broken one.
+        """
         self.finish()
         text = "".join(step.text for step in self._steps)
         segments = _segments(self._engine.sink.ledger or b"")
         message = assemble(delta for step in self._steps for delta in step.deltas)
+        schemas = self._schemas or None
         diagnosis = Diagnosis(
-            self._engine, self._thinking, text, segments, message, self._schemas or None
+            self._engine, self._thinking, text, segments, message, schemas, finish_reason
         )
         # A leak is a marker that went out as text. Those that the engine saw are steps already.
         self._leaks_shown.update(self._engine.transitions)
