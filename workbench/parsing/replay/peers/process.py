@@ -5,9 +5,10 @@ import os
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import IO
 
@@ -15,20 +16,93 @@ from workbench.core import limits
 from workbench.core.errors import WorkbenchError
 from workbench.core.values import Json
 from workbench.core.worker import loading
-from workbench.parsing.pieces import Chunk, text_of, token_chunks
+from workbench.parsing.pieces import Chunk
 from workbench.parsing.replay.peers.interface import (
     Outcome,
     ParserRunner,
     Pulse,
     as_delta,
     no_pulse,
-    our_parser,
 )
+from workbench.parsing.replay.peers.setup import PeerSetup, setup_for
 from workbench.parsing.replay.setting import Setting
 
 _WORKER = Path(__file__).with_name("worker.py")
 _PULSE_SECONDS = 0.25
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+
+
+class PeerProcess:
+    """A running worker. It holds one parser at a time, and imports each project only once."""
+
+    def __init__(
+        self, python: str, process: subprocess.Popen[str], log: IO[bytes], exchanges: Executor
+    ) -> None:
+        self._python = python
+        self._process = process
+        self._log = log
+        self._exchanges = exchanges
+        self._project = ""
+
+    def names(self, project: str) -> Json:
+        """The names in a project's registries, under `tools` and `reasoning`."""
+        self._project = project
+        with loading():
+            return self._ask({"project": project})
+
+    def set_up(self, setup: PeerSetup) -> None:
+        """Make the parser that later runs use."""
+        self._project = setup.project
+        with loading():
+            self._ask(asdict(setup))
+
+    def run(self, chunks: Sequence[Chunk], pulse: Pulse = no_pulse, /) -> Outcome:
+        """Feed the chunks to a new parser."""
+        reply = self._ask(list(chunks), pulse)
+        deltas = [list(map(as_delta, sent)) for sent in reply["deltas"]]
+        return Outcome(deltas, reply["raised"], reply["seconds"])
+
+    def _ask(self, message: object, pulse: Pulse = no_pulse) -> Json:
+        exchange = self._exchanges.submit(_exchange, self._process, message)
+        while not wait([exchange], _PULSE_SECONDS).done:
+            pulse()
+        reply = exchange.result()
+        if reply is not None and "error" not in reply:
+            return reply
+        if reply is None:
+            reason = _last_words(self._log) or "it gave no answer in time"
+        else:
+            reason = reply["error"][:600]
+        failure = f"{self._project}'s parser failed in {self._python}: {reason}"
+        if reply is None or reason.startswith(("ModuleNotFoundError", "ImportError")):
+            raise WorkbenchError(
+                f"{failure}. Check that it is installed there, "
+                "or name its interpreter with --python."
+            )
+        raise PeerRefusal(failure.rstrip(".") + ".", reason)
+
+
+class PeerRefusal(WorkbenchError):
+    """The project is installed, but it can't make this parser for this tokenizer."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+@contextmanager
+def open_process(python: str) -> Iterator[PeerProcess]:
+    """A context that gives a worker in this interpreter, and ends it afterwards."""
+    # With one thread, a run whose pulse has raised still ends before the next one begins.
+    with tempfile.TemporaryFile() as log, ThreadPoolExecutor(1) as exchanges:
+        process = _start(python, log)
+        try:
+            yield PeerProcess(python, process, log, exchanges)
+        finally:
+            process.kill()
+            exchanges.shutdown(cancel_futures=True)
+            with suppress(OSError):
+                process.communicate()
 
 
 @contextmanager
@@ -37,35 +111,10 @@ def open_worker(project: str, names: str, setting: Setting, python: str) -> Iter
 
     `names` is "TOOLS+REASONING", as the project calls its parsers. If empty, the format says.
     """
-    setup = _setup_message(project, names, setting)
-    # With one thread, a run whose pulse has raised still ends before the next one begins.
-    with tempfile.TemporaryFile() as log, ThreadPoolExecutor(1) as exchanges:
-        process = _start(python, log)
-
-        def ask(message: object, pulse: Pulse = no_pulse) -> Outcome:
-            exchange = exchanges.submit(_exchange, process, message)
-            while not wait([exchange], _PULSE_SECONDS).done:
-                pulse()
-            reply = exchange.result()
-            if reply is None:
-                reply = {"error": _last_words(log) or "it gave no answer in time"}
-            if "error" in reply:
-                raise WorkbenchError(
-                    f"{project}'s parser failed in {python}: {reply['error'][:600]}. "
-                    "Check that it is installed there, or name its interpreter with --python."
-                )
-            deltas = [list(map(as_delta, sent)) for sent in reply["deltas"]]
-            return Outcome(deltas, reply["raised"], reply["seconds"])
-
-        try:
-            with loading():
-                ask(setup)
-            yield ask
-        finally:
-            process.kill()
-            exchanges.shutdown(cancel_futures=True)
-            with suppress(OSError):
-                process.communicate()
+    setup = setup_for(project, names, setting)
+    with open_process(python) as process:
+        process.set_up(setup)
+        yield process.run
 
 
 def _start(python: str, log: IO[bytes]) -> subprocess.Popen[str]:
@@ -103,48 +152,3 @@ def _last_words(log: IO[bytes]) -> str:
     """The end of what the worker wrote to standard error."""
     log.seek(0)
     return log.read()[-300:].decode(errors="replace").strip()
-
-
-def _setup_message(project: str, names: str, setting: Setting) -> Json:
-    """The first message to a worker, from which it builds the parser and a tokenizer."""
-    spec = setting.format
-    chosen = names or spec.peers.get(project)
-    if not chosen:
-        raise WorkbenchError(
-            f"{spec.name} names no {project} parser. Give one: {project}:TOOLS+REASONING."
-        )
-    tool_parser, _, reasoning_parser = chosen.partition("+")
-    tokens = token_chunks(setting.ids, setting.table)
-    thinking = _starts_with_reasoning(setting, text_of(tokens))
-    if tool_parser and not thinking:
-        reasoning_parser = ""
-    token_texts = {
-        token_id: setting.table.token_bytes(token_id).decode(errors="ignore")
-        for token_id in setting.ids
-    }
-    return {
-        "project": project,
-        "tool_parser": tool_parser or None,
-        "reasoning_parser": reasoning_parser or None,
-        "thinking": thinking,
-        "tools": setting.tools or _tools_called(setting, tokens),
-        "texts": token_texts,
-        "added": setting.table.added_ids,
-    }
-
-
-def _starts_with_reasoning(setting: Setting, text: str) -> bool:
-    """What to tell a reasoning parser that, unlike ours, does not look for a leading marker."""
-    spec = setting.format
-    if setting.thinking is not None:
-        return setting.thinking
-    if spec.thinking is None:
-        return True
-    return text.lstrip().startswith(spec.spellings[spec.thinking.open])
-
-
-def _tools_called(setting: Setting, tokens: list[Chunk]) -> list[Json]:
-    """Tools for the output's calls. Servers parse calls only for a request that has tools."""
-    calls = our_parser(setting)(tokens).message.tool_calls
-    names = {call.function.name for call in calls if call.function.name} or {"tool"}
-    return [{"type": "function", "function": {"name": name}} for name in sorted(names)]

@@ -1,8 +1,11 @@
 """A script that runs vLLM's or SGLang's parser in their own environment.
 
 The workbench need not be installed there, so this file imports nothing from it. It reads one JSON
-value a line from standard input: first the setup, then the chunks of each run. Each line gets one
-line back.
+value a line from standard input, and each line gets one line back:
+
+- An object with `project` alone asks for the names of that project's parsers.
+- An object with more sets up a parser, in place of the one before.
+- A list holds the chunks of one run.
 """
 
 import json
@@ -10,6 +13,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 Json = dict[str, Any]
@@ -36,17 +40,32 @@ SglangResult = tuple[str, str, list[ToolCallItem]]
 """The reasoning, the content and the calls that one chunk gave."""
 
 
-def build_tokenizer(texts: dict[str, str], added: dict[str, int]) -> object:
+def build_tokenizer(setup: Json) -> Any:
     """A tokenizer that knows just the tokens of the output, under the ids that we send."""
     from tokenizers import Tokenizer, decoders, models
     from transformers import PreTrainedTokenizerFast
 
-    vocabulary = {text: int(token_id) for token_id, text in texts.items()} | added
+    added = setup["added"]
+    vocabulary = {text: int(token_id) for token_id, text in setup["texts"].items()} | added
     vocabulary["<unk>"] = max(vocabulary.values(), default=0) + 1
     backend = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
     backend.decoder = decoders.Fuse()
     backend.add_tokens(list(added))
-    return PreTrainedTokenizerFast(tokenizer_object=backend, clean_up_tokenization_spaces=False)
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=backend, clean_up_tokenization_spaces=False
+    )
+    tokenizer.response_template = setup.get("response_template")
+    return tokenizer
+
+
+def thinking_switches(thinking: bool | None) -> Json:
+    """The `chat_template_kwargs` that turn thinking on or off, in each family's words."""
+    if thinking is None:
+        return {}
+    switches: Json = {"thinking": thinking, "enable_thinking": thinking}
+    if thinking:
+        switches |= {"thinking_mode": "enabled", "reasoning_effort": "high"}
+    return switches
 
 
 class VllmPeer:
@@ -56,10 +75,14 @@ class VllmPeer:
         from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
         from vllm.parser import ParserManager
 
-        self._tokenizer = build_tokenizer(setup["texts"], setup["added"])
-        self._switches = {"thinking": setup["thinking"], "enable_thinking": setup["thinking"]}
+        names = (setup["tool_parser"], setup["reasoning_parser"])
+        self._setup = setup
+        self._tokenizer = build_tokenizer(setup)
+        self._switches = thinking_switches(setup["thinking"])
+        # The server goes by the model's type here, which these names stand for.
+        self._is_harmony = names[0] == "openai" or names[1] == "openai_gptoss"
         self._parser_class = ParserManager.get_parser(
-            setup["tool_parser"], setup["reasoning_parser"], enable_auto_tools=True
+            *names, enable_auto_tools=True, is_harmony=self._is_harmony
         )
         tool_options = {}
         if setup["tools"]:
@@ -68,15 +91,52 @@ class VllmPeer:
             messages=[], chat_template_kwargs=self._switches, **tool_options
         )
 
+    @staticmethod
+    def names() -> Json:
+        from vllm.reasoning import ReasoningParserManager
+        from vllm.tool_parsers import ToolParserManager
+
+        return {
+            "tools": ToolParserManager.list_registered(),
+            "reasoning": ReasoningParserManager.list_registered(),
+        }
+
     def start(self) -> Feed:
         parser = self._parser_class(
             self._tokenizer, self._request.tools, chat_template_kwargs=self._switches
         )
+        prompt_ids = self._setup["prompt_ids"]
 
         def feed(text: str, ids: list[int], is_last: bool) -> object:
-            return parser.parse_delta(text, ids, self._request, [], finished=is_last)
+            if self._is_harmony:
+                ids = self._harmony_ids(ids)
+            return parser.parse_delta(text, ids, self._request, prompt_ids, finished=is_last)
 
-        return feed
+        def parse_whole(text: str, ids: list[int], is_last: bool) -> object:
+            if self._is_harmony:
+                ids = self._harmony_ids(ids)
+            parser.set_prompt_token_ids(prompt_ids)
+            return self._as_delta(*parser.parse(text, self._request, True, ids))
+
+        return parse_whole if self._setup["is_whole"] else feed
+
+    def _harmony_ids(self, ids: list[int]) -> list[int]:
+        """The same text in gpt-oss's own ids, since its parser brings its own vocabulary."""
+        from vllm.entrypoints.openai.parser.harmony_utils import get_encoding
+
+        text = self._tokenizer.decode(ids)
+        return list(get_encoding().encode(text, allowed_special="all"))
+
+    @staticmethod
+    def _as_delta(reasoning: str | None, content: str | None, calls: list[Any] | None) -> object:
+        """A whole message as one delta."""
+        from vllm.entrypoints.generate.base.protocol import DeltaMessage
+
+        tool_calls = [
+            {"index": index, "function": {"name": call.name, "arguments": call.arguments}}
+            for index, call in enumerate(calls or ())
+        ]
+        return DeltaMessage(reasoning=reasoning, content=content, tool_calls=tool_calls)
 
     @staticmethod
     def deltas(result: DeltaMessage | None) -> list[Json]:
@@ -92,21 +152,45 @@ class SglangPeer:
         from sglang.srt.entrypoints.openai.protocol import Tool
 
         self._setup = setup
+        self._tokenizer = build_tokenizer(setup)
         self._tools = [Tool(**tool) for tool in setup["tools"]]
 
-    def start(self) -> Feed:
+    @staticmethod
+    def names() -> Json:
         from sglang.srt.function_call.function_call_parser import FunctionCallParser
         from sglang.srt.parser.reasoning_parser import ReasoningParser
 
+        return {
+            "tools": list(FunctionCallParser.ToolCallParserEnum),
+            "reasoning": list(ReasoningParser.DetectorMap),
+        }
+
+    def start(self) -> Feed:
+        from sglang.srt.function_call.function_call_parser import FunctionCallParser
+
         setup = self._setup
+        if "ergo" in (setup["tool_parser"], setup["reasoning_parser"]):
+            return self._start_ergo()
+        prefix = self._tokenizer.decode(setup["prompt_ids"])
         call_parser = None
         if setup["tool_parser"]:
-            call_parser = FunctionCallParser(self._tools, setup["tool_parser"])
+            call_parser = FunctionCallParser(
+                self._tools, setup["tool_parser"], tokenizer=self._tokenizer, prefix=prefix
+            )
         reasoning_parser = None
         if setup["reasoning_parser"]:
-            reasoning_parser = ReasoningParser(
-                setup["reasoning_parser"], force_reasoning=setup["thinking"]
-            )
+            reasoning_parser = self._reasoning_parser(prefix)
+
+        def parse_whole(text: str, ids: list[int], is_last: bool) -> SglangResult:
+            reasoning = ""
+            calls: list[ToolCallItem] = []
+            if reasoning_parser is not None:
+                reasoning, text = reasoning_parser.parse_non_stream(text)
+            if call_parser is not None and call_parser.has_tool_call(text or ""):
+                text, calls = call_parser.parse_non_stream(text)
+            for index, call in enumerate(calls):
+                call.tool_index = index  # Here, some parsers give the tool's index instead.
+            return reasoning, text, calls
 
         def feed(text: str, ids: list[int], is_last: bool) -> SglangResult:
             reasoning = ""
@@ -126,6 +210,56 @@ class SglangPeer:
                     calls += part[1]
             return reasoning, text, calls
 
+        return parse_whole if setup["is_whole"] else feed
+
+    def _reasoning_parser(self, prefix: str) -> Any:
+        from sglang.srt.parser.reasoning_parser import ReasoningParser
+
+        def make(thinking: bool | None) -> Any:
+            return ReasoningParser(
+                self._setup["reasoning_parser"],
+                force_reasoning=thinking,
+                tokenizer=self._tokenizer,
+                tool_call_parser_active=bool(self._setup["tool_parser"]),
+                prefix=prefix,
+            )
+
+        thinking = self._setup["thinking"]
+        if thinking is None:
+            # As the server decides it, for a request and a template that say nothing.
+            default = make(None).detector.reasoning_default
+            thinking = default in ("always", "thinking", "enable_thinking", "reasoning")
+        return make(thinking)
+
+    def _start_ergo(self) -> Feed:
+        """The server leaves this model's output to a parser of token ids."""
+        from sglang.srt.entrypoints.openai.serving_ergo import ErgoOutputParser
+        from sglang.srt.function_call.core_types import ToolCallItem
+
+        find_id = self._tokenizer.convert_tokens_to_ids
+        protocol = SimpleNamespace(
+            open_id=-1,
+            close_id=-2,
+            reasoning_open_id=find_id("<ctrl1>"),
+            reasoning_close_id=find_id("<ctrl2>"),
+            function_open_id=find_id("<ctrl3>"),
+            function_close_id=find_id("<ctrl4>"),
+        )
+        tokenizer = SimpleNamespace(
+            control_protocol=protocol, eos_token_id=-3, decode=self._tokenizer.decode
+        )
+        parser = ErgoOutputParser(
+            tokenizer, starts_in_reasoning=bool(self._setup["thinking"]), parse_tool_calls=True
+        )
+
+        def feed(text: str, ids: list[int], is_last: bool) -> SglangResult:
+            delta = parser.feed(ids, final=is_last)
+            calls = [
+                ToolCallItem(tool_index=call.index, name=call.name, parameters=call.arguments)
+                for call in delta.tool_calls
+            ]
+            return delta.reasoning, delta.content, calls
+
         return feed
 
     @staticmethod
@@ -138,6 +272,9 @@ class SglangPeer:
             function = {"name": item.name, "arguments": item.parameters}
             calls.append({"index": item.tool_index, "function": function})
         return [{"reasoning": reasoning, "content": content, "tool_calls": calls}]
+
+
+_PEERS: dict[str, type[VllmPeer | SglangPeer]] = {"vllm": VllmPeer, "sglang": SglangPeer}
 
 
 def run(peer: VllmPeer | SglangPeer, chunks: list[tuple[str, list[int] | None]]) -> Json:
@@ -163,12 +300,14 @@ def main() -> None:
     for line in sys.stdin:
         message = json.loads(line)
         try:
-            if peer is None:
-                peer_class = VllmPeer if message["project"] == "vllm" else SglangPeer
-                peer = peer_class(message)
-                reply = run(peer, [])  # A parser that can't be made fails now, with the setup.
-            else:
+            if isinstance(message, list):
+                assert peer is not None, "a run came before any setup"
                 reply = run(peer, message)
+            elif len(message) == 1:
+                reply = _PEERS[message["project"]].names()
+            else:
+                peer = _PEERS[message["project"]](message)
+                reply = run(peer, [])  # A parser that can't be made fails now, with the setup.
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"}
         print(json.dumps(reply), file=replies, flush=True)
