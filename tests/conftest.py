@@ -6,9 +6,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import workbench as wb
-from tests.peers.servers import llama_server, transformers_server, vllm_front_end
+from tests.peers.servers import PEER_PYTHON, llama_server, transformers_server, vllm_front_end
 from tests.servers import workbench_process
 from tests.support import GRANITE, SMOL, VLM
+from workbench.parsing.replay.peers.process import open_process
 
 settings.register_profile(
     "quick",
@@ -134,3 +135,10 @@ def page(browser):
 def app():
     with workbench_process() as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def peer_parsers():
+    """One process with vLLM's and SGLang's parsers. Tests that use it are marked `peers`."""
+    with open_process(str(PEER_PYTHON)) as process:
+        yield process

@@ -2,6 +2,7 @@
 
 import json
 
+from workbench.parsing.formats.registry import REGISTRIES
 from workbench.protocol.response import Function, Message, ToolCall
 
 TIDE = {
@@ -195,8 +196,8 @@ WRITERS = {
     ),
     "hy_v4": _pairs("tool_call", section="<tool_calls>$calls</tool_calls>"),
     "inkling": writer(
-        '$name<|content_invoke_tool_json|>{"name":"$name","args":$json}<|end_message|>',
-        between="<|message_model|>",
+        '<|message_model|>$name<|content_invoke_tool_json|>{"name":"$name","args":$json}'
+        "<|end_message|>"
     ),
     "internlm": writer(
         '<|action_start|><|plugin|>\n{"name": "$name", "parameters": $json}<|action_end|>'
@@ -294,6 +295,58 @@ ANSWERS = {
     "plamo3": "<|plamo:begin_think:plamo|>$reasoning<|plamo:end_think:plamo|>$content",
     "seed_oss": "<seed:think>$reasoning</seed:think>$content",
 }
+
+
+# Further spellings of a format's calls, each with the parsers that read it.
+SPELLINGS = [
+    (writer(f"<dots_function_call>{OBJECT}</dots_function_call>"), "vllm:dots sglang:dots"),
+    (writer(f"<|function_call|>{OBJECT}"), "vllm:gigachat3 sglang:gigachat3"),
+    (writer(OBJECT, section="<tool_call>[$calls]"), "vllm:granite"),
+    (
+        writer(f"<ifm|tool_calls><ifm|tool_call>{OBJECT}</ifm|tool_call></ifm|tool_calls>"),
+        "sglang:k2_horizon",
+    ),
+    (
+        writer(
+            "<ifm|tool_calls>\n<ifm|tool_call>$name\n$parameters</ifm|tool_call></ifm|tool_calls>",
+            parameter="<ifm|arg_key>$key</ifm|arg_key><ifm|arg_type>$type</ifm|arg_type>"
+            "<ifm|arg_value>$value</ifm|arg_value>",
+        ),
+        "sglang:k2_horizon",
+    ),
+    (writer("<|python_start|>[$name($python)]<|python_end|>"), "vllm:llama4_pythonic"),
+    (writer(OBJECT, section="[TOOL_CALLS] [$calls]"), "vllm:mistral sglang:mistral"),
+    (writer(f"<tool_call>{OBJECT}</tool_call>"), "sglang:xing4_0"),
+    (writer(OBJECT, section="```json\n[$calls]\n```"), "vllm:xlam"),
+    (writer(OBJECT, section="<tool_call>[$calls]</tool_call>"), "vllm:xlam"),
+]
+
+
+def gist(message):
+    """A message as reasoning, content and calls, without the whitespace around the texts."""
+    calls = [(call.function.name, _decoded(call.function.arguments)) for call in message.tool_calls]
+    return (message.reasoning or "").strip(), (message.content or "").strip(), calls
+
+
+def _decoded(arguments):
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return arguments
+
+
+def calls_for(server, name, calls=CALLS):
+    """Calls in the syntax of a server's tool parser."""
+    if name == "interns1":
+        return WRITERS[name](calls)
+    return WRITERS[REGISTRIES[server].tools[name].format](calls)
+
+
+def answer_for(server, name):
+    """Reasoning and an answer, in the syntax of a server's reasoning parser."""
+    if name == "cohere_command4":
+        return answer_in("cohere").replace("RESPONSE", "TEXT")
+    return answer_in(REGISTRIES[server].reasoning[name].format)
 
 
 def answer_in(format_name):

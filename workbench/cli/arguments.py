@@ -6,7 +6,7 @@ from workbench.cli.flags import Flags
 from workbench.core.errors import WorkbenchError
 
 _MODEL = "a Hub id[@REVISION], a folder, an adapter or a .gguf file"
-_FORMAT = "a shipped format's name, or a TOML file"
+_FORMAT = "a format's name, vllm:TOOLS+REASONING (or sglang:), or a TOML file"
 
 
 def build_parser() -> ArgumentParser:

@@ -20,14 +20,17 @@ class Chunk(NamedTuple):
 
 
 class StandInTokens:
-    """A made-up tokenizer for a format, whose vocabulary grows as it meets new text.
+    """A made-up tokenizer for a format or its markers. Its vocabulary grows as it meets text.
 
     Each marker is one token, as in a model trained on the format. Other text is split roughly as
     BPE would split it.
     """
 
-    def __init__(self, spec: Format) -> None:
-        markers = [text for text in spec.markers.values() if text.endswith((">", "]"))]
+    def __init__(self, spec: Format | Iterable[str]) -> None:
+        if isinstance(spec, Format):
+            markers = [text for text in spec.markers.values() if text.endswith((">", "]"))]
+        else:
+            markers = list(dict.fromkeys(spec))
         self.texts = list(markers)
         self.added_ids = {text: index for index, text in enumerate(markers)}
         self._ids = dict(self.added_ids)

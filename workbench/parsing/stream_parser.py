@@ -53,6 +53,8 @@ class StreamParser:
         tokenizer: object = None,
     ) -> None:
         self._format = load_format(format)
+        if thinking is None and self._format.thinking and self._format.thinking.starts_open:
+            thinking = True
         self._thinking = thinking
         self._schemas = schemas_of(tools)
         self._tokens = as_token_table(tokenizer)

@@ -12,7 +12,8 @@ from workbench.core.files import parse_json_values
 from workbench.core.values import Json
 from workbench.examples import KIMI_CHUNKS
 from workbench.parsing.formats.from_output import detect_from_output
-from workbench.parsing.formats.load import as_argument, parse_format, shipped
+from workbench.parsing.formats.load import as_argument, load_format, parse_format
+from workbench.parsing.formats.names import format_names, is_pair
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.output import Output, PlainText, in_pieces, read_output
 from workbench.ui.controls import button, check_box, column, drop_down, text_box, toolbar
@@ -116,7 +117,7 @@ class ParserForm:
         )
         self._output = field("parser_output", output)
         with toolbar():
-            formats = [_DETECT, OWN_FORMAT, *shipped()]
+            formats = [_DETECT, OWN_FORMAT, *format_names()]
             self._format = field("format", drop_down("Format", formats, _DETECT, "labelled"))
             self.edit_format_button = button("Edit the format")
         with toolbar() as self.options:
@@ -135,6 +136,7 @@ class ParserForm:
                 language="toml",
                 label=_TOML_LABEL,
                 file_name="format.toml",
+                placeholder="A format file, or a server's parsers, as in vllm:hermes+qwen3",
                 error_slot="format-error",
             )
             self._toml = field("format_toml", toml)
@@ -180,7 +182,7 @@ class ParserForm:
         tools: list[Json] | None = None,
     ) -> dict[gr.Component, object]:
         """The values of `fields` for another output. The tab's view follows by itself."""
-        if format_name not in (*shipped(), OWN_FORMAT):
+        if format_name not in (*format_names(), OWN_FORMAT):
             format_name = _DETECT
         return {
             self._output: _one_line_json(chunks),
@@ -213,12 +215,14 @@ class ParserForm:
         """The chosen format, or None to detect it."""
         name = action[self._format]
         if name != OWN_FORMAT:
-            return shipped().get(name)
+            return load_format(name) if name in format_names() else None
         if not action[self._toml].strip():
             raise WorkbenchError(
                 f'"{_TOML_LABEL}" in the Parser tab is empty. Write the format there, '
                 'or choose a shipped one and press "Edit the format".'
             )
+        if is_pair(action[self._toml].strip()):
+            return load_format(action[self._toml].strip())
         return parse_format(action[self._toml], "Your format")
 
     def _read_tools(self, action: Action) -> list[Json] | None:

@@ -10,7 +10,7 @@ from workbench.core.errors import FormatError, WorkbenchError
 from workbench.core.isolation import Budget, Cancelled, Workers
 from workbench.core.record import Record
 from workbench.core.values import Json
-from workbench.parsing.formats.load import shipped
+from workbench.parsing.formats.names import format_names
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.parse import parse
 from workbench.parsing.replay.check import ReplayCheck, check_parser
@@ -98,7 +98,7 @@ class ParserTab:
         parsed = trace.choices[choice].parse
         chunks = [step.text for step in parsed.steps if step.text]
         format_name = parsed.format
-        if format_name not in shipped() and action[self.use_for_run]:
+        if format_name not in format_names() and action[self.use_for_run]:
             format_name = OWN_FORMAT
         filled = self.form.filled(chunks, format_name, parsed.thinking, trace.request.tools)
         return self._frame.replace(action, filled)

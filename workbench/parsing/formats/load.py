@@ -35,7 +35,7 @@ _TABLE = re.compile(rf"states|^\s*\[?({'|'.join(SYNTAX_KEYS)})\b", re.MULTILINE)
 
 
 def load_format(format: FormatLike) -> Format:
-    """A shipped format by its name, or the one in a TOML file or in TOML text."""
+    """A format by its name or a server's name for it, or the one in a TOML file or in TOML text."""
     if isinstance(format, Format):
         return format
     if not isinstance(format, str | os.PathLike):
@@ -47,9 +47,14 @@ def load_format(format: FormatLike) -> Format:
         return shipped()[name]
     if "\n" in name and _TABLE.search(name):
         return parse_format(name, "custom")
+
+    from workbench.parsing.formats.names import format_names, named_format
+
+    if not name.endswith(".toml") and (named := named_format(name)) is not None:
+        return named
     if name.endswith(".toml") or os.path.isfile(name):  # noqa: PTH113 (never raises)
         return parse_format(read_text(format), name)
-    hint = suggestion(name[:100], list(shipped()))
+    hint = suggestion(name[:100], format_names())
     raise FormatError(f"There is no format {quote(name)}. {hint} A .toml file works too.")
 
 
@@ -107,7 +112,10 @@ def as_argument(spec: Format) -> str:
     """The text from which `load_format` gives this format again."""
     if shipped().get(spec.name) is spec:
         return spec.name
-    return spec.source
+
+    from workbench.parsing.formats.names import is_named
+
+    return spec.name if is_named(spec) else spec.source
 
 
 def _migrated(data: Json) -> Json:

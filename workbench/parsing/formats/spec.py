@@ -119,6 +119,8 @@ class Thinking(TomlTable):
     open: str
     close: str
     state: str
+    starts_open: bool = False
+    """Whether an output starts in that state, unless `thinking` says otherwise."""
 
 
 class Writing(TomlTable):

@@ -49,6 +49,10 @@ class ReasoningSyntax(TomlTable):
     close: str = Field(pattern=r"\S")
     label: str = ""
     """Text after `open` that is no reasoning, such as a channel's name."""
+    also: list[tuple[str, str]] = Field(default_factory=list)
+    """Other spellings of `open` and `close`."""
+    starts_open: bool = False
+    """Whether an output starts inside reasoning, unless `thinking` says otherwise."""
 
 
 class ContentSyntax(TomlTable):

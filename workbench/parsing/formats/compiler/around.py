@@ -148,7 +148,7 @@ class CallFrame:
             machine.states[state]["otherwise"] = self._section
         elif self._whole is None:
             machine.states[state]["otherwise"] = self._after_call
-        elif is_marked and not self._may_be_content:
+        elif is_marked and not (self._is_prose or self._is_unmarked):
             machine.states[state]["otherwise"] = self._not_a_call()
         else:
             machine.states[state]["otherwise"] = "content"
@@ -158,11 +158,6 @@ class CallFrame:
     @property
     def _is_unmarked(self) -> bool:
         return not self._opening or self._calls.opener_is_optional
-
-    @property
-    def _may_be_content(self) -> bool:
-        is_python = self._machine.states[self._first]["text"] == "python_calls"
-        return self._is_prose or self._is_unmarked or is_python
 
     def _leave_at_next(self, state: str) -> None:
         """End a call that has no end of its own at whatever follows it."""
@@ -174,7 +169,9 @@ class CallFrame:
 
     def _not_a_call(self) -> str:
         """The state for text between a call's markers that is no call."""
-        state = self._machine.add("not_a_call", "discard")
+        # The reader of Python's calls reports nothing of the text that it hands back.
+        is_python = self._machine.states[self._first]["text"] == "python_calls"
+        state = self._machine.add("not_a_call", "content" if is_python else "discard")
         self._link(state, self._tail, self._after_call)
         if self._head and not self._machine.waits_for(state, self._head[0]):
             self._link(state, self._head, self._first)

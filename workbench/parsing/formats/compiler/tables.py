@@ -73,16 +73,20 @@ def _add_reasoning(machine: Machine, syntax: Syntax) -> Json | None:
     closing = syntax.reasoning.close.strip()
     machine.call_it(opening, "think_start")
     machine.call_it(closing, "think_end")
-    machine.on("opening", opening, "reasoning")
-    if opening != closing:
-        machine.on("reasoning", opening, "reasoning")
-        machine.on("opening", closing, "content")
-    machine.on("reasoning", closing, "content")
-    machine.on("content", closing, "content")
+    for start, end in [(opening, closing), *syntax.reasoning.also]:
+        machine.call_it(start, "think_start")
+        machine.call_it(end, "think_end")
+        machine.on("opening", start, "reasoning")
+        if start != end:
+            machine.on("reasoning", start, "reasoning")
+            machine.on("opening", end, "content")
+        machine.on("reasoning", end, "content")
+        machine.on("content", end, "content")
     return {
         "open": machine.name_of(opening),
         "close": machine.name_of(closing),
         "state": "reasoning",
+        "starts_open": syntax.reasoning.starts_open,
     }
 
 

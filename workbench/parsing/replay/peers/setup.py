@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.values import Json
-from workbench.parsing.pieces import Chunk, text_of, token_chunks
+from workbench.parsing.formats.registry import REGISTRIES
+from workbench.parsing.pieces import Chunk, StandInTokens, text_of, token_chunks
 from workbench.parsing.replay.peers.interface import our_parser
 from workbench.parsing.replay.setting import Setting
 from workbench.tokens.vocabulary import TokenTable
@@ -35,6 +36,13 @@ def token_texts(ids: Iterable[int], table: TokenTable) -> dict[int, str]:
     return {token_id: table.token_bytes(token_id).decode(errors="ignore") for token_id in ids}
 
 
+def looked_up(project: str, tool_parser: str, reasoning_parser: str) -> list[str]:
+    """The tokens that these parsers insist on, though an output may have none of them."""
+    registry = REGISTRIES[project]
+    entries = (registry.tools.get(tool_parser), registry.reasoning.get(reasoning_parser))
+    return [token for entry in entries if entry is not None for token in entry.tokens]
+
+
 def setup_for(project: str, names: str, setting: Setting) -> PeerSetup:
     """The setup for a trial. `names` is "TOOLS+REASONING", or empty for those of the format."""
     spec = setting.format
@@ -48,13 +56,17 @@ def setup_for(project: str, names: str, setting: Setting) -> PeerSetup:
     thinking = _starts_with_reasoning(setting, text_of(tokens))
     if tool_parser and not thinking:
         reasoning_parser = ""
+    ids = list(setting.ids)
+    if isinstance(setting.table, StandInTokens):
+        ids += map(setting.table.id_of, looked_up(project, tool_parser, reasoning_parser))
+    texts = token_texts(ids, setting.table)
     return PeerSetup(
         project=project,
         tool_parser=tool_parser or None,
         reasoning_parser=reasoning_parser or None,
         thinking=thinking,
         tools=setting.tools or _tools_called(setting, tokens),
-        texts=token_texts(setting.ids, setting.table),
+        texts=texts,
         added=dict(setting.table.added_ids),
     )
 

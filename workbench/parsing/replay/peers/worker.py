@@ -55,6 +55,9 @@ def build_tokenizer(setup: Json) -> Any:
         tokenizer_object=backend, clean_up_tokenization_spaces=False
     )
     tokenizer.response_template = setup.get("response_template")
+    for text in added:
+        if text.startswith(("<think:", "<tool_calls:")):  # Hunyuan's configuration states this.
+            tokenizer.init_kwargs["token_suffix"] = text[text.index(":") : -1]
     return tokenizer
 
 
