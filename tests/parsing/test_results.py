@@ -114,6 +114,10 @@ def outputs(draw, spec):
     return text[: draw(st.integers(0, 2 * len(text)))]
 
 
+def without_ids(deltas):
+    return [re.sub("call_[0-9a-f]{24}", "", delta.model_dump_json()) for delta in deltas]
+
+
 def text_in(parse, kind):
     """The characters that the segments of one kind hold."""
     segments = [segment for segment in parse.segments if segment.kind == kind]
@@ -147,6 +151,11 @@ def test_streamed_equals_whole_and_every_character_has_one_place(name, data, thi
         assert fields_of(streamed.message) == fields_of(whole.message)
         assert streamed.segments == whole.segments
         assert codes(streamed) == codes(whole)
+        # Without the record of steps, plain text takes a shorter way. It must send the same.
+        plain = wb.StreamParser(name, thinking=thinking, tools=tools, tokenizer=table)
+        sent = [plain.feed(step.text, step.token_ids) for step in streamed.steps[:-1]]
+        for deltas, step in zip([*sent, plain.finish()], streamed.steps, strict=True):
+            assert without_ids(deltas) == without_ids(step.deltas)
     assert "".join(text[segment.start : segment.end] for segment in whole.segments) == text
 
     # A format may join the stretches of a field with a separator that the model did not write.

@@ -14,6 +14,11 @@ class Scanner:
         self.in_string = False
         self._ended_in_backslash = False
 
+    @property
+    def is_amid_string(self) -> bool:
+        """Whether the next character is in a string, and no part of an escape's start."""
+        return self.in_string and not self._ended_in_backslash
+
     def scan(self, text: str, position: int) -> int:
         """The index after the value's last character, or -1 if it goes on in the next text."""
         if self._ended_in_backslash and position < len(text):

@@ -32,17 +32,25 @@ def reasoning_delta(text: str) -> Delta:
 
 def arguments_delta(index: int, text: str) -> Delta:
     """The delta that adds text to the arguments of a call."""
-    function = _build(FunctionDelta, {"name": None, "arguments": text}, {"arguments"})
-    call = _build(
-        ToolCallDelta,
-        {"index": index, "id": None, "type": None, "function": function},
-        {"index", "function"},
-    )
-    return _build(
-        Delta,
-        {"role": None, "content": None, "reasoning": None, "tool_calls": [call]},
-        {"tool_calls"},
-    )
+    # This is `_build` three times over. It runs for most tokens of a call, so the calls would show.
+    function = _new(FunctionDelta)
+    _set_values(function, {"name": None, "arguments": text})
+    _set_given(function, {"arguments"})
+    _set_extra(function, None)
+    _set_private(function, None)
+
+    call = _new(ToolCallDelta)
+    _set_values(call, {"index": index, "id": None, "type": None, "function": function})
+    _set_given(call, {"index", "function"})
+    _set_extra(call, None)
+    _set_private(call, None)
+
+    delta = _new(Delta)
+    _set_values(delta, {"role": None, "content": None, "reasoning": None, "tool_calls": [call]})
+    _set_given(delta, {"tool_calls"})
+    _set_extra(delta, None)
+    _set_private(delta, None)
+    return delta
 
 
 def _reduce(delta: Delta) -> Any:

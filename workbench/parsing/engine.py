@@ -5,11 +5,12 @@ a call, to a reader. Throughout, an `offset` counts characters in the whole outp
 `position` counts them in the text at hand.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
+from workbench.parsing.deltas import arguments_delta, content_delta, reasoning_delta
 from workbench.parsing.formats.matcher import Matcher
 from workbench.parsing.formats.spec import OUTSIDE_CALLS, WHOLE_CALLS, Format, Move, State
 from workbench.parsing.lexer import IdGate, Lexer, Piece
@@ -17,7 +18,7 @@ from workbench.parsing.readers.base import Handback, Reader, Schemas
 from workbench.parsing.readers.json_calls import JsonCalls
 from workbench.parsing.readers.named import NamedCall
 from workbench.parsing.readers.python_calls import PythonCalls
-from workbench.parsing.sink import CONTENT, DISCARDED, MARKER, NAME, REASONING, Call, Sink
+from workbench.parsing.sink import CONTENT, DISCARDED, MARKER, NAME, REASONING, Call, Fate, Sink
 from workbench.protocol.response import Delta
 from workbench.tokens.vocabulary import TokenTable
 
@@ -26,6 +27,7 @@ _WINDOW_CHARS = 4096
 # The text of a failed call is scanned again for markers, but in all no more than this many times
 # the output so far. Otherwise calls that begin inside each other's strings take quadratic time.
 _MOST_REREADS = 4
+_FIELD_FATES = {"content": CONTENT, "reasoning": REASONING}
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,28 @@ class _UnprovedOpener(NamedTuple):
     offset: int
     is_kept: bool
     earlier_calls: int
+
+
+@dataclass(frozen=True, slots=True)
+class _Lane:
+    """A short way for the next chunk, while the state would send its text on unchanged."""
+
+    is_plain: Callable[[str], bool]
+    """Whether a text has none of the characters that the lexer or the reader must see."""
+    delta: Callable[[str], Delta]
+    holds_last_space: bool = False
+
+
+@lru_cache(maxsize=1024)
+def _arguments_lane(lexer: Lexer, special_chars: frozenset[str], index: int) -> _Lane:
+    return _Lane((lexer.first_chars | special_chars).isdisjoint, partial(arguments_delta, index))
+
+
+@lru_cache(maxsize=256)
+def _text_lane(lexer: Lexer, fate: Fate) -> _Lane:
+    if fate is REASONING:
+        return _Lane(lexer.first_chars.isdisjoint, reasoning_delta, holds_last_space=True)
+    return _Lane(lexer.first_chars.isdisjoint, content_delta)
 
 
 @lru_cache(maxsize=256)
@@ -101,32 +125,46 @@ class Engine:
         self._held = ""  # The end of the text, if it may be the start of a marker.
         self._offset = 0  # Where the next text begins.
         self._reread_chars = 0
+        self._lane: _Lane | None = None
         self._open_reader(0, None)
 
     def feed(self, text: str, token_ids: Sequence[int] | None) -> list[Delta]:
         """The deltas that one more chunk decides."""
-        sink = self.sink
-        if sink.ledger is not None:
-            sink.ledger += bytes(len(text))
         if self._unused_tokens is not None and token_ids is not None:
             self._match_by_id(self._unused_tokens)
         pieces = None
         if self.gate is not None:
             pieces = self.gate.feed(text, token_ids or ())
 
+        lane = self._lane
+        if (
+            lane is not None
+            and pieces is None
+            and text
+            and lane.is_plain(text)
+            and not (lane.holds_last_space and text[-1].isspace())
+        ):
+            self._offset += len(text)
+            return [lane.delta(text)]
+
+        sink = self.sink
+        if sink.ledger is not None:
+            sink.ledger += bytes(len(text))
         state = self._state
         if pieces is not None:
             self._route(pieces)
         elif self._held or state.otherwise or state.peek or self._lexer.find_candidate(text):
             self._scan(text)
         elif text:
-            # Most chunks: no marker can begin here, and the state takes all of the text.
+            # No marker can begin here, and the state takes all of the text.
             offset = self._offset
             self._offset = offset + len(text)
             if self._reader is None:
                 self._write(state, text, offset)
             else:
                 self._reader.feed(state, text, offset)
+        if sink.ledger is None:  # A lane keeps no record.
+            self._lane = self._find_lane()
         return sink.take() if sink.pending else []
 
     def finish(self) -> list[Delta]:
@@ -141,8 +179,24 @@ class Engine:
         self.sink.finish(self._offset)
         return self.sink.take()
 
+    def _find_lane(self) -> _Lane | None:
+        state = self._state
+        if self._held or state.peek:
+            return None
+        reader = self._reader
+        if reader is not None:
+            special_chars = reader.special_chars(state)
+            if special_chars is None or reader.call.index is None:
+                return None
+            return _arguments_lane(self._lexer, special_chars, reader.call.index)
+        fate = _FIELD_FATES.get(state.text)
+        if fate is not None and self.sink.is_flowing(fate):
+            return _text_lane(self._lexer, fate)
+        return None
+
     def _match_by_id(self, tokens: TokenTable) -> None:
         """From here on, match the markers that have a token of their own by its id alone."""
+        self._lane = None
         self._unused_tokens = None
         added_ids = tokens.added_ids
         with_own_id = {

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 Text = TypeVar("Text", str, bytes)
@@ -31,6 +32,7 @@ class Lexer:
         first_chars = "".join(sorted({re.escape(text[0]) for text in markers.values()}))
         pattern = f"[{first_chars}]" if first_chars else NEVER_MATCHES
         self.find_candidate = re.compile(pattern).search
+        self.first_chars = frozenset(text[0] for text in markers.values())
 
     def find(self, text: str, position: int, end: int, *, final: bool) -> tuple[int, str | None]:
         """Where the next marker begins, if that is before `end`, and its name.
@@ -51,6 +53,22 @@ class Lexer:
         return len(text), None
 
 
+class _Spellings:
+    """What a gate needs to find its markers. It is slow to make, so all gates share it."""
+
+    def __init__(self, markers: frozenset[str]) -> None:
+        texts = sorted(markers, key=len, reverse=True)
+        encoded = [text.encode() for text in texts]
+        self.pattern = re.compile("|".join(map(re.escape, texts)))
+        self.byte_pattern = re.compile(b"|".join(map(re.escape, encoded)))
+        self.byte_prefixes = _prefixes(encoded)
+        self.first_bytes = frozenset(text[0] for text in encoded)
+        self.longest = max(map(len, encoded))
+
+
+_spellings_of = lru_cache(maxsize=256)(_Spellings)
+
+
 class IdGate:
     """A filter that tells a marker's own token from the same characters in ordinary tokens.
 
@@ -62,13 +80,8 @@ class IdGate:
     def __init__(self, markers: Mapping[int, str], token_bytes: Callable[[int], bytes]) -> None:
         self._markers = markers
         self._token_bytes = token_bytes
-        texts = sorted(markers.values(), key=len, reverse=True)
-        encoded = [text.encode() for text in texts]
-        self._pattern = re.compile("|".join(map(re.escape, texts)))
-        self._byte_pattern = re.compile(b"|".join(map(re.escape, encoded)))
-        self._byte_prefixes = _prefixes(encoded)
-        self._first_bytes = frozenset(text[0] for text in encoded)
-        self._longest = max(map(len, encoded))
+        self._spellings = _spellings_of(frozenset(markers.values()))
+        self._longest = self._spellings.longest
 
         # For each marker, whether each occurrence that the text has yet to reach is real.
         self._notes: dict[str, deque[bool]] = {}
@@ -84,16 +97,20 @@ class IdGate:
 
     def feed(self, text: str, ids: Sequence[int]) -> list[Piece] | None:
         """The text's pieces, given the ids that came with it. None if all of it is ordinary."""
-        if self._id_tail or not self._harmless_ids.issuperset(ids):
-            for token_id in ids:
-                if token_id in self._markers:
-                    self._notes.setdefault(self._markers[token_id], deque()).append(True)
-                    self._id_tail = b""
-                else:
-                    self._note_ordinary(token_id)
+        for token_id in ids:
+            if token_id in self._harmless_ids and not self._id_tail:
+                continue
+            if token_id in self._markers:
+                self._notes.setdefault(self._markers[token_id], deque()).append(True)
+                self._id_tail = b""
+            else:
+                self._note_ordinary(token_id)
         if self._notes:
             return self.split(text)
-        self._passed = self._passed[-self._longest :] + text
+        if self._id_tail:
+            self._passed = self._passed[-self._longest :] + text
+        else:
+            self._passed = ""  # The ids have begun no marker, and the text is never ahead of them.
         return None
 
     def split(self, text: str, *, final: bool = False) -> list[Piece]:
@@ -102,7 +119,7 @@ class IdGate:
         pieces: list[Piece] = []
         sent = len(self._passed)
         matched = 0
-        for found in self._pattern.finditer(buffer):
+        for found in self._spellings.pattern.finditer(buffer):
             matched = found.end()
             if matched <= len(self._passed):
                 continue
@@ -122,18 +139,18 @@ class IdGate:
     def _note_ordinary(self, token_id: int) -> None:
         """Note the markers that an ordinary token finishes spelling."""
         token = self._token_bytes(token_id)
-        if self._first_bytes.isdisjoint(token):
+        if self._spellings.first_bytes.isdisjoint(token):
             self._harmless_ids.add(token_id)
             if not self._id_tail:
                 return
         data = self._id_tail + token
         matched = 0
-        for found in self._byte_pattern.finditer(data):
+        for found in self._spellings.byte_pattern.finditer(data):
             self._notes.setdefault(found[0].decode(), deque()).append(False)
             matched = found.end()
         self._id_tail = b""
         for start in range(max(matched, len(data) - self._longest), len(data)):
-            if data[start:] in self._byte_prefixes:
+            if data[start:] in self._spellings.byte_prefixes:
                 self._id_tail = data[start:]
                 return
 

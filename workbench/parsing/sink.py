@@ -160,6 +160,14 @@ class Sink:
             self._send_content_space()
         self.mark(DISCARDED, 0, offset)
 
+    def is_flowing(self, fate: Fate) -> bool:
+        """Whether reasoning or content has begun, and nothing waits to be sent before more."""
+        if fate not in self._written or self._separator[fate]:
+            return False
+        if fate is REASONING:
+            return not self._reasoning_space
+        return not self._content_is_blank
+
     def take(self) -> list[Delta]:
         """The deltas since this was last called."""
         deltas = []

@@ -10,6 +10,9 @@ from workbench.parsing.sink import ARGUMENTS, Call, Fate, Sink
 Schemas = Mapping[str, Json]
 """The JSON schema of each tool's parameters, by the tool's name."""
 
+ESCAPED_IN_JSON = frozenset(['"', "\\", *map(chr, range(0x20))])
+"""The characters that a JSON string can't hold as they are."""
+
 
 class Handback(NamedTuple):
     """Text that a reader gives back because it is no part of a call, and where it began.
@@ -39,6 +42,13 @@ class Reader:
     def is_complete(self) -> bool:
         """Whether the arguments have come to their own end, so that no marker is needed."""
         return False
+
+    def special_chars(self, state: State) -> frozenset[str] | None:
+        """The characters that the reader must see now, or None if that is all of them.
+
+        Text without any would go into the call's arguments as it is, and change nothing else.
+        """
+        return None
 
     def feed(self, state: State, text: str, offset: int) -> Handback | None:
         """Read more text, which begins at `offset` in the output."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from json.encoder import encode_basestring
 
 from workbench.parsing.formats.spec import State
-from workbench.parsing.readers.base import Handback, Reader, Schemas
+from workbench.parsing.readers.base import ESCAPED_IN_JSON, Handback, Reader, Schemas
 from workbench.parsing.readers.schema_types import members, typed_json, types_of
 from workbench.parsing.sink import MARKER, Call, Sink
 
@@ -21,6 +21,7 @@ class _Tags:
         self._closing = closing
         before, after = map(re.escape, opening.split("{key}"))
         self.next_opening = re.compile(rf"{before}([^\s<>/]{{1,{_MOST_KEY_CHARS}}}?){after}")
+        self.special_chars = ESCAPED_IN_JSON | {closing[0]}
         self.longest = len(opening) + _MOST_KEY_CHARS
 
     def of(self, key: str) -> tuple[str, str]:
@@ -74,6 +75,11 @@ class ElementArguments(Reader):
     @property
     def is_complete(self) -> bool:
         return self._key is None
+
+    def special_chars(self, state: State) -> frozenset[str] | None:
+        if self._key is not None and self._is_string and not self._waiting:
+            return self._tags.special_chars
+        return None
 
     def feed(self, state: State, text: str, offset: int) -> Handback | None:
         offset -= len(self._waiting)

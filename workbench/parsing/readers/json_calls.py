@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from workbench.core.json_scanner import Scanner
 from workbench.parsing.formats.spec import CallKeys, State
-from workbench.parsing.readers.base import Handback, Reader
+from workbench.parsing.readers.base import ESCAPED_IN_JSON, Handback, Reader
 from workbench.parsing.sink import ARGUMENTS, DISCARDED, MARKER, NAME, Call, Sink
 
 # What each key is for. A format may add keys of its own.
@@ -63,6 +63,12 @@ class JsonCalls(Reader):
         self._value_start = 0
         self._value_first_char = ""
         self._fields: dict[str, _Field] = {}
+
+    def special_chars(self, state: State) -> frozenset[str] | None:
+        is_streaming = self._role == "arguments" and self._value_first_char == "{"
+        if is_streaming and self._scanner.is_amid_string and self._phase == self._in_value:
+            return ESCAPED_IN_JSON
+        return None
 
     def feed(self, state: State, text: str, offset: int) -> Handback | None:
         if not self._held and self.call.index is None:

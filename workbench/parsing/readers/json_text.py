@@ -2,7 +2,7 @@
 
 from workbench.core.json_scanner import Scanner
 from workbench.parsing.formats.spec import State
-from workbench.parsing.readers.base import Handback, Reader
+from workbench.parsing.readers.base import ESCAPED_IN_JSON, Handback, Reader
 from workbench.parsing.sink import Call, Sink
 
 
@@ -20,6 +20,11 @@ class JsonArguments(Reader):
     @property
     def is_complete(self) -> bool:
         return self._has_whole_value and not self._scanner.depth and not self.in_string
+
+    def special_chars(self, state: State) -> frozenset[str] | None:
+        if self._scanner.is_amid_string and not self._space:
+            return ESCAPED_IN_JSON
+        return None
 
     def feed(self, state: State, text: str, offset: int) -> Handback | None:
         if not self._has_begun:

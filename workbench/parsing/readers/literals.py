@@ -1,9 +1,11 @@
 """Arguments in a looser notation than JSON: Python's literals, or objects with bare keys."""
 
 from workbench.parsing.formats.spec import State
-from workbench.parsing.readers.base import Handback, Reader
+from workbench.parsing.readers.base import ESCAPED_IN_JSON, Handback, Reader
 from workbench.parsing.readers.transcoder import Transcoder
 from workbench.parsing.sink import Call, Sink
+
+_SPECIAL_IN_PYTHON = ESCAPED_IN_JSON | {"'"}
 
 
 class LiteralArguments(Reader):
@@ -20,6 +22,16 @@ class LiteralArguments(Reader):
     @property
     def is_complete(self) -> bool:
         return self._transcoder.is_done
+
+    def special_chars(self, state: State) -> frozenset[str] | None:
+        transcoder = self._transcoder
+        if transcoder.is_done:
+            return None
+        if state.text == "string":
+            return ESCAPED_IN_JSON
+        if transcoder.quote and not transcoder.waiting_chars:
+            return _SPECIAL_IN_PYTHON
+        return None
 
     def feed(self, state: State, text: str, offset: int) -> Handback | None:
         transcoder = self._transcoder

@@ -30,6 +30,11 @@ class NamedCall(Reader):
     def is_complete(self) -> bool:
         return self.call.index is not None  # This is asked only of a call without arguments.
 
+    def special_chars(self, state: State) -> frozenset[str] | None:
+        if self._body is None or state.text in ("layout", "label", *_HEADING):
+            return None
+        return self._body.special_chars(state)
+
     def feed(self, state: State, text: str, offset: int) -> Handback | None:
         meaning = state.text
         if meaning == "layout":

@@ -31,6 +31,11 @@ class PythonCalls(Reader):
         self._arguments: LiteralArguments | None = None
         self._in_list = False
 
+    def special_chars(self, state: State) -> frozenset[str] | None:
+        if self._arguments is None:
+            return None
+        return self._arguments.special_chars(state)
+
     def feed(self, state: State, text: str, offset: int) -> Handback | None:
         while text:
             if self._arguments is not None:

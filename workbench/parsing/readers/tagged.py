@@ -4,7 +4,7 @@ from json.encoder import encode_basestring
 
 from workbench.parsing.formats.matcher import Matcher
 from workbench.parsing.formats.spec import State
-from workbench.parsing.readers.base import Handback, Reader, Schemas
+from workbench.parsing.readers.base import ESCAPED_IN_JSON, Handback, Reader, Schemas
 from workbench.parsing.readers.schema_types import (
     literal_json,
     must_be_string,
@@ -45,6 +45,11 @@ class TaggedArguments(Reader):
     @property
     def is_complete(self) -> bool:
         return self._parameter is None
+
+    def special_chars(self, state: State) -> frozenset[str] | None:
+        if self._is_streaming and state.text == "value" and not self._holds_newline:
+            return ESCAPED_IN_JSON
+        return None
 
     def feed(self, state: State, text: str, offset: int) -> Handback | None:
         if state.text == "key":
