@@ -22,6 +22,7 @@ SETTINGS = {
     "--device",
     "--device-map",
     "--dtype",
+    "--header",
     "--host",
     "--logits-processor-pattern",
     "--media-domain",

@@ -99,3 +99,28 @@ def test_transformers_serve_leaks_granites_call_into_content(services_for, trans
         ["marker-leak"],
         trace.response.usage.prompt_tokens,
     )
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": []}}},
+        {"top_p": 0},
+        {"max_tokens": -1},
+    ],
+    ids=lambda setting: next(iter(setting)),
+)
+def test_a_request_that_our_endpoint_would_refuse_keeps_its_trace(services_for, setting):
+    usage = {"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 11}
+    usage["prompt_tokens_details"] = {"cached_tokens": None}
+    body = {**examples.WEATHER, "stream": True, **setting}
+    with (
+        scripted_server(Script([(0, {"content": "Sunny."})], usage=usage)) as upstream,
+        api_server(services := services_for(upstream=upstream)) as url,
+    ):
+        _, trace = through(url, services, body)
+    assert trace.request.messages == body["messages"]
+    assert json.loads(trace.raw_body) == body
+    assert (only(trace, "unread-field").path, problems(trace)) == (*setting, [])
+    assert trace.response.choices[0].message.content == "Sunny."
+    assert trace.response.usage.total_tokens == 11

@@ -28,6 +28,7 @@ def build_parser() -> ArgumentParser:
     _diff(command("diff", "compare two templates, models or tokenizers, token by token"))
     _parse(command("parse", "step through a model's output, or put a parser on trial"))
     _profile(command("profile", "time a request on a model or on a server"))
+    _check(command("check", "compare the prompts, ids and findings of cases with a snapshot"))
     _audit(command("audit", "check every row of a dataset or a request log"))
     _ui(command("ui", "open the app, with an OpenAI-compatible endpoint on its port"))
     return parser
@@ -85,6 +86,7 @@ def _lint(flags: Flags) -> None:
     flags.input(
         "templates", role="model", nargs="+", metavar="TEMPLATE", help="files, folders or Hub ids"
     )
+    flags.switch("--strict", "exit with 1 for warnings too")
     _base(flags)
     _result(flags)
 
@@ -102,8 +104,9 @@ def _diff(flags: Flags) -> None:
 
 def _parse(flags: Flags) -> None:
     flags.input(
-        "output", metavar="OUTPUT", help="text, a JSON list of chunks or ids, or a captured stream"
+        "output", metavar="OUTPUT", help="text, a JSON list of chunks or ids, or a server's answer"
     )
+    flags.input("--served", metavar="FILE", help="the stream or response that a server made of it")
     flags.switch("--text", "read OUTPUT as plain text, whatever it looks like")
     flags.input("--format", help=f"{_FORMAT}; by default detected from the output")
     flags.yes_or_no("--thinking", "whether the output starts in a think block")
@@ -158,6 +161,20 @@ def _profile(flags: Flags) -> None:
     flags.output("--save", "save the profile or the sweep")
     flags.output("--csv", "write the table")
     flags.output("--chrome-trace", "write the last run, for Perfetto")
+    _result(flags)
+
+
+def _check(flags: Flags) -> None:
+    flags.input("cases", metavar="CASES", help="requests as JSON or JSONL, or a folder of such")
+    flags.output("--snapshot", "what to compare with, and to write with --update", is_required=True)
+    flags.switch("--update", "accept what the cases give now")
+    _protocol(flags)
+    _model(flags)
+    _template(flags)
+    flags.setting("--url", metavar="BASE_URL", help="a server, whose own prompts are checked")
+    _connection(flags)
+    flags.switch("--strict", "exit with 1 for any warning or error, also one in the snapshot")
+    _trust(flags)
     _result(flags)
 
 

@@ -56,9 +56,9 @@ class Flags:
             name = str(action.metavar)
         self._file_flags.append(FileFlag(name, action.dest, role))
 
-    def output(self, name: str, help: str) -> None:
+    def output(self, name: str, help: str, *, is_required: bool = False) -> None:
         """Add a flag whose value is a file that the command writes."""
-        action = self._parser.add_argument(name, metavar="FILE", help=help)
+        action = self._parser.add_argument(name, metavar="FILE", help=help, required=is_required)
         self._file_flags.append(FileFlag(name, action.dest, "output"))
 
     def setting(self, name: str, **options: Unpack[Options]) -> None:

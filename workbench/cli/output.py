@@ -30,7 +30,7 @@ class HasSeverity(Protocol):
     def severity(self) -> str: ...
 
 
-def emit(record: Record, arguments: Namespace) -> int:
+def emit(record: Record, arguments: Namespace, *, is_strict: bool = False) -> int:
     """Write a record as `--json` and `--html` ask, and return the exit code for its findings."""
     if arguments.html:
         record.to_html(arguments.html)
@@ -40,7 +40,7 @@ def emit(record: Record, arguments: Namespace) -> int:
         from workbench.views.terminal import describe
 
         write_lines(describe(record))
-    return exit_code(getattr(record, "findings", ()))
+    return exit_code(getattr(record, "findings", ()), is_strict=is_strict)
 
 
 def emit_findings(findings: list[Finding], arguments: Namespace) -> int:
@@ -54,9 +54,10 @@ def emit_findings(findings: list[Finding], arguments: Namespace) -> int:
     return exit_code(findings)
 
 
-def exit_code(findings: Iterable[HasSeverity]) -> int:
-    """1 if any finding is an error, else 0."""
-    if any(finding.severity == "error" for finding in findings):
+def exit_code(findings: Iterable[HasSeverity], *, is_strict: bool = False) -> int:
+    """1 if any finding is an error, or with `is_strict` a warning. Else 0."""
+    failing = ("error", "warning") if is_strict else ("error",)
+    if any(finding.severity in failing for finding in findings):
         return ERRORS_FOUND
     return 0
 

@@ -113,6 +113,13 @@ _TEMPLATE = {
         "Serve and train with that code. To run it here, trust it",
         once=True,
     ),
+    "snapshot-changed": Code(
+        "A case's prompt, ids or findings are not those in the snapshot",
+        "Read the diff. If it is intended, add `--update`",
+    ),
+    "partly-checked": Code(
+        "A check against a snapshot could not see a prompt, or its ids", "Follow the message"
+    ),
     "prefix-break": Code(
         "History differs from what was cached",
         "Keep it as generated, or accept the cost",

@@ -15,6 +15,7 @@ from workbench.parsing.deltas import Model
 from workbench.protocol.dialects import EventReader
 from workbench.protocol.dialects.openai_chat import OpenAIChat
 from workbench.protocol.events import decode_event, storable
+from workbench.protocol.known_errors import advice_for_error
 from workbench.protocol.pasted import PastedAnswer
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import Delta, FunctionDelta, Message, ToolCallDelta, assemble
@@ -262,6 +263,8 @@ class Reassembly:
         self, code: str, what: str, subject: str | None, severity: Severity = "error"
     ) -> None:
         advice = "Check the server's log."
+        if code == "server-error":
+            advice = advice_for_error(what) or advice
         if code == "invalid-delta":
             advice = "Report it to the server's makers."
         message = f"Event {self._event_number} {what[:400]}. {advice}"

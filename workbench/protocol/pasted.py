@@ -1,7 +1,9 @@
 """A server's answer as people paste it: a stream or a whole body, perhaps under its command."""
 
+import ast
 import json
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -26,6 +28,7 @@ _CURL_COMMAND = re.compile(
 # The first line of what `curl -i`, `curl -v`, its progress meter or a browser's tools show.
 _OTHER_PREAMBLE = re.compile(
     r"""\s*+(?:```|(?:<[ ])?HTTP/\d|(?:>[ ])?POST[ ](?:/|http)|%[ ]Total|Note:[ ]Unnecessary
+    |\$[ ]\w|(?i:[\w -]{0,20}(?:response|output|result)[\w ()-]{0,20}):\s*\n
     |\*[ ]+(?:Trying|Host|Connected|processing)\b
     |(?:<[ ])?(?i:content-type|content-length|cache-control|transfer-encoding|date|server):[ ])""",
     re.VERBOSE,
@@ -41,6 +44,8 @@ _SPREAD_DATA = re.compile(r"^data: ?(?=\{\s*\n(?!data:))", re.MULTILINE)
 _ERROR_FIELD = re.compile(r"^error: ?(\{.*\})[ \r]*$", re.MULTILINE)
 _BARE_ERROR = re.compile(r'^(?=\{"error":)', re.MULTILINE)
 _ELISION = re.compile(r"^\W{0,3}(?:\.\.\.|…)", re.MULTILINE)
+_PRINTED_BYTES = re.compile(r"""^b(['"])data: .*\1(?=[ \r]*$)""", re.MULTILINE)
+_DELTA_KEYS = {"role", "content", "reasoning", "reasoning_content", "tool_calls", "refusal"}
 _MOST_STARTS = 50  # Each may cost a reading of all the rest.
 
 
@@ -70,6 +75,7 @@ def read_pasted(text: str, *, is_expected: bool = False) -> PastedAnswer | None:
     command = _CURL_COMMAND.match(text)
     has_preamble = command is not None or _OTHER_PREAMBLE.match(text) is not None
     is_expected = is_expected or (has_preamble and not text.lstrip().startswith("```"))
+    text = _PRINTED_BYTES.sub(_decoded_line, text)
     answer = _read_answer(text.lstrip(), is_expected=is_expected)
     if answer is None and (has_preamble or is_expected):
         answer = _search(text, is_expected=is_expected)
@@ -82,6 +88,9 @@ def read_pasted(text: str, *, is_expected: bool = False) -> PastedAnswer | None:
 def read_values(values: list[object], *, is_expected: bool) -> PastedAnswer | None:
     """The answer that decoded chunks, or one decoded body, make up."""
     events = [_as_body(value) if is_expected else value for value in values]
+    if is_expected and len(values) > 1 and all(map(_is_delta, values)):
+        events = [{"choices": [{"delta": value}]} for value in values]
+        events.append(_end_of(values))
     for event in events:
         if not isinstance(event, dict) or not (is_expected or _is_surely_an_answer(event)):
             continue
@@ -90,6 +99,12 @@ def read_values(values: list[object], *, is_expected: bool) -> PastedAnswer | No
             is_stream = len(events) > 1 or _is_chunk(event)
             return PastedAnswer([json.dumps(each) for each in events], reader, is_stream)
     return None
+
+
+def command_above(text: str) -> str:
+    """The `curl` command with which a text begins, or ""."""
+    command = _CURL_COMMAND.match(text)
+    return "" if command is None else command[0]
 
 
 def _search(text: str, *, is_expected: bool) -> PastedAnswer | None:
@@ -151,6 +166,15 @@ def _printed_values(text: str) -> list[object]:
     return values
 
 
+def _decoded_line(printed: re.Match[str]) -> str:
+    """A line of a stream that Python has printed as bytes."""
+    with suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+        line = ast.literal_eval(printed[0])
+        if isinstance(line, bytes):
+            return line.decode(errors="replace")
+    return printed[0]
+
+
 def _with_plain_framing(text: str) -> str:
     """A stream with each event's data on one line that begins with `data:`."""
     text = _INDENTED_DATA.sub("", text)
@@ -193,6 +217,16 @@ def _is_chunk(event: Json) -> bool:
     if isinstance(choices, list):
         return any(isinstance(choice, dict) and "delta" in choice for choice in choices)
     return "event" in event
+
+
+def _is_delta(value: object) -> bool:
+    return isinstance(value, dict) and value.keys() <= _DELTA_KEYS
+
+
+def _end_of(parts: list[object]) -> Json:
+    """A last chunk for deltas that were given without one, so that no fault is made up."""
+    has_calls = any(isinstance(part, dict) and part.get("tool_calls") for part in parts)
+    return {"choices": [{"finish_reason": "tool_calls" if has_calls else "stop"}]}
 
 
 def _as_body(value: object) -> object:

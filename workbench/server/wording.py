@@ -20,6 +20,8 @@ PAGE_WORDS = {
         "Set it in the request's chat_template_kwargs"
     ),
     "use thinking=True": 'set Thinking to "on" in the Parser tab',
+    "or trace the request with --url": "or choose the server as the model in the Trace tab",
+    "Give `thinking` to tell which": "Set Thinking in the Parser tab to tell which",
     "Name a format to be sure": "Choose it in the Format box to be sure",
     "Give a format of your own": 'Write a format in the Parser tab, and tick "Use for Run"',
     "Name the model's call format": (

@@ -11,10 +11,11 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from workbench.core.finding import Finding, Findings, merge_findings
-from workbench.core.secrets import Blanker, secrets_in
+from workbench.core.secrets import BLANK, Blanker, secrets_in
 from workbench.core.values import Json
 from workbench.generation.generate import TracedChoice
 from workbench.generation.summary import GeneratedToken, Generation
+from workbench.parsing.changes import ServedComparison
 from workbench.parsing.recorder import Parse, Step
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.request import ChatRequest
@@ -143,6 +144,8 @@ def _generation(generation: Generation, blanker: Blanker) -> Generation:
 
 def _parse(parse: Parse, blanker: Blanker) -> Parse:
     parse = replace(parse, findings=_findings(parse.findings, blanker))
+    if parse.served is not None:
+        parse = replace(parse, served=_served(parse.served, blanker))
     text = blanker.text(parse.text, keep_length=True)
     if text == parse.text:
         return parse
@@ -152,6 +155,25 @@ def _parse(parse: Parse, blanker: Blanker) -> Parse:
         own_deltas = [next(deltas) for _ in step.deltas]
         steps.append(replace(_step(step, text), deltas=own_deltas))
     return replace(parse, text=text, message=_model(parse.message, blanker), steps=steps)
+
+
+def _served(served: ServedComparison, blanker: Blanker) -> ServedComparison:
+    """A change may hold only a part of a key, so beside one the changes keep only their places."""
+    blanked = replace(
+        served,
+        raw=blanker.text(served.raw, keep_length=True),
+        expected=_model(served.expected, blanker),
+        received=_model(served.received, blanker),
+    )
+    if blanked == served:
+        return served
+    changes = [
+        replace(
+            change, wrote=blanked.raw[change.start : change.end], got=BLANK if change.got else ""
+        )
+        for change in served.changes
+    ]
+    return replace(blanked, changes=changes)
 
 
 def _step(step: Step, blanked_output: str) -> Step:

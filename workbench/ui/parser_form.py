@@ -31,7 +31,7 @@ _TOML_LABEL = "Your format (TOML)"
 _THINKING_BY_LABEL = {"unknown": None, "on": True, "off": False}
 _LABEL_BY_THINKING = {thinking: label for label, thinking in _THINKING_BY_LABEL.items()}
 _OUTPUT_LABEL = "Model output: text, chunks or ids"
-_OUTPUT_HINT = "Text, a JSON list of chunks or of ids, or a stream that curl -N has captured"
+_OUTPUT_HINT = "Text, a JSON list of chunks or of ids, or a server's answer as curl prints it"
 _PEER_HINT = "vllm, sglang, transformers:MODEL or file.py:Class"
 
 
@@ -47,6 +47,8 @@ class ParserInput:
     tools: list[Json] | None = None
     model: str | None = None
     """The model whose tokenizer reads the output, if that is ids."""
+    served: str | None = None
+    """The stream or response that a server made of the output."""
 
     @property
     def is_ids(self) -> bool:
@@ -102,7 +104,7 @@ class ParserForm:
         self._build_format()
         self._build_peer()
         self.format_fields = [self._format, self._toml]
-        self.fields = [self._output, self._thinking, self._tools, self._as_text]
+        self.fields = [self._output, self._thinking, self._tools, self._as_text, self._served]
         self.fields += self.format_fields
         self.peer_fields = [self._peer, self._python]
 
@@ -116,6 +118,17 @@ class ParserForm:
             placeholder=_OUTPUT_HINT,
         )
         self._output = field("parser_output", output)
+        # Not an Accordion, whose fields report no change until it has been opened.
+        field("shows_served", check_box("What the server sent for it", False, "disclosure"))
+        with column("more", "served"):
+            served = code_editor(
+                "",
+                language="text",
+                label="Server's stream or response",
+                file_name="served.txt",
+                placeholder="What curl printed, to see what the server lost, leaked or changed",
+            )
+            self._served = field("parser_served", served)
         with toolbar():
             formats = [_DETECT, OWN_FORMAT, *format_names()]
             self._format = field("format", drop_down("Format", formats, _DETECT, "labelled"))
@@ -187,6 +200,7 @@ class ParserForm:
         return {
             self._output: _one_line_json(chunks),
             self._as_text: False,
+            self._served: "",
             self._format: format_name,
             self._thinking: _LABEL_BY_THINKING[thinking],
             self._tools: _one_line_json(tools) if tools else "",
@@ -201,6 +215,7 @@ class ParserForm:
             format=self.read_format(action),
             thinking=_THINKING_BY_LABEL[action[self._thinking]],
             tools=self._read_tools(action),
+            served=action[self._served].strip() or None,
         )
 
     def read_peer(self, action: Action) -> PeerChoice:

@@ -154,7 +154,7 @@ class ParserTab:
             actions.parse_in_pieces,
             given.output,
             given.format,
-            self._options(given),
+            self._options(given) | {"served": given.served},
             join_notices(_example_hint(given), given.notice),
             budget=Budget(subject="The parser"),
         )
@@ -162,7 +162,7 @@ class ParserTab:
             **self._live.show(content),
             **self._report.check(action),
             self.form.format_error: "",
-            self.tab.code: replace(given, output=pieces).script("wb.parse"),
+            self.tab.code: replace(given, output=pieces).script("wb.parse", served=given.served),
         }
 
     def _caption(self, action: Action, title: str, code: str, button_label: str) -> Caption:

@@ -16,6 +16,7 @@ from workbench.parsing.replay.check import ReplayCheck
 from workbench.parsing.replay.compare import ParserComparison
 from workbench.profiling.report import Profile, ProfileComparison
 from workbench.profiling.sweep import Sweep
+from workbench.protocol.pasted import command_above
 from workbench.server.actions import UnreadableRow
 from workbench.server.key_scan import keys_in_text
 from workbench.server.keys import Keys, decoded_if_small
@@ -114,6 +115,8 @@ def keys_in_inputs(inputs: Inputs) -> set[str]:
     text = str(inputs.get("request") or "")
     decoded = decoded_if_small(text)
     keys = keys_in_text(text) if decoded is None else secrets_in(decoded)
+    for name in ("parser_output", "parser_served"):  # A capture may stand under its command.
+        keys |= keys_in_text(command_above(str(inputs.get(name) or "")))
     return keys | secrets_in_url(str(inputs.get("profile_url") or ""))
 
 

@@ -157,6 +157,7 @@ def _parse_data(parse: Parse) -> Json:
         "message": parse.message,
         "findings": parse.findings,
         "diagram": parse.diagram,
+        "served": parse.served,
         "steps": list(map(_step_row, parse.steps)),
         "segments": [[segment.start, segment.end, segment.kind] for segment in parse.segments],
     }

@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> int:
 
     if len(reports) < len(arguments.templates):
         return UNUSABLE_INPUT
-    return max(exit_code(lint.findings) for lint in reports)
+    return max(exit_code(lint.findings, is_strict=arguments.strict) for lint in reports)
 
 
 def _as_one(reports: list[Lint]) -> Json:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 import workbench as wb
 from workbench.cli.output import emit, note
+from workbench.core.errors import WorkbenchError
 from workbench.core.files import read_json, read_text
 from workbench.core.finding import worst_first
 from workbench.core.progress import progress_bar
@@ -41,12 +42,15 @@ def run(arguments: Namespace) -> int:
     )
 
     is_checking = arguments.check or arguments.export_test
+    served = read_text(arguments.served) if arguments.served else None
     if arguments.parser and not is_checking:
+        if served is not None:
+            raise WorkbenchError("--served and --parser each compare two parses. Give one of them.")
         comparison = wb.compare_parser(
             output, spec, parser=arguments.parser, python=arguments.python, **context
         )
         return emit(comparison, arguments)
-    parsed = wb.parse(in_pieces(output, spec, arguments.thinking), spec, **context)
+    parsed = wb.parse(in_pieces(output, spec, arguments.thinking), spec, served=served, **context)
     if not is_checking:
         return emit(parsed, arguments)
     check = _checked(output, context, arguments)

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import Literal
 
+from workbench.core import limits
 from workbench.core.finding import Finding, merge_findings
 from workbench.parsing.changes import ServedComparison
 from workbench.parsing.pieces import Chunk
@@ -102,7 +103,7 @@ def with_other_choices(first: Parse, stream: Reassembly, context: AnswerContext)
             offset=None,
             subject=f"choice {index}: {finding.subject}",
         )
-        for index in sorted(stream.choices)[1:]
+        for index in sorted(stream.choices)[1 : limits.ANSWER_CHOICES]
         for finding in parse_answer(stream, index, context).findings
     ]
     return replace(first, findings=merge_findings(first.findings, others))
@@ -153,6 +154,7 @@ def _doubt_about_logprobs(raw: WrittenOutput, answer: Received, found: Differenc
     has_faults = any(finding.severity != "info" for finding in raw.parse.findings)
     is_short = generated is not None or answer.stream.is_excerpt
     is_unread = bool(found.unread) and not found.changes
+    is_unread = is_unread or bool(answer.reasoning.strip() and not raw.parse.message.reasoning)
     if is_only_loss and not is_unread and not (is_short and (has_faults or not found.changes)):
         return None
     listed_part = "may not list every token"

@@ -44,6 +44,9 @@ def check_arguments(
         subject = f"the arguments of {name}"
         return Symptom("truncated-call", "error", seen, "Raise it.", field, subject, None, 0, True)
 
+    if not is_object and is_last and answer.is_broken_off and _may_go_on(function.arguments):
+        return None  # The finding for the stream's end says so.
+
     leaked = list(_leaked_markers(function.arguments, answer, is_object=is_object))
     if leaked:
         seen = f"{spellings(leaked)} leaked into the arguments of {name}."
@@ -110,6 +113,10 @@ def _surplus_fault(first: str, rest: str) -> _Fault:
     if _decoded(first) == _decoded(rest):
         return _Fault("are the same object twice: it was sent again, or two calls share one index")
     return _Fault("are several JSON objects in a row: two calls came under one index")
+
+
+def _may_go_on(arguments: str) -> bool:
+    return not arguments.strip() or _is_start_of_json(arguments)
 
 
 def _is_start_of_json(text: str) -> bool:

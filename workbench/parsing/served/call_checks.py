@@ -23,13 +23,14 @@ _MOST_CALLS_EXPLAINED = 50  # Each compares a name with every tool's.
 
 
 def check_calls(answer: Received) -> Iterator[Symptom]:
-    """At most one symptom for each call, and then those of the calls together."""
+    """At most one symptom for each call, and then those of the other calls together."""
     parts_by_index: dict[int, list[ToolCallDelta]] = {}
     for delta in answer.choice.deltas:
         for part in delta.tool_calls:
             parts_by_index.setdefault(part.index, []).append(part)
 
     checker = CallChecker(answer.context.schemas, "response")
+    sound_calls = []
     for position, index in enumerate(sorted(parts_by_index)):
         call = answer.message.tool_calls[position]
         symptom = _check_parts(parts_by_index[index], position, answer)
@@ -39,9 +40,10 @@ def check_calls(answer: Received) -> Iterator[Symptom]:
         if symptom is not None:
             yield symptom
             continue
+        sound_calls.append((position, call))
         for garbled in check_characters(call_field(position), call.function.arguments, answer):
             yield replace(garbled, offset=0)
-    yield from _check_shared_ids(answer)
+    yield from _check_shared_ids(sound_calls)
 
 
 def _check_parts(parts: list[ToolCallDelta], position: int, answer: Received) -> Symptom | None:
@@ -95,7 +97,9 @@ def _check_name(call: ToolCall, position: int, answer: Received) -> Symptom | No
     field = call_field(position)
     schemas = answer.context.schemas
     is_tool = schemas is not None and name in schemas
-    markers = [] if is_tool else find_markers(f"{name} {call.id}", answer.context)
+    markers = find_markers(f"{name} {call.id}", answer.context)
+    if is_tool:
+        markers = [marker for marker in markers if marker.start > len(name)]
     if markers:
         place = "name" if markers[0].start < len(name) else "id"
         value = name if place == "name" else call.id
@@ -145,9 +149,9 @@ def _why_no_tool(name: str, tools: list[str] | None) -> str:
     return f"{likeliest}; or else the model wrote it so. {ASK_FOR_RAW}"
 
 
-def _check_shared_ids(answer: Received) -> Iterator[Symptom]:
+def _check_shared_ids(calls: list[tuple[int, ToolCall]]) -> Iterator[Symptom]:
     seen_ids = set()
-    for position, call in enumerate(answer.message.tool_calls):
+    for position, call in calls:
         if call.id and call.id in seen_ids:
             seen = f"Two calls have the id {quote(call.id)}, so their results can't be told apart."
             field = call_field(position)

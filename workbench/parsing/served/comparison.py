@@ -65,6 +65,8 @@ def find_differences(raw: WrittenOutput, answer: Received) -> Differences:
     for change in texts.changes():
         if not _is_expected(change, raw, answer, result):
             changes.append(_blamed(change, raw, answer))
+    if answer.is_broken_off or answer.stream.is_excerpt:  # What is missing may have been sent.
+        changes = [change for change in changes if change.kind != "lost"]
     result.changes = sorted(changes, key=lambda change: change.start)[:_MOST_CHANGES]
     return result
 
@@ -102,7 +104,7 @@ def _paired(
 
 def _blame_for(call: Call, raw: WrittenOutput, answer: Received) -> Blame | None:
     """Who answers for a call that did not arrive as it was written."""
-    if call.is_cut and answer.is_cut:
+    if call.is_cut and (answer.is_cut or answer.is_broken_off):
         return None
     if answer.context.schemas == {} or answer.context.setting("tool_choice") == "none":
         return None

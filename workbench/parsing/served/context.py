@@ -21,9 +21,16 @@ class AnswerContext:
     format: Format | None = None
     """The format in which this model writes. Never give a guess."""
     thinking: bool | None = None
-    """Whether the prompt leaves a think block open."""
+    """Whether the prompt leaves a think block open. A request that turns it off says no."""
     stop_tokens: Sequence[str] = ()
     """The text of each token that ends this model's turn."""
+
+    def __post_init__(self) -> None:
+        switches = self.setting("chat_template_kwargs")
+        if self.thinking is not None or not isinstance(switches, dict):
+            return
+        if switches.get("enable_thinking") is False or switches.get("thinking") is False:
+            object.__setattr__(self, "thinking", False)
 
     @property
     def known_tools(self) -> list[Json] | None:

@@ -172,6 +172,8 @@ def _causes(call: LeftCall, answer: Received) -> tuple[str, Blame | None]:
                 "Another call arrived, so the server's parser is on, and failed on this one. "
                 "Try the request without streaming, and report it to the server's makers."
             ), "server"
+    if not call.is_closed and answer.is_broken_off:
+        return _causes_of_a_sound_call(call, answer)
     if not call.is_closed:
         return (
             "It is never closed, though max_tokens was not reached. Either the model or a stop "

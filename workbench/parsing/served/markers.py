@@ -28,6 +28,8 @@ _UNMISTAKABLE = (
 )
 _IS_TURN_TOKEN = re.compile(_TURN_TOKEN)
 _IS_UNMISTAKABLE = re.compile(rf"{_UNMISTAKABLE}|(?i:.*(?:tool.?call|think).*)|◁.*▷")
+# Of a format's punctuation, only such as `@@call` is no part of JSON, Markdown or prose.
+_SIGNED_WORD = re.compile(r"""\s*[^\w\s{\[`"']+\w""")
 _CODE = re.compile(r"^[ \t]*```.*?(?:^[ \t]*```|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
 _BRACKETS = "<>[]|｜◁"
 _QUOTES = ("''", '""', "“”", "‘’", "「」", "()", "**")
@@ -232,13 +234,14 @@ def _shipped_roles() -> dict[str, Role]:
 def _roles(spec: Format) -> dict[str, Role]:
     text_states = [name for name, state in spec.states.items() if state.text == "content"]
     roles: dict[str, Role] = {}
-    for name, spelling in spec.markers.items():
+    for name, spelling in spec.spellings.items():
         role: Role = "other"
         if name in spec.think_markers:
             role = "think_open" if name == spec.think_markers[0] else "think_close"
         elif any(spec.opens_call(name, state) for state in text_states):
             role = "call_open"
-        if len(spelling.strip()) > 2:
+        is_marker = name in spec.markers or (role != "other" and _SIGNED_WORD.match(spelling))
+        if is_marker and len(spelling.strip()) > 2:
             roles[spelling.strip()] = role
     return roles
 

@@ -58,6 +58,8 @@ def read_raw(chunks: list[Chunk], answer: Received, table: TokenTable | None) ->
     if text[end:].strip() in spec.markers.values():
         end = len(text.rstrip())
     thinking = context.thinking
+    if thinking is False and answer.reasoning and _has_think_markers(text, spec):
+        thinking = None  # The model thought all the same, and the server saw that.
     if thinking is None and _starts_in_thought(text, spec, answer):
         thinking = True
     parser = RecordingParser(spec, thinking=thinking, tools=context.known_tools, tokenizer=table)
@@ -85,6 +87,10 @@ def _end_of_answer(text: str, answer: Received) -> int:
     while token := trailing_stop_token(text[:end].rstrip("\r\n"), answer.context):
         end = text.rindex(token, 0, end)
     return end
+
+
+def _has_think_markers(text: str, spec: Format) -> bool:
+    return any(spec.spellings[name] in text for name in spec.think_markers)
 
 
 def _starts_in_thought(text: str, spec: Format, answer: Received) -> bool:

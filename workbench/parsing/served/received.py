@@ -54,6 +54,11 @@ class Received:
         return limit is not None and limit == self.generated_tokens
 
     @property
+    def is_broken_off(self) -> bool:
+        """Whether the stream, or what was pasted of it, ends before the answer did."""
+        return self.choice.finish_reason is None and not self.stream.is_closed
+
+    @property
     def parsed_parts(self) -> str:
         """What shows that a parser is on, as words that can go before "arrived"; or ""."""
         parts = []

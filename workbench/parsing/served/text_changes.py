@@ -78,7 +78,10 @@ class TextChanges:
 
     def _align(self, served: str, offsets: list[int], name: str) -> Arrival:
         text = self._raw.text
-        source = "".join([text[at] for at in offsets])
+        padded = "".join([text[at] for at in offsets])
+        source = padded.strip()
+        lead = len(padded) - len(padded.lstrip())
+        offsets = offsets[lead : lead + len(source)]
         places = [*offsets, offsets[-1] + 1 if offsets else len(text)]
         arrival = Arrival(set(offsets))
         for gap in gaps_between(source, served):

@@ -123,6 +123,8 @@ class Judge:
                 "model never closed it; if not, the server's reasoning parser took the answer for "
                 "reasoning. Give `thinking` to tell which."
             )
+        if self.answer.is_broken_off:
+            return "The stream ends inside the call."
         if self.answer.is_cut:
             return "max_tokens cut the call short, so the server could not read it. Raise it."
         if symptom is not None and symptom.code in ("marker-leak", "call-in-content"):

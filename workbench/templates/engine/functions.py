@@ -1,5 +1,8 @@
 """The global functions that a template may call: transformers' own, and Jinja's within limits."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
@@ -11,6 +14,17 @@ from workbench.templates.engine.run import CURRENT
 from workbench.templates.engine.traced import from_field
 
 _REFUSAL_CHARS = 500
+_STOPPED_AT: ContextVar[datetime | None] = ContextVar("stopped_at", default=None)
+
+
+@contextmanager
+def clock_stopped_at(moment: datetime) -> Iterator[None]:
+    """Have `strftime_now` give this moment. Read a prompt's deferred fields before leaving."""
+    token = _STOPPED_AT.set(moment)
+    try:
+        yield
+    finally:
+        _STOPPED_AT.reset(token)
 
 
 def _raise_exception(message: object) -> None:
@@ -21,7 +35,7 @@ def _raise_exception(message: object) -> None:
 def _strftime_now(format: str) -> str:
     run = CURRENT.get()
     run.allot_widths(format)
-    now = datetime.now().strftime(format)
+    now = (_STOPPED_AT.get() or datetime.now()).strftime(format)
     run.notes.add(("date", now))
     return from_field(now, None)
 

@@ -10,6 +10,7 @@ import { messageView } from "./message.js";
 import { textPane } from "./pane.js";
 import { parserView } from "./parser.js";
 import { promptView } from "./prompt.js";
+import { servedView } from "./served.js";
 import { sourceMap } from "./source-map.js";
 import { templateView } from "./template.js";
 import { codePoints, formatNumber, joinWithDots, plural } from "./text.js";
@@ -88,7 +89,7 @@ function choiceStages({ generation, parse }, selection) {
   const note = joinWithDots(device, dtype, cacheNote);
   return [
     panel("generation", timelineView(generation.tokens, selection, note)),
-    panel("parser", parserView(parse, selection)),
+    panel("parser", parse.served && servedView(parse.served), parserView(parse, selection)),
     waterfallView(generation.waterfall_ms),
     h("details", h("summary", "All timings"), metricsTable(generation.metrics)),
   ];

@@ -17,6 +17,8 @@ import { profileComparisonView, profileView } from "./profile.js";
 import { promptView } from "./prompt.js";
 import { parserComparisonView, replayCheckView } from "./replay.js";
 import { runComparisonView } from "./run-comparison.js";
+import { servedView } from "./served.js";
+import { snapshotCheckView } from "./snapshot-check.js";
 import { sourceMap } from "./source-map.js";
 import { grip } from "./split.js";
 import { sweepView } from "./sweep.js";
@@ -47,6 +49,12 @@ function tokensPage(tokens, { selection }) {
   return [top, separator, h(".grid", cards), below(countsView(tokens))];
 }
 
+function parsePage(parse, { selection }) {
+  const stepper = panel("parser", parserView(parse, selection));
+  if (!parse.served) return stepper;
+  return [servedView(parse.served), parse.served.changes.length ? below(stepper) : stepper];
+}
+
 function generationPage(generation, { selection }) {
   return [
     timelineView(generation.tokens, selection, generation.device),
@@ -65,7 +73,7 @@ const VIEWS = {
   Lint: ({ capabilities }) => capabilities && capabilitiesView(capabilities),
   Live: ({ state, message }) => card("Streaming", `parser state: ${state}`, messageView(message)),
   Media: (media, { selection }) => mediaView(media, selection),
-  Parse: (parse, { selection }) => panel("parser", parserView(parse, selection)),
+  Parse: parsePage,
   ParserComparison: parserComparisonView,
   PrefixComparison: prefixView,
   Profile: (profile, { selection }) => profileView(profile, selection),
@@ -74,6 +82,7 @@ const VIEWS = {
   ReplayCheck: replayCheckView,
   Report: () => null, // It has only findings.
   RunComparison: (comparison, { selection }) => runComparisonView(comparison, selection),
+  SnapshotCheck: snapshotCheckView,
   Stale: (text) => h(".notice.stale", { role: "status" }, text),
   Sweep: sweepView,
   Tokens: tokensPage,
@@ -95,6 +104,7 @@ const REPORT_FILES = {
   Profile: "profile.json",
   ProfileComparison: "profile-comparison.json",
   ReplayCheck: "replay-check.json",
+  SnapshotCheck: "check.json",
   Sweep: "sweep.json",
 };
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from rich.console import Console
 
 from workbench.core.record import Record
-from workbench.views.terminal import audits, parsers, profiles, prompts, traces
+from workbench.views.terminal import audits, parsers, profiles, prompts, snapshots, traces
 from workbench.views.terminal.parts import Lines, finding_lines, plain, show
 
 _TEXT_COLUMNS = 110
@@ -29,6 +29,7 @@ _BODIES: dict[str, Callable[..., Lines]] = {
     "Prompt": prompts.prompt_lines,
     "ReplayCheck": parsers.replay_lines,
     "Report": lambda report: iter(()),  # It has only findings.
+    "SnapshotCheck": snapshots.check_lines,
     "Sweep": profiles.sweep_lines,
     "Tokens": prompts.token_lines,
     "Trace": traces.trace_lines,

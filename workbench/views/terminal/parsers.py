@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from workbench.core.text import quote
 from workbench.views.terminal.parts import Lines, heading, plain, table
 
 if TYPE_CHECKING:
+    from workbench.parsing.changes import ServedComparison
     from workbench.parsing.recorder import Parse, Step
     from workbench.parsing.replay.check import ReplayCheck
     from workbench.parsing.replay.compare import ParserComparison
@@ -51,6 +53,22 @@ def output_lines(parse: Parse) -> Lines:
         entered += [transition.target for transition in step.transitions if transition.target]
     states = [parse.steps[0].state_before, *entered[:_MOST_STATES]]
     yield plain("states: " + " → ".join(states), "dim")
+    if parse.served is not None:
+        yield from _served_lines(parse.served)
+
+
+def _served_lines(served: ServedComparison) -> Lines:
+    """A row for each thing that happened to the raw output on its way to the client."""
+    origin = "the raw output" if served.source == "given" else "what the logprobs spell"
+    if not served.changes:
+        yield heading("Served", f"the server changed nothing in {origin}")
+        return
+    yield heading("Served", f"against {origin}")
+    rows = []
+    for change in served.changes:
+        texts = [quote(text, 200) if text else "" for text in (change.wrote, change.got)]
+        rows.append((change.kind, change.field, change.start, *texts, change.blame or "unknown"))
+    yield table(["change", "field", "at", "the model wrote", "the client got", "at fault"], rows)
 
 
 def message_lines(message: Message) -> Lines:
