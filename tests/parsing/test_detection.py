@@ -3,6 +3,7 @@
 import pytest
 
 import workbench as wb
+from tests.parsing import named_outputs
 from tests.parsing.samples import hermes_call
 from tests.support import ROOT, codes, only
 from workbench.parsing.formats import from_output
@@ -39,6 +40,8 @@ UNKNOWN = [
     '<｜ZZ｜invoke name="tide">\n<｜ZZ｜parameter name="port">Brest</｜ZZ｜parameter>',
     '```tool_use\ntide(port="Brest")\n```',
     f"@@CALL {CALL}",
+    "<begin_function_call>tide/port=Brest<end_function_call>",
+    '<fn name="tide"><arg name="port">Brest</arg></fn>',
     '<tool_call>{"port": "Brest"}</tool_call>',
 ]  # fmt: skip
 
@@ -71,6 +74,25 @@ def test_unknown_call_markup_gets_no_known_format(call, lead):
     assert "no known format" in finding.message
     assert finding.offset == len(lead)
     assert "detected-format" not in codes(parse)
+
+
+@pytest.mark.slow
+def test_every_syntax_with_markers_is_detected_and_found_clean():
+    calls = named_outputs.CALLS
+    for name, write in named_outputs.WRITERS.items():
+        assert wb.parse(write(calls), name, tools=named_outputs.TOOLS).findings == [], name
+        if name != "xlam":  # A bare JSON list is as likely an answer.
+            parse = wb.parse(write(calls), tools=named_outputs.TOOLS)
+            assert named_outputs.gist(parse.message) == ("", "", calls), name
+            assert codes(parse) == ["detected-format"], name
+
+
+@pytest.mark.slow
+def test_every_reasoning_marker_is_detected():
+    for name in named_outputs.ANSWERS.keys() - {"granite"}:  # Its markers are sentences.
+        parse = wb.parse(named_outputs.answer_in(name))
+        assert parse.message.reasoning.strip() == named_outputs.REASONING, name
+        assert codes(parse) == ["detected-format"], name
 
 
 def test_call_markup_in_reasoning_is_no_call():

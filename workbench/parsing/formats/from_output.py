@@ -14,7 +14,7 @@ from typing import NamedTuple
 from workbench.core.finding import Finding
 from workbench.core.text import listing
 from workbench.core.values import Json
-from workbench.parsing.formats.load import FormatLike, load_format, parse_format, shipped
+from workbench.parsing.formats.load import FormatLike, load_format, shipped
 from workbench.parsing.formats.markup import call_like_markup, markup_in, without_code
 from workbench.parsing.formats.roles import FIELDS
 from workbench.parsing.formats.spec import Format
@@ -102,8 +102,8 @@ def _best_attempt(text: str, thinking: bool | None) -> _Attempt:
 
     # A rare format must account for more of the markup, and find no fault.
     for name in _rare_candidates(prose, best):
-        attempt = _attempt(_rare_format(name), sample, thinking)
-        if _is_sure(attempt) and attempt.fit[:-1] > best.fit[:-1]:
+        attempt = _attempt(load_format(name), sample, thinking)
+        if _is_sure(attempt) and _is_better(attempt, best):
             best = attempt
     return best
 
@@ -175,17 +175,12 @@ def _is_begun_in(spec: Format, prose: str) -> bool:
 @cache
 def _rare_sources() -> dict[str, str]:
     folder = resources.files(__package__) / "more"
-    files = sorted(folder.iterdir(), key=lambda file: file.name) if folder.is_dir() else []
+    files = sorted(folder.iterdir(), key=lambda file: file.name)
     return {
         file.name.removesuffix(".toml"): file.read_text("utf-8")
         for file in files
         if file.name.endswith(".toml")
     }
-
-
-@cache
-def _rare_format(name: str) -> Format:
-    return parse_format(_rare_sources()[name], f"{name}.toml")
 
 
 @cache
@@ -214,7 +209,17 @@ def _rare_candidates(prose: str, best: _Attempt) -> list[str]:
     telling = markup if has_failed and best.spec.name != _DEFAULT else markup - own
     names = {name for marker in telling for name in index.get(marker, ())} & set(_rare_sources())
     shared = Counter(name for marker in markup for name in index.get(marker, ()) if name in names)
+    if not best.fit.finds_calls and (opener := call_like_markup(prose)):
+        # It may be a word, such as "functools", which the index does not hold.
+        shared.update(name for name, source in _rare_sources().items() if f'"{opener[1]}' in source)
     return sorted(shared, key=lambda name: (-shared[name], name))[:_MOST_RARE_TRIALS]
+
+
+def _is_better(rare: _Attempt, best: _Attempt) -> bool:
+    """Whether a format fits better, simplicity aside. Calls count for nothing beside errors."""
+    if any(found.severity == "error" for found in best.parse.findings):
+        return rare.fit[1:-1] > best.fit[1:-1] or rare.fit.finds_calls > best.fit.finds_calls
+    return rare.fit[:-1] > best.fit[:-1]
 
 
 def _is_sure(attempt: _Attempt) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 # A special token, the start of a tag, a word of capitals in brackets, or a word between symbols.
 _MARKUP = re.compile(
     r"(?P<token><[|｜][^<>\s]{1,60}>|<[^<>\s]{1,60}[|｜]>|[◁✿][^\s◁▷✿]{1,30}[▷✿])"
-    r"|(?P<tag></?[^\W\d][\w:.▁-]{0,60})(?=[\s=>])"
+    r"|(?P<tag></?[^\W\d][\w:.|▁-]{0,60})(?=[\s=>])"
     r"|(?P<bracket>\[/?[A-Z][A-Z_]{2,30}\])"
     r"|(?P<barred></?[|｜][^<>\s=]{1,60})(?=\s)"
 )
@@ -18,6 +18,7 @@ _CALL_WORDS = frozenset(
     {"action", "call", "calls", "fn", "func", "function", "functions", "invoke", "plugin"}
     | {"tool", "toolcall", "toolcalls", "tools", "tooluse", "functioncall", "functioncalls"}
 )
+_CALL_PHRASE = re.compile(r"(tool|function)[_▁](call|use|invo|request)", re.IGNORECASE)
 _HTML_AROUND_CODE = frozenset(
     {"blockquote", "body", "br", "code", "div", "li", "p", "pre", "samp", "script", "span", "td"}
     | {"example", "json", "output", "template", "textarea"}
@@ -37,8 +38,9 @@ _HOLDS_ARGUMENTS = re.compile(
     rf"""(?:\[?\s{{0,20}}\{{\s{{0,20}}(?:["'][^"'\n]+["']\s*:|\}})|\[?{_NAME}\(\s*{_NAME}\s*=)"""
 )
 _HOLDS_TAGS = re.compile(
-    r"<[^<>\s/]{0,30}(?:param|arg|invoke|tool_name|function_name)", re.IGNORECASE
+    r"<[^<>\s/]{0,30}(?:param|arg|invoke|tool_name|function_name)[^<>]*(?<!/)>", re.IGNORECASE
 )
+_GOES_STRAIGHT_ON = re.compile(r"\n?[\w<\[{]")
 # Markers that are no tags: a labelled fence, or a word in front of a list of calls.
 _OTHER_OPENER = re.compile(
     rf"{_CALL_FENCE}|(?:\b(?:functools|tool_calls?|function[ _]call)"
@@ -106,8 +108,10 @@ def _opens_call(found: re.Match[str], following: str) -> bool:
     if _HOLDS_ARGUMENTS.match(following):
         return True
     # XML has elements such as <function> and <action> of its own, with <param> in them.
-    is_distinct = is_special or len(words & _CALL_WORDS) > 1 or "tool" in words or "invoke" in words
-    if is_distinct and _HOLDS_TAGS.search(following):
+    is_distinct = is_special or bool(_CALL_PHRASE.search(marker))
+    names_a_tool = not words.isdisjoint(("tool", "invoke")) or following.startswith(" name=")
+    if (is_distinct or names_a_tool) and _HOLDS_TAGS.search(following):
         return True
     is_closer = not words.isdisjoint(("end", "close", "stop"))
-    return is_special and not is_closer and bool(following) and not following.startswith(" ")
+    inside = following.removeprefix(">") if found["tag"] else following
+    return is_distinct and not is_closer and bool(_GOES_STRAIGHT_ON.match(inside))

@@ -31,10 +31,13 @@ class Roles:
 def roles_of(spec: Format) -> Roles:
     """The roles of a format's markers."""
     into_calls = _markers_that_lead_into_calls(spec)
+    by_spelling = {name: _closer_by_spelling(spec, name) for name in spec.markers}
     closer_of = {}
     wrappers = {}
     for name in spec.markers:
-        closer = _closer_by_name(spec, name) or _closer_by_spelling(spec, name)
+        closer = by_spelling[name]
+        if closer is None and _closer_by_name(spec, name) not in by_spelling.values():
+            closer = _closer_by_name(spec, name)
         if closer is None or name in spec.think_markers:
             continue
         if name in into_calls:
