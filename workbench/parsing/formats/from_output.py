@@ -217,6 +217,8 @@ def _rare_candidates(prose: str, best: _Attempt) -> list[str]:
 
 def _is_better(rare: _Attempt, best: _Attempt) -> bool:
     """Whether a format fits better, simplicity aside. Calls count for nothing beside errors."""
+    if not rare.fit.finds_calls and rare.parse.message.reasoning == best.parse.message.reasoning:
+        return False  # It only drops tags around the answer, which may be the answer's own XML.
     if any(found.severity == "error" for found in best.parse.findings):
         return rare.fit[1:-1] > best.fit[1:-1] or rare.fit.finds_calls > best.fit.finds_calls
     return rare.fit[:-1] > best.fit[:-1]
