@@ -1,10 +1,12 @@
 """What is said about a server's answer when nothing but the answer is known."""
 
 import json
+import re
 
 import pytest
 
 import workbench as wb
+from tests.parsing import named_outputs
 from tests.parsing.answers import BREST, TIDE, TOOLS, answer, body, tagged, under_curl
 from tests.parsing.samples import ARGS, CALL, END, SECTION, events
 from tests.support import codes, problems
@@ -28,6 +30,8 @@ def verdict(captured, format=None, **options):
         answer(SECTION, reasoning="Hm.", calls=CALLED),
         answer("</think>At six.", reasoning="Hm."),
         answer(TIDE, calls=CALLED),
+        answer("One moment.<tool", calls=CALLED),
+        answer("}\n", calls=CALLED),
     ],
 )
 def test_markers_beside_what_was_parsed_show_a_parser_that_is_on(captured):
@@ -47,6 +51,45 @@ def test_a_whole_call_in_content_names_its_format_and_the_flag(text, name):
     assert f"The format {name} reads it" in finding.message
     assert "is off, is the wrong one, or failed on this call" in finding.message
     assert f"--enable-auto-tool-choice --tool-call-parser {name}" in finding.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", named_outputs.WRITERS)
+def test_every_servers_syntax_is_known_as_content_whole_or_cut(name):
+    text = named_outputs.WRITERS[name](named_outputs.CALLS[1:])
+    tools = named_outputs.TOOLS
+    for known_tools in (tools, None):
+        message = verdict(answer(text), tools=known_tools).message
+        assert "A whole call to get_wind" in message
+        assert re.search(r"The format \S+ reads it.*--tool-call-parser \w", message)
+    cut = answer(text[: text.index("Brest") + 2], reason="length")
+    assert verdict(cut, tools=tools).code == "truncated-call"
+    assert verdict_against(text, name, tools).blame == "server"
+
+
+def verdict_against(text, name, tools):
+    (finding,) = wb.parse(text, name, tools=tools, served=answer(text)).findings
+    return finding
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        tagged("tide", port="Brest").removeprefix("<tool_call>"),
+        '<tool_call>{{"name": "tide", "arguments": {"port": "Brest"}}}</tool_call>',
+        f"<|tool_call|>call:tide({BREST})<tool_call|>",
+        '<｜DSML｜invoke name="tide">\n</｜DSML｜invoke>',
+    ],
+)
+def test_a_malformed_call_in_content_may_be_the_models_fault(text):
+    finding = verdict(answer(text))
+    assert "call to tide was left in content" in finding.message
+    assert ("Either the model" in finding.message, finding.blame) == (True, None)
+
+
+@pytest.mark.parametrize("arguments", ["", "{}", '{"port": "Bre', '{"port": "Bre"}'])
+def test_a_parsed_call_that_max_tokens_cut(arguments):
+    assert verdict(answer(calls=[("tide", arguments)], reason="length")).code == "truncated-call"
 
 
 @pytest.mark.parametrize("text", [TIDE[:14], TIDE[:50], KIMI[:90], '{"name": "tide", "param'])
@@ -147,6 +190,7 @@ def test_an_answer_in_reasoning_while_the_request_turns_thinking_off():
         (answer(calls=[("tide", BREST + END)]), END),
         (answer(calls=[("tide", '{"port": "Brest</parameter>"}')]), "</parameter>"),
         (answer(calls=[("tide", BREST, f"{CALL}a1")]), CALL),
+        (answer(calls=[("tide", '{"port": "Brest<|"}')]), "<|"),
         (answer("<mm:think>Hm.</mm:think>Six."), "<mm:think>"),
     ],
 )
@@ -177,6 +221,7 @@ def test_a_marker_of_the_users_own_format_is_a_leak():
     [
         ("analysisAdd them.assistantfinal7", "marker-missing", "stripped"),
         ("Le caf\ufffd\ufffd ouvre.", "garbled-text", "split"),
+        ("assistant\n\nAt six.", "marker-missing", "generation prompt"),
         ("TheĠtideĠisĠlow", "garbled-text", "decoder"),
     ],
 )

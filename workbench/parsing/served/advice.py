@@ -1,5 +1,7 @@
 """The flags that turn a server's parsers on."""
 
+from workbench.parsing.formats.load import load_format
+from workbench.parsing.formats.names import format_names
 from workbench.parsing.formats.spec import Format
 
 _SERVERS = {"vllm": "vLLM", "sglang": "SGLang"}
@@ -30,5 +32,8 @@ def _parser_names(spec: Format | None, part: int) -> dict[str, str]:
     """Each server's name for the tool parser (part 0) or the reasoning parser (part 1)."""
     if spec is None:
         return {}
-    names = {server: f"{spec.peers.get(server, '')}+".split("+")[part] for server in _SERVERS}
+    peers = spec.peers
+    if not peers and spec.name in format_names():  # A detected format has only its file's keys.
+        peers = load_format(spec.name).peers
+    names = {server: f"{peers.get(server, '')}+".split("+")[part] for server in _SERVERS}
     return {server: name for server, name in names.items() if name}

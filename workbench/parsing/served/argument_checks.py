@@ -10,9 +10,9 @@ from workbench.core.text import escape_half_characters, quote
 from workbench.core.values import Json
 from workbench.parsing.arguments import CallChecker, json_problem
 from workbench.parsing.readers.schema_types import parameter_types, typed_json
-from workbench.parsing.served.markers import SeenMarker, closing_tag, find_markers
+from workbench.parsing.served.markers import SeenMarker, closing_tag, find_markers, marker_stub
 from workbench.parsing.served.received import Received
-from workbench.parsing.served.symptom import ASK_FOR_RAW, Symptom, call_field
+from workbench.parsing.served.symptom import ASK_FOR_RAW, REPORT, Symptom, call_field
 from workbench.parsing.served.text_checks import spellings
 from workbench.protocol.response import Function
 
@@ -40,9 +40,7 @@ def check_arguments(
     is_object = json_problem(function.arguments) is None
     is_last = position == len(answer.message.tool_calls) - 1
     if not is_object and is_last and answer.is_cut:
-        seen = f"The stream reached max_tokens inside the call to {name}."
-        subject = f"the arguments of {name}"
-        return Symptom("truncated-call", "error", seen, "Raise it.", field, subject, None, 0, True)
+        return _cut_call(name, field)
 
     if not is_object and is_last and answer.is_broken_off and _may_go_on(function.arguments):
         return None  # The finding for the stream's end says so.
@@ -61,7 +59,9 @@ def check_arguments(
     if not is_object:
         fault = _syntax_fault(function.arguments, schema)
     elif (finding := checker.check(function)) is None:
-        return _check_padding(function, field)
+        return _check_values(function, field, answer, is_last=is_last)
+    elif is_last and answer.is_cut and "required" in finding.message:
+        return _cut_call(name, field)
     elif finding.code == "unchecked-arguments":
         return Symptom(finding.code, "warning", finding.message, "", field, name, is_settled=True)
     else:
@@ -74,9 +74,17 @@ def check_arguments(
     return Symptom("invalid-arguments", "error", seen, fault.causes, field, subject, None, 0)
 
 
+def _cut_call(name: str, field: str) -> Symptom:
+    seen = f"The stream reached max_tokens inside the call to {name}."
+    subject = f"the arguments of {name}"
+    return Symptom("truncated-call", "error", seen, "Raise it.", field, subject, None, 0, True)
+
+
 def _syntax_fault(arguments: str, schema: Json | None) -> _Fault:
     """Why text is no JSON object."""
     text = arguments.strip()
+    if text == "null":
+        return _Fault("are null. Even a call without any should have {}")
     if not text:
         if schema is None:
             return _Fault("are empty. Even a call without any should have {}")
@@ -158,14 +166,27 @@ def _schema_fault(values: Json, schema: Json) -> _Fault | None:
     return None
 
 
-def _check_padding(function: Function, field: str) -> Symptom | None:
-    """The symptom of a one-line value that keeps the newlines around it in a tagged format."""
+def _check_values(
+    function: Function, field: str, answer: Received, *, is_last: bool
+) -> Symptom | None:
+    """The symptom of arguments that fit their tool, but may not be what the model meant."""
+    name = function.name[:80]
     for key, value in json.loads(function.arguments).items():
-        if isinstance(value, str) and re.fullmatch(r"\n[^\n]+\n", value):
-            name = function.name[:80]
+        if not isinstance(value, str):
+            continue
+        if re.fullmatch(r"\n[^\n]+\n", value):
             seen = f"{quote(key)} of {name} has a newline at each end: {quote(value)}."
             causes = "Those are probably the markup's, which the server's parser should remove."
             return Symptom("altered-output", "warning", seen, causes, field, name, None, 0)
+        stub = marker_stub(value, answer.context)
+        if len(stub) > 1 and stub[1] in "|｜/":
+            seen = f"{quote(key)} of {name} ends in {quote(stub)}, the start of a marker."
+            causes = f"The server's parser probably sent it before the marker was whole. {REPORT}"
+            return Symptom("marker-leak", "warning", seen, causes, field, name, None, 0)
+    if is_last and answer.choice.finish_reason == "length":
+        seen = f"max_tokens was reached in or after the call to {name}."
+        causes = "Some servers close the JSON of a cut call, so it may not be whole. Raise it."
+        return Symptom("truncated-call", "warning", seen, causes, field, name, None, 0, True)
     return None
 
 

@@ -1,10 +1,12 @@
 """What is known about a server's answer, besides the answer itself."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from workbench.core.values import Json
+from workbench.parsing.formats.from_output import detect_from_output, has_other_markers
+from workbench.parsing.formats.load import shipped
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.readers.base import Schemas
 from workbench.parsing.stream_parser import schemas_of
@@ -24,6 +26,8 @@ class AnswerContext:
     """Whether the prompt leaves a think block open. A request that turns it off says no."""
     stop_tokens: Sequence[str] = ()
     """The text of each token that ends this model's turn."""
+    detected: Format | None = None
+    """The format whose markers one field's text has. `seen_in` sets it."""
 
     def __post_init__(self) -> None:
         switches = self.setting("chat_template_kwargs")
@@ -31,6 +35,14 @@ class AnswerContext:
             return
         if switches.get("enable_thinking") is False or switches.get("thinking") is False:
             object.__setattr__(self, "thinking", False)
+
+    def seen_in(self, text: str) -> "AnswerContext":
+        """This context, with the format that a text's markers point to, if any do."""
+        plain = shipped()["think"]
+        if not has_other_markers(text, plain):
+            return self
+        spec = detect_from_output(text)
+        return self if spec is plain else replace(self, detected=spec)
 
     @property
     def known_tools(self) -> list[Json] | None:

@@ -156,6 +156,8 @@ def _fewer_tokens_than_counted(answer: Received) -> Symptom | None:
         return None
     seen = f"At least {count(missing, 'token')} were generated and never arrived."
     causes = f"The server's parser swallowed a call, or the server hides reasoning. {ASK_FOR_RAW}"
+    if answer.is_cut:
+        causes = f"max_tokens was reached while the server held them back. Raise it. {ASK_FOR_RAW}"
     return Symptom("lost-output", "warning", seen, causes, "content", "a part")
 
 

@@ -9,6 +9,7 @@ from workbench.core.finding import Finding, Severity
 from workbench.core.text import listing, quote
 from workbench.parsing.arguments import json_problem
 from workbench.parsing.formats.from_output import detect_from_output, parse_text
+from workbench.parsing.formats.load import load_format
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.recorder import Parse
 from workbench.parsing.served.advice import tool_parser_flags
@@ -17,10 +18,13 @@ from workbench.parsing.served.markers import FieldMarkers, SeenMarker, find_mark
 from workbench.parsing.served.received import Received
 from workbench.parsing.served.symptom import ASK_FOR_RAW, Symptom
 from workbench.parsing.served.unmarked_calls import calls_in_text
+from workbench.protocol.response import ToolCall
 
 # Findings of a parse that say nothing about the syntax of its calls.
 _NOT_ABOUT_CALLS = ("marker-leak", "unopened-reasoning", "unchecked-arguments", "unknown-tool")
 _JSON_SETTINGS = ("response_format", "guided_json", "structured_outputs", "format")
+_PYTHON_CALLS = re.compile(r"\s*\[[\w.]+\(\w+=.*\)\]\s*", re.DOTALL)
+_BARE_LIST = re.compile(r'\s*\[\s*\{\s*"name"')
 _WORDS = re.compile(r"[^\W\d_]{2,}\W+[^\W\d_]{2,}|[\u3040-\u9fff]{4}")
 
 
@@ -68,7 +72,8 @@ def find_left_call(text: str, markers: FieldMarkers, context: AnswerContext) -> 
             if by_name[0].start <= marker.start < by_name[-1].end and marker.role != "turn"
         ]
         markup = sorted({*markup, *inside}, key=lambda marker: marker.start)
-    if not markup and not by_name:
+    may_be_python = context.schemas is None and _PYTHON_CALLS.fullmatch(text) is not None
+    if not markup and not by_name and not may_be_python:
         return _arguments_alone(text, context)
     spec, parse = _reading(text, context)
     calls = parse.message.tool_calls
@@ -79,11 +84,12 @@ def find_left_call(text: str, markers: FieldMarkers, context: AnswerContext) -> 
         if finding.severity != "info" and finding.code not in _NOT_ABOUT_CALLS
     ]
     is_unclosed = any(finding.code == "truncated-call" for finding in faults)
+    is_same_call = bool(markup or not by_name) or by_name[0].name in _names(calls)
     # A format that was only guessed, and that drops a part of the call, is not this call's.
     is_misread = spec is not context.format and any(
         finding.code == "discarded-text" for finding in faults
     )
-    if calls and not is_misread and (markup or calls[0].function.name == by_name[0].name):
+    if calls and not is_misread and is_same_call:
         start, end = _span_of_calls(parse)
         start = min([start, *(marker.start for marker in openers)])
         name = calls[0].function.name
@@ -210,6 +216,12 @@ def _causes_of_a_sound_call(call: LeftCall, answer: Received) -> tuple[str, Blam
             f"one: {flags}. If its template has markers around a call, then either the model left "
             f"them out or the server dropped them as special tokens. {ASK_FOR_RAW}"
         ), None
+    if call.format is None and call.is_closed:
+        return (
+            "Either the model strayed from its syntax, and the server's parser gave up on it, or "
+            f"that parser is off or is the wrong one: {flags}. If other calls arrive, it is on. "
+            "`workbench format` shows the syntax of the model's template."
+        ), None
     causes = (
         "The server's tool parser is off, is the wrong one, or failed on this call. If no call "
         f"ever arrives, it is off or wrong: {flags}. If others do, or this one does without "
@@ -244,8 +256,14 @@ def _reading(text: str, context: AnswerContext) -> tuple[Format, Parse]:
         parse = parse_text(text, context.format, None)
         if parse.message.tool_calls:
             return context.format, parse
-    spec = detect_from_output(text)
+    spec = context.detected or detect_from_output(text)
+    if _BARE_LIST.match(text):  # Detection takes it for text, but a tool's name is in it here.
+        spec = load_format("xlam")
     return spec, parse_text(text, spec, None)
+
+
+def _names(calls: list[ToolCall]) -> list[str]:
+    return [call.function.name for call in calls]
 
 
 def _span_of_calls(parse: Parse) -> tuple[int, int]:
@@ -311,5 +329,5 @@ def _writes_calls(spec: Format) -> bool:
 
 
 def _first_sentence(message: str) -> str:
-    sentence = re.split(r"(?<=\.) (?=[A-Z])", message)[0]
+    sentence = re.split(r"(?<=\.) (?=[A-Z])", message)[0].rpartition("malformed: ")[2]
     return sentence[0].lower() + sentence[1:]

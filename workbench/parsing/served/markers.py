@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -23,13 +24,15 @@ _TURN_TOKEN = (
 )
 # What only a special token or a call's tag looks like, whatever the model.
 _UNMISTAKABLE = (
-    r"<[|｜][^\s<>|｜]{1,60}[|｜]>|</?[|｜]\w+[|｜]\w+>|<\|[\w\"]{1,40}>|<\w{1,40}\|>"
+    r"<[|｜][^\s<>|｜]{1,60}[|｜]>|</?[|｜]\w+[|｜]\w+(?:>|(?= name=))"
+    r"|<\|[\w\"]{1,40}>|<\w{1,40}\|>"
     r"|</?(?:\w{1,20}:)?(?:think|tool_?calls?|function_?calls?|tool_response)>"
 )
 _IS_TURN_TOKEN = re.compile(_TURN_TOKEN)
 _IS_UNMISTAKABLE = re.compile(rf"{_UNMISTAKABLE}|(?i:.*(?:tool.?call|think).*)|◁.*▷")
 # Of a format's punctuation, only such as `@@call` is no part of JSON, Markdown or prose.
 _SIGNED_WORD = re.compile(r"""\s*[^\w\s{\[`"']+\w""")
+_STUB = re.compile(r"<[^<>\s]*\Z|\[[A-Z_]{2,}\Z")
 _CODE = re.compile(r"^[ \t]*```.*?(?:^[ \t]*```|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
 _BRACKETS = "<>[]|｜◁"
 _QUOTES = ("''", '""', "“”", "‘’", "「」", "()", "**")
@@ -47,6 +50,8 @@ class SeenMarker:
     role: Role
     is_own: bool
     """Whether it is of the format that the user named."""
+    is_detected: bool = False
+    """Whether it is of a rare format, which was detected only as it reads the text."""
 
     @property
     def end(self) -> int:
@@ -55,6 +60,8 @@ class SeenMarker:
     @property
     def is_unmistakable(self) -> bool:
         """Whether no code or manual has such text by chance, as they have `[ARGS]` or `</name>`."""
+        if self.is_detected:
+            return True
         return self.role == "turn" or _IS_UNMISTAKABLE.fullmatch(self.text) is not None
 
 
@@ -71,14 +78,19 @@ class FieldMarkers:
 def find_markers(text: str, context: AnswerContext) -> list[SeenMarker]:
     """Every marker of any format, and every special token, in a text."""
     stop_tokens = tuple(filter(None, context.stop_tokens))
-    pattern, own_roles = _search_for(context.format, stop_tokens)
+    rare = context.detected
+    if rare is not None and rare.name in shipped():
+        rare = None
+    pattern, own_roles, rare_roles = _search_for(context.format, rare, stop_tokens)
+    roles = ChainMap(own_roles, rare_roles, _shipped_roles())
     markers = []
     for _, found in zip(range(_MOST_MARKERS), pattern.finditer(text), strict=False):
         spelling = found[0]
-        role = own_roles.get(spelling) or _shipped_roles().get(spelling) or _role_by_look(spelling)
+        role = roles.get(spelling) or _role_by_look(spelling)
         if role == "other" and _IS_TURN_TOKEN.fullmatch(spelling):
             role = "turn"
-        markers.append(SeenMarker(found.start(), spelling, role, spelling in own_roles))
+        is_own = spelling in own_roles
+        markers.append(SeenMarker(found.start(), spelling, role, is_own, spelling in rare_roles))
     return markers
 
 
@@ -118,6 +130,17 @@ def trailing_stop_token(text: str, context: AnswerContext) -> str:
     return ""
 
 
+def marker_stub(text: str, context: AnswerContext) -> str:
+    """The first part of a marker with which a text ends, or "". A parser let it out too early."""
+    found = _STUB.search(text[-_NEARBY_CHARS:].rstrip())
+    if found is None:
+        return ""
+    stub = found[0]
+    own = context.format.markers.values() if context.format else ()
+    is_known = any(marker.startswith(stub) for marker in (*own, *_shipped_roles()))
+    return stub if is_known or stub[1:2] in ("|", "｜") else ""
+
+
 def closing_tag(opening: str) -> str:
     """`</name` for a marker that begins `<name`."""
     name = re.match(r"<?([\w:]*)", opening)
@@ -126,7 +149,8 @@ def closing_tag(opening: str) -> str:
 
 def _is_foreign(marker: SeenMarker) -> bool:
     """Whether a marker that is not the user's format's is known to be another's."""
-    return not marker.is_own and marker.role != "turn" and marker.text in _shipped_roles()
+    is_known = marker.is_detected or marker.text in _shipped_roles()
+    return is_known and not marker.is_own and marker.role != "turn"
 
 
 def _is_markup(marker: SeenMarker, text: str, *, has_company: bool) -> bool:
@@ -210,14 +234,15 @@ def _opens_thought_midway(marker: SeenMarker, text: str, placed: list[SeenMarker
 
 @lru_cache(maxsize=32)
 def _search_for(
-    own: Format | None, stop_tokens: tuple[str, ...]
-) -> tuple[re.Pattern[str], dict[str, Role]]:
-    """The pattern of all markers, and the roles of those that are this model's."""
+    own: Format | None, rare: Format | None, stop_tokens: tuple[str, ...]
+) -> tuple[re.Pattern[str], dict[str, Role], dict[str, Role]]:
+    """The pattern of all markers, and the roles of this model's and of the rare format's."""
     own_roles = _roles(own) if own else {}
     own_roles |= dict.fromkeys(set(stop_tokens) - own_roles.keys(), "turn")
-    spellings = sorted({*own_roles, *_shipped_roles()}, key=len, reverse=True)
+    rare_roles = _roles(rare) if rare else {}
+    spellings = sorted({*own_roles, *rare_roles, *_shipped_roles()}, key=len, reverse=True)
     pattern = "|".join([*map(re.escape, spellings), _TURN_TOKEN, _UNMISTAKABLE])
-    return re.compile(pattern), own_roles
+    return re.compile(pattern), own_roles, rare_roles
 
 
 @cache

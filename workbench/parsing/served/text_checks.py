@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from workbench.core.codes import Blame
 from workbench.core.finding import Severity
 from workbench.core.text import listing, quote
+from workbench.parsing.formats.from_output import parse_text
 from workbench.parsing.served import left_calls
 from workbench.parsing.served.advice import reasoning_parser_flags, tool_parser_flags
-from workbench.parsing.served.markers import FieldMarkers, SeenMarker, judge_markers
+from workbench.parsing.served.markers import FieldMarkers, SeenMarker, judge_markers, marker_stub
 from workbench.parsing.served.received import Received
 from workbench.parsing.served.symptom import ASK_FOR_RAW, Symptom
 
@@ -18,12 +20,15 @@ _BARE_HEADER = re.compile(
     | (?<![`'"])assistant(?:final|analysis|commentary)(?=[^\s`'",.]|[ ](?:to=|json))
     | \A\s*(?:analysis(?=[A-Z][a-z' ]|I[ '])|commentary[ ]to=|thought\n(?=[A-Z*]|\Z))
     | (?<=[.!?])assistant\n
+    | \Aassistant\n\n
     | ^user\n[^\n]+\nassistant\n""",
     re.VERBOSE | re.MULTILINE,
 )
 _NAMES_THOUGHT = re.compile(r"(?i)think|thought|analysis|reason")
 # How byte-level and SentencePiece vocabularies spell a space, a newline and a byte.
 _VOCABULARY_SPELLING = re.compile(r"(?:[^\sĠ▁]+[Ġ▁]\w){3}|[.:!?]ĊĊ|(?:<0x[89A-F][0-9A-F]>){2}")
+_CALL_PUNCTUATION = '{}[]",<> \n'
+_OF_A_CALL = re.compile(r"(?i)call|tool|function|param|arg|invoke|action|python")
 _REPLACEMENT = "\ufffd"
 _LEAST_REPEATED_CHARS = 20
 
@@ -32,7 +37,8 @@ def check_texts(answer: Received) -> Iterator[Symptom]:
     """The symptoms in content, and then those in reasoning."""
     for field, text in (("content", answer.content), ("reasoning", answer.reasoning)):
         if text:
-            yield from _check_markup(field, text, answer)
+            with_format = replace(answer, context=answer.context.seen_in(text))
+            yield from _check_markup(field, text, with_format)
             yield from check_characters(field, text, answer)
     thought = answer.reasoning.strip()
     if len(thought) >= _LEAST_REPEATED_CHARS and answer.content.lstrip().startswith(thought):
@@ -103,7 +109,24 @@ def _check_markup(field: str, text: str, answer: Received) -> Iterator[Symptom]:
     elif turn_tokens:
         yield _leaked_turn_token(field, text, turn_tokens, answer)
     elif symptom is None:
-        yield from _note(field, markers, answer)
+        yield from _remains_of_call(field, text, answer) or _note(field, markers, answer)
+
+
+def _remains_of_call(field: str, text: str, answer: Received) -> list[Symptom]:
+    """The symptom of content beside a call that ends in a part of a marker, or is only brackets."""
+    if field != "content" or not answer.message.tool_calls:
+        return []
+    is_only_brackets = bool(text.strip()) and not text.strip(_CALL_PUNCTUATION)
+    remains = text.strip() if is_only_brackets else marker_stub(text, answer.context)
+    if not remains:
+        return []
+    seen = f"content ends in {quote(remains)}, which seems to be a part of a call's markup."
+    causes = (
+        "The server's parser is on, since a call arrived, and it leaked. Try the request without "
+        "streaming, and report it to the server's makers."
+    )
+    offset = text.rindex(remains)
+    return [Symptom("marker-leak", "warning", seen, causes, field, remains, "server", offset)]
 
 
 def _belongs_to(call: left_calls.LeftCall, marker: SeenMarker) -> bool:
@@ -115,7 +138,11 @@ def _belongs_to(call: left_calls.LeftCall, marker: SeenMarker) -> bool:
 def _leak(field: str, text: str, markers: list[SeenMarker], answer: Received) -> Symptom:
     """The symptom of markers that enclose no call."""
     seen = f"{spellings(markers)} reached the client as {field}."
-    if field == "content" and not answer.reasoning.strip() and _holds_reasoning(text, markers):
+    if (
+        field == "content"
+        and not answer.reasoning.strip()
+        and _holds_reasoning(text, markers, answer)
+    ):
         causes = _why_reasoning_is_text(markers, answer)
     elif answer.parsed_parts:
         causes = (
@@ -125,6 +152,14 @@ def _leak(field: str, text: str, markers: list[SeenMarker], answer: Received) ->
         )
         if not answer.message.tool_calls and not any(map(_is_about_thought, markers)):
             causes += " If the model wrote a call here, that call is lost."
+    elif not any(
+        marker.role == "call_open" or _OF_A_CALL.search(marker.text) for marker in markers
+    ):
+        causes = (
+            "No parser took it for markup. Either the model's reasoning or tool parser is off or "
+            "is the wrong one, or it is a special token that the server decodes, as it does when "
+            "a parser or the request turns skip_special_tokens off."
+        )
     else:
         causes = (
             "No whole call is in the text. Either the server's parser took a call and lost it, or "
@@ -142,14 +177,17 @@ def _is_about_thought(marker: SeenMarker) -> bool:
     return marker.role in ("think_open", "think_close")
 
 
-def _holds_reasoning(text: str, markers: list[SeenMarker]) -> bool:
-    """Whether the markers set reasoning apart. Beside a parsed call, an empty block is a leak."""
+def _holds_reasoning(text: str, markers: list[SeenMarker], answer: Received) -> bool:
+    """Whether the markers set reasoning apart."""
+    spec = answer.context.format or answer.context.detected
+    if spec is not None and parse_text(text, spec, None).message.reasoning:
+        return True
     first = markers[0]
     return any(map(_is_about_thought, markers)) or bool(_NAMES_THOUGHT.match(text, first.end))
 
 
 def _why_reasoning_is_text(markers: list[SeenMarker], answer: Received) -> str:
-    flags = reasoning_parser_flags(answer.context.format)
+    flags = reasoning_parser_flags(answer.context.format or answer.context.detected)
     roles = {marker.role for marker in markers}
     if answer.context.thinking is False:
         return (
@@ -160,6 +198,14 @@ def _why_reasoning_is_text(markers: list[SeenMarker], answer: Received) -> str:
         causes = (
             "Nothing opens the block, so the prompt did. The server's reasoning parser is off, or "
             f"is one that waits for the opening marker: {flags}."
+        )
+        if markers[0].text == "</think>":
+            causes += " vLLM's deepseek_r1 and SGLang's deepseek-r1 do not wait for it."
+    elif answer.is_cut and "think_close" not in roles:
+        causes = (
+            "max_tokens was reached before the block was closed, and some parsers send such a "
+            "block as content. Raise it. If the markers still come, the reasoning parser is off, "
+            f"or is the wrong one: {flags}."
         )
     else:
         causes = f"The server's reasoning parser is off, or is the wrong one: {flags}."
@@ -215,14 +261,21 @@ def _stripped_tokens(field: str, text: str) -> Symptom | None:
         "The server stripped its special tokens before any parser saw them. Turn on the model's "
         "reasoning and tool parsers, which keep them, or send skip_special_tokens as false."
     )
-    if header[0].endswith("assistant\n"):
+    blame: Blame | None = "server"
+    if header[0] == "assistant\n\n":
+        causes = (
+            "The model began its turn itself, and the server stripped that header's tokens. So "
+            "the prompt probably lacks its generation prompt. Check the server's template."
+        )
+        blame = None
+    elif header[0].endswith("assistant\n"):
         causes = (
             "The token that ends a turn was stripped and did not stop the model, which went on to "
             "another turn. Add its id to eos_token_id or to the request's stop_token_ids."
         )
     subject = f"stripped tokens in {field}"
     start = header.start()
-    return Symptom("marker-missing", "error", seen, causes, field, subject, "server", start, True)
+    return Symptom("marker-missing", "error", seen, causes, field, subject, blame, start, True)
 
 
 def _note(field: str, markers: FieldMarkers, answer: Received) -> Iterator[Symptom]:

@@ -18,7 +18,7 @@ _JSON_CALL = re.compile(
 )
 # What stands just before a name in JSON, YAML, an attribute, a tag or a header.
 _NAMING = re.compile(
-    rf"""(?:[{{,]\s*["']?{_NAME_KEY}["']?\s*:\s*["']|<\w[\w:]*[ ]name\s*=\s*["']?|<\w+=|<\w*name>
+    rf"""(?:[{{,]\s*["']?{_NAME_KEY}["']?\s*:\s*["']|<[\w:|｜]+[ ]name\s*=\s*["']?|<\w+=|<\w*name>
     |\bto=|\bcall:|^\W*Action:\W*)(?:functions\.)?\Z""",
     re.VERBOSE | re.MULTILINE,
 )

@@ -52,7 +52,9 @@ class Judge:
             causes = [change for change in self.differences.changes if _causes(change, symptom)]
             fresh = [change for change in causes if change in unexplained]
             unexplained = [change for change in unexplained if change not in causes]
-            if symptom.is_settled:
+            if symptom.code == "truncated-call" and self._are_calls_whole(symptom):
+                unexplained += fresh
+            elif symptom.is_settled:
                 offset = causes[0].start if causes else None
                 verdicts.append(Verdict(symptom.finding(offset), symptom))
             elif fresh:
@@ -63,6 +65,12 @@ class Judge:
         verdicts += map(Verdict, self._faults_of_the_output(verdicts))
         verdicts += map(Verdict, self._unread_calls(symptoms))
         return verdicts
+
+    def _are_calls_whole(self, symptom: Symptom) -> bool:
+        """Whether max_tokens, which a symptom suspects, came only after the model's last call."""
+        is_parsed = symptom.field not in TEXT_FIELDS
+        attempts = self.raw.attempts
+        return is_parsed and bool(attempts) and not any(call.is_cut for call in attempts)
 
     # A symptom, and the changes that cause it.
 
