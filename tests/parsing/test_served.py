@@ -159,6 +159,7 @@ def test_the_raw_output_settles_what_a_stream_leaves_open(raw, served, words):
         (hermes_call("wave", {}), answer(tokens=12)),
         (BROKEN, answer(BROKEN)),
         (BROKEN, answer(tokens=20)),
+        ("<tool_call>ping(</tool_call>", answer("<tool_call>ping(</tool_call>")),
         (TIDE[11:-12], answer(TIDE[11:-12])),
         (f"<think>Hm.{TIDE}", answer(reasoning=f"Hm.{TIDE}")),
         ("Le caf\ufffd.", answer("Le caf\ufffd.")),
@@ -168,6 +169,13 @@ def test_what_the_model_wrote_wrongly_is_its_own_fault(raw, served):
     (finding,) = compared(raw, "hermes", served).findings
     assert finding.blame == "model"
     assert "--tool-call-parser" not in finding.message
+
+
+@pytest.mark.parametrize("format", ["hermes", "kimi_k2"])
+def test_a_wrong_format_does_not_get_the_model_blamed(format):
+    (finding,) = compared(CODE, format, answer(CODE)).findings
+    assert finding.blame is None
+    assert "--tool-call-parser qwen3_coder" in finding.message
 
 
 def test_a_call_that_max_tokens_cut_blames_nobody():

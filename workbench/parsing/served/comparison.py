@@ -108,6 +108,8 @@ def _blame_for(call: Call, raw: WrittenOutput, answer: Received) -> Blame | None
         return None
     if answer.context.schemas == {} or answer.context.setting("tool_choice") == "none":
         return None
+    if raw.other_format is not None:
+        return None
     tools = answer.context.schemas
     is_no_tool = tools is not None and call.name not in tools
     return "model" if is_no_tool or raw.is_faulty(call) else "server"
@@ -125,6 +127,12 @@ def _blamed(change: OutputChange, raw: WrittenOutput, answer: Received) -> Outpu
         for call in raw.attempts
         if call.start < change.end and change.start < call.end
     ]
+    is_of_a_call = not any(word in change.wrote.lower() for word in ("think", "thought"))
+    if not blames and not raw.calls and raw.syntax_faults and is_of_a_call:
+        is_cut = answer.is_cut or answer.is_broken_off
+        blames = [None if is_cut or raw.other_format else "model"]
+    if change.start >= len(raw.parse.text):  # That is the stop token.
+        return change
     others = [blame for blame in blames if blame != "server"]
     return replace(change, blame=others[0]) if others else change
 

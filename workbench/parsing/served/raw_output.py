@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from workbench.parsing.formats.from_output import choose_format
+from workbench.core.finding import Finding
+from workbench.parsing.formats.from_output import choose_format, detect_from_output, parse_text
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.pieces import Chunk, text_of
 from workbench.parsing.recorder import Parse, RecordingParser
@@ -12,6 +13,14 @@ from workbench.parsing.served.markers import trailing_stop_token
 from workbench.parsing.served.received import Received
 from workbench.parsing.sink import Call
 from workbench.tokens.vocabulary import TokenTable
+
+_NOT_OF_SYNTAX = (
+    "unknown-tool",
+    "unchecked-arguments",
+    "unopened-reasoning",
+    "unclosed-reasoning",
+    "no-format",
+)
 
 
 @dataclass(frozen=True)
@@ -33,20 +42,34 @@ class WrittenOutput:
         """Whether this format writes values as text, so that only a schema gives them a type."""
         return any(state.text == "value" for state in self.format.states.values())
 
-    def is_faulty(self, call: Call) -> bool:
-        """Whether the model's own syntax is wrong in a call."""
-        return call.problem is not None or any(
-            finding.severity != "info"
-            and finding.code not in ("unknown-tool", "unchecked-arguments")
-            and "fail its schema" not in finding.message
-            and finding.offset is not None
-            and call.start - len(self._longest_marker) <= finding.offset < max(call.end, 1)
-            for finding in self.parse.findings
-        )
+    @cached_property
+    def syntax_faults(self) -> list[Finding]:
+        """The parse's findings about calls that are not written as the format has them."""
+        return [finding for finding in self.parse.findings if _is_about_syntax(finding)]
 
     @cached_property
-    def _longest_marker(self) -> str:
-        return max(self.format.markers.values(), key=len, default="")
+    def other_format(self) -> Format | None:
+        """A format that reads whole calls with markers, where this one finds only faults."""
+        if self.calls and not self.syntax_faults:
+            return None
+        spec = detect_from_output(self.parse.text)
+        other = parse_text(self.parse.text, spec, None)
+        is_read = other.message.tool_calls and not any(map(_is_about_syntax, other.findings))
+        has_markers = any(marker in other.text for marker in spec.markers.values())
+        return spec if is_read and has_markers and spec.name != self.format.name else None
+
+    def is_faulty(self, call: Call) -> bool:
+        """Whether the model's own syntax is wrong in a call, or in the marker before it."""
+        start = call.start - max(map(len, self.format.markers.values()), default=0)
+        return call.problem is not None or any(
+            start <= (fault.offset or 0) < max(call.end, 1) for fault in self.syntax_faults
+        )
+
+
+def _is_about_syntax(finding: Finding) -> bool:
+    if finding.severity == "info" or finding.offset is None or finding.code in _NOT_OF_SYNTAX:
+        return False
+    return "fail its schema" not in finding.message
 
 
 def read_raw(chunks: list[Chunk], answer: Received, table: TokenTable | None) -> WrittenOutput:

@@ -12,6 +12,7 @@ from workbench.core.finding import Finding, Severity
 from workbench.core.text import listing, quote
 from workbench.parsing.arguments import CallChecker
 from workbench.parsing.changes import OutputChange
+from workbench.parsing.formats.spec import Format
 from workbench.parsing.served.advice import reasoning_parser_flags, tool_parser_flags
 from workbench.parsing.served.call_changes import json_type
 from workbench.parsing.served.comparison import Differences
@@ -131,6 +132,8 @@ class Judge:
                 "model never closed it; if not, the server's reasoning parser took the answer for "
                 "reasoning. Give `thinking` to tell which."
             )
+        if self.raw.other_format is not None:
+            return self._why_other_format(self.raw.other_format)
         if self.answer.is_broken_off:
             return "The stream ends inside the call."
         if self.answer.is_cut:
@@ -138,6 +141,13 @@ class Judge:
         if symptom is not None and symptom.code in ("marker-leak", "call-in-content"):
             return symptom.causes
         return "The model wrote a call, but the request allows none, so the server parsed none."
+
+    def _why_other_format(self, other: Format) -> str:
+        return (
+            f"The model wrote it in {other.name}, not in {self.raw.format.name}. If {other.name} "
+            f"is the model's own format, {tool_parser_flags(other)}. If not, check that the "
+            "server's template is this model's."
+        )
 
     def _fault_near(self, change: OutputChange) -> Finding | None:
         faults = [
@@ -192,6 +202,9 @@ class Judge:
         """The finding for a call or a marker that the format, too, reads as content."""
         if symptom.blame == "client" or symptom.severity == "info":
             return symptom.finding()
+        if self.raw.other_format is not None:
+            causes = self._why_other_format(self.raw.other_format)
+            return replace(symptom, causes=causes, blame=None).finding()
         if self.answer.context.format is None:
             causes = (
                 "The server passed on what the model wrote. If that is the model's own syntax, "
@@ -272,12 +285,14 @@ class Judge:
         said = [verdict.finding for verdict in verdicts if verdict.finding.blame != "server"]
         codes = {finding.code for finding in said}
         has_model_fault = any(finding.blame == "model" for finding in said)
+        is_misread = bool(said) and self.raw.other_format is not None
         for finding in map(self._with_true_ending, self.raw.parse.findings):
             is_said = finding.code in codes or any(finding.message in old.message for old in said)
             is_about_text = finding.code == "marker-leak" and "in the call" not in str(
                 finding.subject
             )
-            is_same_call = has_model_fault and finding.code in (*_CALL_FAULTS, "marker-leak")
+            is_of_calls = finding.code in _CALL_FAULTS or finding in self.raw.syntax_faults
+            is_same_call = (has_model_fault or is_misread) and is_of_calls
             if not is_said and not is_about_text and not is_same_call:
                 yield finding
 
