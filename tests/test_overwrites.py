@@ -29,6 +29,7 @@ SETTINGS = {
     "--media-limit",
     "--protocol",
     "--scheduler",
+    "--set",
     "--sweep",
     "--upstream",
     "--url",

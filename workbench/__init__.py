@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from workbench.templates.lint import lint
     from workbench.templates.render import render
     from workbench.templates.template import Template
-    from workbench.tokens.diff import diff
     from workbench.tokens.prefix import compare_prefix
     from workbench.tokens.tokenize import tokenize
+    from workbench.tracing.diff import diff
     from workbench.tracing.follow import trace
     from workbench.tracing.pipeline import Pipeline
     from workbench.tracing.trace import Trace
@@ -65,7 +65,7 @@ _HOMES = {
     "check_parser": "parsing.replay.check",
     "compare_parser": "parsing.replay.compare",
     "compare_prefix": "tokens.prefix",
-    "diff": "tokens.diff",
+    "diff": "tracing.diff",
     "lint": "templates.lint",
     "parse": "parsing.parse",
     "profile": "profiling.profile",

@@ -21,11 +21,11 @@ def build_parser() -> ArgumentParser:
     def command(name: str, summary: str) -> Flags:
         return Flags(commands.add_parser(name, help=summary, description=summary))
 
-    _trace(command("trace", "run a request on a model, and show every stage"))
+    _trace(command("trace", "run a request on a model or a server, and show every stage"))
     _render(command("render", "render a request with a source map"))
     _tokens(command("tokens", "show a request's tokens and its assistant mask"))
     _lint(command("lint", "find a template's faults on built-in conversations"))
-    _diff(command("diff", "compare two templates, models or tokenizers, token by token"))
+    _diff(command("diff", "compare two templates, models, servers or traces, token by token"))
     _parse(command("parse", "step through a model's output, or put a parser on trial"))
     _profile(command("profile", "time a request on a model or on a server"))
     _check(command("check", "compare the prompts, ids and findings of cases with a snapshot"))
@@ -46,7 +46,17 @@ class _ShowVersion(Action):
 
 def _trace(flags: Flags) -> None:
     _request(flags)
-    _model(flags, f"{_MODEL}; by default the request's, else granite-4.0-350m")
+    default = "by default the request's, else granite-4.0-350m; with --url, the reference"
+    _model(flags, f"{_MODEL}; {default}")
+    flags.setting("--url", metavar="BASE_URL", help="have this OpenAI-compatible server generate")
+    _connection(flags)
+    flags.setting(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a field of the request, such as temperature=0; null removes it",
+    )
     flags.input("--format", help=f"{_FORMAT}; by default detected from the template")
     flags.switch("--no-generate", "stop after the tokens, and load no weights")
     _running(flags)
@@ -93,8 +103,17 @@ def _lint(flags: Flags) -> None:
 
 def _diff(flags: Flags) -> None:
     _request(flags)
-    for side in ("left", "right"):
-        flags.input(side, role="model", metavar=side.upper(), help="a template's file, or a model")
+    side = "a template's file, a model, a server's base URL or a saved trace"
+    flags.input("left", role="model", metavar="LEFT", help=side)
+    flags.input(
+        "right",
+        role="model",
+        nargs="?",
+        metavar="RIGHT",
+        help="the same; leave it out if REQUEST and LEFT are two saved traces",
+    )
+    flags.switch("--exit-code", "exit with 1 if the sides differ")
+    _connection(flags)
     _model(flags, "the tokenizer for a side that is only a template")
     flags.switch("--text", "the file is plain text, and the sides are tokenizers")
     _no_adapt(flags)
@@ -207,6 +226,7 @@ def _ui(flags: Flags) -> None:
         metavar="BASE_URL",
         help="pass API requests through to this server, and record them",
     )
+    _connection(flags)
     flags.input(
         "--allow-model",
         role="model",
@@ -234,7 +254,7 @@ def _ui(flags: Flags) -> None:
 
 
 def _request(flags: Flags, *, is_optional: bool = False) -> None:
-    forms = "JSON, JSONL or a curl command; - for standard input"
+    forms = "JSON, JSONL, a curl command or a saved trace; - for standard input"
     if is_optional:
         flags.input("request", nargs="?", metavar="REQUEST", help=forms)
     else:

@@ -283,6 +283,19 @@ _SERVER = {
     "not-compared": Code(
         "The raw output, or a part of it, was not compared with the answer", "Follow the message"
     ),
+    "unchecked-prompt": Code(
+        "The server's prompt could not be compared", "Follow the message", once=True
+    ),
+    "no-raw-output": Code(
+        "The output is what the client got, not what the model wrote",
+        "Use a server that gives ids or logprobs",
+        once=True,
+    ),
+    "second-request": Code(
+        "The request was sent again, unstreamed, for its raw output",
+        "None. To avoid it, don't stream",
+        once=True,
+    ),
     "token-count-mismatch": Code("The server built another prompt", "Diff the templates"),
     "missing-usage": Code("The server sent no token counts", "Turn its usage reports on"),
     "cached-prefill": Code(

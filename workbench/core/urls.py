@@ -7,6 +7,11 @@ from workbench.core.errors import WorkbenchError
 UPSTREAM_KEY_VARIABLE = "OPENAI_API_KEY"
 
 
+def is_server_url(value: object) -> bool:
+    """Whether what was given in a model's place is meant as a server."""
+    return isinstance(value, str) and value.strip().lower().startswith(("http://", "https://"))
+
+
 def api_base(url: str) -> str:
     """The base URL, such as 'http://host:8000/v1', given that, the bare host or the endpoint."""
     url = url.strip()

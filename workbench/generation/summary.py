@@ -4,10 +4,10 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from workbench.core.finding import Finding
-from workbench.core.record import Record
+from workbench.core.record import UNLESS_EMPTY, Record
 from workbench.generation.backend import Alternative, BackendReport, ModelInputs
 from workbench.generation.choice import ChoiceBuilder
 from workbench.measuring.stats import Metrics, MetricsField, decode_rate
@@ -59,6 +59,9 @@ class Generation(Record):
 
     `token_ids` includes the stop token, and `text` has neither that nor the stop string.
     `waterfall_ms` splits the time to the first token into parts that don't overlap.
+
+    With `is_reassembled`, a server has not told what the model wrote: `text` is then put together
+    from what the client got, and each of `tokens` is a delta.
     """
 
     view = "Generation"
@@ -75,6 +78,7 @@ class Generation(Record):
     waterfall_ms: dict[str, float]
     metrics: MetricsField
     findings: list[Finding]
+    is_reassembled: Annotated[bool, UNLESS_EMPTY] = False
 
     def to_dataframe(self) -> "DataFrame":
         """One row for each token, with a column for each phase."""

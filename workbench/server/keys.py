@@ -95,6 +95,7 @@ class Keys:
 def operator_keys(settings: Settings) -> set[str]:
     """The keys with which the operator reaches the upstream."""
     keys = secrets_in_field(os.environ.get(UPSTREAM_KEY_VARIABLE, ""))
+    keys |= settings.connection.secrets
     if settings.upstream:
         keys |= secrets_in_url(settings.upstream.strip())
         parts = urlsplit(settings.upstream.strip())

@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from workbench.core import limits
 from workbench.core.finding import Finding
 from workbench.core.urls import UPSTREAM_KEY_VARIABLE, api_base, without_secrets
 from workbench.server.body import Body
@@ -34,8 +33,13 @@ class Proxy:
         # llama.cpp sometimes closes a kept socket just as a request is sent. Only TLS makes a new
         # one slow.
         kept_sockets = _KEPT_TLS_SOCKETS if self._base.startswith("https") else 0
+        options = services.settings.connection
+        self._added_headers = {
+            name.lower().encode(): value.encode() for name, value in options.headers.items()
+        }
         self._client = httpx.AsyncClient(
-            timeout=httpx.Timeout(limits.REMOTE_SECONDS, connect=10),
+            verify=options.certificates(),
+            timeout=httpx.Timeout(options.seconds, connect=min(options.seconds, 10)),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=kept_sockets),
         )
         self._operator_keys = operator_keys(services.settings)
@@ -115,7 +119,8 @@ class Proxy:
             upstream_key = os.environ.get(UPSTREAM_KEY_VARIABLE, "").strip()
             if upstream_key:
                 headers.append((b"authorization", f"Bearer {upstream_key}".encode()))
-        return headers
+        kept = [(name, value) for name, value in headers if name not in self._added_headers]
+        return [*kept, *self._added_headers.items()]
 
 
 def _with_defaults(query: str, upstreams: str) -> str:

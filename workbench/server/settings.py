@@ -8,6 +8,7 @@ from workbench.core.errors import ModelError, WorkbenchError
 from workbench.core.text import listing
 from workbench.core.validation import require_count
 from workbench.generation.local.backend import MOST_THREADS
+from workbench.generation.remote.options import ConnectionOptions
 from workbench.media.policy import MediaPolicy
 from workbench.tracing.setup import DEFAULT_MODEL
 
@@ -33,6 +34,8 @@ class Settings:
     template: str | None = None
     format: str | None = None
     upstream: str | None = None
+    connection: ConnectionOptions = field(default_factory=ConnectionOptions)
+    """How to reach the upstream, and any server that is named in the app."""
     device: str = "auto"
     device_map: str | None = None
     dtype: str = "auto"

@@ -33,6 +33,11 @@ PAGE_WORDS = {
     "Give a file that `--save` or `.save()` wrote": "Choose a file that a Save button wrote",
     "Save it as JSONL or Parquet, or pass a pandas DataFrame": "Save it as JSONL or Parquet",
     "Use --unique-prefixes": 'Tick "Unique prefixes"',
+    "Raise the time-out": "Restart the app with a longer --timeout",
+    "give that one's CA file": "restart the app with that one's file as --ca-file",
+    "or give the header that it wants": "or give the --header that it wants, and restart the app",
+    "which takes a reference model": "which takes the server's model in the Reference box",
+    "`workbench diff` with the server as a side": "The Diff tab with the server as a side",
     # No control can allow these, since a visitor must not.
     "pass --trust-remote-code": "restart the app with --trust-remote-code",
     "Use MediaPolicy(embeddings=True) or --enable-embeddings": (
@@ -57,7 +62,8 @@ def page_findings(findings: list[Finding]) -> list[Finding]:
 def in_page_words(record: Shown) -> Shown:
     """A copy of a record to show in the app. Only the messages of its findings differ."""
     if isinstance(record, Diff):
-        return replace(record, left=in_page_words(record.left), right=in_page_words(record.right))
+        left, right = (in_page_words(side) for side in (record.left, record.right))
+        return replace(record, left=left, right=right, findings=page_findings(record.findings))
     if isinstance(record, Audit):
         return replace(record, findings=list(map(_page_cause, record.findings)))
     findings = getattr(record, "findings", [])

@@ -59,17 +59,31 @@ def with_origins(text: str, leaves: Iterable[Leaf], scope: Scope | None = None) 
 
 
 def relocated(rendering: Rendering, text: str, leaves: Iterable[Leaf]) -> Rendering:
-    """A rendering's origins, moved to a text that differs from it.
+    """A rendering's origins, moved to a text that differs from it."""
+    spans, ranges = relocated_spans(
+        rendering.text, rendering.spans, rendering.generated, text, leaves
+    )
+    return Rendering(text, spans, ranges, rendering.run)
+
+
+def relocated_spans(
+    old_text: str,
+    old_spans: list[Span],
+    old_ranges: list[tuple[int, int]],
+    text: str,
+    leaves: Iterable[Leaf],
+) -> tuple[list[Span], list[tuple[int, int]]]:
+    """A text's spans and other ranges, moved to a text that differs from it.
 
     A request's text keeps its span if all of it is still in place, and is otherwise searched for.
     Text from neither the template nor the request gets the line of the text before it.
     """
-    blocks = _shared_blocks(rendering.text, text)
+    blocks = _shared_blocks(old_text, text)
     taken = bytearray(len(text))
     spans = []
     literals = []
     lost_paths = set()
-    for span in rendering.spans:
+    for span in old_spans:
         moved = [span._replace(start=start, end=end) for start, end in _moved(span[:2], blocks)]
         if span.path is None or span.path.endswith(".role"):
             literals += moved
@@ -79,7 +93,7 @@ def relocated(rendering: Rendering, text: str, leaves: Iterable[Leaf]) -> Render
         else:
             lost_paths.add(span.path)
     kept_paths = {span.path for span in spans} - lost_paths
-    lines = {span.path: span.line for span in rendering.spans}
+    lines = {span.path: span.line for span in old_spans}
     missing = [leaf for leaf in leaves if leaf.path not in kept_paths]
     for start, end, leaf in _search(text, missing, taken):
         item = (leaf.scope or NO_SCOPE).item
@@ -90,9 +104,9 @@ def relocated(rendering: Rendering, text: str, leaves: Iterable[Leaf]) -> Render
             spans.append(
                 span._replace(start=span.start + free.start(), end=span.start + free.end())
             )
-    generated = [_moved(bounds, blocks) for bounds in rendering.generated]
+    generated = [_moved(bounds, blocks) for bounds in old_ranges]
     ranges = [(parts[0][0], parts[-1][1]) for parts in generated if parts]
-    return Rendering(text, _without_gaps(sorted(spans), len(text)), ranges, rendering.run)
+    return _without_gaps(sorted(spans), len(text)), ranges
 
 
 class _Block(NamedTuple):

@@ -1,24 +1,17 @@
-"""The comparison of two templates, models or tokenizers on one input, token by token."""
+"""The comparison of two prompts, token by token. `tracing/diff.py` makes the prompts."""
 
-import os
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
-from typing import TypeGuard
+from typing import Annotated
 
-from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, merge_findings
-from workbench.core.record import Record
-from workbench.protocol.read import RequestLike
-from workbench.templates.load import is_jinja, is_only_template
-from workbench.templates.render import Prompt, render
-from workbench.templates.template import Template, TemplateLike, as_template
+from workbench.core.record import UNLESS_EMPTY, Record
+from workbench.templates.render import Prompt
 from workbench.tokens.alignment import Anchor, Change, align, joined
-from workbench.tokens.models import load_text_parts
 from workbench.tokens.tokenize import Tokens, tokenize
-from workbench.tokens.vocabulary import Vocabulary
 
 _WORD = re.compile(r"<[^<>\s]+>|\w+|.", re.DOTALL)
 
@@ -52,6 +45,9 @@ class Diff(Record):
     `other_ids` counts the tokens that both sides have, but under different ids. They are among the
     `changes`, except between unrelated vocabularies that also split differently: there nearly every
     id differs, which would hide the splits.
+
+    `findings` give the causes of the differences. With `is_unchecked`, a side has not told its
+    prompt, so that there are no `changes` says nothing.
     """
 
     view = "Diff"
@@ -61,13 +57,15 @@ class Diff(Record):
     changes: list[Change]
     same_text: bool
     other_ids: int = 0
+    findings: Annotated[list[Finding], UNLESS_EMPTY] = field(default_factory=list)
+    is_unchecked: Annotated[bool, UNLESS_EMPTY] = False
 
     def __repr__(self) -> str:
         return f"Diff({self.left.name!r}, {self.right.name!r}, {len(self.changes)} changes)"
 
 
 @dataclass(frozen=True)
-class _PlacedSide:
+class PlacedSide:
     """A side, and its prompt if there is one."""
 
     side: Side
@@ -78,59 +76,28 @@ class _PlacedSide:
         return self.side.starts
 
 
-def diff(
-    source: RequestLike | str,
-    left: object,
-    right: object,
-    *,
-    model: object = None,
-    adapt: bool = True,
-    protocol: str | None = None,
-    trust_remote_code: bool = False,
+def diff_of_tokenizers(
+    text: str, left: object, right: object, *, trust_remote_code: bool = False
 ) -> Diff:
-    """Compare two templates or models on a request, or two tokenizers on plain text.
-
-    >>> import workbench as wb
-    >>> chat = [{"role": "user", "content": "Hi"}]
-    >>> old = "User: {{ messages[0].content }}"
-    >>> new = "Human: {{ messages[0].content }}"
-    >>> result = wb.diff(chat, old, new, model="HuggingFaceTB/SmolLM2-135M-Instruct")
-    >>> result.left.pieces, result.right.pieces
-    (['User', ':', ' Hi'], ['Human', ':', ' Hi'])
-    >>> result.changes
-    [Change(left=(0, 1), right=(0, 1))]
-
-    A side that is only a template takes its tokenizer and special tokens from `model`, or else
-    from the other side. `protocol` names the request's protocol. If the request is converted, each
-    side's findings say so.
-    """
-    sides = []
-    if isinstance(source, str):
-        if protocol is not None:
-            raise RequestError("Plain text has no protocol. Give a request, or leave it out.")
-        for tokenizer in (left, right):
-            tokens = tokenize(source, tokenizer, trust_remote_code=trust_remote_code)
-            sides.append(_side_of_tokens(tokens, None))
-    else:
-        shared_model = model or _first_model(left, right)
-        for given in (left, right):
-            template, vocabulary = _parts_of(given, shared_model, trust_remote_code)
-            prompt = render(source, template, adapt=adapt, protocol=protocol)
-            sides.append(_side_of_prompt(prompt, vocabulary))
-    return _compared(*sides)
+    """Compare two tokenizers on plain text."""
+    tokens = (tokenize(text, one, trust_remote_code=trust_remote_code) for one in (left, right))
+    return compared(*(side_of_tokens(one, None) for one in tokens))
 
 
 def diff_of_tokens(left: tuple[Tokens, Prompt | None], right: tuple[Tokens, Prompt | None]) -> Diff:
     """Compare two prompts that are tokenized already."""
-    return _compared(_side_of_tokens(*left), _side_of_tokens(*right))
+    return compared(side_of_tokens(*left), side_of_tokens(*right))
 
 
 def diff_of_texts(left: str, right: str) -> Diff:
     """Compare two texts by their words, markers and single characters."""
-    return _compared(_side_of_text(left), _side_of_text(right))
+    return compared(side_of_text(left), side_of_text(right))
 
 
-def _compared(*sides: _PlacedSide) -> Diff:
+def compared(*sides: PlacedSide) -> Diff:
+    """The diff of two sides: by their tokens if both have any, and else by their words."""
+    if any(placed.side.ids is None for placed in sides):
+        sides = tuple(map(_in_words, sides))
     left_side, right_side = (placed.side for placed in sides)
     same_text = left_side.text == right_side.text
     anchors = _shared_starts(*sides) if same_text else _message_starts(*sides)
@@ -165,39 +132,27 @@ def _with_other_ids(left: Side, right: Side, shared: list[Anchor]) -> list[Chang
     ]
 
 
-def _is_only_template(side: object) -> TypeGuard[TemplateLike]:
-    if isinstance(side, Template) or is_jinja(side):
-        return True
-    return isinstance(side, str | os.PathLike) and is_only_template(side)
-
-
-def _first_model(*sides: object) -> object:
-    """The first side that has a tokenizer, or None."""
-    return next((side for side in sides if not _is_only_template(side)), None)
-
-
-def _parts_of(
-    side: object, shared_model: object, trust_remote_code: bool
-) -> tuple[Template, Vocabulary | None]:
-    """A side's template, and its own or the shared vocabulary if there is one."""
-    if not _is_only_template(side):
-        return load_text_parts(side, trust_remote_code=trust_remote_code)
-    if shared_model is None:
-        return as_template(side), None
-    return load_text_parts(shared_model, side, trust_remote_code=trust_remote_code)
-
-
-def _side_of_prompt(prompt: Prompt, vocabulary: Vocabulary | None) -> _PlacedSide:
-    if vocabulary is not None:
-        return _side_of_tokens(tokenize(prompt, vocabulary), prompt)
-    words = _side_of_text(prompt.text).side
+def side_of_prompt(prompt: Prompt) -> PlacedSide:
+    """A prompt by its words, markers and single characters."""
+    words = side_of_text(prompt.text).side
     span_starts = [span.start for span in prompt.spans]
     lines = [prompt.spans[bisect_right(span_starts, start) - 1].line for start in words.starts]
     side = replace(words, name=prompt.template_name, lines=[*lines], findings=prompt.findings)
-    return _PlacedSide(side, prompt)
+    return PlacedSide(side, prompt)
 
 
-def _side_of_text(text: str) -> _PlacedSide:
+def _in_words(placed: PlacedSide) -> PlacedSide:
+    """A side without its tokens, to stand beside one that has none."""
+    side = placed.side
+    if side.ids is None:
+        return placed
+    words = side_of_text(side.text).side
+    lines = [side.lines[max(bisect_right(side.starts, start) - 1, 0)] for start in words.starts]
+    findings = [replace(finding, token=None) for finding in side.findings]
+    return replace(placed, side=replace(words, name=side.name, lines=lines, findings=findings))
+
+
+def side_of_text(text: str) -> PlacedSide:
     words = _WORD.findall(text)
     side = Side(
         name="text",
@@ -209,10 +164,10 @@ def _side_of_text(text: str) -> _PlacedSide:
         findings=[],
         starts=[0, *accumulate(map(len, words))][:-1],
     )
-    return _PlacedSide(side, None)
+    return PlacedSide(side, None)
 
 
-def _side_of_tokens(tokens: Tokens, prompt: Prompt | None) -> _PlacedSide:
+def side_of_tokens(tokens: Tokens, prompt: Prompt | None) -> PlacedSide:
     name = tokens.tokenizer
     findings = tokens.findings
     if prompt is not None:
@@ -230,10 +185,10 @@ def _side_of_tokens(tokens: Tokens, prompt: Prompt | None) -> _PlacedSide:
         starts=[start for start, _ in tokens.offsets],
         partial_spellings={token_id: tokens.spellings[token_id] for token_id in partial_ids},
     )
-    return _PlacedSide(side, prompt)
+    return PlacedSide(side, prompt)
 
 
-def _shared_starts(left: _PlacedSide, right: _PlacedSide) -> Iterator[Anchor]:
+def _shared_starts(left: PlacedSide, right: PlacedSide) -> Iterator[Anchor]:
     """The pieces that start at the same character of the same text."""
     right_index = 0
     last_start = 0
@@ -248,7 +203,7 @@ def _shared_starts(left: _PlacedSide, right: _PlacedSide) -> Iterator[Anchor]:
             last_start = start
 
 
-def _message_starts(left: _PlacedSide, right: _PlacedSide) -> Iterator[Anchor]:
+def _message_starts(left: PlacedSide, right: PlacedSide) -> Iterator[Anchor]:
     """The pieces at which the same message's text starts."""
     left_pieces = _first_pieces(left)
     right_pieces = _first_pieces(right)
@@ -268,7 +223,7 @@ def _is_before(first: Anchor, second: Anchor) -> bool:
     return first[0] <= second[0] and first[1] <= second[1]
 
 
-def _first_pieces(placed: _PlacedSide) -> dict[str, int]:
+def _first_pieces(placed: PlacedSide) -> dict[str, int]:
     """The piece at which each message's content starts, by its path in the request."""
     pieces: dict[str, int] = {}
     for span in placed.prompt.spans if placed.prompt else ():

@@ -1,11 +1,13 @@
 """What the views take for granted in a trace, checked when a saved one is opened."""
 
+import re
 from collections.abc import Iterable
 
 from workbench.core.record import Damage
 from workbench.generation.generate import TracedChoice
 from workbench.parsing.recorder import Parse
 from workbench.templates.render import Prompt
+from workbench.tokens.diff import Diff
 from workbench.tokens.tokenize import Tokens
 
 _TOKEN_COLUMNS = ("offsets", "assistant_mask", "spans", "lines", "paths", "items", "messages")
@@ -57,6 +59,22 @@ def check_choice(choice: TracedChoice, index: int) -> None:
     _require_within(f"{place}.segments", segments, parse.text)
     if not parse.diagram.states.keys() >= _named_states(parse):
         raise Damage(f"{place}.diagram", "it should have each state that a step or an edge names")
+
+
+def check_diff(diff: Diff) -> None:
+    """Raise `Damage` unless each piece has all its properties, and each change has its pieces."""
+    for name, side in (("left", diff.left), ("right", diff.right)):
+        place = f"server.diff.{name}"
+        lengths = {len(side.lines), len(side.starts), len(side.ids or side.pieces)}
+        if lengths != {len(side.pieces)}:
+            raise Damage(place, "it should have a line, a start and an id for each piece")
+        ranges = (getattr(change, name) for change in diff.changes)
+        if not all(0 <= start <= end <= len(side.pieces) for start, end in ranges):
+            raise Damage(place, "each change should lie within its pieces")
+        if not all(
+            re.fullmatch("(?:[0-9a-f]{2})*", one) for one in side.partial_spellings.values()
+        ):
+            raise Damage(place, "the bytes should be hexadecimal")
 
 
 def _named_states(parse: Parse) -> set[str]:

@@ -18,9 +18,12 @@ from workbench.generation.summary import GeneratedToken, Generation
 from workbench.parsing.changes import ServedComparison
 from workbench.parsing.recorder import Parse, Step
 from workbench.protocol.dialects import Conversion
+from workbench.protocol.events import TimedChunk
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion, Delta
+from workbench.tokens.diff import Diff, PlacedSide, compared, side_of_text
 from workbench.tokens.tokenize import Tokens
+from workbench.tracing.server_record import ServerRecord
 from workbench.tracing.trace import Trace
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -70,7 +73,59 @@ def without_keys(trace: Trace, keys: Collection[str]) -> Trace:
         response=_response(trace.response, blanker),
         findings=findings,
         failure=_finding(trace.failure, blanker) if trace.failure else None,
-        chunks=[replace(chunk, data=blanker.text(chunk.data)) for chunk in trace.chunks],
+        chunks=_chunks(trace, blanker),
+        raw_body=trace.raw_body and blanker.text(trace.raw_body),
+        server=_server(trace.server, blanker),
+    )
+
+
+def diff_without_keys(diff: Diff, keys: Collection[str]) -> Diff:
+    """The diff with these keys blanked. A side that holds one is compared by its words."""
+    return _diff(diff, Blanker(keys)) if keys else diff
+
+
+def _diff(diff: Diff, blanker: Blanker) -> Diff:
+    sides = []
+    for side in (diff.left, diff.right):
+        text = blanker.text(side.text, keep_length=True)
+        findings = _findings(side.findings, blanker)
+        if text != side.text:
+            side = replace(side_of_text(text).side, name=side.name)
+        sides.append(replace(side, findings=findings))
+    findings = _findings(diff.findings, blanker)
+    if diff.is_unchecked or [side.text for side in sides] == [diff.left.text, diff.right.text]:
+        return replace(diff, left=sides[0], right=sides[1], findings=findings)
+    return replace(compared(*(PlacedSide(side, None) for side in sides)), findings=findings)
+
+
+def _holds_key(text: str | None, blanker: Blanker) -> bool:
+    return text is not None and blanker.text(text) != text
+
+
+def _chunks(trace: Trace, blanker: Blanker) -> list[TimedChunk]:
+    """A server's events. They are left out if the output repeats a key, which they'd spell."""
+    if any(_holds_key(choice.parse.text, blanker) for choice in trace.choices):
+        return []
+    return [replace(chunk, data=blanker.text(chunk.data)) for chunk in trace.chunks]
+
+
+def _server(server: ServerRecord | None, blanker: Blanker) -> ServerRecord | None:
+    """What a server has told. Ids that would spell a key are left out."""
+    if server is None:
+        return None
+    second = server.second_request
+    if _holds_key(server.prompt_text, blanker):
+        text = blanker.text(server.prompt_text or "", keep_length=True)
+        server = replace(server, prompt_text=text, prompt_ids=None)
+    if _holds_key(server.raw_output, blanker):
+        text = blanker.text(server.raw_output or "", keep_length=True)
+        server = replace(server, raw_output=text, output_ids=None)
+        second = second and replace(second, response="")
+    return replace(
+        server,
+        template=server.template and blanker.text(server.template, keep_length=True),
+        second_request=second and replace(second, response=blanker.text(second.response)),
+        diff=server.diff and _diff(server.diff, blanker),
     )
 
 

@@ -45,6 +45,8 @@ def pack(trace: Json) -> Json:
         bulk["request"] = trace.pop("request")
     for name in _BULKY_FIELDS:
         bulk[name] = trace.pop(name)
+    if "server" in trace:
+        bulk["server"] = trace.pop("server")
     for owner, name in _tables(bulk):
         owner[name] = _as_columns(owner[name])
     if bulk["tokens"] is not None:

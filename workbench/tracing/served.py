@@ -12,24 +12,29 @@ from workbench.core.finding import Finding, merge_findings
 from workbench.core.secrets import BLANK
 from workbench.core.text import common_prefix, quote
 from workbench.generation.assets import ModelAssets
-from workbench.generation.generate import TracedChoice
-from workbench.generation.summary import GeneratedToken, Generation
-from workbench.media.parts import modality_of
-from workbench.parsing.recorder import Parse
-from workbench.parsing.served.answer import parse_answer
+from workbench.generation.remote.answer import read_answer
+from workbench.generation.remote.engines import engine_of_answer
+from workbench.generation.remote.exchange import Exchange
 from workbench.parsing.served.context import AnswerContext
-from workbench.parsing.server_stream import Reassembly
 from workbench.protocol.lenient import read_foreign
 from workbench.protocol.read import read_request, validate
 from workbench.protocol.request import ChatRequest
-from workbench.protocol.response import ChatCompletion, Choice, Usage
 from workbench.templates.template import Template
 from workbench.tokens.prefix import compare_ids
 from workbench.tracing import ignored_fields
 from workbench.tracing.capture import Capture
+from workbench.tracing.causes.compare import PromptComparison, compare_sides
+from workbench.tracing.causes.sides import PromptSide, told_side
 from workbench.tracing.portable import as_json
 from workbench.tracing.run import prepare
-from workbench.tracing.stream_times import Timing
+from workbench.tracing.served_answer import served_choices
+from workbench.tracing.served_prompt import (
+    answer_context,
+    reference_side,
+    server_record,
+    shared_vocabulary,
+    with_prompts,
+)
 from workbench.tracing.trace import Trace
 
 Reference = Callable[[], tuple[ModelAssets, Template]]
@@ -37,8 +42,6 @@ Reference = Callable[[], tuple[ModelAssets, Template]]
 
 # A trace must have a request. Where the body is none, the views show `raw_body` in its place.
 _NO_REQUEST = {"messages": [{"role": "user", "content": ""}]}
-# What any answer seems to suffer from when its end is missing.
-_SIGNS_OF_A_CUT = ("broken-stream", "invalid-arguments")
 _BLANKED_PROMPT = Finding(
     "blanked-key",
     "info",
@@ -54,32 +57,30 @@ def trace_capture(
 ) -> Trace:
     """The trace of an exchange. With a `reference`, it also has the prompt as we would render it.
 
+    The server is asked nothing, so its prompt and raw output are known only if its answer has them.
     `previous` may be the request before this one in its conversation, to see a broken prefix.
     """
-    trace = _request_side(capture, reference)
+    trace, expected = _request_side(capture, reference)
     trace = replace(trace, upstream=capture.upstream, chunks=capture.chunks)
     failure = _failure(capture)
     if capture.upstream is None and failure:
         trace = replace(trace, raw_body=capture.body)
+    prefix_findings = _prefix_findings(trace, previous, reference)
     cuts = list(capture.findings)
-    is_cut = capture.is_cut
     if capture.status == 200:
-        trace, too_many = _with_answer(trace)
-        if too_many:
-            cuts.append(too_many)
-            is_cut = True
-    if is_cut:
-        trace = replace(trace, choices=[_without_signs_of_cut(choice) for choice in trace.choices])
+        trace, has_too_many = _with_answer(trace, capture, expected)
+        if has_too_many:
+            limit = f"the limit of {limits.ANSWER_CHOICES} choices"
+            cuts.append(not_recorded(f"The answer was read only until it passed {limit}."))
     answer_findings = merge_findings(*(choice.parse.findings for choice in trace.choices))
     findings = merge_findings(
         [failure] if failure else (),
         cuts,
-        _prefix_findings(trace, previous, reference),
+        prefix_findings,
         trace.findings,
         answer_findings,
         *(choice.generation.findings for choice in trace.choices),
         _client_left(capture, answer_findings),
-        _count_mismatch(trace),
     )
     return replace(trace, failure=failure or trace.failure, findings=findings)
 
@@ -108,9 +109,10 @@ def client_left(moment: str) -> Finding:
     return Finding("client-left", "info", f"The client left {moment}.", "response")
 
 
-def _request_side(capture: Capture, reference: Reference | None) -> Trace:
+def _request_side(capture: Capture, reference: Reference | None) -> tuple[Trace, PromptSide | None]:
+    """The trace before the answer, and the reference's prompt if there is one."""
     if not capture.is_readable:
-        return unread_trace(capture)
+        return unread_trace(capture), None
     try:
         sent, *others = parse_json_values(capture.body, "The body")
         sent, unread = read_foreign(sent) if capture.upstream else (sent, [])
@@ -118,8 +120,9 @@ def _request_side(capture: Capture, reference: Reference | None) -> Trace:
     except WorkbenchError as error:
         trace = unread_trace(capture)
         if capture.upstream is None:  # Our endpoint has judged it, by its own route's rules.
-            return trace
-        return replace(trace, findings=[*trace.findings, Finding.from_error(error, "request")])
+            return trace, None
+        findings = [*trace.findings, Finding.from_error(error, "request")]
+        return replace(trace, findings=findings), None
     model = request.model or capture.model or ""
     notes = [_BLANKED_PROMPT, *unread] if capture.is_prompt_blanked else unread
     raw_body = capture.body if others or unread else None
@@ -134,16 +137,18 @@ def _request_side(capture: Capture, reference: Reference | None) -> Trace:
             trace = prepared.to_trace()
             findings = merge_findings(notes, trace.findings)
             # Our own rendering may fail where the server's did not.
-            return replace(trace, model=model, failure=None, raw_body=raw_body, findings=findings)
+            trace = replace(trace, model=model, failure=None, raw_body=raw_body, findings=findings)
+            return trace, reference_side(prepared)
     if conversion:
         findings = [*conversion.findings, *map(conversion.as_sent, findings)]
-    return Trace(
+    trace = Trace(
         model=model,
         request=as_json(request),
         raw_body=raw_body,
         conversion=conversion,
         findings=[*notes, *findings],
     )
+    return trace, None
 
 
 def _is_blanked(trace: Trace) -> bool:
@@ -186,83 +191,40 @@ def _client_left(capture: Capture, answer_findings: list[Finding]) -> Iterator[F
         yield client_left("before the answer was whole")
 
 
-def _without_signs_of_cut(choice: TracedChoice) -> TracedChoice:
-    findings = [found for found in choice.parse.findings if found.code not in _SIGNS_OF_A_CUT]
-    return replace(choice, parse=replace(choice.parse, findings=findings))
-
-
-def _with_answer(trace: Trace) -> tuple[Trace, Finding | None]:
-    """The trace with what a client makes of its chunks, and the finding if some were not read."""
+def _with_answer(trace: Trace, capture: Capture, expected: PromptSide | None) -> tuple[Trace, bool]:
+    """The trace with all that its chunks tell, and whether they have too many choices to read."""
     request = trace.request
-    stream = Reassembly()
-    timing = Timing()
-    delta_times: dict[int, list[float]] = {}
-    too_many = None
-    for event in trace.chunks:
-        timing.note(event.time_ms, stream.add(event.data))
-        if len(stream.choices) > limits.ANSWER_CHOICES:
-            limit = f"the limit of {limits.ANSWER_CHOICES} choices"
-            too_many = not_recorded(f"The answer was read only until it passed {limit}.")
-            break
-        for index, choice in stream.choices.items():
-            times = delta_times.setdefault(index, [])
-            times += [event.time_ms] * (len(choice.deltas) - len(times))
-    timing.usage = stream.usage or {}
-    timing.choices = len(stream.choices) or 1
-    if not request.stream:
-        timing.chunks = []  # A whole answer has no first token to time.
-
-    context = AnswerContext(None if request.messages == _NO_REQUEST["messages"] else request)
-    choices = []
-    answers = []
-    for index in sorted(stream.choices)[: limits.ANSWER_CHOICES] or [0]:
-        parse = parse_answer(stream, index, context)
-        reason = stream.choices[index].finish_reason if index in stream.choices else None
-        generation = _generation(parse, delta_times.get(index, []), reason, timing, trace.upstream)
-        choices.append(TracedChoice(generation, parse))
-        answers.append(Choice(index=index, message=parse.message, finish_reason=reason))
-    created = stream.head.get("created")
-    response = ChatCompletion(
-        id=str(stream.head.get("id", "")),
-        model=str(stream.head.get("model", trace.model)),
-        created=created if isinstance(created, int) else 0,
-        choices=answers,
-        usage=_usage(timing),
+    is_read = request.messages != _NO_REQUEST["messages"]
+    exchange = Exchange(
+        body=request.model_dump(),
+        status=capture.status,
+        chunks=capture.chunks,
+        is_streamed=bool(request.stream),
+        is_abandoned=capture.is_abandoned or capture.is_cut,
     )
-    return replace(trace, choices=choices, response=response), too_many
-
-
-def _generation(
-    parse: Parse, times: list[float], reason: str | None, timing: Timing, upstream: str | None
-) -> Generation:
-    """A server's choice as a generation, in which each delta stands for a token."""
-    usage = _usage(timing)
-    details = usage.prompt_tokens_details if usage else None
-    tokens = [
-        GeneratedToken(None, step.text, time_ms, {}, state=step.state_after)
-        for step, time_ms in zip(parse.steps, times, strict=False)
-    ]
-    return Generation(
-        text=parse.text,
-        token_ids=[],
-        finish_reason=reason or "abort",
-        score=None,
-        tokens=tokens,
-        prompt_tokens=usage.prompt_tokens if usage else 0,
-        cached_tokens=details.cached_tokens if details else 0,
-        device=upstream or "",
-        dtype="",
-        waterfall_ms={},
-        metrics=timing.metrics(),
-        findings=timing.caveats(),
+    answer = read_answer(exchange, engine_of_answer(exchange))
+    counted = exchange.counted("prompt_tokens")
+    actual = told_side(exchange.body, answer.prompt, answer.engine, counted)
+    comparison = PromptComparison(expected, actual, why_unchecked="the request is not as it was")
+    if is_read and not _is_blanked(trace):
+        comparison = compare_sides(expected, actual)
+    record = server_record(capture.upstream or "", answer.prompt, actual)
+    prompt = trace.prompt
+    if is_read:
+        record = replace(record, reference=capture.model if expected else None)
+        trace, prompt = with_prompts(trace, record, comparison, None)
+    template = expected.template if expected else None
+    served = served_choices(
+        answer,
+        trace.server or record,
+        answer_context(request, template, prompt, None) if is_read else AnswerContext(),
+        model=trace.model,
+        vocabulary=shared_vocabulary(comparison),
+        is_cut=capture.is_cut,
     )
-
-
-def _usage(timing: Timing) -> Usage | None:
-    try:
-        return Usage.model_validate(timing.usage)
-    except ValueError:
-        return None
+    server = served.server if capture.upstream else None
+    trace = replace(trace, choices=served.choices, response=served.response, server=server)
+    return trace, served.has_too_many
 
 
 def _continues(request: ChatRequest, earlier: ChatRequest) -> bool:
@@ -290,24 +252,3 @@ def _changed_history(earlier: ChatRequest, request: ChatRequest) -> Iterator[Fin
         "there. Keep what was sent as it was."
     )
     yield Finding("prefix-break", "info", message, "request", path=path, blame="client")
-
-
-def _count_mismatch(trace: Trace) -> Iterator[Finding]:
-    usage = trace.response.usage if trace.response else None
-    if usage is None or not trace.tokens or _has_media(trace.request) or _is_blanked(trace):
-        return
-    if usage.prompt_tokens != len(trace.tokens):
-        message = (
-            f"The server counted {usage.prompt_tokens:,} prompt tokens, and our rendering has "
-            f"{len(trace.tokens):,}. It uses another template, adds a BOS, or adapts the request "
-            "differently. Compare the templates."
-        )
-        yield Finding("token-count-mismatch", "warning", message, "tokens")
-
-
-def _has_media(request: ChatRequest) -> bool:
-    for message in request.messages:
-        content = message.get("content")
-        if isinstance(content, list) and any(map(modality_of, content)):
-            return True
-    return False

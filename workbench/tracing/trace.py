@@ -1,11 +1,11 @@
 """One request, with the record of every stage that it reached."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Annotated, Self
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
-from workbench.core.record import Stored, encodable_json
+from workbench.core.record import UNLESS_EMPTY, Stored, encodable_json
 from workbench.core.values import Json
 from workbench.generation.generate import TracedChoice
 from workbench.generation.summary import Generation
@@ -18,6 +18,7 @@ from workbench.protocol.response import ChatCompletion
 from workbench.templates.render import Prompt
 from workbench.tokens.tokenize import Tokens
 from workbench.tracing import integrity, packing
+from workbench.tracing.server_record import ServerRecord
 
 _MOST_PLAIN_ROWS = 4000
 
@@ -34,8 +35,9 @@ class Trace(Stored):
     Tokens(34 tokens, 0 in the assistant mask)
 
     A stage that was not reached is None, and `failure` is the finding that says why. With an
-    `upstream`, the request went to that server: `chunks` is what it sent, and the prompt is our
-    own rendering.
+    `upstream`, the request went to that server: `chunks` is what it sent, and `server` is what it
+    told of its prompt and its model's output. The prompt and tokens are the reference's, or
+    without one the server's.
     """
 
     view = "Trace"
@@ -56,6 +58,7 @@ class Trace(Stored):
     chunks: list[TimedChunk] = field(default_factory=list)
     raw_body: str | None = None
     """A rejected request's body, as it was sent. If it can't be read, `request` is a blank one."""
+    server: Annotated[ServerRecord | None, UNLESS_EMPTY] = None
 
     @property
     def generation(self) -> Generation | None:
@@ -111,6 +114,8 @@ class Trace(Stored):
             integrity.check_tokens(self.tokens, self.prompt)
         for index, choice in enumerate(self.choices):
             integrity.check_choice(choice, index)
+        if self.server is not None and self.server.diff is not None:
+            integrity.check_diff(self.server.diff)
 
     def _rows(self) -> int:
         """The number of tokens, spans, steps and chunks, which is what makes a trace large."""

@@ -88,7 +88,7 @@ class AuditTab:
             with pane("bottom"):
                 self._row = RequestedResult(self.tab, "audit-row")
         own_fields = [self._dataset, self._path, self._length]
-        self._fields = [panel.model, panel.template_field, panel.protocol, *own_fields]
+        self._fields = [*panel.model_fields, panel.template_field, panel.protocol, *own_fields]
 
     def wire(self) -> None:
         tab = self.tab

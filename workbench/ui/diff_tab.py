@@ -9,9 +9,13 @@ import gradio as gr
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.record import Record
+from workbench.core.secrets import blank_url
+from workbench.core.urls import is_server_url
+from workbench.core.values import Json
+from workbench.protocol.read import RequestLike
 from workbench.templates.load import from_text
 from workbench.templates.template import Template
-from workbench.tokens.diff import diff
+from workbench.tracing.diff import diff
 from workbench.ui.controls import column, drop_down, pane, row, text_box, toolbar, upload_button
 from workbench.ui.draft import Draft
 from workbench.ui.draft_panel import DraftPanel, template_code
@@ -25,11 +29,13 @@ from workbench.ui.workspace import Caption
 # These are stored in workspaces, and static/page.css shows a side's boxes by them.
 _IN_USE = "in-use"
 _OWN = "own"
+_SERVER = "server"
 _NAMED = "named"
 _PASTED = "pasted"
 _SOURCES = [
     ("The template in use", _IN_USE),
     ("The model's own template", _OWN),
+    ("The server in the Model box", _SERVER),
     ("Another model or a path", _NAMED),
     ("A pasted template", _PASTED),
 ]
@@ -57,7 +63,9 @@ class _SideForm:
                 self._source = field(name, source)
                 self._upload = upload_button("Upload")
             location = text_box(
-                f"{label} model or path", "A Hub id, a folder or a file", is_labelled=False
+                f"{label} model or path",
+                "A Hub id, a folder, a file or a server's URL",
+                is_labelled=False,
             )
             self.location = field(f"{name}_location", location)
             text = code_editor(
@@ -76,10 +84,16 @@ class _SideForm:
 
     def argument(self, action: Action, draft: Draft) -> _Argument:
         source = action[self._source]
+        if source == _SERVER:
+            if draft.server is None:
+                raise WorkbenchError("The Model box names no server. Type its base URL there.")
+            return self._server(draft.server)
+        if source == _IN_USE and not draft.model and draft.template:
+            return _Argument(draft.template, "template")
         if source == _IN_USE:
             return _Argument(self._panel.template(draft), "template")
         if source == _OWN:
-            return _Argument(draft.model, "model")
+            return _Argument(self._panel.tokenizer(draft.model).model, "model")
         if source == _PASTED:
             template = self._pasted(action)
             return _Argument(template, template_code(template))
@@ -87,8 +101,13 @@ class _SideForm:
         location = action[self.location].strip()
         if not location:
             raise WorkbenchError(f"Type the {self._label.lower()} side's model or path in its box.")
+        if is_server_url(location):
+            return self._server(location)
         self._panel.settings.require_allowed(location)
         return _Argument(location, repr(location))
+
+    def _server(self, url: str) -> _Argument:
+        return _Argument(self._panel.server_url(url), repr(blank_url(url)))
 
     def _pasted(self, action: Action) -> Template:
         name = f"The {self._label.lower()} template"
@@ -138,19 +157,8 @@ class DiffTab:
 
         def work() -> tuple[Record, list[_Argument]]:
             sides = [side.argument(action, draft) for side in self._sides]
-            names = [side.value for side in sides if isinstance(side.value, str)]
-            difference = panel.run(
-                action,
-                "The diff",
-                diff,
-                request,
-                *(side.value for side in sides),
-                model=panel.tokenizer(draft.model),
-                trust_remote_code=all(map(panel.settings.trusts, names)),
-                adapt=draft.adapt,
-                protocol=draft.protocol,
-            )
-            return difference, sides
+            values = [side.value for side in sides]
+            return self._difference(action, draft, request, values), sides
 
         yield action.begin()
         difference, sides = yield from action.load(work, "each side")
@@ -163,3 +171,21 @@ class DiffTab:
             made_from=self._result.made_from(action, self._fields),
         )
         yield self._result.show(action, difference, caption)
+
+    def _difference(
+        self, action: Action, draft: Draft, request: RequestLike, sides: list[Template | str]
+    ) -> Record:
+        panel = self._panel
+        names = [side for side in sides if isinstance(side, str) and not is_server_url(side)]
+        options: Json = {
+            "model": panel.tokenizer(draft.model) if draft.model else None,
+            "trust_remote_code": all(map(panel.settings.trusts, names)),
+            "adapt": draft.adapt,
+            "protocol": draft.protocol,
+        }
+        if not any(map(is_server_url, sides)):
+            return panel.run(action, "The diff", diff, request, *sides, **options)
+        # A server may take longer than a worker is given. Stop hangs up on it.
+        options |= panel.settings.connection.as_arguments()
+        options |= {"model": draft.model or None, "cancel": action.task.cancel}
+        return diff(request, sides[0], sides[1], **options)

@@ -1,7 +1,7 @@
 """What the user is working on, as it stands at one moment, and the request editor's text."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from workbench.core.errors import WorkbenchError
@@ -12,6 +12,7 @@ from workbench.protocol.dialects.openai_chat import OpenAIChat
 from workbench.protocol.read import RequestLike, parse_requests
 from workbench.server.uploads import inlined, referenced
 from workbench.templates.template import Template
+from workbench.tracing.replay import template_of
 from workbench.tracing.trace import Trace
 from workbench.ui.store import fingerprint
 
@@ -69,10 +70,19 @@ class Draft:
     protocol: str | None = None
     """The dialect in which to read the request, or None to detect it."""
     adapt: bool = True
+    server: str | None = None
+    """The base URL of the server that generates. `model` is then its reference, or empty."""
 
     @classmethod
     def of(cls, trace: Trace, fallback_model: str) -> Self:
         """The draft that makes this trace again, with the request as it was sent."""
+        draft = cls._on_model(trace, fallback_model)
+        if trace.server is None:
+            return draft
+        return replace(draft, model=trace.server.reference or "", server=trace.server.url)
+
+    @classmethod
+    def _on_model(cls, trace: Trace, fallback_model: str) -> Self:
         if trace.raw_body is not None:
             return cls(trace.model or fallback_model, trace.raw_body, _other_template(trace))
         if trace.conversion is None:
@@ -157,8 +167,8 @@ def request_fingerprint(text: str) -> str:
 
 
 def _other_template(trace: Trace) -> TemplateChoice | None:
-    """A local trace's template, unless that is its model's own."""
-    prompt = trace.prompt
-    if prompt is None or trace.upstream or prompt.template_name == trace.model:
+    """A trace's template, unless that is its model's own."""
+    template = template_of(trace)
+    if template is None:
         return None
-    return TemplateChoice(name=prompt.template_name, sources={"default": prompt.template_source})
+    return TemplateChoice(name=template.name, sources=template.sources)

@@ -6,9 +6,11 @@ from pprint import pformat
 import gradio as gr
 
 from workbench import examples
+from workbench.core.errors import WorkbenchError
 from workbench.core.isolation import Budget
 from workbench.core.record import Record
 from workbench.core.secrets import blank_request
+from workbench.core.urls import api_base, is_server_url, without_secrets
 from workbench.generation.assets import ModelAssets
 from workbench.protocol.dialects import DIALECTS
 from workbench.protocol.read import parse_requests
@@ -18,7 +20,7 @@ from workbench.server.services import Services
 from workbench.server.uploads import with_file_names
 from workbench.templates.template import Template
 from workbench.tracing.run import Prepared, prepare
-from workbench.ui.controls import check_box, drop_down
+from workbench.ui.controls import check_box, drop_down, text_box
 from workbench.ui.draft import Draft, TemplateChoice, normalise
 from workbench.ui.events import Action, Updates
 from workbench.ui.frame import Frame
@@ -44,12 +46,18 @@ class DraftPanel:
             self._build_bar(draft)
         with side:
             self.request = frame.field("request", request_editor(draft.request_text, normalise))
-        self.fields = [self.model, self.template_field, self.protocol, self.adapt, self.request]
+        self.model_fields = [self.model, self.reference]
+        self.fields = [*self.model_fields, self.template_field, self.protocol, self.adapt]
+        self.fields.append(self.request)
 
     def _build_bar(self, draft: Draft) -> None:
         field = self.frame.field
         component("hostRequestToggle", classes="for-request")
-        self.model = field("model", model_box(draft.model, offered=self._offered_models()))
+        name = draft.server or draft.model
+        self.model = field("model", model_box(name, offered=self._offered_models()))
+        reference = text_box("Reference", "The server's model (optional)", "for-server")
+        reference.value = draft.model if draft.server else ""
+        self.reference = field("reference", reference)
         component("hostTemplateChip", element_id="template-chip", classes="for-template")
         self.template_field = field("template", slot("template", _field_text(draft)))
         # Each choice carries the label, which is shorter than a label beside the box.
@@ -61,10 +69,14 @@ class DraftPanel:
     def _offered_models(self) -> list[str]:
         if self.settings.is_shared:
             return self.settings.models
-        return list(dict.fromkeys([*self.settings.models, *examples.MODELS]))
+        upstream = self.settings.upstream
+        servers = [without_secrets(api_base(upstream))] if upstream else []
+        return list(dict.fromkeys([*self.settings.models, *servers, *examples.MODELS]))
 
     def model_name(self, action: Action) -> str:
-        """The model on screen. An empty Model box means the operator's."""
+        """The model on screen, or a server's reference. An empty box means the operator's."""
+        if is_server_url(action[self.model]):
+            return str(action[self.reference] or "").strip()
         return str(action[self.model] or "").strip() or self.settings.models[0]
 
     def draft(self, action: Action) -> Draft:
@@ -76,12 +88,22 @@ class DraftPanel:
             template_choice=TemplateChoice.from_field(action[self.template_field]),
             protocol=None if protocol == _DETECT else protocol,
             adapt=action[self.adapt],
+            server=action[self.model].strip() if is_server_url(action[self.model]) else None,
         )
+
+    def server_url(self, url: str) -> str:
+        """The URL at which to ask a server. The upstream's is shown without its keys and query."""
+        self.settings.require_local("Asking a server")
+        upstream = self.settings.upstream
+        if upstream and url == without_secrets(api_base(upstream)):
+            return upstream
+        return url
 
     def values_of(self, draft: Draft) -> dict[gr.Component, str | bool]:
         """The values of `fields` that put this draft on screen."""
         return {
-            self.model: draft.model,
+            self.model: draft.server or draft.model,
+            self.reference: draft.model if draft.server else "",
             self.template_field: _field_text(draft),
             self.protocol: draft.protocol or _DETECT,
             self.adapt: draft.adapt,
@@ -90,7 +112,7 @@ class DraftPanel:
 
     def assets(self, draft: Draft) -> ModelAssets:
         """The draft's model, without its weights."""
-        return self.services.assets(draft.model)
+        return self.services.assets(_required(draft.model))
 
     def template(self, draft: Draft) -> Template:
         """The draft's template, else the operator's, else the model's own."""
@@ -113,7 +135,7 @@ class DraftPanel:
 
     def tokenizer(self, model: str) -> NamedTokenizer:
         """A model's tokenizer as an argument for `run`."""
-        self.settings.require_allowed(model)
+        self.settings.require_allowed(_required(model))
         return NamedTokenizer(model, self.settings.trusts(model))
 
     def run(
@@ -143,7 +165,10 @@ class DraftPanel:
 
         A script is made to be passed on, so the request's keys are blanked in it.
         """
-        assignments = [f"model = {draft.model!r}", f"template = {self._template_code(draft)}"]
+        assignments = [
+            f"model = {draft.model or None!r}",
+            f"template = {self._template_code(draft)}",
+        ]
         if with_request:
             requests = parse_requests(with_file_names(draft.request_text), "The request")
             blanked = list(map(blank_request, requests))
@@ -152,6 +177,8 @@ class DraftPanel:
         return script(*assignments, "", *lines)
 
     def _template_code(self, draft: Draft) -> str:
+        if not draft.model:
+            return template_code(draft.template) if draft.template else "None"
         if draft.template is not None:
             return f"{template_code(draft.template)}.on_model(model)"
         operators_path = self.settings.template_of(draft.model)
@@ -169,6 +196,15 @@ def template_code(template: Template) -> str:
         special_tokens=template.special_tokens or None,
         stop_tokens=template.stop_tokens or None,
     )
+
+
+def _required(model: str) -> str:
+    if not model:
+        raise WorkbenchError(
+            "This needs a tokenizer and a template, and the Model box names a server. "
+            "Type its model's Hub id or folder in the Reference box."
+        )
+    return model
 
 
 def _field_text(draft: Draft) -> str:

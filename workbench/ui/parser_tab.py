@@ -72,7 +72,7 @@ class ParserTab:
         self.form.wire(tab)
         followed = list(self.form.fields)
         if self._panel is not None:
-            followed.append(self._panel.model)
+            followed += self._panel.model_fields
         self._report.wire(followed)
         shown = [*self._live.outputs, self._report.banner, self.form.format_error, tab.code]
         on_error = self._live.on_error

@@ -110,7 +110,7 @@ class ProfileTab:
         return shown.record
 
     def _read_form(self, action: Action) -> _Measurement:
-        url = action[self._url].strip()
+        url = action[self._url].strip() or self._panel.draft(action).server
         axes = parse_axes(action[self._axes].split())
         by_layer = action[self._by_layer]
         if url or axes.keys() & _OPERATORS_AXES:
@@ -132,6 +132,7 @@ class ProfileTab:
                 raise WorkbenchError("Tuning chooses its own runs. Untick it, or clear the rest.")
             return _Measurement(profile, {**counts, "tune": True, "budget": action[self._budget]})
         if url:
+            url = self._panel.server_url(url)
             load = {**counts, "url": url, "unique_prefixes": action[self._unique]}
             if axes:
                 return _Measurement(sweep, load | axes)
@@ -156,9 +157,11 @@ class ProfileTab:
             notices.append(_STOPPED_EARLY)
         depends_on = [panel.request, panel.protocol, *self._form]
         arguments = ["request"]
+        if not action[self._url].strip():
+            depends_on.append(panel.model)
         if not measurement.is_remote:
             notices.append(draft.template_notice)
-            depends_on += [panel.model, panel.template_field]
+            depends_on.append(panel.template_field)
             arguments += ["model", "template=template"]
         function = f"wb.{measurement.function.__name__}"
         options = dict(measurement.options)
@@ -186,7 +189,10 @@ class ProfileTab:
 
         def work() -> Profile | Sweep:
             setup = None
-            if not measurement.is_remote:
+            options = measurement.options
+            if measurement.is_remote:
+                options = options | self._panel.settings.connection.as_arguments()
+            else:
                 setup = self._panel.services.setup(draft.model)
             return measurement.function(
                 request,
@@ -196,7 +202,7 @@ class ProfileTab:
                 media=self._panel.settings.media_for_ui,
                 progress=count_runs,
                 cancel=action.task.cancel,
-                **measurement.options,
+                **options,
             )
 
         def progress() -> str:

@@ -244,8 +244,8 @@ class RequestsTab:
         if is_from_client and choice is not None and not choice.is_example:
             # The user tries a client's request on the template that they are working on.
             taken = replace(taken, template_choice=choice)
-        if trace.upstream:  # Another server's names for its models mean nothing here.
-            taken = replace(taken, model=current.model)
+        if trace.upstream and is_from_client:  # It is tried on the model that is on screen.
+            taken = replace(taken, model=current.model, server=current.server)
         return self._trace_tab.bring(
             action, trace, taken, "From the history.", self._script(action)
         )

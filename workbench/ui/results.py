@@ -20,7 +20,7 @@ from workbench.views.payloads import custom_payload, payload
 
 Wanted = TypeVar("Wanted", bound=Record)
 
-_SHARED_INPUTS = ("request", "protocol", "model", "template")
+_SHARED_INPUTS = ("request", "protocol", "model", "reference", "template")
 
 
 class LiveResult:

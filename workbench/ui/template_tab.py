@@ -10,7 +10,7 @@ from workbench.core.record import Record
 from workbench.server.wording import page_findings
 from workbench.templates.lint import report
 from workbench.templates.template import Template
-from workbench.tokens.diff import diff
+from workbench.tracing.diff import diff
 from workbench.tracing.run import Prepared
 from workbench.ui.controls import button, pane, upload_button
 from workbench.ui.draft import Draft, TemplateChoice
@@ -116,7 +116,7 @@ class TemplateTab:
             title="Lint, on built-in conversations",
             script=panel.script(draft, "wb.lint(template)", with_request=False),
             button="Lint",
-            made_from=self._report.made_from(action, [panel.model, panel.template_field]),
+            made_from=self._report.made_from(action, [*panel.model_fields, panel.template_field]),
         )
         yield self._report.show(action, lint, caption)
 

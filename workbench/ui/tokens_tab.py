@@ -6,10 +6,10 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Report
 from workbench.core.record import Record
 from workbench.server.wording import in_page_words, page_findings
-from workbench.tokens.diff import diff
 from workbench.tokens.pasted_ids import read_pasted
 from workbench.tokens.prefix import compare_prefix
 from workbench.tokens.tokenize import GivenIds, Tokens, tokenize
+from workbench.tracing.diff import diff
 from workbench.ui.controls import column, pane, switch, text_box, toolbar
 from workbench.ui.draft import Draft
 from workbench.ui.draft_panel import DraftPanel

@@ -8,14 +8,19 @@ from pathlib import Path
 import gradio as gr
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.secrets import blank_url
+from workbench.core.urls import without_secrets
 from workbench.generation.choice import ChoiceUpdate
 from workbench.generation.local.backend import LocalBackend
-from workbench.parsing.formats.load import as_argument
+from workbench.generation.remote.connection import Connection
+from workbench.generation.remote.server import RemoteServer
+from workbench.parsing.formats.load import as_argument, load_format
 from workbench.parsing.formats.spec import Format
 from workbench.protocol.next_turn import with_reply
 from workbench.protocol.read import read_request
 from workbench.protocol.response import Delta, assemble
 from workbench.tracing.keyless import without_keys
+from workbench.tracing.on_server import OutgoingRequest, trace_on_server
 from workbench.tracing.run import Prepared, complete, prepare
 from workbench.tracing.trace import Trace
 from workbench.ui.controls import Download, button, pane, stored_file, upload_button
@@ -49,6 +54,12 @@ class _LiveReply:
         if update.choice == 0:
             self._deltas += update.deltas
             self.parser_state = update.state or self.parser_state
+
+    def add(self, delta: Delta) -> None:
+        """Take a server's delta. Its parser is hidden, so the state is the field that came last."""
+        self._deltas.append(delta)
+        fields = (name for name in ("tool_calls", "content", "reasoning") if getattr(delta, name))
+        self.parser_state = next(fields, self.parser_state)
 
     def payload(self) -> str:
         data = {"state": self.parser_state, "message": assemble(self._deltas)}
@@ -124,17 +135,60 @@ class TraceTab:
     def _run(self, action: Action) -> Iterator[Updates]:
         """Trace the draft. Its prompt is shown first, and the reply as it arrives."""
         draft = self._panel.draft(action)
+        if draft.server is not None:
+            yield from self._run_on_server(action, draft, draft.server)
+            return
         # An unusable request must neither end the run under way nor wait for a model to load.
         read_request(draft.request, draft.protocol)
         spec = self._parser.format_for_run(action)
         yield action.begin()
         prepared, backend = yield from action.load(partial(self._prepare, draft, spec), draft.model)
-        caption = self._run_caption(action, draft, spec, prepared)
+        caption = self._run_caption(action, draft, spec, prepared.request.model)
         if prepared.error is None:
             unanswered = replace(caption, notice=join_notices(caption.notice, _NOT_ANSWERED))
             action.task.result_id = self.result.add(action, prepared.to_trace(), unanswered)
             yield {self.result.field: action.task.result_id}
         trace = yield from self._complete(action, prepared, backend, draft.model)
+        action.task.result_id = self.result.add(action, trace, caption)
+        yield {self.result.field: action.task.result_id}
+
+    def _run_on_server(self, action: Action, draft: Draft, url: str) -> Iterator[Updates]:
+        """Trace the draft on the user's server. A streamed reply is shown as it arrives."""
+        panel = self._panel
+        url = panel.server_url(url)
+        OutgoingRequest.of(draft.request, draft.protocol)
+        spec = self._parser.format_for_run(action)
+        yield action.begin()
+        assets = None
+        if draft.model:
+            assets = yield from action.load(partial(panel.assets, draft), draft.model)
+        named_format = spec or panel.settings.format_of(draft.model)
+        reply = _LiveReply()
+        visitor = self._frame.visitor(action)
+
+        def work() -> Trace:
+            with Connection(url, panel.settings.connection, action.task.cancel) as connection:
+                trace = trace_on_server(
+                    RemoteServer(connection),
+                    draft.request,
+                    assets,
+                    protocol=draft.protocol,
+                    template=draft.template or panel.services.template(draft.model),
+                    format=None if named_format is None else load_format(named_format),
+                    adapt=draft.adapt,
+                    on_delta=reply.add,
+                    runner=panel.services.workers,
+                )
+            panel.services.history.add(without_keys(trace, self._frame.keys), visitor)
+            return trace
+
+        def progress() -> str:
+            if reply.parser_state is None:
+                return notice(f"Waiting for {without_secrets(url)}{loading_progress()}")
+            return reply.payload()
+
+        trace = yield from action.wait_for(work, progress)
+        caption = self._run_caption(action, draft, spec, None)
         action.task.result_id = self.result.add(action, trace, caption)
         yield {self.result.field: action.task.result_id}
 
@@ -185,10 +239,9 @@ class TraceTab:
         return Caption(notice=label, script=code, button="Run", made_from=fingerprints(inputs))
 
     def _run_caption(
-        self, action: Action, draft: Draft, spec: Format | None, prepared: Prepared
+        self, action: Action, draft: Draft, spec: Format | None, named_model: str | None
     ) -> Caption:
         notices = [draft.template_notice]
-        named_model = prepared.request.model
         if named_model and named_model != draft.model:
             notices.append(f"The request names {named_model}, but the Model box decides.")
         depends_on: list[gr.Component] = [*self._panel.fields, self._parser.use_for_run]
@@ -205,6 +258,8 @@ class TraceTab:
 
     def _script(self, draft: Draft, spec: Format | None, *, generate: bool) -> str:
         options: dict[str, object] = {"protocol": draft.protocol, "adapt": draft.adapt_option}
+        if draft.server is not None:
+            options["url"] = blank_url(draft.server)
         if spec is not None:
             options["format"] = as_argument(spec)
         if not generate:

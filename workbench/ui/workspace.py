@@ -10,6 +10,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Report
 from workbench.core.record import Record, Stored
 from workbench.core.secrets import Blanker, blank_url, secrets_in, secrets_in_url
+from workbench.core.urls import is_server_url
 from workbench.core.values import Json
 from workbench.parsing.recorder import Parse
 from workbench.parsing.replay.check import ReplayCheck
@@ -42,6 +43,7 @@ _RECORD_TYPES: tuple[type[Record], ...] = (
     Trace,
     UnreadableRow,
 )
+_URL_FIELDS = ("model", "diff_left_location", "diff_right_location")
 _TYPES_BY_VIEW = {record_type.view: record_type for record_type in _RECORD_TYPES}
 
 
@@ -117,7 +119,16 @@ def keys_in_inputs(inputs: Inputs) -> set[str]:
     keys = keys_in_text(text) if decoded is None else secrets_in(decoded)
     for name in ("parser_output", "parser_served"):  # A capture may stand under its command.
         keys |= keys_in_text(command_above(str(inputs.get(name) or "")))
-    return keys | secrets_in_url(str(inputs.get("profile_url") or ""))
+    return keys.union(*(secrets_in_url(url) for url in _urls_in(inputs).values()))
+
+
+def _urls_in(inputs: Inputs) -> dict[str, str]:
+    """The servers' URLs, by their fields' names."""
+    return {
+        name: str(value)
+        for name, value in inputs.items()
+        if value and (name == "profile_url" or (name in _URL_FIELDS and is_server_url(value)))
+    }
 
 
 def inputs_without_keys(inputs: Inputs, operator_keys: Collection[str]) -> Inputs:
@@ -127,6 +138,4 @@ def inputs_without_keys(inputs: Inputs, operator_keys: Collection[str]) -> Input
     for name, value in inputs.items():
         if isinstance(value, str):
             blanked[name] = keys.text(value)
-    if blanked.get("profile_url"):
-        blanked["profile_url"] = blank_url(str(blanked["profile_url"]))
-    return blanked
+    return blanked | {name: blank_url(url) for name, url in _urls_in(blanked).items()}

@@ -102,6 +102,7 @@ def _trace_data(trace: Trace) -> Json:
         "response": trace.response,
         "findings": trace.findings,
         "upstream": trace.upstream,
+        "server": view_data(trace.server),
         "raw_body": trace.raw_body,
     }
 

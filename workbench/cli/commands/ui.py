@@ -4,8 +4,10 @@ import os
 import re
 from argparse import Namespace
 
+from workbench.cli.connection import options_of
 from workbench.cli.running import media_limits
 from workbench.core.errors import WorkbenchError
+from workbench.generation.remote.options import ConnectionOptions
 from workbench.media.policy import MediaPolicy
 from workbench.parsing.formats.load import load_format
 from workbench.server.settings import KEY_VARIABLE, Settings
@@ -50,6 +52,7 @@ def _settings(arguments: Namespace) -> Settings:
         template=arguments.template,
         format=arguments.format,
         upstream=arguments.upstream,
+        connection=ConnectionOptions.of(**options_of(arguments)),
         device=arguments.device,
         device_map=arguments.device_map,
         dtype=arguments.dtype,
@@ -69,6 +72,7 @@ def _try_out(settings: Settings) -> None:
     except re.error as error:
         message = f"--logits-processor-pattern is not a regular expression: {error}."
         raise WorkbenchError(message) from error
+    settings.connection.certificates()
     if settings.template:
         Template.load(settings.template)
     if settings.format:

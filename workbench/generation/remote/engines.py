@@ -22,6 +22,10 @@ def detect_engine(connection: Connection, cards: list[Json]) -> OpenAICompatible
     return next((engine for engine in ENGINES if engine.is_at(connection)), UNKNOWN_ENGINE)
 
 
+def engine_named(name: str | None) -> OpenAICompatible:
+    return next((engine for engine in ENGINES if engine.name == name), UNKNOWN_ENGINE)
+
+
 def engine_of_answer(exchange: Exchange) -> OpenAICompatible:
     """The engine that an answer's own fields give away."""
     return next((engine for engine in ENGINES if engine.has_written(exchange)), UNKNOWN_ENGINE)

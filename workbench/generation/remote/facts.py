@@ -1,6 +1,6 @@
 """What a server can tell. Each `source` says in words how it was learnt."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from workbench.generation.backend import Alternative
 
@@ -65,3 +65,17 @@ class ModelOutput:
     stop_token: str | None
     """The text of the token that ended it, if the server lists that. It may be empty."""
     source: str
+
+    @property
+    def token_texts(self) -> list[str]:
+        """The pieces, with the stop token's text in the last."""
+        return [*self.pieces[:-1], self.pieces[-1] + (self.stop_token or "")]
+
+    def with_pieces(self, pieces: list[str]) -> "ModelOutput":
+        """The output with other pieces, of which what lies past its text is cut off."""
+        kept = []
+        room = len(self.text)
+        for piece in pieces:
+            kept.append(piece[:room])
+            room -= len(kept[-1])
+        return replace(self, pieces=kept)

@@ -41,6 +41,10 @@ class ConnectionOptions:
         trimmed = {name: value.strip() for name, value in (headers or {}).items()}
         return cls(trimmed, ca_file, timeout)
 
+    def as_arguments(self) -> dict[str, object]:
+        """The options as a public function takes them."""
+        return {"headers": self.headers, "ca_file": self.ca_file, "timeout": self.timeout}
+
     @property
     def is_given(self) -> bool:
         """Whether any differs from its default."""

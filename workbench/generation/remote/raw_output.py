@@ -88,7 +88,7 @@ def _without_stop(
         output = replace(output, stop_token=last)
     else:
         return output
-    return replace(output, text=text, pieces=_cut_to(output.pieces, len(text)))
+    return replace(output, text=text).with_pieces(output.pieces)
 
 
 def _spelled(tokens: list[RawToken]) -> list[str]:
@@ -117,14 +117,6 @@ def _pieces_of(text: str, tokens: list[RawToken]) -> list[str]:
     if pieces:
         pieces[-1] += text[cursor:]
     return pieces
-
-
-def _cut_to(pieces: list[str], length: int) -> list[str]:
-    kept = []
-    for piece in pieces:
-        kept.append(piece[:length])
-        length -= len(kept[-1])
-    return kept
 
 
 def _stop_strings(exchange: Exchange) -> list[str]:

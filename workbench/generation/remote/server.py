@@ -77,11 +77,21 @@ class RemoteServer:
         prompt = answer.prompt if answer else ServerPrompt()
         if prompt.text is None or prompt.ids is None:
             prompt = prompt.filled_from(self.engine.prompt(self.connection, body))
+        return self.with_text(prompt, body.get("model"))
+
+    def with_text(self, prompt: ServerPrompt, model: str | None) -> ServerPrompt:
+        """The prompt, with the text of its ids if it has no other."""
         if prompt.text is not None or prompt.ids is None:
             return prompt
-        text = self.engine.detokenize(self.connection, body.get("model"), prompt.ids)
+        text = self._decoded(self.served_name(model), prompt.ids)
         source = None if text is None else "its ids, which the server decoded"
         return replace(prompt, text=text, text_source=source, is_decoded=text is not None)
+
+    def spellings(self, body: Json, ids: Sequence[int]) -> dict[int, bytes]:
+        """The bytes of each id in a request's prompt, as far as the server still tells them."""
+        with suppress(ServerFailure):
+            return self.engine.spellings(self.connection, self.addressed(body), ids)
+        return {}
 
     def answer(
         self, body: Json, listener: ChunkListener | None = None, *, may_ask_twice: bool = True
@@ -93,7 +103,7 @@ class RemoteServer:
         body = self.addressed(body)
         is_streamed = body.get("stream") is True
         can_repeat = may_ask_twice and is_streamed and self.engine.may_tell_more_unstreamed()
-        always = _WITH_USAGE if is_streamed else {}
+        always: Json = _WITH_USAGE if is_streamed else {}
         if can_repeat and body.get("temperature") != 0:
             always = always | {"seed": random.randrange(2**31)}  # So that both sample alike.
         exchange = self._send_revealing(body, always, listener)
@@ -125,7 +135,7 @@ class RemoteServer:
         return read_answer(exchange, engine, decode, added)
 
     def _decoded(self, model: str | None, ids: Sequence[int]) -> str | None:
-        """The text of an output's ids. A server that has just gone must not cost its answer."""
+        """The text of ids. A server that has just gone must not cost its answer."""
         with suppress(ServerFailure):
             return self.engine.detokenize(self.connection, model, ids)
         return None

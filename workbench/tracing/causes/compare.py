@@ -1,6 +1,6 @@
 """Their prompt against ours, and the cause of each difference."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from workbench.core.errors import RenderError
 from workbench.core.finding import Finding, merge_findings
@@ -9,12 +9,25 @@ from workbench.generation.assets import ModelAssets
 from workbench.generation.remote.answer import ServerAnswer
 from workbench.generation.remote.server import RemoteServer
 from workbench.media.parts import modality_of
-from workbench.templates.template import TemplateLike
+from workbench.templates.template import Template, TemplateLike
+from workbench.tokens.vocabulary import Vocabulary
 from workbench.tracing.causes.ids import bos_causes, count_causes, id_causes
 from workbench.tracing.causes.sides import PromptSide, read_with, rendered_side, server_side
 from workbench.tracing.causes.texts import text_causes
 
-_NO_REFERENCE = "the server does not tell its template, and no reference model was given"
+CAUSE_CODES = (
+    "other-template",
+    "changed-request",
+    "other-tokenizer",
+    "double-bos",
+    "bos-mismatch",
+    "truncated-prompt",
+    "prompt-mismatch",
+    "token-count-mismatch",
+)
+
+_NOT_TOLD = "the server does not tell its prompt"
+_NO_REFERENCE = "we have no rendering of our own, which takes a reference model"
 
 
 @dataclass(frozen=True)
@@ -49,16 +62,23 @@ def compare_prompts(
     `answer`, the count in its usage is checked too.
     """
     actual = server_side(server, request, server.prompt(request, answer), answer)
+    if assets is None:
+        return compare_with_template(actual.template, None, actual)
+    return compare_with_template(assets.template(template), assets.vocabulary, actual)
+
+
+def compare_with_template(
+    template: Template | None, vocabulary: Vocabulary | None, actual: PromptSide
+) -> PromptComparison:
+    """A server's prompt, against what we render of its request with a template."""
+    if template is None:
+        return compare_sides(None, actual)
     try:
-        if assets is not None:
-            own = assets.template(template)
-            expected = rendered_side(own.name, request, own, assets.vocabulary)
-        elif actual.template is not None:
-            expected = rendered_side(actual.template.name, request, actual.template)
-        else:
-            return compare_sides(None, actual)
+        expected = rendered_side(
+            template.name, actual.request, template, vocabulary, adapt=actual.adapt
+        )
     except RenderError as error:
-        reason = f"the reference can't render the request: {str(error).rstrip('.')}"
+        reason = f"{template.name} fails on the request here ({str(error).rstrip('.')})"
         return PromptComparison(None, actual, why_unchecked=reason)
     return compare_sides(expected, actual)
 
@@ -69,19 +89,27 @@ def compare_sides(expected: PromptSide | None, actual: PromptSide) -> PromptComp
         reason = "the request has media, which each engine puts into the prompt in its own way"
         return PromptComparison(expected, actual, why_unchecked=reason)
     if expected is None:
-        return PromptComparison(None, actual, list(count_causes(actual, actual)), _NO_REFERENCE)
+        reason = _NOT_TOLD if actual.text is None and actual.ids is None else _NO_REFERENCE
+        return PromptComparison(None, actual, list(count_causes(actual, actual)), reason)
+    if expected.bos and actual.bos and expected.bos != actual.bos:
+        # One model's BOS is an ordinary part of the other's prompt.
+        expected, actual = (replace(side, bos=None, bos_count=0) for side in (expected, actual))
     actual = read_with(actual, expected)
-    findings = list(bos_causes(expected, actual))
+    findings = []
     has_same_ids = expected.ids is not None and expected.bare_ids == actual.bare_ids
     if actual.text is not None and actual.bare_text != expected.bare_text and not has_same_ids:
         findings += text_causes(expected, actual)
-    if not any(finding.code == "truncated-prompt" for finding in findings):
+    codes = {finding.code for finding in findings}
+    # Another template may well begin otherwise, and a cut may take the BOS along.
+    may_lack_bos = bool(codes & {"other-template", "truncated-prompt"})
+    if not may_lack_bos or (actual.bos_count or 0) > (expected.bos_count or 0):
+        findings += bos_causes(expected, actual)
+    if "truncated-prompt" not in codes:
         findings += id_causes(expected, actual)
         findings += count_causes(expected, actual)
-    reason = None
     if actual.text is None and (actual.ids is None or expected.ids is None):
-        reason = "the server does not tell its prompt"
-    return PromptComparison(expected, actual, merge_findings(findings), reason)
+        return PromptComparison(expected, actual, merge_findings(findings), _NOT_TOLD)
+    return PromptComparison(expected, actual, merge_findings(findings))
 
 
 def has_media(request: Json) -> bool:

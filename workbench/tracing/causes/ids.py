@@ -24,7 +24,7 @@ def bos_causes(expected: PromptSide, actual: PromptSide) -> Iterator[Finding]:
             "writes one, and the tokenizer adds another. Turn one of them off."
         )
         yield Finding("double-bos", "error", message, "tokens", blame=actual.blame, subject="ids")
-    elif expected.ids is None:
+    elif expected.ids is None and actual.engine is not None:
         return  # A server's own template may count on its tokenizer to add the BOS.
     elif theirs > ours:
         yield _added(actual, f"adds a BOS, {bos}, at the start, where {expected.name} has none")
@@ -53,6 +53,9 @@ def id_causes(expected: PromptSide, actual: PromptSide) -> Iterator[Finding]:
         yield from cuts
     elif got[1:] == wanted:
         yield _added(actual, f"adds a BOS of its own at the start: {_named(got[:1], expected)}")
+    elif got == wanted[1:]:
+        message = f"{actual.subject} lacks the first token, {_named(wanted[:1], expected)}."
+        yield Finding("bos-mismatch", "warning", message, "tokens", blame=actual.blame)
     elif got[:-1] == wanted:
         message = (
             f"{actual.subject} adds {_named(got[-1:], expected)} at the prompt's end, so the model "

@@ -46,7 +46,7 @@ def json_changes(old: object, new: object, path: str = "") -> Iterator[JsonChang
 
 
 def in_words(changes: list[JsonChange]) -> str:
-    """The changes as verbs with their objects: 'drops a and b, and adds c as null'."""
+    """The changes as verbs with their objects: 'drops a and b; it adds c as null'."""
     forms = {
         "reordered": "changes the key order of {}",
         "dropped": "drops {}",
@@ -58,7 +58,7 @@ def in_words(changes: list[JsonChange]) -> str:
         objects = [_object_of(change) for change in changes if change.kind == kind]
         if objects:
             phrases.append(form.format(listing(objects, 3)))
-    return ", and ".join(phrases)
+    return "; it ".join(phrases)
 
 
 def _object_of(change: JsonChange) -> str:

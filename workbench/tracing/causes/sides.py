@@ -103,15 +103,15 @@ def rendered_side(
     *,
     adapt: bool = True,
     prompt: Prompt | None = None,
+    ids: list[int] | None = None,
 ) -> PromptSide:
-    """Our own rendering of a request. Give its `prompt` if that has been made already."""
+    """Our own rendering of a request. Give its `prompt` and `ids` if they are made already."""
     if prompt is None:
         prompt = render(request, template, adapt=adapt, protocol="openai_chat")
     bos = template.special_tokens.get("bos_token")
-    ids = None
     bos_count = _bos_in_text(prompt.text, bos)
     if vocabulary is not None:
-        ids, _ = encode_prompt(prompt, vocabulary)
+        ids = ids or encode_prompt(prompt, vocabulary)[0]
         bos_count = bos_in_ids(ids, vocabulary.bos_id)
     return PromptSide(
         name=name,
@@ -185,7 +185,7 @@ def read_with(side: PromptSide, other: PromptSide) -> PromptSide:
     if side.is_decoded:
         return replace(side, bos_count=_bos_in_text(side.text or "", side.bos))
     if vocabulary is not None:
-        return replace(side, bos_count=bos_in_ids(side.ids, vocabulary.bos_id))
+        return replace(side, bos_count=bos_in_ids(side.ids or [], vocabulary.bos_id))
     return side
 
 

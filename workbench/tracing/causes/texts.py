@@ -14,7 +14,7 @@ from workbench.templates.render import render
 from workbench.templates.template import Template
 from workbench.tracing.causes.cuts import cut_in_text
 from workbench.tracing.causes.experiments import TOOLS_REWRITTEN, Experiment, Variant, experiments
-from workbench.tracing.causes.json_changes import in_words, json_changes
+from workbench.tracing.causes.json_changes import JsonChange, in_words, json_changes
 from workbench.tracing.causes.sides import PromptSide
 
 _WORD = re.compile(r"\w+|.", re.DOTALL)
@@ -54,11 +54,11 @@ def _with_their_template(expected: PromptSide, actual: PromptSide) -> PromptSide
     """The request through the other side's template, if that explains some of the difference."""
     if actual.template is None or expected.template is None:
         return None
-    theirs: PromptSide | None = actual
-    if actual.prompt is None:
-        template = actual.template.with_tokens(expected.template.special_tokens)
-        variant = Variant(expected.request, expected.adapt)
-        theirs = _rendered(replace(expected, bos=actual.bos), template, variant)
+    if actual.prompt is not None:
+        return actual
+    template = actual.template.with_tokens(expected.template.special_tokens)
+    variant = Variant(expected.request, expected.adapt)
+    theirs = _rendered(replace(expected, bos=actual.bos), template, variant)
     if theirs is None or theirs.bare_text == expected.bare_text:
         return None
     # A server may tell of a template that it does not use.
@@ -133,7 +133,7 @@ def _changed_request(
     if actual.template is None:
         caveat = "It does not tell its template, which could have the same effect."
     before = base
-    tool_changes = []
+    tool_changes: list[JsonChange] = []
     told = []
     for experiment, after in steps:
         if experiment.name == TOOLS_REWRITTEN:
@@ -142,7 +142,7 @@ def _changed_request(
             told.append(experiment)
         before = after
     if tool_changes:
-        what = f"{in_words(tool_changes)}, before its template gets the tools"
+        what = in_words(tool_changes)
         advice = "For the same prompt in training, write the tools as it does."
         variant = steps[-1][0].variant
         told.append(

@@ -105,13 +105,14 @@ function download({ name, text }) {
 }
 
 watchMessages("file", download);
-// The stylesheet shows the boxes that the Tokens tab, and each side of the Diff tab, need.
+// The stylesheet shows the boxes that the Tokens tab, a side of the Diff tab and a server need.
 watchPage((values) => {
   const { dataset } = document.body;
   const shown = {
     tokensSource: values.tokens_source,
     diffLeft: values.diff_left,
     diffRight: values.diff_right,
+    modelKind: /^\s*https?:\/\//i.test(values.model) ? "server" : "local",
   };
   for (const [name, value] of Object.entries(shown)) {
     if (dataset[name] !== value) dataset[name] = value;

@@ -14,7 +14,7 @@ export function hostModelBox({ element, props, watch }, { offered }) {
     "aria-label": "Model",
     "aria-controls": "models",
     "aria-expanded": "false",
-    placeholder: "A Hub id or a folder",
+    placeholder: "A Hub id, a folder or a server's URL",
     spellcheck: "false",
     autocomplete: "off",
   });

@@ -12,8 +12,9 @@ import { fileName, transferButtons } from "./transfer.js";
 
 const MOST_NAMED_IDS = 6;
 
-function describeChanges({ changes, same_text: isSameText, other_ids: otherIds }) {
-  if (!changes.length) return "No difference";
+function describeChanges({ changes, same_text: isSameText, other_ids: otherIds, ...diff }) {
+  if (diff.is_unchecked) return "Not compared";
+  if (!changes.length) return diff.findings ? "No difference in what is shown" : "No difference";
   const count = plural(changes.length, "difference");
   return joinWithDots(
     isSameText ? `${count}, though the text is the same` : count,

@@ -48,7 +48,8 @@ function latencyLegend(tokens, tallestMs) {
 
 function latencyChart(tokens, floorMs, pick) {
   const bars = latencyBars(tokens);
-  if (!bars.length) return null;
+  // The tokens of a server's unstreamed answer all arrive at once.
+  if (!bars.some((bar) => bar.totalMs)) return null;
   const tallestMs = Math.max(...bars.map((bar) => bar.totalMs), floorMs ?? 0) || 1;
   const percentOf = (ms) => (100 * ms) / tallestMs;
 

@@ -11,6 +11,7 @@ import { textPane } from "./pane.js";
 import { parserView } from "./parser.js";
 import { promptView } from "./prompt.js";
 import { servedView } from "./served.js";
+import { serverNotice, serverView } from "./server.js";
 import { sourceMap } from "./source-map.js";
 import { templateView } from "./template.js";
 import { codePoints, formatNumber, joinWithDots, plural } from "./text.js";
@@ -22,7 +23,7 @@ const PROTOCOL_NAMES = { llama_stack: "Llama Stack" };
 
 function traceFacts({ model, prompt, tokens, response, choices }) {
   const metrics = choices[0]?.generation.metrics ?? {};
-  const hasOtherTemplate = prompt && prompt.template_name !== model;
+  const hasOtherTemplate = Boolean(prompt?.template_source) && prompt.template_name !== model;
   const usage = response?.usage;
   return h(
     ".facts",
@@ -34,13 +35,6 @@ function traceFacts({ model, prompt, tokens, response, choices }) {
     meanFact("TPOT", metrics.tpot_ms, "ms"),
     fact("Finish", response?.choices[0]?.finish_reason),
   );
-}
-
-function upstreamNotice({ upstream, prompt }) {
-  if (!upstream) return null;
-  let text = `Answered by ${upstream}.`;
-  if (prompt) text += " The prompt and tokens below are our own rendering, not the server's.";
-  return h(".notice", text);
 }
 
 /** A request in another protocol, beside the OpenAI request that it was converted to. */
@@ -75,7 +69,7 @@ function promptPanel({ request, prompt, tokens }, selection) {
   const requestPane = jsonPane("Request", value, selection, map);
   const cards = [
     jsonCard("Request", null, requestPane, { value, name: "traced-request.json" }),
-    prompt && templateView(prompt, selection, map),
+    Boolean(prompt?.template_source) && templateView(prompt, selection, map),
     prompt && promptView(prompt, selection, map, { subject: tokens?.tokenizer }),
     tokens && tokensView(tokens, selection, map),
   ];
@@ -86,7 +80,8 @@ function promptPanel({ request, prompt, tokens }, selection) {
 function choiceStages({ generation, parse }, selection) {
   const { device, dtype, cached_tokens: cachedTokens } = generation;
   const cacheNote = cachedTokens && `${formatNumber(cachedTokens)} prompt tokens from the cache`;
-  const note = joinWithDots(device, dtype, cacheNote);
+  const rawNote = generation.is_reassembled && "what the client got, not what the model wrote";
+  const note = joinWithDots(rawNote, device, dtype, cacheNote);
   return [
     panel("generation", timelineView(generation.tokens, selection, note)),
     panel("parser", parse.served && servedView(parse.served), parserView(parse, selection)),
@@ -96,13 +91,15 @@ function choiceStages({ generation, parse }, selection) {
 }
 
 /** The card of the answer and the element of its stages, which both show one choice at a time. */
-function choiceViews(choices, selection, act) {
+function choiceViews({ choices, response }, selection, act) {
   const answer = h("div");
   const stages = h(".stack");
   if (!choices.length) return { answerCard: null, stages };
 
   function showChoice(shown) {
-    fill(answer, messageView(choices[shown].parse.message));
+    // A server's parser may have made something else of the output than ours has.
+    const { message } = response?.choices[shown] ?? choices[shown].parse;
+    fill(answer, messageView(message));
     fill(stages, choiceStages(choices[shown], selection));
     for (const [index, choiceButton] of buttons.entries()) {
       choiceButton.setAttribute("aria-pressed", index === shown);
@@ -122,16 +119,17 @@ function choiceViews(choices, selection, act) {
 /** The cards of a trace. Stages that did not run are left out. */
 export function traceView(trace, selection, act) {
   const { conversion, media, tokens, response } = trace;
-  const { answerCard, stages } = choiceViews(trace.choices, selection, act);
+  const { answerCard, stages } = choiceViews(trace, selection, act);
   const hasRawBody = typeof trace.raw_body === "string";
   return [
     traceFacts(trace),
-    upstreamNotice(trace),
+    serverNotice(trace),
     answerCard,
     findingsView(trace.findings, selection),
     hasRawBody && rawBodyCard(trace.raw_body),
     (trace.prompt || !hasRawBody) && promptPanel(trace, selection),
     below(
+      trace.server && serverView(trace.server),
       media?.items.length > 0 && panel("media", mediaView(media, selection)),
       conversion && conversionCards(readJson(conversion)),
       tokens && countsView(tokens),

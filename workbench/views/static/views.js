@@ -18,6 +18,7 @@ import { promptView } from "./prompt.js";
 import { parserComparisonView, replayCheckView } from "./replay.js";
 import { runComparisonView } from "./run-comparison.js";
 import { servedView } from "./served.js";
+import { serverView } from "./server.js";
 import { snapshotCheckView } from "./snapshot-check.js";
 import { sourceMap } from "./source-map.js";
 import { grip } from "./split.js";
@@ -33,7 +34,9 @@ import { fileName, transferButtons } from "./transfer.js";
 const TOKEN_ROWS_ALONE = 14;
 
 function promptPage(prompt, { selection, map }) {
-  const cards = [templateView(prompt, selection, map), promptView(prompt, selection, map)];
+  const hasTemplate = Boolean(prompt.template_source); // A server may not tell its own.
+  const template = hasTemplate && templateView(prompt, selection, map);
+  const cards = [template, promptView(prompt, selection, map)];
   return panel("prompt", h(".grid", cards));
 }
 
@@ -82,6 +85,7 @@ const VIEWS = {
   ReplayCheck: replayCheckView,
   Report: () => null, // It has only findings.
   RunComparison: (comparison, { selection }) => runComparisonView(comparison, selection),
+  ServerRecord: serverView,
   SnapshotCheck: snapshotCheckView,
   Stale: (text) => h(".notice.stale", { role: "status" }, text),
   Sweep: sweepView,

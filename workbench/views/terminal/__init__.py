@@ -29,6 +29,7 @@ _BODIES: dict[str, Callable[..., Lines]] = {
     "Prompt": prompts.prompt_lines,
     "ReplayCheck": parsers.replay_lines,
     "Report": lambda report: iter(()),  # It has only findings.
+    "ServerRecord": traces.server_lines,
     "SnapshotCheck": snapshots.check_lines,
     "Sweep": profiles.sweep_lines,
     "Tokens": prompts.token_lines,
@@ -43,8 +44,11 @@ def describe(record: Record) -> Lines:
     else:
         yield plain(record.to_json(indent=2))
     # An audit's findings are causes, which its body lists.
-    if hasattr(record, "findings") and record.view != "Audit":
-        yield from finding_lines(record.findings)
+    findings = getattr(record, "findings", None)
+    # A diff's are the causes of its differences, so having none does not make its sides clean.
+    is_unsaid = record.view == "Audit" or (record.view == "Diff" and not findings)
+    if findings is not None and not is_unsaid:
+        yield from finding_lines(findings)
 
 
 def as_text(record: Record) -> str:

@@ -90,6 +90,9 @@ def diff_lines(diff: Diff) -> Lines:
     """Each difference, after the text that leads up to it, and then each side's findings."""
     left = diff.left
     right = diff.right
+    if diff.is_unchecked:
+        yield heading("Not compared", f"{left.name} and {right.name}")
+        return
     unit = "pieces" if left.ids is None else "tokens"
     sizes = (
         f"{left.name} has {len(left.pieces):,} and {right.name} has {len(right.pieces):,} {unit}"
