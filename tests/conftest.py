@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import workbench as wb
+from tests.commands import runner
 from tests.peers.servers import PEER_PYTHON, llama_server, transformers_server, vllm_front_end
 from tests.servers import workbench_process
 from tests.support import GRANITE, SMOL, VLM
@@ -109,6 +110,11 @@ def without_departures(errors):
         return list(errors)
     logged = (aborted, "Unexpected error Connection errored out")
     return [error for error in errors if not error.startswith(logged)]
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    return runner(capsys, monkeypatch)
 
 
 @pytest.fixture

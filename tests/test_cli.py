@@ -1,12 +1,10 @@
 """The `workbench` command. test_overwrites.py has the protection of its inputs."""
 
-import io
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 
@@ -15,41 +13,11 @@ from tests.released import samples
 from tests.servers import QuietHandler, free_port, http_server, workbench_process
 from tests.support import ROOT, SMOL, assistant, user
 from workbench import examples
-from workbench.cli import main
 from workbench.protocol.dialects import DIALECTS
 
 TEMPLATE = str(ROOT / "workbench/examples/tool_calling.jinja")
 DOUBLE_BOS = str(ROOT / "workbench/examples/double_bos.jinja")
 CHAT = [user("Tide?"), assistant("Six."), user("Wind?")]
-
-
-class Outcome(NamedTuple):
-    """What a command returned and wrote."""
-
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-    @property
-    def codes(self):
-        return [finding["code"] for finding in self.json["findings"]]
-
-
-@pytest.fixture
-def run(capsys, monkeypatch):
-    """Runs a command in this process. `stdin` is given to it as JSON."""
-
-    def call(*words, stdin=None):
-        data = io.BytesIO(json.dumps(stdin).encode())
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(data)))
-        code = main([str(word) for word in words])
-        return Outcome(code, *capsys.readouterr())
-
-    return call
 
 
 @pytest.fixture(scope="module")

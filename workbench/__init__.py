@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from workbench.core.errors import WorkbenchError
     from workbench.core.finding import Finding
     from workbench.media.policy import MediaPolicy
+    from workbench.parsing.formats.find import find_format
+    from workbench.parsing.formats.lint import lint
     from workbench.parsing.parse import parse
     from workbench.parsing.replay.check import check_parser
     from workbench.parsing.replay.compare import compare_parser
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
     from workbench.profiling.profile import profile
     from workbench.profiling.report import Profile
     from workbench.profiling.sweep import sweep
-    from workbench.templates.lint import lint
     from workbench.templates.render import render
     from workbench.templates.template import Template
     from workbench.tokens.prefix import compare_prefix
@@ -42,6 +43,7 @@ __all__ = [
     "compare_parser",
     "compare_prefix",
     "diff",
+    "find_format",
     "lint",
     "parse",
     "profile",
@@ -66,7 +68,8 @@ _HOMES = {
     "compare_parser": "parsing.replay.compare",
     "compare_prefix": "tokens.prefix",
     "diff": "tracing.diff",
-    "lint": "templates.lint",
+    "find_format": "parsing.formats.find",
+    "lint": "parsing.formats.lint",
     "parse": "parsing.parse",
     "profile": "profiling.profile",
     "render": "templates.render",

@@ -1,12 +1,16 @@
 import io
 import json
+import re
 import threading
 
 import pytest
 
 import workbench as wb
+from tests.parsing.invented import invent
+from tests.parsing.test_find_format import JSON, template
 from tests.support import ROOT, calls_of, codes, only, tool, user
 from workbench import examples
+from workbench.parsing.formats.compiler import literals
 from workbench.parsing.formats.load import shipped
 
 ASK = [user("Count from one to ten.")]
@@ -264,3 +268,35 @@ def test_transformers_streamers_and_a_files_write_method(smol):
     )
     assert "".join(theirs) == file.getvalue() == str(first) == str(second)
     assert len(second.generations[0].token_ids) == 5
+
+
+def forced_call(source, markers=()):
+    port = {"enum": ["Brest"]}
+    schema = {**SCHEMA, "properties": {"a": {"enum": [7]}, "port": port}, "required": ["a", "port"]}
+    request = {
+        "messages": ASK,
+        "tools": [{"type": "function", "function": {"name": "f", "parameters": schema}}],
+        "tool_choice": {"type": "function", "function": {"name": "f"}},
+        "max_tokens": 500,
+    }
+    trace = wb.trace(request, tiny(markers), template=source)
+    assert calls_of(trace.parse.message) == [("f", {"a": 7, "port": "Brest"})], trace.parse.text
+    assert trace.parse.findings == []
+    return trace
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("seed", range(14))
+def test_a_call_is_forced_in_an_inferred_format(seed):
+    source = invent(seed).source.replace("{{ tools | tojson }}", "{{ tools[0].function.name }}")
+    markers = wb.find_format(source).diagram.markers.values()
+    trace = forced_call(source, [text for text in markers if re.fullmatch(literals.TAG, text)])
+    assert trace.parse.format == "inferred"
+
+
+@pytest.mark.model
+def test_a_call_is_forced_as_the_template_writes_it_where_one_format_reads_several_ways():
+    call = "[TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]" + JSON
+    trace = forced_call(template(call).replace("| tojson if", "| length if"))
+    assert trace.parse.format == "mistral"
+    assert re.match(r"\[TOOL_CALLS\]f\[CALL_ID\]\w{9}\[ARGS\]\{", trace.parse.text)

@@ -5,9 +5,8 @@ import re
 import pytest
 
 import workbench as wb
-from tests.support import assistant, call, calls_of, codes, text, tool, user
+from tests.support import assistant, call, codes, text, tool, user
 from tests.templates.oracle import TOKENS, assert_covered, field, masked, transformers_render
-from workbench.parsing.formats.detect import completion_of, round_trip_format
 from workbench.templates.masks import frame_of
 
 pytestmark = pytest.mark.slow
@@ -161,92 +160,10 @@ def test_each_lint_finding_has_a_line_and_a_request_that_shows_it(corpus_file):
     template = wb.Template.load(corpus_file)
     for finding in wb.lint(template):
         assert finding.line
+        if finding.code == "unreadable-call":
+            continue  # It shows only when the prompt is read back: see tests/parsing.
         try:
             shown = codes(wb.render(finding.request, template, adapt=False))
         except wb.WorkbenchError as error:
             shown = [error.code]
         assert finding.code in shown
-
-
-ROUND_TRIPS = {
-    "deepseek_v3": ["DeepSeek-V3-trl"],
-    "deepseek_v31": ["DeepSeek-V3.1"],
-    "gemma4": ["Gemma-4", "DiffusionGemma"],
-    "glm45": ["GLM-4-MoE", "GLM-4.6-llamacpp", "GLM-4.7-Flash"],
-    "harmony": ["gpt-oss", "gpt-oss-trl-training"],
-    "hermes": [
-        "Bielik-11B-v3.0",
-        "Granite-4.0",
-        "Granite-4.1",
-        "MiMo-VL",
-        "Reka-Edge",
-        "Hermes-2-Pro-and-3-tool_use",
-        "QwQ-32B",
-        "Qwen2.5",
-        "Qwen3",
-        "Qwen3-2025-05",
-        "Qwen3-Instruct-2507",
-        "Qwen3-VL",
-        "Qwen3-trl-training",
-    ],
-    "kimi_k2": ["Kimi-K2-2025-07", "Kimi-K2.5"],
-    "llama3_json": ["Llama-3.1-and-3.3", "Llama-3.2", "Llama-4-axolotl"],
-    "minimax_m2": ["MiniMax-M2"],
-    "mistral": [
-        "Mistral-7B-Instruct-v0.3",
-        "Mistral-Nemo",
-        "Mistral-Small-3.2-llamacpp",
-        "Devstral-Small-2507-unsloth",
-        "Ministral-3-Reasoning",
-    ],
-    "pythonic": ["LFM2.5-230M"],
-    "qwen3_coder": [
-        "Nemotron-3-Nano",
-        "Nemotron-3-Ultra",
-        "Qwen3-Coder",
-        "Qwen3.5-nothink",
-        "Qwen3.5-think",
-        "Nemotron-3-Super",
-        "Qwen3-Coder-30B-minja",
-        "Qwen3.6",
-        "Step-3.5-Flash",
-    ],
-    "seed_oss": ["Seed-OSS"],
-}
-
-
-def test_round_trip(corpus_file):
-    template = wb.Template.load(corpus_file)
-    program = template.program(tools=True)
-    capabilities = template.capabilities
-    expected = next(
-        (name for name, stems in ROUND_TRIPS.items() if corpus_file.stem in stems), None
-    )
-    assert getattr(round_trip_format(program), "name", None) == expected
-    if expected:
-        values = {
-            "code": '  x = "é" < 1\n',
-            "count": 3,
-            "ref": "0042",
-            "on": True,
-            "stops": ["a", {"b": 1.5}],
-        }
-        tools = [
-            tool(
-                "run",
-                code="string",
-                count="integer",
-                ref="string",
-                on="boolean",
-                stops={"type": "array", "items": {}},
-            )
-        ]
-        wanted = [("run", values), ("run", {"count": 1})][: 1 + capabilities.parallel_calls]
-        calls = [call(*made, f"call_{index}") for index, made in enumerate(wanted)]
-        output = completion_of(
-            program, assistant("", tool_calls=calls, reasoning_content="Hm."), tools
-        )
-        parse = wb.parse(list(output), expected, tools=tools)
-        assert calls_of(parse.message) == wanted
-        assert (parse.message.reasoning or "").strip() == ("Hm." if "Hm." in output else "")
-        assert not (parse.message.content or "").strip()

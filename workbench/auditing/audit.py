@@ -19,7 +19,7 @@ from workbench.core.files import PathLike, display_name
 from workbench.core.progress import ProgressReport, progress_bar
 from workbench.core.validation import require_count
 from workbench.generation.model_cache import load_assets
-from workbench.parsing.formats.detect import mentioned_format, round_trip_format
+from workbench.parsing.formats.inference.examine import examine
 from workbench.parsing.formats.load import FormatLike, load_format
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.recorder import Parse
@@ -145,7 +145,10 @@ def _output_format(named: FormatLike | None, template: Template) -> Format | Non
     program = template.program(tools=True)  # A broken template fails here, not in every row.
     if named:
         return load_format(named)
-    return round_trip_format(program) or mentioned_format(program)
+    examined = examine(program)
+    if examined.is_inferred or examined.reads_calls or examined.is_mentioned:
+        return examined.format
+    return None
 
 
 def _open_row(dataset: Dataset, checker: RowChecker, line: int) -> Parse | Trace:

@@ -26,6 +26,7 @@ def build_parser() -> ArgumentParser:
     _tokens(command("tokens", "show a request's tokens and its assistant mask"))
     _lint(command("lint", "find a template's faults on built-in conversations"))
     _diff(command("diff", "compare two templates, models, servers or traces, token by token"))
+    _format(command("format", "find how a model writes calls, and the parsers that read them"))
     _parse(command("parse", "step through a model's output, or put a parser on trial"))
     _profile(command("profile", "time a request on a model or on a server"))
     _check(command("check", "compare the prompts, ids and findings of cases with a snapshot"))
@@ -121,16 +122,33 @@ def _diff(flags: Flags) -> None:
     _result(flags)
 
 
+def _format(flags: Flags) -> None:
+    flags.input("template", role="model", metavar="TEMPLATE", help="a template's file, or a model")
+    _base(flags)
+    flags.output("--toml", "write the format as a file, for --format")
+    _trust(flags)
+    _result(flags)
+
+
 def _parse(flags: Flags) -> None:
     flags.input(
-        "output", metavar="OUTPUT", help="text, a JSON list of chunks or ids, or a server's answer"
+        "output",
+        metavar="OUTPUT",
+        help="text, a JSON list of chunks or ids, a server's answer, or a saved parse",
     )
     flags.input("--served", metavar="FILE", help="the stream or response that a server made of it")
     flags.switch("--text", "read OUTPUT as plain text, whatever it looks like")
     flags.input("--format", help=f"{_FORMAT}; by default detected from the output")
+    flags.input("--template", role="model", metavar="FILE", help="use the format that this writes")
     flags.yes_or_no("--thinking", "whether the output starts in a think block")
     flags.input("--tools", metavar="FILE", help="a list of tools, or a request that has them")
-    flags.input("--tokenizer", "--model", role="model", metavar="MODEL", help="for token ids")
+    flags.input(
+        "--tokenizer",
+        "--model",
+        role="model",
+        metavar="MODEL",
+        help="for token ids; its template's format is tried first",
+    )
     _base(flags)
     flags.switch("--check", "replay under many chunkings, and shrink any difference")
     flags.input(

@@ -194,6 +194,9 @@ _PARSER = {
     "unknown-tool": Code("A call names none of the tools", "Constrain it with `tool_choice`"),
     "detected-format": Code("The format is a guess", "Name one to be sure"),
     "no-format": Code("No known format reads these calls", "Write your own"),
+    "unreadable-call": Code(
+        "A call that the template writes can't be read back", "Mend the line, or write a format"
+    ),
     "invalid-format": Code("A format file is faulty", "Follow the message"),
     "other-format": Code("Only another format finds a call", "Check the format"),
     "chunking-dependent": Code(

@@ -1,18 +1,15 @@
 """Every way to ask for constrained output, as one of xgrammar's structural-tag formats."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from workbench.core.errors import RequestError
 from workbench.core.values import Json
-from workbench.parsing.formats.spec import Format, Writing
+from workbench.generation.call_grammar import CallGrammar, json_grammar, text_grammar
+from workbench.parsing.formats.spec import Format
 from workbench.protocol.request import ChatRequest, ResponseFormat, StructuredOutputs
 from workbench.tokens.vocabulary import Vocabulary
-
-# Unbounded, a small model can go on with whitespace for ever.
-_MOST_WHITESPACE = 12
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ def _requested_grammar(
                 "Name the model's call format, or use 'auto'.",
                 path="tool_choice",
             )
-        return "tool_choice", _CallGrammar(spec, spec.writing, added_ids).for_request(request)
+        return "tool_choice", CallGrammar(spec.writing, added_ids).for_request(request)
     asked = list(_content_grammars(request))
     if len(asked) > 1:
         (first, _), (second, _) = asked[:2]
@@ -102,7 +99,7 @@ def _content_grammars(request: ChatRequest) -> Iterator[tuple[str, Json]]:
         for name, grammar in _structured_outputs(request.structured_outputs):
             yield f"structured_outputs.{name}", grammar
     if request.guided_json is not None:
-        yield "guided_json", _json(_decoded(request.guided_json, "guided_json"))
+        yield "guided_json", json_grammar(_decoded(request.guided_json, "guided_json"))
     if request.guided_grammar is not None:
         yield "guided_grammar", {"type": "grammar", "grammar": request.guided_grammar}
 
@@ -111,21 +108,24 @@ def _response_format(given: ResponseFormat) -> Json:
     if given.type == "structural_tag":
         return _structural_tag(given.model_dump(), "response_format")
     if given.type == "json_schema" and given.json_schema:
-        return _json(given.json_schema["schema"])
-    return _json({"type": "object"})
+        return json_grammar(given.json_schema["schema"])
+    return json_grammar({"type": "object"})
 
 
 def _structured_outputs(given: StructuredOutputs) -> Iterator[tuple[str, Json]]:
     if given.json_ is not None:
-        yield "json", _json(_decoded(given.json_, "structured_outputs.json"))
+        yield "json", json_grammar(_decoded(given.json_, "structured_outputs.json"))
     if given.grammar is not None:
         yield "grammar", {"type": "grammar", "grammar": given.grammar}
     if given.json_object:
-        yield "json_object", _json({"type": "object"})
+        yield "json_object", json_grammar({"type": "object"})
     if given.regex is not None:
         yield "regex", {"type": "regex", "pattern": given.regex}
     if given.choice is not None:
-        yield "choice", {"type": "or", "elements": [_text(option) for option in given.choice]}
+        yield (
+            "choice",
+            {"type": "or", "elements": [text_grammar(option) for option in given.choice]},
+        )
     if given.structural_tag is not None:
         field = "structured_outputs.structural_tag"
         yield "structural_tag", _structural_tag(_decoded(given.structural_tag, field), field)
@@ -141,23 +141,6 @@ def _decoded(value: Json | str, field: str) -> Json:
     return decoded
 
 
-def _json(schema: Json, style: str = "json") -> Json:
-    return {
-        "type": "json_schema",
-        "json_schema": schema,
-        "style": style,
-        "max_whitespace_cnt": _MOST_WHITESPACE,
-    }
-
-
-def _text(value: str) -> Json:
-    return {"type": "const_string", "value": value}
-
-
-def _sequence(*elements: Json) -> Json:
-    return {"type": "sequence", "elements": list(elements)}
-
-
 def _structural_tag(given: Json, field: str) -> Json:
     """Either form of a structural tag: a `format`, or the older triggers and structures."""
     try:
@@ -167,7 +150,7 @@ def _structural_tag(given: Json, field: str) -> Json:
             {
                 "type": "tag",
                 "begin": structure["begin"],
-                "content": _json(structure.get("schema") or {}),
+                "content": json_grammar(structure.get("schema") or {}),
                 "end": structure["end"],
             }
             for structure in given["structures"]
@@ -176,52 +159,3 @@ def _structural_tag(given: Json, field: str) -> Json:
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         wanted = "either format, or triggers and structures with begin, schema and end"
         raise RequestError(f"{field}: a structural tag needs {wanted}.", path=field) from error
-
-
-class _CallGrammar:
-    """The grammar of tool calls, as one output format writes them."""
-
-    def __init__(self, spec: Format, writing: Writing, added_ids: Mapping[str, int]) -> None:
-        self._writing = writing
-        # A marker must come as its own token: spelled out, the parser would take it for text.
-        self._special: dict[str, Json] = {"{index}": {"type": "regex", "pattern": r"[0-9]{1,3}"}}
-        for marker in spec.markers.values():
-            if marker in added_ids:
-                self._special[marker] = {"type": "token", "token": added_ids[marker]}
-
-    def for_request(self, request: ChatRequest) -> Json:
-        writing = self._writing
-        schemas = request.tool_schemas
-        names = [request.named_tool] if request.named_tool else list(schemas)
-        call = {"type": "or", "elements": [self._call(name, schemas[name]) for name in names]}
-        elements = [*self._literal(writing.before), call]
-        allows_several = not request.named_tool and request.parallel_tool_calls is not False
-        if allows_several and writing.between is not None:
-            another = _sequence(*self._literal(writing.between), call)
-            elements.append({"type": "star", "content": another})
-        return _sequence(*elements, *self._literal(writing.after))
-
-    def _call(self, name: str, schema: Json) -> Json:
-        schema = {"type": "object", "properties": {}, **schema}
-        if self._writing.arguments == "python":
-            arguments = list(_keyword_arguments(schema))
-        else:
-            arguments = [_json(schema, self._writing.arguments)]
-        begin = self._literal(self._writing.begin.replace("{name}", name))
-        return _sequence(*begin, *arguments, *self._literal(self._writing.end))
-
-    def _literal(self, text: str) -> list[Json]:
-        special = "|".join(map(re.escape, self._special))
-        parts = re.split(f"({special})", text)
-        return [self._special.get(part) or _text(part) for part in parts if part]
-
-
-def _keyword_arguments(schema: Json) -> Iterator[Json]:
-    """A schema's properties as the `key=value,` pairs of a Python call."""
-    definitions: Json = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
-    for name, own_schema in schema["properties"].items():
-        pair = _sequence(_text(f"{name}="), _json({**definitions, **own_schema}), _text(","))
-        if name in schema.get("required", ()):
-            yield pair
-        else:
-            yield {"type": "optional", "content": pair}

@@ -14,7 +14,7 @@ from workbench.core.values import Json, private_copy
 from workbench.parsing.changes import ServedComparison
 from workbench.parsing.diagnose import Diagnosis
 from workbench.parsing.engine import Transition
-from workbench.parsing.formats.load import FormatLike
+from workbench.parsing.formats.load import FormatLike, as_argument, load_format
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.sink import Call, Fate, Kind, Segment
 from workbench.parsing.stream_parser import StreamParser
@@ -67,7 +67,8 @@ class Parse(Record):
     """A parsed output: the message, and every step that led to it.
 
     `segments` cover `text` exactly, and say where each character went. `served` compares the raw
-    output with what a server made of it, where both are known.
+    output with what a server made of it, where both are known. `format_toml` is the format's file,
+    unless its name is enough to load it.
     """
 
     view = "Parse"
@@ -81,6 +82,11 @@ class Parse(Record):
     findings: list[Finding]
     diagram: Diagram
     served: Annotated[ServedComparison | None, UNLESS_EMPTY] = None
+    format_toml: Annotated[str, UNLESS_EMPTY] = ""
+
+    def to_toml(self) -> str:
+        """The file of the format that made this parse. So a `Parse` works as a `format`."""
+        return self.format_toml or load_format(self.format).source
 
     @property
     def deltas(self) -> list[Delta]:
@@ -176,6 +182,7 @@ class RecordingParser(StreamParser):
             if leak not in self._leaks_shown:
                 self._leaks_shown.add(leak)
                 self._show_leak(leak)
+        argument = as_argument(self._format)
         return Parse(
             format=self._format.name,
             thinking=self._thinking,
@@ -184,7 +191,8 @@ class RecordingParser(StreamParser):
             steps=list(self._steps),
             segments=segments,
             findings=worst_first([*extra, *diagnosis.findings()]),
-            diagram=_diagram(self._format),
+            diagram=diagram_of(self._format),
+            format_toml=argument if argument != self._format.name else "",
         )
 
     def _keep_step(
@@ -237,7 +245,7 @@ def _segments(ledger: bytes | bytearray) -> list[Segment]:
     return segments
 
 
-def _diagram(spec: Format) -> Diagram:
+def diagram_of(spec: Format) -> Diagram:
     """A format's diagram, which shares nothing with the format."""
     meanings: dict[str, str] = {}
     edges = []

@@ -18,7 +18,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
 from workbench.core.values import Json
-from workbench.parsing.formats.detect import round_trip_format
+from workbench.parsing.formats.inference.examine import examine
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.output import Output, in_pieces
 from workbench.parsing.parse import parse
@@ -74,7 +74,7 @@ def parse_in_pieces(
 
 def try_template(template: Template) -> None:
     """Render the small chats with which an audit begins."""
-    round_trip_format(template.program(tools=True))
+    examine(template.program(tools=True))
 
 
 def audit_dataset(dataset: Path, tokenizer: NamedTokenizer, options: Json) -> Audit:

@@ -1,15 +1,13 @@
 """A template's faults, found on a built-in set of conversations."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.core.errors import RenderError, RenderLimitError, TemplateRefusal, WorkbenchError
 from workbench.core.finding import Finding, merge_findings
-from workbench.core.record import Record
 from workbench.core.values import Json, private_copy
 from workbench.protocol.read import as_request
-from workbench.templates.capabilities import Capabilities, probe
-from workbench.templates.chat_code import NO_TEMPLATE
+from workbench.templates.capabilities import probe
 from workbench.templates.code_render import lint_finding
 from workbench.templates.conversations import conversations
 from workbench.templates.engine.budget import SeriesBudget
@@ -17,7 +15,7 @@ from workbench.templates.engine.program import Program
 from workbench.templates.prober import TOOL, stand_in_tokens
 from workbench.templates.render import PromptBuilder
 from workbench.templates.stops import stop_check
-from workbench.templates.template import Template, TemplateLike, as_template
+from workbench.templates.template import Template
 
 _PLAIN_REQUEST: Json = {"messages": [{"role": "user", "content": "Hello."}]}
 
@@ -25,46 +23,8 @@ _PLAIN_REQUEST: Json = {"messages": [{"role": "user", "content": "Hello."}]}
 _SAME_ON_ANY_LINE = ("dropped-message", "dropped-field", "renderer-dependent")
 
 
-@dataclass(frozen=True)
-class Lint(Record):
-    """A template's name, findings and capabilities.
-
-    `capabilities` is None for a template that can't render a plain chat, or is only code.
-    """
-
-    view = "Lint"
-
-    template: str
-    findings: list[Finding]
-    capabilities: Capabilities | None
-
-
-def report(template: Template) -> Lint:
-    """The findings of `lint`, together with the template's capabilities."""
-    findings = lint(template)
-    if template.source == NO_TEMPLATE or any(finding.severity == "error" for finding in findings):
-        return Lint(template.name, findings, None)
-    return Lint(template.name, findings, template.capabilities)
-
-
-def lint(template: TemplateLike) -> list[Finding]:
-    """A template's faults, each with its line and a `request` that shows it.
-
-    >>> import workbench as wb
-    >>> source = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
-    >>> findings = wb.lint(source)
-    >>> for finding in findings:
-    ...     print(finding.severity, finding.code, finding.line, finding.blame)
-    warning python-repr 1 template
-    warning dropped-tools 1 template
-    info empty-mask 1 None
-    >>> wb.render(findings[0].request, source, adapt=False).text
-    "<user>[{'type': 'text', 'text': 'Words of the user.'}]"
-
-    Only a template that can't render a plain chat gives an error. Whether the rest matter depends
-    on what you send.
-    """
-    template = as_template(template)
+def rendering_faults(template: Template) -> list[Finding]:
+    """The faults that show in a template's prompts, each with its line and a request."""
     budget = SeriesBudget()
     findings = []
     if template.code is not None:

@@ -187,7 +187,8 @@ def _stop_token_end(text: str, end: int, next_start: int, endings: Sequence[str]
     for ending in endings:
         if following.startswith(ending, gap):
             return end + gap + len(ending)
-    places = [(text.find(ending, end, next_start), len(ending)) for ending in endings]
+    reach = min(next_start, end + _STOP_TOKEN_REACH_CHARS)
+    places = [(text.find(ending, end, reach), len(ending)) for ending in endings]
     return min((found + length for found, length in places if found >= 0), default=None)
 
 

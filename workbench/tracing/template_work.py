@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from workbench.core.finding import Finding
 from workbench.parsing.formats.detect import format_for
-from workbench.parsing.formats.load import load_format
 from workbench.parsing.formats.spec import Format
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.request import ChatRequest
@@ -63,7 +62,7 @@ def run_template(work: TemplateWork) -> Rendered:
     request = work.request
     output_plan = None
     if work.is_answered:
-        spec, findings = format_for(request, work.template, _named_format(work))
+        spec, findings = format_for(request, work.template, work.named_format)
         capabilities = probe(work.template.program(tools=bool(request.tools)))
         stops = stop_check(work.template, request)
         if stops is not None:
@@ -80,11 +79,3 @@ def run_template(work: TemplateWork) -> Rendered:
     )
     prompt = builder.prompt()
     return Rendered(prompt, (time.perf_counter() - start) * 1000, output_plan)
-
-
-def _named_format(work: TemplateWork) -> Format | None:
-    """The user's format, or else the one that mistral-common's models all write."""
-    code = work.template.code
-    if work.named_format is None and code is not None and code.is_mistral:
-        return load_format("mistral")
-    return work.named_format

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.record import Record
+from workbench.parsing.formats.lint import report
 from workbench.server.wording import page_findings
-from workbench.templates.lint import report
 from workbench.templates.template import Template
 from workbench.tracing.diff import diff
 from workbench.tracing.run import Prepared

@@ -12,6 +12,7 @@ from workbench.core.record import Record, Stored
 from workbench.core.secrets import Blanker, blank_url, secrets_in, secrets_in_url
 from workbench.core.urls import is_server_url
 from workbench.core.values import Json
+from workbench.parsing.formats.lint import Lint
 from workbench.parsing.recorder import Parse
 from workbench.parsing.replay.check import ReplayCheck
 from workbench.parsing.replay.compare import ParserComparison
@@ -21,7 +22,6 @@ from workbench.protocol.pasted import command_above
 from workbench.server.actions import UnreadableRow
 from workbench.server.key_scan import keys_in_text
 from workbench.server.keys import Keys, decoded_if_small
-from workbench.templates.lint import Lint
 from workbench.tokens.diff import Diff
 from workbench.tokens.prefix import PrefixComparison
 from workbench.tracing.keyless import without_keys

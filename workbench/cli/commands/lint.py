@@ -5,7 +5,7 @@ from argparse import Namespace
 from workbench.cli.output import UNUSABLE_INPUT, complain, emit, exit_code, write_json
 from workbench.core.errors import WorkbenchError
 from workbench.core.values import Json
-from workbench.templates.lint import Lint, report
+from workbench.parsing.formats.lint import Lint, report
 from workbench.templates.template import Template
 
 

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, TypedDict
 
 import workbench as wb
 from workbench.cli.output import emit, note
+from workbench.cli.parse_input import parse_input
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import read_json, read_text
 from workbench.core.finding import worst_first
 from workbench.core.progress import progress_bar
 from workbench.core.values import Json
 from workbench.core.write import write_atomically
-from workbench.parsing.formats.load import load_format
-from workbench.parsing.output import Output, in_pieces, read_output
+from workbench.parsing.formats.spec import Format
+from workbench.parsing.output import Output, in_pieces
 
 if TYPE_CHECKING:
     from workbench.parsing.replay.check import ReplayCheck
@@ -31,15 +32,9 @@ class _Context(TypedDict):
 
 
 def run(arguments: Namespace) -> int:
-    spec = None
-    if arguments.format:
-        spec = load_format(arguments.format)
-    output, how_read = read_output(read_text(arguments.output), as_text=arguments.text)
-    if how_read:
-        note(f"{how_read} To read it as plain text, add --text.")
-    context = _Context(
-        thinking=arguments.thinking, tools=_tools(arguments.tools), tokenizer=_tokenizer(arguments)
-    )
+    tokenizer = _tokenizer(arguments)
+    output, spec, thinking, tools = parse_input(arguments, _tools(arguments.tools), tokenizer)
+    context = _Context(thinking=thinking, tools=tools, tokenizer=tokenizer)
 
     is_checking = arguments.check or arguments.export_test
     served = read_text(arguments.served) if arguments.served else None
@@ -50,20 +45,22 @@ def run(arguments: Namespace) -> int:
             output, spec, parser=arguments.parser, python=arguments.python, **context
         )
         return emit(comparison, arguments)
-    parsed = wb.parse(in_pieces(output, spec, arguments.thinking), spec, served=served, **context)
+    parsed = wb.parse(in_pieces(output, spec, thinking), spec, served=served, **context)
     if not is_checking:
         return emit(parsed, arguments)
-    check = _checked(output, context, arguments)
+    check = _checked(output, spec, context, arguments)
     findings = worst_first([*check.findings, *parsed.findings])
     return emit(replace(check, findings=findings), arguments)
 
 
-def _checked(output: Output, context: _Context, arguments: Namespace) -> ReplayCheck:
+def _checked(
+    output: Output, spec: Format | None, context: _Context, arguments: Namespace
+) -> ReplayCheck:
     """The replay check. What it finds is written as a test if `--export-test` asks."""
     with progress_bar("Replaying") as progress:
         check = wb.check_parser(
             output,
-            arguments.format,
+            spec,
             parser=arguments.parser,
             python=arguments.python,
             seconds=arguments.seconds,

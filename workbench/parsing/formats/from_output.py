@@ -87,6 +87,14 @@ def has_other_markers(text: str, spec: Format) -> bool:
     return bool(markup) and not markup.isdisjoint(_formats_by_marker())
 
 
+def rare_formats_for(text: str) -> list[str]:
+    """The names of the few formats in `more/` that have most of a text's markup."""
+    index = _formats_by_marker()
+    names = [name for marker in markup_in(text) for name in index.get(marker, ())]
+    shared = Counter(name for name in names if name in _rare_sources())
+    return sorted(shared, key=lambda name: (-shared[name], name))[:_MOST_RARE_TRIALS]
+
+
 def _best_attempt(text: str, thinking: bool | None) -> _Attempt:
     sample = text
     if len(text) > 2 * _SAMPLE_CHARS:

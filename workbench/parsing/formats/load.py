@@ -3,9 +3,10 @@
 import os
 import re
 import tomllib
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from pydantic import ValidationError
 
@@ -20,7 +21,15 @@ from workbench.parsing.formats.compiler.tables import SYNTAX_KEYS, expanded
 from workbench.parsing.formats.faults import first_fault
 from workbench.parsing.formats.spec import Format
 
-FormatLike = Format | PathLike
+
+@runtime_checkable
+class HasToml(Protocol):
+    """What `find_format` gives."""
+
+    def to_toml(self) -> str: ...
+
+
+FormatLike = Format | HasToml | PathLike
 
 MIGRATIONS: dict[int, Migration] = {}
 """For each outdated `version` of format files, the function that turns its data into the next's.
@@ -38,6 +47,8 @@ def load_format(format: FormatLike) -> Format:
     """A format by its name or a server's name for it, or the one in a TOML file or in TOML text."""
     if isinstance(format, Format):
         return format
+    if not isinstance(format, str) and isinstance(format, HasToml):
+        return _from_text(format.to_toml())
     if not isinstance(format, str | os.PathLike):
         raise FormatError(
             f"A format is a name, a TOML file or TOML text, not {type(format).__name__}."
@@ -46,7 +57,7 @@ def load_format(format: FormatLike) -> Format:
     if name in shipped():
         return shipped()[name]
     if "\n" in name and _TABLE.search(name):
-        return parse_format(name, "custom")
+        return _from_text(name)
 
     from workbench.parsing.formats.names import format_names, named_format
 
@@ -56,6 +67,15 @@ def load_format(format: FormatLike) -> Format:
         return parse_format(read_text(format), name)
     hint = suggestion(name[:100], format_names())
     raise FormatError(f"There is no format {quote(name)}. {hint} A .toml file works too.")
+
+
+@lru_cache(maxsize=64)
+def _from_text(text: str) -> Format:
+    """The format in TOML text. A server that makes a parser for each request compiles it once."""
+    for spec in shipped().values():
+        if spec.source == text:
+            return spec
+    return parse_format(text, "custom")
 
 
 def parse_format(text: str, source: str) -> Format:
@@ -75,6 +95,13 @@ def write_format(data: Json) -> Format:
     from workbench.parsing.formats.toml_text import toml_of
 
     return build_format({**data, "source": toml_of(data)}, data["name"])
+
+
+def amended_format(spec: Format, **tables: Json) -> Format:
+    """A format with some tables of its file replaced."""
+    from workbench.parsing.formats.toml_text import with_tables
+
+    return parse_format(with_tables(spec.source, tables), spec.name)
 
 
 def build_format(data: Json, source: str) -> Format:

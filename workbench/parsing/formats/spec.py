@@ -153,6 +153,8 @@ class Format(TomlTable):
     writing: Writing | None = None
     peers: dict[str, str] = Field(default_factory=dict)
     """What other projects call their parsers for this format."""
+    hints: list[str] = Field(default_factory=list)
+    """Texts by which a template is known as this family's, although it writes no calls."""
     syntax: Syntax | None = None
     """What the states were compiled from. A version 1 file gives them directly."""
     source: str = Field("", repr=False)

@@ -10,6 +10,13 @@ def toml_of(data: Json) -> str:
     return tomlkit.dumps(_styled(data))
 
 
+def with_tables(text: str, tables: Json) -> str:
+    """TOML text with these tables in place of its own. Its comments stay."""
+    document = tomlkit.parse(text)
+    document.update(_styled(tables))
+    return document.as_string()
+
+
 def _styled(table: Json) -> Json:
     """The table with each text in the quotes in which it needs the fewest escapes."""
     styled: Json = {}

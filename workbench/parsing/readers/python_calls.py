@@ -57,7 +57,9 @@ class PythonCalls(Reader):
             if self._in_list and (list_end := _LIST_END.match(text)):
                 self._in_list = False
                 self.sink.mark(MARKER, offset, offset + list_end.end())
-                return Handback(text[list_end.end() :], offset + list_end.end())
+                text = text[list_end.end() :]
+                offset += list_end.end()
+                continue
             head = _HEAD.match(text)
             if head is None and _PARTIAL_HEAD.fullmatch(text):
                 self._held = text

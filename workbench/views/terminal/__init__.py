@@ -10,7 +10,7 @@ from collections.abc import Callable
 from rich.console import Console
 
 from workbench.core.record import Record
-from workbench.views.terminal import audits, parsers, profiles, prompts, snapshots, traces
+from workbench.views.terminal import audits, formats, parsers, profiles, prompts, snapshots, traces
 from workbench.views.terminal.parts import Lines, finding_lines, plain, show
 
 _TEXT_COLUMNS = 110
@@ -19,6 +19,7 @@ _TEXT_COLUMNS = 110
 _BODIES: dict[str, Callable[..., Lines]] = {
     "Audit": audits.audit_lines,
     "Diff": prompts.diff_lines,
+    "FoundFormat": formats.format_lines,
     "Generation": traces.timing_lines,
     "Lint": prompts.lint_lines,
     "Parse": parsers.parse_lines,

@@ -13,7 +13,7 @@ from workbench.tokens.characters import quoted_token, whole_text
 from workbench.views.terminal.parts import MOST_ROWS, Lines, finding_lines, heading, plain, table
 
 if TYPE_CHECKING:
-    from workbench.templates.lint import Lint
+    from workbench.parsing.formats.lint import Lint
     from workbench.templates.render import Prompt
     from workbench.tokens.diff import Diff, Side
     from workbench.tokens.prefix import PrefixComparison

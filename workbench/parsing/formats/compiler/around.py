@@ -11,7 +11,7 @@ from workbench.parsing.formats.spec import ADDRESSED_NAME
 from workbench.parsing.formats.syntax import CallSyntax
 
 # Text that begins like this could as well be a part of the arguments.
-_LIKE_JSON = re.compile(r"""[]}{",:'\d]|\[$""")
+_LIKE_JSON = re.compile(r"""[])}{",:'\d]|\[$""")
 
 
 class CallFrame:

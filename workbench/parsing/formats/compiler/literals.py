@@ -3,7 +3,17 @@
 import re
 from collections.abc import Collection, Iterable
 
-TAG = r"<[^<>\s]+>|\[/?[A-Z][A-Z_]+\]"
+TAG = "|".join(
+    [
+        r"<<[^<>\s]+>>",
+        r"<[^<>\s]+>",
+        r"\[/?[A-Z][A-Z_]+\]",
+        r"[◁⟦⟨【«][^\s▷⟧⟩】»]+[▷⟧⟩】»]",
+        r"[@%$#]{2}[\w/]+[@%$#]{2}",
+    ]
+)
+"""The pattern of text that looks like one special token."""
+
 _MARKER_START = re.compile(rf"<[^\s<]\S|{TAG}|[^\w\s\x00-\x7f]\S\S")
 
 

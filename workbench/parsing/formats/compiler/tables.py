@@ -4,7 +4,7 @@ from pydantic import Field
 
 from workbench.core.values import Json
 from workbench.parsing.formats.compiler.around import CallFrame
-from workbench.parsing.formats.compiler.literals import Cutter, WholeTexts
+from workbench.parsing.formats.compiler.literals import Cutter, WholeTexts, is_markup
 from workbench.parsing.formats.compiler.machine import AmbiguousSyntax, Machine
 from workbench.parsing.formats.syntax import CallSyntax, Parts, Syntax, TomlTable, fill
 
@@ -105,13 +105,14 @@ def _add_content(machine: Machine, syntax: Syntax) -> None:
     content = syntax.content
     dropped = [(content.open, "content_begin"), (content.close, "content_end")]
     dropped += [(text, "ignored") for text in content.ignore]
-    outside = [name for name in ("opening", "content", "between_calls") if name in machine.states]
+    outside = ["opening", "content"]
     for text, name in dropped:
         piece = text.strip()
         if not piece:
             continue
         machine.call_it(piece, name)
-        for state in outside:
+        is_prose = name == "content_begin" and not is_markup(piece)
+        for state in _answer_starts(machine) if is_prose else outside:
             if not machine.waits_for(state, piece):
                 machine.on(state, piece, "content" if text == content.open else state)
     if not content.stops:
@@ -123,6 +124,19 @@ def _add_content(machine: Machine, syntax: Syntax) -> None:
         for state in outside:
             if not machine.waits_for(state, piece):
                 machine.on(state, piece, ended)
+
+
+def _answer_starts(machine: Machine) -> list[str]:
+    """The states in which an answer is about to begin. Only there is "Answer:" markup."""
+    if "reasoning" not in machine.states:
+        return ["opening"]
+    state = machine.add("after_reasoning", "content", peek=machine.states["opening"]["peek"])
+    machine.states[state]["on"] = dict(machine.states["content"]["on"])
+    for source in ("opening", "reasoning"):
+        for move in machine.states[source]["on"].values():
+            if move["to"] == "content":
+                move["to"] = state
+    return ["opening", state]
 
 
 def writing_of(calls: CallSyntax) -> Json:
