@@ -62,7 +62,7 @@ def from_server(case: Case, server: RemoteServer) -> Observation:
     """The server's own prompt and ids. One that tells neither generates a token, for its count."""
     body = server.addressed(case.chat.model_dump(mode="json"))
     prompt = server.prompt(body)
-    findings = []
+    findings: list[Finding] = []
     counted = None
     if prompt.text is None and prompt.ids is None:
         counted, findings = _counted(body, server)
@@ -74,7 +74,8 @@ def from_server(case: Case, server: RemoteServer) -> Observation:
         findings=finding_lines(findings),
     )
     template = server.template(body.get("model"))
-    return Observation(snapshot, findings, None, _fixed_text(case, template and template.text))
+    fixed_text = _fixed_text(case, template.text if template else "")
+    return Observation(snapshot, findings, None, fixed_text)
 
 
 def _counted(body: dict[str, object], server: RemoteServer) -> tuple[int | None, list[Finding]]:
@@ -110,12 +111,12 @@ def _local(
     )
     fixed_text = None
     if template.code is not None:  # A tokenizer's own code reads the real clock.
-        fixed_text = _fixed_text(case, prompt and prompt.template_source)
+        fixed_text = _fixed_text(case, prompt.template_source if prompt else "")
     return Observation(snapshot, findings, prompt, fixed_text)
 
 
-def _fixed_text(case: Case, template_source: str | None) -> str:
-    return f"{case.chat.model_dump_json()}\n{template_source or ''}"
+def _fixed_text(case: Case, template_source: str) -> str:
+    return f"{case.chat.model_dump_json()}\n{template_source}"
 
 
 def _raise_if_unusable(error: RenderError, template: Template, case: Case) -> None:

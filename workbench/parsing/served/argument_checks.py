@@ -66,8 +66,8 @@ def check_arguments(
         return Symptom(finding.code, "warning", finding.message, "", field, name, is_settled=True)
     else:
         problem = str(finding.subject).removeprefix(f"{name}: ")
-        fault = _schema_fault(json.loads(function.arguments), schema or {})
-        fault = fault or _Fault(problem, _EITHER)
+        typical = _schema_fault(json.loads(function.arguments), schema or {})
+        fault = typical or _Fault(problem, _EITHER)
     problem = escape_half_characters(fault.problem)
     seen = f"The arguments of {name} {problem}."
     subject = f"{name}: {problem}"
