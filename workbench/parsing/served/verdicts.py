@@ -4,17 +4,22 @@ A symptom in a field that the server changed is the server's. One in a field tha
 model wrote it is the model's. A change with no symptom gets a finding of its own.
 """
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from workbench.core.finding import Finding, Severity
-from workbench.core.text import listing, quote
+from workbench.core.text import listing
 from workbench.parsing.arguments import CallChecker
 from workbench.parsing.changes import OutputChange
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.served.advice import reasoning_parser_flags, tool_parser_flags
-from workbench.parsing.served.call_changes import json_type
+from workbench.parsing.served.change_words import (
+    CODE_BY_KIND,
+    DEED_BY_KIND,
+    described,
+    is_whole_call,
+    top_field,
+)
 from workbench.parsing.served.comparison import Differences
 from workbench.parsing.served.markers import find_markers
 from workbench.parsing.served.raw_output import WrittenOutput
@@ -24,7 +29,6 @@ from workbench.parsing.served.text_changes import TEXT_FIELDS
 
 _CALL_FAULTS = ("invalid-arguments", "unknown-tool", "malformed-call", "truncated-call")
 _ABOUT_ALL_FIELDS = ("lost-output", "empty-stream", "wrong-finish-reason")
-_MOST_DESCRIBED = 3
 _CONSTRAIN = "Constrain the output with tool_choice, or retry."
 _CHECK_TEMPLATE = "Check that the server's template and sampling settings are this model's."
 
@@ -87,7 +91,7 @@ class Judge:
         else:
             shown = [change for change in changes if change.blame == "server"]
             advice = symptom.causes if symptom.names_its_fix else self._advice(first)
-            causes = f"The server did it: {_described(shown, self.raw)}. {advice}"
+            causes = f"The server did it: {described(shown, self.raw)}. {advice}"
         blame = first.blame or symptom.blame
         if first.blame is None and blame == "server":
             blame = None
@@ -238,19 +242,19 @@ class Judge:
     def _without_symptom(self, changes: list[OutputChange]) -> Iterator[Finding]:
         groups: dict[tuple[str, str], list[OutputChange]] = {}
         for change in changes:
-            groups.setdefault((_top_field(change), change.kind), []).append(change)
+            groups.setdefault((top_field(change), change.kind), []).append(change)
         for (field, kind), group in groups.items():
             first = group[0]
-            seen = _described(group, self.raw)
+            seen = described(group, self.raw)
             if first.blame == "server":
-                message = f"The server {_VERBS[kind]}: {seen}. {self._advice(first)}"
+                message = f"The server {DEED_BY_KIND[kind]}: {seen}. {self._advice(first)}"
             else:
                 message = f"{seen[0].upper()}{seen[1:]}. {self._excuse(first, None)}"
             severity = self._severity(first)
             if severity == "info":
                 message = f"The server mended a call that did not fit its tool: {seen}."
             yield Finding(
-                _CODES[kind],
+                CODE_BY_KIND[kind],
                 severity,
                 message,
                 "response",
@@ -276,7 +280,7 @@ class Judge:
             for place, call in written
         )
         return was_wrong and any(
-            call_field(position) == _top_field(change) and not checker.check(call.function)
+            call_field(position) == top_field(change) and not checker.check(call.function)
             for position, call in enumerate(self.answer.message.tool_calls)
         )
 
@@ -314,7 +318,7 @@ class Judge:
     def _unread_calls(self, symptoms: list[Symptom]) -> Iterator[Finding]:
         unread = set(map(call_field, self.differences.unread))
         unread -= {symptom.field for symptom in symptoms}
-        unread -= set(map(_top_field, self.differences.changes))
+        unread -= set(map(top_field, self.differences.changes))
         if unread and not self.answer.context.forces_call:
             message = (
                 f"The server read a call where the format {self.raw.format.name} reads none, so "
@@ -324,87 +328,26 @@ class Judge:
             yield Finding("not-compared", "warning", message, "response", subject="a call")
 
 
-_CODES = {
-    "lost": "lost-output",
-    "leaked": "marker-leak",
-    "moved": "misplaced-text",
-    "trimmed": "altered-output",
-    "retyped": "altered-output",
-    "added": "altered-output",
-    "changed": "altered-output",
-}
-_VERBS = {
-    "lost": "lost a part of the output",
-    "leaked": "leaked markup",
-    "moved": "sent text in the wrong field",
-    "trimmed": "trimmed whitespace that the model wrote",
-    "retyped": "retyped a value",
-    "added": "added to the output",
-    "changed": "changed the output",
-}
-
-
-def _top_field(change: OutputChange) -> str:
-    return change.field.partition(".")[0]
-
-
-def _is_whole_call(change: OutputChange) -> bool:
-    return change.field not in TEXT_FIELDS and "." not in change.field
-
-
 def _causes(change: OutputChange, symptom: Symptom) -> bool:
     """Whether a change may be what made a symptom."""
     if symptom.severity == "info" and symptom.is_settled:
         return symptom.code == "garbled-text" and "\ufffd" in change.got
     if symptom.code == "wrong-finish-reason":
-        return not symptom.is_settled and change.kind == "lost" and _is_whole_call(change)
+        return not symptom.is_settled and change.kind == "lost" and is_whole_call(change)
     if symptom.code in _ABOUT_ALL_FIELDS:
         return change.kind in ("lost", "moved")
     if symptom.code == "truncated-call" and change.blame is None:
         return True
-    if _top_field(change) != symptom.field:
+    if top_field(change) != symptom.field:
         return False
     if symptom.field not in TEXT_FIELDS:
-        is_lost_call = change.kind == "lost" and _is_whole_call(change)
+        is_lost_call = change.kind == "lost" and is_whole_call(change)
         is_name = change.field.endswith("].name")
         return not is_lost_call and (
-            symptom.code != "unknown-tool" or is_name or _is_whole_call(change)
+            symptom.code != "unknown-tool" or is_name or is_whole_call(change)
         )
     if symptom.code == "garbled-text":
         return change.kind in ("changed", "added")
     if symptom.code == "marker-missing":
         return True
     return change.kind in ("leaked", "moved")
-
-
-def _described(changes: list[OutputChange], raw: WrittenOutput) -> str:
-    phrases = list(dict.fromkeys(_phrase(change, raw) for change in changes))
-    more = len(phrases) - _MOST_DESCRIBED
-    return "; ".join(phrases[:_MOST_DESCRIBED]) + (f"; and {more} more" if more > 0 else "")
-
-
-def _phrase(change: OutputChange, raw: WrittenOutput) -> str:
-    """One change, in words that name its characters."""
-    field = change.field[:120]
-    wrote = quote(change.wrote)
-    got = quote(change.got)
-    if change.kind == "lost" and _is_whole_call(change):
-        name = next(call.name for call in raw.calls if call.start == change.start)
-        return f"the call to {name[:80]} never arrived ({quote(change.wrote.strip())})"
-    if change.kind == "retyped":
-        before, after = (
-            f"the {json_type(json.loads(text))} {text[:60]}" for text in (change.wrote, change.got)
-        )
-        return f"{field} should be {before}, and came as {after}"
-    if change.kind == "trimmed" and not change.got:
-        return f"{wrote} is missing from the start of {field}"
-    if change.kind == "lost":
-        return f"{wrote} is missing from {field}"
-    if change.kind == "moved":
-        other = "content" if field == "reasoning" else "reasoning"
-        return f"{wrote} is {other}, and came as {field}"
-    if change.kind == "leaked" and change.wrote == change.got:
-        return f"{wrote} leaked into {field}"
-    if change.kind == "added":
-        return f"{field} has {got}, which the model did not write there"
-    return f"{field} was written as {wrote}, and came as {got}"
