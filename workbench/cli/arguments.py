@@ -126,6 +126,13 @@ def _format(flags: Flags) -> None:
     flags.input("template", role="model", metavar="TEMPLATE", help="a template's file, or a model")
     _base(flags)
     flags.output("--toml", "write the format as a file, for --format")
+    flags.output("--response-template", "write transformers' response_template, as JSON")
+    flags.input(
+        "--python",
+        role="program",
+        metavar="PATH",
+        help="an interpreter that has vLLM or SGLang, to confirm the flags with their own parsers",
+    )
     _trust(flags)
     _result(flags)
 

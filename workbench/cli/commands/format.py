@@ -1,5 +1,6 @@
 """`workbench format`: find how a model writes calls and reasoning, and what reads them."""
 
+import json
 from argparse import Namespace
 
 import workbench as wb
@@ -10,11 +11,19 @@ from workbench.core.write import write_atomically
 
 def run(arguments: Namespace) -> int:
     template = wb.Template.load(arguments.template, trust_remote_code=arguments.trust_remote_code)
-    found = wb.find_format(template)
+    found = wb.find_format(
+        template, python=arguments.python, response_template=bool(arguments.response_template)
+    )
     if found is None:
         return _report_none(template, arguments)
     if arguments.toml:
         write_atomically(arguments.toml, found.to_toml())
+    if arguments.response_template and found.response_template is None:
+        emit(found, arguments)
+        raise WorkbenchError(f"No response_template was written. {found.response_template_note}")
+    if arguments.response_template:
+        text = json.dumps(found.response_template, indent=2, ensure_ascii=False)
+        write_atomically(arguments.response_template, text + "\n")
     return emit(found, arguments)
 
 
@@ -30,5 +39,6 @@ def _report_none(template: wb.Template, arguments: Namespace) -> int:
         )
     if arguments.json:
         write_json(None)
-    note(f"{message} Nothing was written." if arguments.toml or arguments.html else message)
+    has_files = arguments.toml or arguments.response_template or arguments.html
+    note(f"{message} Nothing was written." if has_files else message)
     return 0

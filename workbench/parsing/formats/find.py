@@ -5,13 +5,16 @@ from typing import TYPE_CHECKING
 
 from workbench.core.finding import Finding
 from workbench.core.record import Record
-from workbench.core.values import private_copy
+from workbench.core.values import Json, private_copy
 from workbench.parsing.formats.detect import format_of_code
 from workbench.parsing.formats.inference.examine import Examination, examine
 from workbench.parsing.formats.inference.proof import ProofPart
 from workbench.parsing.formats.load import shipped
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.recorder import Diagram, diagram_of
+from workbench.parsing.serving.answers import ServedAnswers
+from workbench.parsing.serving.flags import ServerFlags, server_flags
+from workbench.parsing.serving.response_template import WrittenResponseTemplate, response_template_for
 from workbench.templates.engine.program import Program
 from workbench.templates.prober import Prober
 from workbench.templates.template import TemplateLike, as_template
@@ -26,7 +29,9 @@ class FoundFormat(Record):
 
     `sample` is a call as the template writes it. `proof` says, for each kind of answer, whether
     the format reads back what the template writes for it. With `opens_reasoning`, the generation
-    prompt ends inside a think block, so parse with `thinking=True`.
+    prompt ends inside a think block, so parse with `thinking=True`. `servers` has the flags with
+    which vLLM and SGLang read the model. `response_template` is there only if it was asked for, and
+    `response_template_note` then says what transformers misreads with it, or why there is none.
     """
 
     view = "FoundFormat"
@@ -40,6 +45,9 @@ class FoundFormat(Record):
     diagram: Diagram
     toml: str
     findings: list[Finding]
+    servers: list[ServerFlags]
+    response_template: Json | None = None
+    response_template_note: str = ""
 
     def to_toml(self) -> str:
         """The text of a format file."""
@@ -55,7 +63,13 @@ class FoundFormat(Record):
         return f"FoundFormat({self.name!r}, is_inferred={self.is_inferred})"
 
 
-def find_format(template: TemplateLike, *, trust_remote_code: bool = False) -> FoundFormat | None:
+def find_format(
+    template: TemplateLike,
+    *,
+    python: str | None = None,
+    response_template: bool = False,
+    trust_remote_code: bool = False,
+) -> FoundFormat | None:
     """The format in which a model writes calls and reasoning, or None if it writes neither.
 
     >>> import workbench as wb
@@ -73,6 +87,9 @@ def find_format(template: TemplateLike, *, trust_remote_code: bool = False) -> F
     `template` is a `Template`, Jinja text, a file, a model or a tokenizer. A shipped format is used
     where it fits, and otherwise one is inferred. If none reads the template's calls, the result
     reads only reasoning and has an error among its findings.
+
+    With `python`, an interpreter that has vLLM or SGLang, their own parsers confirm the flags. With
+    `response_template`, one is written for transformers, whose parser takes seconds to import.
     """
     template = as_template(template, trust_remote_code=trust_remote_code)
     program = template.program(tools=True)
@@ -81,16 +98,23 @@ def find_format(template: TemplateLike, *, trust_remote_code: bool = False) -> F
     if spec is None and not examined.writes_calls:
         return None
     spec = spec or shipped()["think"]
+    answers = ServedAnswers(program, examined)
+    written = WrittenResponseTemplate(None)
+    if response_template:
+        written = response_template_for(template, spec, answers)
     return FoundFormat(
         template=template.name,
         name=spec.name,
         is_inferred=examined.is_inferred and spec is examined.format,
         opens_reasoning=_opens_reasoning(program, spec),
-        sample=examined.sample.text if examined.sample else "",
+        sample=answers.as_shown(examined.sample.text) if examined.sample else "",
         proof=list(examined.proof),
         diagram=diagram_of(spec),
         toml=spec.source,
         findings=_findings(examined),
+        servers=server_flags(spec, answers.all or None, python),
+        response_template=written.template,
+        response_template_note=written.note,
     )
 
 

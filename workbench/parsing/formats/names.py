@@ -122,15 +122,25 @@ def reasoning_parsers_for(server: str, tool_parser: str) -> list[str]:
     entry = registry.tools.get(tool_parser)
     if entry is None:
         return list(registry.reasoning)
-    stated = file_data(entry.format).get("peers", {}).get(server, "").partition("+")[2]
+    data = file_data(entry.format)
+    stated = data.get("peers", {}).get(server, "").partition("+")[2]
     kin = [_letters(name) for name in (tool_parser, stated, entry.format)]
 
     def distance(name: str) -> int:
-        return kin.index(_letters(name)) if _letters(name) in kin else len(kin)
+        if _letters(name) in kin:
+            return kin.index(_letters(name))
+        is_for_other_calls = not _opening(data).startswith(registry.reasoning[name].ends_at)
+        return len(kin) + is_for_other_calls
 
     if stated and tool_parser == entry.format:
         kin.insert(0, _letters(stated))  # vLLM's two parsers named deepseek_v3 are no pair.
     return sorted(registry.reasoning, key=distance)
+
+
+def _opening(data: Json) -> str:
+    """The text with which a file's calls begin."""
+    calls = data.get("calls", {})
+    return f"{calls.get('before', '')}{calls.get('call', '')}"
 
 
 def _letters(name: str) -> str:
@@ -190,10 +200,8 @@ def _combined(calls_data: Json, reasoning_data: Json, entry: ReasoningParserEntr
         data["reasoning"] = {**reasoning_data["reasoning"], "starts_open": entry.start == "inside"}
     data["content"] = _both(reasoning_data.get("content", {}), calls_data.get("content", {}))
     if calls_data:
-        calls = calls_data["calls"]
-        opening = calls.get("before", "") + calls["call"]
-        ends_reasoning = bool(entry.ends_at) and opening.startswith(entry.ends_at)
-        data["calls"] = {**calls, "in_reasoning": ends_reasoning}
+        ends_reasoning = bool(entry.ends_at) and _opening(calls_data).startswith(entry.ends_at)
+        data["calls"] = {**calls_data["calls"], "in_reasoning": ends_reasoning}
     if "states" in data and not ends_reasoning:
         # A file amends this state only to add more ways into its calls.
         data["states"] = {key: state for key, state in data["states"].items() if key != "reasoning"}

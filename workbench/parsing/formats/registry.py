@@ -16,6 +16,8 @@ class ToolParserEntry(NamedTuple):
     """What it looks up in the vocabulary, besides the format's markers."""
     takes_suffix: bool = False
     """Whether it also reads tags with the suffix of a checkpoint, as in `<tool_call:1a2b>`."""
+    reads_one_call: bool = False
+    """Whether it fails on an output with several calls."""
 
 
 class ReasoningParserEntry(NamedTuple):
@@ -31,6 +33,8 @@ class ReasoningParserEntry(NamedTuple):
     tokens: tuple[str, ...] = ()
     """What it looks up in the vocabulary, besides the format's markers."""
     takes_suffix: bool = False
+    only_with: str = ""
+    """For one that streams only its own family's reasoning: that family's tool parser."""
 
 
 class Registry(NamedTuple):
@@ -93,14 +97,14 @@ VLLM = Registry(
         "dots": _Tools("dots"),
         "functiongemma": _Tools("functiongemma"),
         "gemma4": _Tools("gemma4"),
-        "gigachat3": _Tools("gigachat3"),
+        "gigachat3": _Tools("gigachat3", reads_one_call=True),
         "granite": _Tools("granite", r"tool_call\|?>\s*\["),
         "granite-20b-fc": _Tools("granite-20b-fc"),
         "hunyuan_a13b": _Tools("hunyuan_a13b", r"<tool_calls>\s*\["),
         "hy_v3": _Tools("hy_v3", takes_suffix=True),
         "hy_v4": _Tools("hy_v4", takes_suffix=True),
         "inkling": _Tools("inkling"),
-        "internlm": _Tools("internlm", r"<\|action_start\|><\|plugin\|>"),
+        "internlm": _Tools("internlm", r"<\|action_start\|><\|plugin\|>", reads_one_call=True),
         "k2_horizon": _Tools("k2_horizon"),
         "kimi_k2": _Tools("kimi_k2"),
         "kimi_k3": _Tools("kimi_k3"),
@@ -108,7 +112,7 @@ VLLM = Registry(
         "minicpm5": _Tools("minicpm5"),
         "minimax_m2": _Tools("minimax_m2"),
         "minimax_m3": _Tools("minimax_m3"),
-        "mistral": _Tools("mistral"),
+        "mistral": _Tools("mistral", r"\A(?!.*\[CALL_ID\])"),
         "muse": _Tools("muse"),
         "muse_glimmer": _Tools("muse"),
         "musespark": _Tools("muse"),
@@ -142,7 +146,7 @@ VLLM = Registry(
         "nemotron_v3": _THINK_UNTIL_CALL,
         "olmo3": _Reasoning("think", tokens=("Ġ</", "</", "think", ">")),
         "poolside_v1": _Reasoning("think", "switch", tokens=("<assistant>",)),
-        "ripple": _Reasoning("think", "marker", "<tool_call>"),
+        "ripple": _Reasoning("think", "marker", "<tool_call>", only_with="ripple"),
         "step3": _THINK,
         "step3p5": _THINK_UNTIL_CALL,
         "step5": _THINK,
@@ -153,7 +157,7 @@ VLLM = Registry(
         "ernie45": _Reasoning("ernie45"),
         "gemma4": _Reasoning("gemma4", "marker", "<|tool_call>"),
         "granite": _Reasoning("granite", "marker"),
-        "hunyuan_a13b": _Reasoning("hunyuan_a13b", "marker"),
+        "hunyuan_a13b": _Reasoning("hunyuan_a13b", "marker", only_with="hunyuan_a13b"),
         "inkling": _Reasoning("inkling", "marker"),
         "k2_horizon": _Reasoning("k2_horizon", ends_at="<ifm|tool_calls>"),
         "kimi_k3": _Reasoning("kimi_k3"),
@@ -206,10 +210,10 @@ SGLANG = Registry(
         "ergo": _Tools("ergo"),
         "ernie55": _Tools("ernie55"),
         "gemma4": _Tools("gemma4"),
-        "gigachat3": _Tools("gigachat3"),
+        "gigachat3": _Tools("gigachat3", reads_one_call=True),
         "gigachat35": _Tools("gigachat35"),
         "gigachat4": _Tools("gigachat35"),
-        "gpt-oss": _Tools("harmony"),
+        "gpt-oss": _Tools("harmony", r"<\|channel\|>commentary to="),
         "hunyuan": _Tools("hy_v3", takes_suffix=True),
         "inkling": _Tools("inkling"),
         "inkling2": _Tools("inkling"),
@@ -221,7 +225,7 @@ SGLANG = Registry(
         "minicpm5": _Tools("minicpm5"),
         "minimax-m2": _Tools("minimax_m2"),
         "minimax-m3": _Tools("minimax_m3"),
-        "mistral": _Tools("mistral"),
+        "mistral": _Tools("mistral", r"\[TOOL_CALLS\]( \[|[^\[]+\[ARGS\])"),
         "muse": _Tools("muse"),
         "step3": _Tools("step3"),
         "xing4_0": _Tools("xing4_0"),

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Self
 
 from workbench.core.values import Json
 from workbench.parsing.formats.names import file_data
@@ -23,6 +24,12 @@ class ParserPair:
     tool_parser: str = ""
     reasoning_parser: str = ""
 
+    @classmethod
+    def of(cls, server: str, names: str) -> Self:
+        """The parsers in "TOOLS+REASONING"."""
+        tool_parser, _, reasoning_parser = names.partition("+")
+        return cls(server, tool_parser, reasoning_parser)
+
     @property
     def name(self) -> str:
         """The name of our format that reads as these two do."""
@@ -39,13 +46,15 @@ class ServedOutput:
     """What the request says of thinking."""
     prompt_end: str = ""
     response_template: Json | None = None
+    other_text: str = ""
+    """More that the model may write. Parsers insist on their markers even in a plain answer."""
 
 
 def read_with_theirs(
     process: PeerProcess, pair: ParserPair, output: ServedOutput, *, is_whole: bool
 ) -> Outcome:
     """What the parsers make of an output, whole or token by token. Raises `PeerRefusal`."""
-    texts = [output.prompt_end, output.text, *_think_markers(pair)]
+    texts = [output.prompt_end, output.text, output.other_text, *_think_markers(pair)]
     table = StandInTokens(marker for text in texts for marker in _MARKER.findall(text))
     ids = table.encode(output.text)
     prompt_ids = table.encode(output.prompt_end)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from workbench.parsing.formats.registry import REGISTRIES
 from workbench.views.terminal.parts import Lines, heading, plain, table
 
 if TYPE_CHECKING:
     from workbench.parsing.formats.find import FoundFormat
     from workbench.parsing.recorder import Diagram
+    from workbench.parsing.serving.flags import ServerFlags
 
 _STATUSES = {
     "proved": ("proved", "green"),
@@ -18,7 +20,7 @@ _STATUSES = {
 
 
 def format_lines(found: FoundFormat) -> Lines:
-    """The format's name, a sample, the proof and the states."""
+    """The format's name, a sample, the proof, the servers' flags and the states."""
     origin = "inferred from the template" if found.is_inferred else f"{found.name}, which ships"
     yield heading("Format", f"{found.template}: {origin}")
     if found.opens_reasoning:
@@ -31,8 +33,29 @@ def format_lines(found: FoundFormat) -> Lines:
         names = [part.name for part in found.proof if part.status == status]
         if names:
             yield plain(f"{words}: {', '.join(names)}", style)
+    yield heading("Server flags")
+    for server in found.servers:
+        yield from _server_lines(server)
+    if found.response_template is not None:
+        yield heading("response_template", "checked with transformers' parser")
+        yield plain(found.response_template_note or "It reads every part that was proved.")
     yield heading("States")
     yield table(["state", "its text is", "leads on"], _state_rows(found.diagram))
+
+
+def _server_lines(server: ServerFlags) -> Lines:
+    title = REGISTRIES[server.server].title
+    yield plain(f"{title}: {server.flags or 'no flags'}")
+    for kind in server.unread:
+        yield plain(f"  No parser of {title} reads this model's {kind}.", "yellow")
+    if server.misread:
+        yield plain(f"  Misread: {', '.join(server.misread)}.", "yellow")
+    if server.note:
+        yield plain(f"  {server.note}")
+    if server.is_confirmed:
+        yield plain("  Confirmed by running its own parsers.", "dim")
+    else:
+        yield plain("  By our versions of its parsers. --python runs its own.", "dim")
 
 
 def _state_rows(diagram: Diagram) -> list[tuple[str, str, str]]:

@@ -1,0 +1,235 @@
+"""A template's samples as a server gets them: whatever follows the generation prompt.
+
+A template writes an earlier turn whole, with the `<think>` that its generation prompt has already,
+or with no reasoning at all. A parser that reads only that would fail on the model's real output.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from workbench.core.values import Json
+from workbench.parsing.formats.inference.examine import Examination
+from workbench.parsing.formats.inference.outline import Outline
+from workbench.parsing.formats.inference.proof import calls_of
+from workbench.parsing.formats.inference.samples import CONTENT, REASONING, Sample, SampleWriter
+from workbench.parsing.formats.spec import Format
+from workbench.parsing.formats.syntax import ReasoningSyntax
+from workbench.parsing.serving.made_up import made_up_call
+from workbench.protocol.response import Message
+from workbench.templates.engine.program import Program
+from workbench.templates.prober import Prober
+
+SHOWN = "the sample"
+
+_SWITCHES = ("thinking", "enable_thinking")  # Those that servers look for in a request.
+
+
+@dataclass(frozen=True)
+class ServedAnswer:
+    """A model's output, what a server knows of the request, and what the client should get."""
+
+    name: str
+    """The part of the round trip that it stands for."""
+    text: str
+    message: Message
+    tools: list[Json]
+    prompt_end: str = ""
+    """What follows the user's words in the prompt."""
+    starts_in_reasoning: bool = False
+    asks_to_think: bool = False
+    """Whether the request turns thinking on. Otherwise it says nothing of it."""
+    after_reasoning: str = ""
+    """The text without its think block."""
+
+    def is_read_as(self, got: Message) -> bool:
+        """Whether a parser's message is the right one, but for whitespace around its texts."""
+        wanted = self.message
+        if (got.content or "").strip() != (wanted.content or ""):
+            return False
+        if (got.reasoning or "").strip() != (wanted.reasoning or ""):
+            return False
+        try:
+            return calls_of(got) == calls_of(wanted)
+        except ValueError:
+            return False
+
+    def without_reasoning(self) -> "ServedAnswer":
+        """What a reasoning parser leaves for the tool parser."""
+        message = self.message.model_copy(update={"reasoning": None})
+        return ServedAnswer(self.name, self.after_reasoning, message, self.tools)
+
+
+class ServedAnswers:
+    """The answers that one template's model may give. `SHOWN` comes first, if there is one."""
+
+    def __init__(self, program: Program, examined: Examination) -> None:
+        self._prober = Prober(program)
+        self._spec = examined.format
+        outline = Outline.of(SampleWriter(program))
+        self._reasoning = _think_markers(self._spec, outline)
+        self.stops = list(outline.endings)
+        """The markers at which a server stops, and which it leaves out."""
+        if self._spec is not None and self._spec.syntax is not None:
+            self.stops += self._spec.syntax.content.stops
+
+        proved = {part.name for part in examined.proof if part.status == "proved"}
+        samples = {name: each for name, each in examined.trials.samples.items() if name in proved}
+        if examined.sample is not None:
+            samples = {SHOWN: examined.sample, **samples}
+        self._samples = samples
+        plain = examined.trials.samples.get("content")
+        if plain is not None:
+            samples = self._with_mentioned(samples, plain, is_mentioned=examined.is_mentioned)
+        self.all = [self._served(name, sample) for name, sample in samples.items()]
+
+    def as_shown(self, text: str) -> str:
+        """A sample, after a think block if the model must close one first."""
+        if not self.all or not self.all[0].starts_in_reasoning or self._cut(text)[1] != text:
+            return text
+        return self._block(REASONING) + text
+
+    def _with_mentioned(
+        self, samples: dict[str, Sample], plain: Sample, *, is_mentioned: bool
+    ) -> dict[str, Sample]:
+        """The samples, with made-up ones for what the template only spells out the markers of."""
+        samples = dict(samples)
+        is_written = any(sample.message.reasoning for sample in samples.values())
+        if self._reasoning is not None and not is_written:
+            text = self._block(REASONING) + self._cut(plain.text)[1]
+            message = Message(reasoning=REASONING, content=CONTENT)
+            samples["reasoning"] = replace(plain, text=text, message=message)
+        if is_mentioned and self._spec is not None:
+            call = made_up_call(self._spec, plain)
+            if call is not None:
+                if self._reasoning is not None:
+                    message = call.message.model_copy(update={"reasoning": REASONING})
+                    call = replace(call, text=self._block(REASONING) + call.text, message=message)
+                samples.pop(SHOWN, None)
+                samples = {SHOWN: call, **samples}
+        return samples
+
+    def _served(self, name: str, sample: Sample) -> ServedAnswer:
+        variables = dict(sample.request["chat_template_kwargs"])
+        if sample.message.reasoning and self._switch_matters(True):
+            variables |= dict.fromkeys(_SWITCHES, True)
+        prompt_end = self._tail(sample.request["messages"][:1], sample.tools, variables) or ""
+        text = sample.text
+        for stop in self.stops:
+            text = text.removesuffix(stop)
+
+        state = self._state(prompt_end)
+        thought, rest = self._cut(text)
+        message = sample.message
+        if self._reasoning is not None:
+            if state == "open":
+                thought = thought or REASONING
+                text = thought + self._reasoning.close + rest
+            elif state == "closed":
+                thought = ""
+                text = rest.lstrip()
+            elif rest == text and self._switch_matters(False):  # It thinks unless told not to.
+                thought = REASONING
+                text = self._block(thought) + rest
+            message = message.model_copy(update={"reasoning": thought or None})
+        return ServedAnswer(
+            name=name,
+            text=text,
+            message=message,
+            tools=sample.tools,
+            prompt_end=prompt_end,
+            starts_in_reasoning=state == "open",
+            asks_to_think=any(variables.get(switch) for switch in _SWITCHES),
+            after_reasoning=rest.lstrip(),
+        )
+
+    def _switch_matters(self, is_on: bool) -> bool:
+        """Whether turning thinking on, or off, changes the prompt."""
+        return self._prompts[is_on] != self._prompts[None]
+
+    @cached_property
+    def _prompts(self) -> dict[bool | None, str | None]:
+        """A prompt with thinking turned on, turned off, and left alone."""
+        prompts = {}
+        for value in (True, False, None):
+            variables = {} if value is None else dict.fromkeys(_SWITCHES, value)
+            messages = [self._prober.message("user")]
+            asked = self._prober.render(messages, generation_prompt=True, variables=variables)
+            prompts[value] = asked.text if asked else None
+        return prompts
+
+    def _tail(self, messages: list[Json], tools: list[Json], variables: Json) -> str | None:
+        """What follows the last message's own text in a prompt, or None if it can't be rendered."""
+        asked = self._prober.render(messages, tools, generation_prompt=True, variables=variables)
+        if asked is None:
+            return None
+        return asked.text[max((span.end for span in asked.spans if span.path), default=0) :]
+
+    def _state(self, prompt_end: str) -> str:
+        """Whether a prompt leaves a think block "open" or "closed", or has "none"."""
+        if self._reasoning is None:
+            return "none"
+        opened = prompt_end.rfind(self._reasoning.open.strip())
+        closed = prompt_end.rfind(self._reasoning.close.strip())
+        if opened == closed:
+            return "none"
+        return "open" if opened > closed else "closed"
+
+    def _block(self, thought: str) -> str:
+        assert self._reasoning is not None
+        return self._reasoning.open + self._reasoning.label + thought + self._reasoning.close
+
+    def _cut(self, text: str) -> tuple[str, str]:
+        """The reasoning in a text, and the rest of it."""
+        reasoning = self._reasoning
+        if reasoning is None or reasoning.close.strip() not in text:
+            return "", text
+        block, _, rest = text.partition(reasoning.close.strip())
+        before, _, thought = block.rpartition(reasoning.open.strip())
+        if before.strip():
+            rest = before + rest
+        return thought.strip().removeprefix(reasoning.label.strip()).strip(), rest
+
+    def start_anchors(self) -> list[str]:
+        """The texts after which an answer begins: after a user's turn, and after a tool's."""
+        chats: list[tuple[list[Json], list[Json]]] = [([self._prober.message("user")], [])]
+        shown = self._samples.get(SHOWN)
+        if shown is not None and shown.message.tool_calls:
+            result = self._prober.result_message(shown.message.tool_calls[0].id)
+            chats.append(([*shown.request["messages"][:2], result], shown.tools))
+        anchors: list[str] = []
+        for messages, tools in chats:
+            tail = _before_reasoning(self._tail(messages, tools, {}) or "", self._reasoning)
+            if not tail or any(tail.endswith(anchor) for anchor in anchors):
+                continue
+            unprompted = self._prober.render(messages, tools)
+            anchors.append(_header(tail, unprompted.text if unprompted else ""))
+        return list(dict.fromkeys(anchors))
+
+
+def _think_markers(spec: Format | None, outline: Outline) -> ReasoningSyntax | None:
+    """The markers of the template's think block, as the format knows them if it does."""
+    if spec is None or outline.reasoning is None:
+        return outline.reasoning
+    if spec.syntax is None:
+        return None  # Headers route reasoning, so it is no block before the answer.
+    known = spec.syntax.reasoning
+    if known is not None and known.close.strip() == outline.reasoning.close:
+        return known
+    return outline.reasoning
+
+
+def _before_reasoning(tail: str, reasoning: ReasoningSyntax | None) -> str:
+    """The end of a prompt, without any think markers that it writes for the model."""
+    if reasoning is None:
+        return tail
+    for marker in (reasoning.open, reasoning.close):
+        tail = tail.partition(marker.strip())[0]
+    return tail
+
+
+def _header(tail: str, unprompted: str) -> str:
+    """The part of a prompt's end that asks for an answer. If none does, it is all of it."""
+    for size in range(len(tail), 0, -1):
+        if unprompted.endswith(tail[:size]):
+            return tail[size:] if tail[size:].strip() else tail
+    return tail
