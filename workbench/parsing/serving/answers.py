@@ -4,10 +4,12 @@ A template writes an earlier turn whole, with the `<think>` that its generation 
 or with no reasoning at all. A parser that reads only that would fail on the model's real output.
 """
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from workbench.core.values import Json
+from workbench.parsing.formats.compiler.literals import TAG
 from workbench.parsing.formats.inference.examine import Examination
 from workbench.parsing.formats.inference.outline import Outline
 from workbench.parsing.formats.inference.proof import calls_of
@@ -228,8 +230,8 @@ def _before_reasoning(tail: str, reasoning: ReasoningSyntax | None) -> str:
 
 
 def _header(tail: str, unprompted: str) -> str:
-    """The part of a prompt's end that asks for an answer. If none does, it is all of it."""
-    for size in range(len(tail), 0, -1):
-        if unprompted.endswith(tail[:size]):
-            return tail[size:] if tail[size:].strip() else tail
-    return tail
+    """The part of a prompt's end that asks for an answer. If none does, it is its last marker."""
+    size = next(size for size in range(len(tail), -1, -1) if unprompted.endswith(tail[:size]))
+    if tail[size:].strip():
+        return tail[size:]
+    return tail[max((tag.start() for tag in re.finditer(TAG, tail)), default=0) :]

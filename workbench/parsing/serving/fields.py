@@ -33,12 +33,17 @@ _QUOTED = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _NESTED = rf"(?P<nested>[\[{{](?:{_QUOTED}|(?&nested)|[^\[\]{{}}\"'])*+[\]}}])"
 _KEYWORD_ARGUMENTS = {
     "tag_pattern": (
-        rf"(?P<key>\w+)\s*=\s*(?=(?P<kind>True|False|))(?P<value>{_QUOTED}|{_NESTED}|[^,\s]+)"
+        r"(?P<key>\w+)\s*=\s*(?=(?:[\[{]+(?='))?(?P<kind>True|False|'|))"
+        rf"(?P<value>{_QUOTED}|{_NESTED}|[^,\s]+)"
     ),
-    "value_parser": {"name": "json", "args": {"string_delims": [["'", "'"]]}},
+    "value_parser": {"name": "json"},
     "value_parser_by": {
         "group": "kind",
-        "parsers": {"True": {"name": "bool"}, "False": {"name": "bool"}},
+        "parsers": {
+            "True": {"name": "bool"},
+            "False": {"name": "bool"},
+            "'": {"name": "json", "args": {"string_delims": [["'", "'"]]}},
+        },
     },
 }
 
@@ -146,14 +151,16 @@ def _arguments_region(calls: CallSyntax, stops: list[str]) -> Json:
     elif leads:
         opening = f"(?:{'|'.join(leads)})?{opening}"
 
-    follows = rf"\s*(?={between}\s*{next_call})"
-    if is_markup(tail):
-        closing += rf"(?:\s*{after})?" if after else ""
-    elif after:
-        ending = "" if is_markup(calls.after) else _before_end(stops)
-        closing += rf"(?:{follows}|\s*{after}{ending})"
+    # In a stream, a pattern that can end early does. So each way on is spelled out.
+    ways_on = [rf"\s*(?={between}\s*{next_call})"]
+    if after:
+        ways_on.append(rf"\s*{after}" + ("" if is_markup(calls.after) else _before_end(stops)))
+    if closing:
+        ways_on.append(_before_end(stops))
     else:
-        closing += f"(?:{follows}|{_before_end(stops)})"
+        ways_on += (f"(?={re.escape(stop)})" for stop in stops)
+    if after or not is_markup(tail):
+        closing += f"(?:{'|'.join(ways_on)})"
 
     transform = _call("{name}", "{content}")
     if "id" in captured:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from workbench.core.values import Json
 from workbench.core.worker import loading
 from workbench.parsing.formats.compiler.literals import is_markup
-from workbench.parsing.formats.inference.examine import examine_with
+from workbench.parsing.formats.inference.examine import examine
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.serving.answers import ServedAnswer, ServedAnswers
 from workbench.parsing.serving.fields import fields_of
@@ -46,7 +46,7 @@ def response_template_for(
     specs = [spec]
     if spec.syntax is not None:
         # A shipped format may read several syntaxes. Inference gives the one of this template.
-        specs += filter(None, [examine_with(program, []).format])
+        specs += filter(None, [examine(program, uses_shipped=False).format])
     trials = []
     note = "The format is a state machine of its own, with no syntax to write one from."
     anchor = anchors[0] if len(anchors) == 1 else anchors
@@ -92,9 +92,10 @@ def _fault(template: Json, answer: ServedAnswer, stops: Sequence[str]) -> str | 
     with loading():
         from transformers.utils.chat_parsing import ResponseParser
 
+    prompt = f"The anchor must cut this off.{answer.prompt_end}"
     for chunks in ([answer.text], [answer.text, *stops[:1]], list(answer.text)):
         try:
-            parser = ResponseParser(template, prefix=answer.prompt_end, tools=answer.tools)
+            parser = ResponseParser(template, prefix=prompt, tools=answer.tools)
             for chunk in chunks:
                 parser.feed(chunk)
             message = message_of(parser.finalize()[0])
