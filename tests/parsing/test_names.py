@@ -160,7 +160,7 @@ def test_an_edited_copy_is_not_taken_for_the_name():
 def test_a_name_says_which_of_their_parsers_to_compare_with():
     assert load_format("zaya_xml").peers == {
         "vllm": "zaya_xml+zaya",
-        "sglang": "zyphra_xml+qwen3",
+        "sglang": "zyphra_xml+deepseek-r1",
     }
     assert load_format("ergo").peers == {"sglang": "ergo+ergo"}
 

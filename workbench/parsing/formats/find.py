@@ -14,7 +14,10 @@ from workbench.parsing.formats.spec import Format
 from workbench.parsing.recorder import Diagram, diagram_of
 from workbench.parsing.serving.answers import ServedAnswers
 from workbench.parsing.serving.flags import ServerFlags, server_flags
-from workbench.parsing.serving.response_template import WrittenResponseTemplate, response_template_for
+from workbench.parsing.serving.response_template import (
+    WrittenResponseTemplate,
+    response_template_for,
+)
 from workbench.templates.engine.program import Program
 from workbench.templates.prober import Prober
 from workbench.templates.template import TemplateLike, as_template

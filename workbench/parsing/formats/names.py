@@ -16,7 +16,7 @@ _MORE = resources.files(__package__) / "more"
 
 def format_names() -> list[str]:
     """Every name of a format: first the shipped ones, then the servers' and those in `more/`."""
-    names = set()
+    names: set[str] = set()
     for registry in REGISTRIES.values():
         names.update(registry.tools, registry.reasoning)
         names.update(entry.format for entry in registry.tools.values())

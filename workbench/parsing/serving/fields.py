@@ -181,7 +181,10 @@ def _arguments_parser(calls: CallSyntax) -> Json:
         return {"content": "xml-inline", "content_args": _KEYWORD_ARGUMENTS}
     if calls.style == "object":
         quotes = [calls.quote or "'"] * 2
-        return {"content": "json", "content_args": {"unquoted_keys": True, "string_delims": [quotes]}}
+        return {
+            "content": "json",
+            "content_args": {"unquoted_keys": True, "string_delims": [quotes]},
+        }
 
     slots = Parts.of(calls.parameter).slots
     options: Json = {"tag_pattern": _parameter_pattern(calls)}
