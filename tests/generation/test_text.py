@@ -286,7 +286,7 @@ def forced_call(source, markers=()):
 
 
 @pytest.mark.model
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", [seed for seed in range(32) if not invent(seed).has_reasoning])
 def test_a_call_is_forced_in_an_inferred_format(seed):
     source = invent(seed).source.replace("{{ tools | tojson }}", "{{ tools[0].function.name }}")
     markers = wb.find_format(source).diagram.markers.values()

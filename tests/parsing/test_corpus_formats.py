@@ -6,7 +6,7 @@ import workbench as wb
 from tests.parsing.round_trip import CALLS, TOOLS, assert_reads_back
 from workbench.parsing.formats.inference.examine import examine
 from workbench.parsing.formats.inference.outline import Outline
-from workbench.parsing.formats.inference.samples import SampleWriter
+from workbench.parsing.formats.inference.samples import SampleWriter, with_needed_variables
 
 pytestmark = pytest.mark.slow
 
@@ -61,6 +61,7 @@ SHIPPED = {
 }
 INFERRED = [
     "Command-R-plus-tool_use",
+    "FireFunction-v2",
     "Functionary-v3.1",
     "Functionary-v3.2",
     "Nemotron-Nano-v2",
@@ -70,6 +71,8 @@ INFERRED = [
 MENTIONED = {
     "DeepSeek-R1-Distill-2025-01": "deepseek_v3",
     "DeepSeek-R1-Distill-Qwen-7B": "deepseek_v3",
+    "Granite-3.1": "granite",
+    "Granite-3.3": "granite",
     "Kimi-K2-Instruct-llamacpp": "kimi_k2",
     "Kimi-K2-Thinking-llamacpp": "kimi_k2",
     "LFM2": "pythonic",
@@ -99,7 +102,7 @@ def test_each_template_that_writes_calls_round_trips_or_lint_says_why(corpus_fil
 @pytest.mark.parametrize("stem", sorted(NAMES.keys() - FAULTY.keys()))
 def test_calls_that_were_no_part_of_the_proof_are_read_too(corpus, stem):
     (corpus_file,) = corpus.rglob(f"{stem}.jinja")
-    writer = SampleWriter(wb.Template.load(corpus_file).program(tools=True))
+    writer = SampleWriter(with_needed_variables(wb.Template.load(corpus_file).program(tools=True)))
     outline = Outline.of(writer)
     for calls in (CALLS[:2], CALLS[:1]):
         sample = outline.output_of(writer.write(calls))

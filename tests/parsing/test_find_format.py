@@ -93,6 +93,30 @@ def test_a_dropped_comma_is_a_lint_finding_and_its_advice_mends_it():
     assert "unreadable-call" not in codes(wb.lint(source.replace("COMMA", ", ")))
 
 
+def test_a_call_that_only_looks_like_json_is_a_lint_finding():
+    source = template(HERMES.replace(f'{NAME}"', NAME))
+    (finding,) = [each for each in wb.lint(source) if each.code == "unreadable-call"]
+    assert (finding.line, finding.blame) == (3, "template")
+    assert "begins as JSON and is none" in finding.message
+    assert "unreadable-call" not in codes(wb.lint(template(HERMES)))
+
+
+def test_a_variable_that_a_template_insists_on_does_not_hide_its_format():
+    assert wb.find_format("{{ 'Today is ' + today }}" + template(HERMES)).name == "hermes"
+
+
+def test_a_marker_that_ends_a_turn_of_calls_does_not_hide_a_shipped_format():
+    source = template(HERMES + "{% if loop.last %}<|observe|>{% endif %}")
+    found = wb.find_format(source.replace("<|end|>", "{{ '<|end|>' if not m.tool_calls }}"))
+    assert (found.name, found.is_inferred) == ("hermes", False)
+    output = '<tool_call>{"name": "ping", "arguments": {}}</tool_call><|observe|>'
+    assert wb.parse(output, found).message.content is None
+
+
+def test_a_format_for_reasoning_alone_says_so_if_the_template_lists_tools():
+    assert codes(wb.find_format(template("", THINK)).findings) == ["no-format"]
+
+
 def test_calls_that_nothing_reads_are_an_error_and_no_format_claims_them():
     source = template(NAME + "{{ c.function.arguments.values() | join }}")
     found = wb.find_format(source)

@@ -59,6 +59,8 @@ class Structure:
             if self._evidence.meaning(move.source) != "reasoning":  # That has its own finding.
                 self.recoveries.append(Recovery(move.offset, recovers))
         unclosed = []
+        if not recovers:
+            marker = self._usual_spelling(marker, move)
         if marker in self._opener_of:
             unclosed = self._close(marker, move.offset)
         elif marker in self._closer_of:
@@ -66,6 +68,15 @@ class Structure:
             self._open[marker] = move.offset
         if unclosed and not recovers:
             self.recoveries.append(Recovery(move.offset, f"{self._closers(unclosed)} is missing"))
+
+    def _usual_spelling(self, marker: str, move: Transition) -> str:
+        """The closer for which a marker stands, if it has no role and leads the same way."""
+        if marker in self._opener_of or marker in self._closer_of or not self._open:
+            return marker
+        closer = self._closer_of[next(reversed(self._open))]
+        moves = self._spec.states[move.source].on
+        is_alike = closer in moves and moves[closer] == moves.get(marker)
+        return closer if is_alike else marker
 
     def _close(self, closer: str, offset: int) -> list[str]:
         """End a part, and return the openers of those inside it that were left open."""

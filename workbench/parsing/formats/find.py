@@ -9,6 +9,7 @@ from workbench.core.values import Json, private_copy
 from workbench.parsing.formats.detect import format_of_code
 from workbench.parsing.formats.inference.examine import Examination, examine
 from workbench.parsing.formats.inference.proof import ProofPart
+from workbench.parsing.formats.inference.samples import with_needed_variables
 from workbench.parsing.formats.load import shipped
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.recorder import Diagram, diagram_of
@@ -18,6 +19,7 @@ from workbench.parsing.serving.response_template import (
     WrittenResponseTemplate,
     response_template_for,
 )
+from workbench.templates.capabilities import probe
 from workbench.templates.engine.program import Program
 from workbench.templates.prober import Prober
 from workbench.templates.template import TemplateLike, as_template
@@ -97,6 +99,7 @@ def find_format(
     template = as_template(template, trust_remote_code=trust_remote_code)
     program = template.program(tools=True)
     examined = examine(program)
+    program = with_needed_variables(program)
     spec = format_of_code(template) or examined.format
     if spec is None and not examined.writes_calls:
         return None
@@ -114,7 +117,7 @@ def find_format(
         proof=list(examined.proof),
         diagram=diagram_of(spec),
         toml=spec.source,
-        findings=_findings(examined),
+        findings=_findings(examined, spec, program),
         servers=server_flags(spec, answers.all or None, python),
         response_template=written.template,
         response_template_note=written.note,
@@ -131,7 +134,7 @@ def _opens_reasoning(program: Program, spec: Format) -> bool:
     return opened > closed
 
 
-def _findings(examined: Examination) -> list[Finding]:
+def _findings(examined: Examination, spec: Format, program: Program) -> list[Finding]:
     findings = [replace(found, request=private_copy(found.request)) for found in examined.findings]
     if examined.writes_calls and not examined.reads_calls:
         return [replace(finding, severity="error") for finding in findings]
@@ -141,4 +144,10 @@ def _findings(examined: Examination) -> list[Finding]:
             "and is not proved. Try it on one of the model's outputs."
         )
         findings.append(Finding("detected-format", "info", message, "parser"))
+    elif spec.writing is None and not examined.writes_calls and probe(program).tools:
+        message = (
+            "The template lists tools but writes no calls, so this format reads only reasoning. "
+            "Parse one of the model's calls without a format, to have theirs detected."
+        )
+        findings.append(Finding("no-format", "warning", message, "parser"))
     return findings

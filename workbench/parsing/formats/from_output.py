@@ -5,7 +5,7 @@ time does not grow with the number of formats.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
 from importlib import resources
@@ -88,10 +88,15 @@ def has_other_markers(text: str, spec: Format) -> bool:
 
 
 def rare_formats_for(text: str) -> list[str]:
-    """The names of the few formats in `more/` that have most of a text's markup."""
-    index = _formats_by_marker()
-    names = [name for marker in markup_in(text) for name in index.get(marker, ())]
-    shared = Counter(name for name in names if name in _rare_sources())
+    """The names of the few formats in `more/` that have most of a text's markup.
+
+    A marker that many formats have, such as `<think>`, counts for little.
+    """
+    shared: dict[str, float] = defaultdict(float)
+    for marker in sorted(markup_in(text)):
+        names = _formats_by_marker().get(marker, [])
+        for name in _rare_sources().keys() & names:
+            shared[name] += 1 / len(names)
     return sorted(shared, key=lambda name: (-shared[name], name))[:_MOST_RARE_TRIALS]
 
 

@@ -1,6 +1,7 @@
 """The format that a template writes: a shipped one where that fits, or else an inferred one."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from workbench.parsing.formats.inference.calls import CallCandidates
 from workbench.parsing.formats.inference.infer import Fit, infer
 from workbench.parsing.formats.inference.outline import Outline, without_reasoning
 from workbench.parsing.formats.inference.proof import ONE_CALL, ProofPart, Trials, read
-from workbench.parsing.formats.inference.samples import Sample, SampleWriter
+from workbench.parsing.formats.inference.samples import Sample, SampleWriter, with_needed_variables
 from workbench.parsing.formats.inference.unreadable import unreadable_calls
 from workbench.parsing.formats.load import amended_format, load_format, shipped, write_format
 from workbench.parsing.formats.spec import Format, Writing
@@ -71,6 +72,7 @@ def examine(program: Program, *, uses_shipped: bool = True) -> Examination:
     The common shipped formats are tried first, then the rare ones, and then inference. A later one
     is taken only if it reads the samples better.
     """
+    program = with_needed_variables(program)
     writer = SampleWriter(program)
     outline = Outline.of(writer)
     trials = Trials(writer, outline)
@@ -88,6 +90,9 @@ def examine(program: Program, *, uses_shipped: bool = True) -> Examination:
     if not best.fit.is_perfect(trials):
         inferred = infer(writer, outline, trials)
         if inferred is not None and inferred.fit > best.fit:
+            stopping = _with_stops(common, inferred.data.get("content", {}).get("stops"))
+            best = _best(best, _fitting(stopping, outline, trials), outline, trials)
+        if inferred is not None and inferred.fit > best.fit:
             return Examination(write_format(inferred.data), True, trials)
     if best.format is None:
         return Examination(None, False, trials)
@@ -97,6 +102,20 @@ def examine(program: Program, *, uses_shipped: bool = True) -> Examination:
 def _rare(text: str) -> list[Format]:
     """The formats in `more/` that may have written a text."""
     return [load_format(name) for name in rare_formats_for(text)]
+
+
+def _with_stops(known: list[Format], stops: list[str] | None) -> list[Format]:
+    """The formats, with the marker after which a template's turn of calls is over."""
+    if not stops:
+        return []
+    amended = []
+    for spec in known:
+        if spec.syntax is None or spec.syntax.calls is None or spec.syntax.content.stops:
+            continue
+        content = spec.syntax.content.model_dump(exclude_defaults=True)
+        with suppress(FormatError):
+            amended.append(amended_format(spec, content={**content, "stops": stops}))
+    return amended
 
 
 def _fitting(known: list[Format], outline: Outline, trials: Trials) -> list[Format]:

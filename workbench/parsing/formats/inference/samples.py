@@ -12,7 +12,7 @@ from workbench.core.values import Json
 from workbench.protocol.response import Function, Message, ToolCall
 from workbench.templates import masks
 from workbench.templates.capabilities import probe
-from workbench.templates.engine.program import Program
+from workbench.templates.engine.program import Program, compiled
 from workbench.templates.engine.source_map import Span
 from workbench.templates.prober import OTHER_SHORT_ID, SHORT_ID, TOOL, Prober, stand_in_tokens
 
@@ -58,6 +58,24 @@ class _ReasoningForm(NamedTuple):
 
     key: str | None
     variables: Json
+
+
+def with_needed_variables(program: Program) -> Program:
+    """The template, with empty text in each variable without which it renders no chat at all."""
+    prober = Prober(program)
+    chat = [prober.message("user")]
+    if prober.render(chat) is not None:
+        return program
+
+    def renders_with(names: set[str]) -> bool:
+        return prober.render(chat, variables=dict.fromkeys(names, "")) is not None
+
+    extra = set(prober.extra_variables)
+    if not renders_with(extra):
+        return program
+    needed = [name for name in sorted(extra) if not renders_with(extra - {name})]
+    # On the template's first line, so that its lines keep their numbers.
+    return compiled("".join(f"{{% set {name} = '' %}}" for name in needed) + program.source)
 
 
 class SampleWriter:

@@ -1,17 +1,20 @@
 """The findings for calls that a template writes so that they can't be read back."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from workbench.core.finding import Finding
 from workbench.core.text import listing, quote
 from workbench.core.values import Json, private_copy
+from workbench.parsing.formats.compiler.whole_calls import whole_calls
 from workbench.parsing.formats.inference.proof import ONE_CALL, ProofPart, Trials, read
 from workbench.parsing.formats.inference.samples import Sample
 from workbench.parsing.formats.spec import Format
 from workbench.protocol.response import Message
 
 _SHOWN_CHARS = 240
+_NAME_IN_OBJECT = re.compile(r'\{\s*"\w+"\s*:[^{}]*"\{name\}')
 
 
 def unreadable_calls(
@@ -23,6 +26,8 @@ def unreadable_calls(
         if ONE_CALL in trials.samples:
             yield _no_format(trials.samples[ONE_CALL])
         return
+    if _is_broken_json(spec):
+        yield _broken_json(trials.samples[ONE_CALL])
     names_by_line: dict[int, list[str]] = {}
     for name in failed:
         sample = trials.samples[name]
@@ -31,6 +36,29 @@ def unreadable_calls(
             names_by_line.setdefault(line, []).append(name)
     for line, names in names_by_line.items():
         yield _misread(spec, trials.samples[names[0]], names, line)
+
+
+def _is_broken_json(spec: Format) -> bool:
+    """Whether calls begin as a JSON object with the name in it, and yet are none."""
+    calls = spec.syntax and spec.syntax.calls
+    if calls is None or calls.style != "json" or whole_calls(calls) is not None:
+        return False
+    return _NAME_IN_OBJECT.search(calls.call) is not None
+
+
+def _broken_json(sample: Sample) -> Finding:
+    message = (
+        f"The template writes a call as {quote(sample.text, _SHOWN_CHARS)}, which begins as JSON "
+        "and is none, so no JSON parser reads it. Check the quotes, commas and braces."
+    )
+    return Finding(
+        "unreadable-call",
+        "warning",
+        message,
+        line=_line(sample, ".name"),
+        request=private_copy(sample.request),
+        blame="template",
+    )
 
 
 def _no_format(sample: Sample) -> Finding:

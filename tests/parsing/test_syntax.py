@@ -1,0 +1,77 @@
+"""Format files of version 2, which describe a syntax."""
+
+import pytest
+
+import workbench as wb
+from tests.parsing.round_trip import CALLS, TOOLS, assert_reads_back
+from tests.support import ROOT, calls_of, codes
+
+SAMPLE = ROOT / "tests/cases/format-v2.toml"
+
+
+def format_with(calls):
+    return f"version = 2\n[calls]\n{calls}\n"
+
+
+def test_the_stored_sample_keeps_its_meaning():
+    output = (
+        "<plan>Hm.</plan><say>Wait.</say><calls>\n"
+        '<call name="shell.run">\n<arg key="code"><![CDATA[a</arg>]]></arg>\n'
+        '<arg key="count">3</>\n</call>\n<call name="ping">\n</call>\n</calls><|wait|>'
+    )
+    calls = [("shell.run", {"code": "a</arg>", "count": 3}), ("ping", {})]
+    assert_reads_back(SAMPLE, output, calls, "Wait.", "Hm.")
+
+
+@pytest.mark.parametrize(
+    ("calls", "message"),
+    [
+        ('call = "<c>{name}</c>"', "exactly one of"),
+        ('call = "<c>{json}</c>"', "needs {name}"),
+        ('call = "<c>{name}:{key}{json}</c>"', "{key} has no meaning in call"),
+        ('call = "<c>{name}:{json}</c>"\nbefore = "{name}"', "no meaning in before"),
+        ('call = "<c>{name}:{parameters}</c>"', "go together"),
+        ('call = "<c>{name}:{parameters}</c>"\nparameter = "{value}={key};"', "needs {key}"),
+        ('call = "<c>{name}{id}:{json}</c>"', "no text between"),
+        ('call = "<c>{json}:{name}</c>"', "name must come before"),
+        ('call = "<c>{name} {python}</c>"', "parentheses"),
+        ('call = "{name}:{json}"', "nothing tells a call from an answer"),
+        ('call = "<c>{name}:{json}</c>"\nbetwen = ","', "betwen"),
+    ],
+)
+def test_a_faulty_syntax_is_explained(calls, message):
+    with pytest.raises(wb.WorkbenchError) as raised:
+        wb.parse("", format_with(calls))
+    assert message in str(raised.value)
+
+
+def test_tags_that_are_named_after_their_keys_nest():
+    spec = format_with(
+        'call = "<c>{name}\\n{parameters}</c>"\nparameter = "<{key}>{value}</{key}>"'
+    )
+    output = (
+        "<c>shell.run\n<code>a <i>b</i> <</code><ref>0042</ref><count>3</count>"
+        "<stops><item>a</item><item>b</item></stops><when><day>1</day><note>7</note></when></c>"
+    )
+    values = {"code": "a <i>b</i> <", "ref": "0042", "count": 3}
+    values |= {"stops": ["a", "b"], "when": {"day": 1, "note": "7"}}
+    assert_reads_back(spec, output, [("shell.run", values)])
+
+
+def test_a_name_may_address_the_user():
+    spec = format_with('call = ">>>{name}\\n{json}"\nbetween = ""\naddressee = "all"')
+    assert_reads_back(spec, 'all\nWait.>>>ping\n{}>>>shell.run\n{"count": 1}', CALLS[1:], "Wait.")
+
+
+def test_false_removes_a_compiled_transition():
+    spec = format_with('call = "<c>{name}:{json}</c>"')
+    output = "Say <c>ping:{}</c>"
+    assert calls_of(wb.parse(output, spec).message) == [("ping", {})]
+    only_first = spec + "[states.content.on]\ncall_begin = false\n"
+    assert wb.parse(output, only_first).message.content == output
+
+
+def test_a_call_without_its_arguments_markup_is_a_recovery_unless_the_syntax_allows_it():
+    spec = format_with('call = "<c>{name}<with>{json}</c>"')
+    assert codes(wb.parse("<c>ping</c>", spec, tools=TOOLS).findings) == ["recovered-call"]
+    assert_reads_back(spec + "arguments_are_optional = true\n", "<c>ping</c>", [("ping", {})])
