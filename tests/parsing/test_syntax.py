@@ -1,10 +1,15 @@
 """Format files of version 2, which describe a syntax."""
 
+import json
+import re
+import tomllib
+
 import pytest
 
 import workbench as wb
 from tests.parsing.round_trip import CALLS, TOOLS, assert_reads_back
 from tests.support import ROOT, calls_of, codes
+from workbench.parsing.formats.syntax import fill
 
 SAMPLE = ROOT / "tests/cases/format-v2.toml"
 
@@ -75,3 +80,27 @@ def test_a_call_without_its_arguments_markup_is_a_recovery_unless_the_syntax_all
     spec = format_with('call = "<c>{name}<with>{json}</c>"')
     assert codes(wb.parse("<c>ping</c>", spec, tools=TOOLS).findings) == ["recovered-call"]
     assert_reads_back(spec + "arguments_are_optional = true\n", "<c>ping</c>", [("ping", {})])
+
+
+def manuals_syntaxes():
+    """The `[calls]` table for each row of the manual's table of arguments."""
+    page = (ROOT / "docs/formats.md").read_text("utf-8")
+    rows = page.partition("| Arguments | `call` |")[2].partition("\n\n")[0].split("\n")[2:]
+    for row in rows:
+        call, *keys = re.findall("`([^`]+)`", row)
+        yield "\n".join([f"call = {json.dumps(call)}".replace("\\\\n", "\\n"), *keys])
+
+
+@pytest.mark.parametrize("calls", list(manuals_syntaxes()))
+def test_each_syntax_in_the_manual_reads_a_call_that_follows_it(calls):
+    table = tomllib.loads(calls)
+    call = fill(
+        table["call"],
+        name="shell.run",
+        json='{"ref": "0042"}',
+        python='ref="0042"',
+        object="{ref:<q>0042<q>}",
+        parameters=fill(table.get("parameter", ""), key="ref", value="0042"),
+    )
+    output = table.get("before", "") + call + table.get("after", "")
+    assert_reads_back(format_with(calls), output, [("shell.run", {"ref": "0042"})])
