@@ -26,6 +26,11 @@ def template(call, before_content="", prompt=""):
     )
 
 
+def for_each(parameter):
+    body = parameter.replace("KEY", "{{ k }}").replace("VALUE", "{{ v | tojson }}")
+    return "{% for k, v in c.function.arguments.items() %}" + body + "{% endfor %}"
+
+
 def statuses(found):
     return {part.name: part.status for part in found.proof}
 
@@ -136,6 +141,11 @@ def test_calls_that_nothing_reads_are_an_error_and_no_format_claims_them():
         f"<calls><{NAME}>{JSON}</{NAME}></calls>",
         f"<call>{NAME}{{% if c.function.arguments %}}<with>{JSON}</with>{{% endif %}}</call>",
         f'<call>{NAME}<json>{{"name": "{NAME}", "args": {JSON}}}</call>',
+        f'<call>{{"tool": "{NAME}"' + for_each(', "KEY": VALUE') + "}</call>",
+        f"<call>{NAME}(" + for_each("KEY: VALUE{{ ', ' if not loop.last }}") + ")</call>",
+        f"<call>{NAME}" + for_each(" KEY=VALUE") + "</call>",
+        f'<call name="{NAME}"' + for_each(" KEY=VALUE") + "/>",
+        f"<call>{NAME}" + for_each(" --KEY VALUE") + "</call>",
     ],
 )
 @pytest.mark.slow

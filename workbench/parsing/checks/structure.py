@@ -75,7 +75,7 @@ class Structure:
             return marker
         closer = self._closer_of[next(reversed(self._open))]
         moves = self._spec.states[move.source].on
-        is_alike = closer in moves and moves[closer] == moves.get(marker)
+        is_alike = move.source != move.target and moves.get(closer) == moves[str(move.marker)]
         return closer if is_alike else marker
 
     def _close(self, closer: str, offset: int) -> list[str]:

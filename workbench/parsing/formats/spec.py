@@ -97,6 +97,8 @@ class State(TomlTable):
     """Whether an `object` is Python's keyword arguments, in parentheses."""
     is_literal: bool = False
     """Whether a value is written as JSON even if it is a string."""
+    is_guarded: bool = False
+    """Whether markers are data inside a literal value's strings and brackets."""
     tags: tuple[str, str] = ("<{key}>", "</{key}>")
     """What opens and closes each of the `elements`."""
 

@@ -2,6 +2,7 @@
 
 from json.encoder import encode_basestring
 
+from workbench.core.json_scanner import Scanner
 from workbench.parsing.formats.matcher import Matcher
 from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import ESCAPED_IN_JSON, Handback, Reader, Schemas
@@ -38,6 +39,7 @@ class TaggedArguments(Reader):
         self._held_start = 0
         self._held_chars = 0
         self._is_literal = False
+        self._scanner = Scanner()
         self._is_streaming = False
         self._is_at_value_start = False
         self._holds_newline = False
@@ -61,6 +63,8 @@ class TaggedArguments(Reader):
             self._stated_type = (self._stated_type + text)[:_DECISIVE_CHARS]
             self.mark(MARKER, offset, offset + len(text))
             return None
+        if state.is_guarded:
+            self._guard(text)
         if state.trim_newlines:
             text, offset = self._trim(text, offset)
         if self._is_streaming:
@@ -83,6 +87,13 @@ class TaggedArguments(Reader):
         if self.call.has_arguments:
             self.sink.arguments(self.call, "}")
         return super().close(state, offset, cut=cut)
+
+    def _guard(self, text: str) -> None:
+        """Note whether the text leaves a JSON string or a bracket open."""
+        position = 0
+        while 0 <= position < len(text):
+            position = self._scanner.scan(text, position)
+        self.in_string = self._scanner.in_string or self._scanner.depth > 0
 
     def _trim(self, text: str, offset: int) -> tuple[str, int]:
         """The text and its offset, without the one newline at each end of a value.

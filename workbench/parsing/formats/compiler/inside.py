@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from workbench.core.values import Json
+from workbench.parsing.formats.compiler.literals import is_markup
 from workbench.parsing.formats.compiler.machine import AmbiguousSyntax, Machine
 from workbench.parsing.formats.spec import NAME_IN_ID, QUOTED_KEY, QUOTED_NAME
 from workbench.parsing.formats.syntax import CallSyntax, Parts
@@ -150,6 +151,9 @@ class CallStates:
         value = states[at]
         trims = texts[at].endswith("\n") and texts[at + 1].startswith("\n")
         machine.states[value]["trim_newlines"] = trims
+        # A comma or a bracket can end a value only where JSON does not need it.
+        following = texts[at + 1] or self._calls.between_parameters or texts[0]
+        machine.states[value]["is_guarded"] = slots[at] == "json" and not is_markup(following)
         self._inside.last = [hub]
 
         opening = machine.cut(texts[0])
@@ -182,6 +186,10 @@ class CallStates:
                 machine.link(state, pieces, to, hub)
         if self._calls.verbatim:
             self._verbatim(value, *self._calls.verbatim)
+        if not machine.leads_to(hub):  # Each parameter ends at the next, as in `--port Brest`.
+            del machine.states[hub]
+            self._inside.states.remove(hub)
+            self._inside.last.remove(hub)
 
     def _parameter_state(self, slot: str, *, is_quoted: bool, is_repeat: bool) -> str:
         if slot == "key" and not is_repeat:

@@ -33,6 +33,11 @@ class Machine:
     def waits_for(self, state: str, piece: str) -> bool:
         return piece in self.states[state]["on"]
 
+    def leads_to(self, state: str) -> bool:
+        """Whether another state has a transition to this one."""
+        others = (table for name, table in self.states.items() if name != state)
+        return any(move["to"] == state for table in others for move in table["on"].values())
+
     def on(self, state: str, piece: str, to: str, **options: object) -> None:
         """Add a transition."""
         move = self.states[state]["on"].setdefault(piece, {"to": to, **options})

@@ -108,6 +108,8 @@ class CallCandidates:
             return
         core = "".join(f"{{{slot}}}{text}" for slot, text in zip(slots, [*inner, ""], strict=False))
         for repeat in repeats(texts[0], texts[size], texts[-1]):
+            if repeat.head.isspace() and not repeat.tail + repeat.between:  # As in `f a=1 b=2`.
+                repeat = Repeat(repeat.before + repeat.head, "", "", repeat.head, repeat.after)
             start = len(repeat.before)
             region = re.escape(written[start : len(written) - len(repeat.after)])
             keys: Json = {
