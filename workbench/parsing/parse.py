@@ -17,7 +17,6 @@ from workbench.parsing.formats.spec import Format
 from workbench.parsing.output import Ids, Output, Served, as_chunks, as_served, as_stream
 from workbench.parsing.pieces import Chunk, text_of
 from workbench.parsing.recorder import Parse, RecordingParser
-from workbench.parsing.served.answer import parse_against, parse_answer, with_other_choices
 from workbench.parsing.served.context import AnswerContext
 from workbench.parsing.server_stream import Reassembly
 from workbench.parsing.stream_parser import as_token_table, schemas_of
@@ -68,6 +67,9 @@ def parse(
                     "The output is a server's answer too. Give what the model wrote as the "
                     "output, and what the client got as served."
                 )
+            # Judging a server's answer takes many modules, which a plain parse does not load.
+            from workbench.parsing.served.answer import parse_answer, with_other_choices
+
             context = _context(stream, format, thinking, tools)
             first = parse_answer(stream, stream.first_index, context)
             return with_other_choices(first, stream, context)
@@ -76,6 +78,8 @@ def parse(
     table = as_token_table(tokenizer)
     chunks = as_chunks(output, token_ids, table)
     if served is not None:
+        from workbench.parsing.served.answer import parse_against
+
         stream = as_served(served)
         context = _context(stream, format, thinking, tools, table)
         return parse_against(chunks, stream, stream.first_index, context, table)
