@@ -251,6 +251,7 @@ def _ui(flags: Flags) -> None:
         metavar="BASE_URL",
         help="pass API requests through to this server, and record them",
     )
+    flags.switch("--passive", "don't ask the upstream for the prompts of the requests")
     _connection(flags)
     flags.input(
         "--allow-model",

@@ -53,6 +53,8 @@ REDIRECTS = 5
 
 NEW_TOKENS = 2048  # When neither the request nor the model says.
 REMOTE_SECONDS = 600.0  # Of silence from a server.
+QUESTION_SECONDS = 5.0  # Of silence when the proxy asks its upstream for a prompt.
+QUESTION_AGE_SECONDS = 600.0  # The age of a request after which it no longer does.
 CACHED_MODELS = 2  # With their weights.
 CACHED_ASSETS = 8  # Tokenizers, templates and processors.
 CACHED_PREFIXES = 4

@@ -2,15 +2,20 @@
 
 import json
 import logging
+import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
+from workbench.core import limits
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.isolation import Budget, Runner
+from workbench.core.urls import api_base, without_secrets
 from workbench.core.values import Json
 from workbench.generation.assets import ModelAssets
 from workbench.generation.model_cache import load_assets
+from workbench.generation.remote.connection import Connection
+from workbench.generation.remote.options import ConnectionOptions
 from workbench.server.entry import Entry, trace_entry
 from workbench.templates.template import Template
 from workbench.tracing.capture import Capture
@@ -18,19 +23,43 @@ from workbench.tracing.served import Reference, trace_capture, unread_trace
 from workbench.tracing.trace import Trace
 
 
+@dataclass(frozen=True)
+class Upstream:
+    """The proxy's upstream, to be asked for the prompts of the requests that it has answered."""
+
+    url: str = field(repr=False)
+    options: ConnectionOptions
+
+    def connect(self) -> Connection:
+        seconds = min(self.options.seconds, limits.QUESTION_SECONDS)
+        return Connection(self.url, replace(self.options, timeout=seconds))
+
+    def has_just_answered(self, capture: Capture, summary: Json) -> bool:
+        """Whether it may be asked. Since an older request, it may have been set up anew."""
+        is_recent = time.time() - summary["time"] <= limits.QUESTION_AGE_SECONDS
+        return is_recent and capture.upstream == without_secrets(api_base(self.url))
+
+
 def analyse(
-    captured: bytes, previous: bytes | None, trusted_models: Sequence[str], failure: str | None
+    captured: bytes,
+    previous: bytes | None,
+    trusted_models: Sequence[str],
+    failure: str | None,
+    upstream: Upstream | None = None,
 ) -> Entry:
     """The entry of a capture's trace. `previous` is the entry before it in its conversation.
 
-    With the `failure` of an earlier attempt, the request is not rendered.
+    With the `failure` of an earlier attempt, the request is not rendered, here or upstream.
     """
     capture, summary = _read_capture(captured)
     if failure:
         findings = [*capture.findings, _not_analysed("The prompt was not rendered", failure)]
         capture = replace(capture, findings=findings)
     reference = None if failure else _reference(capture, trusted_models)
-    trace = trace_capture(capture, reference, _previous_trace(previous, reference))
+    connect = None
+    if upstream and not failure and upstream.has_just_answered(capture, summary):
+        connect = upstream.connect
+    trace = trace_capture(capture, reference, _previous_trace(previous, reference), connect)
     return trace_entry(trace, summary)
 
 
@@ -53,9 +82,12 @@ def damaged(captured: bytes, summary: Json, error: WorkbenchError) -> Entry:
 class Analyst:
     """What runs analyses in workers, and settles for less when one fails."""
 
-    def __init__(self, runner: Runner, trusted_models: Sequence[str]) -> None:
+    def __init__(
+        self, runner: Runner, trusted_models: Sequence[str], upstream: Upstream | None = None
+    ) -> None:
         self._runner = runner
         self._trusted_models = trusted_models
+        self._upstream = upstream
 
     def __call__(self, captured: bytes, previous: bytes | None) -> Entry:
         """The fullest entry that can be had: with the prompt, without it, or only as it came."""
@@ -70,7 +102,7 @@ class Analyst:
 
     def _run(self, captured: bytes, previous: bytes | None, failure: str | None) -> Entry:
         budget = Budget.for_input(len(captured) + len(previous or b""), "The analysis")
-        arguments = (captured, previous, self._trusted_models, failure)
+        arguments = (captured, previous, self._trusted_models, failure, self._upstream)
         return self._runner.run(analyse, *arguments, budget=budget)
 
 

@@ -9,7 +9,7 @@ from workbench.core.isolation import Budget, Workers
 from workbench.generation.assets import ModelAssets
 from workbench.generation.local.backend import LocalBackend
 from workbench.generation.model_cache import load_assets, load_model
-from workbench.server.analysis import Analyst
+from workbench.server.analysis import Analyst, Upstream
 from workbench.server.history import History
 from workbench.server.recorder import Recorder
 from workbench.server.scheduler import Scheduler
@@ -26,7 +26,10 @@ class Services:
         self.scheduler = Scheduler()
         self.workers = Workers()
         trusted_models = list(filter(settings.trusts, settings.models))
-        self.history = History(analyse=Analyst(self.workers, trusted_models))
+        upstream = None
+        if settings.upstream and not settings.is_passive:
+            upstream = Upstream(settings.upstream, settings.connection)
+        self.history = History(analyse=Analyst(self.workers, trusted_models, upstream))
         self.recorder = Recorder(settings, self.history)
 
     def start_a_worker(self) -> None:

@@ -34,6 +34,8 @@ class Settings:
     template: str | None = None
     format: str | None = None
     upstream: str | None = None
+    is_passive: bool = False
+    """Whether the upstream gets only the clients' requests, and is not asked for their prompts."""
     connection: ConnectionOptions = field(default_factory=ConnectionOptions)
     """How to reach the upstream, and any server that is named in the app."""
     device: str = "auto"

@@ -12,8 +12,6 @@ from workbench.core.finding import Finding, merge_findings
 from workbench.core.secrets import BLANK
 from workbench.core.text import common_prefix, quote
 from workbench.generation.assets import ModelAssets
-from workbench.generation.remote.answer import read_answer
-from workbench.generation.remote.engines import engine_of_answer
 from workbench.generation.remote.exchange import Exchange
 from workbench.parsing.served.context import AnswerContext
 from workbench.protocol.lenient import read_foreign
@@ -23,8 +21,14 @@ from workbench.templates.template import Template
 from workbench.tokens.prefix import compare_ids
 from workbench.tracing import ignored_fields
 from workbench.tracing.capture import Capture
-from workbench.tracing.causes.compare import PromptComparison, compare_sides
-from workbench.tracing.causes.sides import PromptSide, told_side
+from workbench.tracing.causes.compare import (
+    PromptComparison,
+    compare_sides,
+    compare_with_template,
+    has_media,
+)
+from workbench.tracing.causes.sides import PromptSide
+from workbench.tracing.hearing import Connector, Hearing, hearing_of
 from workbench.tracing.portable import as_json
 from workbench.tracing.run import prepare
 from workbench.tracing.served_answer import served_choices
@@ -53,11 +57,14 @@ _BLANKED_PROMPT = Finding(
 
 
 def trace_capture(
-    capture: Capture, reference: Reference | None = None, previous: Trace | None = None
+    capture: Capture,
+    reference: Reference | None = None,
+    previous: Trace | None = None,
+    connect: Connector | None = None,
 ) -> Trace:
     """The trace of an exchange. With a `reference`, it also has the prompt as we would render it.
 
-    The server is asked nothing, so its prompt and raw output are known only if its answer has them.
+    Without `connect`, the server's prompt and raw output are known only if its answer has them.
     `previous` may be the request before this one in its conversation, to see a broken prefix.
     """
     trace, expected = _request_side(capture, reference)
@@ -68,7 +75,9 @@ def trace_capture(
     prefix_findings = _prefix_findings(trace, previous, reference)
     cuts = list(capture.findings)
     if capture.status == 200:
-        trace, has_too_many = _with_answer(trace, capture, expected)
+        exchange = _exchange_of(trace, capture)
+        with hearing_of(exchange, connect if _can_be_sent_again(trace) else None) as hearing:
+            trace, has_too_many = _with_answer(trace, capture, expected, hearing)
         if has_too_many:
             limit = f"the limit of {limits.ANSWER_CHOICES} choices"
             cuts.append(not_recorded(f"The answer was read only until it passed {limit}."))
@@ -191,31 +200,43 @@ def _client_left(capture: Capture, answer_findings: list[Finding]) -> Iterator[F
         yield client_left("before the answer was whole")
 
 
-def _with_answer(trace: Trace, capture: Capture, expected: PromptSide | None) -> tuple[Trace, bool]:
-    """The trace with all that its chunks tell, and whether they have too many choices to read."""
-    request = trace.request
-    is_read = request.messages != _NO_REQUEST["messages"]
-    exchange = Exchange(
-        body=request.model_dump(),
+def _can_be_sent_again(trace: Trace) -> bool:
+    """Whether we hold the request just as the server got it, and it names nothing to fetch."""
+    is_as_sent = trace.conversion is None and trace.raw_body is None and not _is_blanked(trace)
+    return is_as_sent and not has_media(trace.request.model_dump())
+
+
+def _exchange_of(trace: Trace, capture: Capture) -> Exchange:
+    return Exchange(
+        body=trace.request.model_dump(),
         status=capture.status,
         chunks=capture.chunks,
-        is_streamed=bool(request.stream),
+        is_streamed=bool(trace.request.stream),
         is_abandoned=capture.is_abandoned or capture.is_cut,
     )
-    answer = read_answer(exchange, engine_of_answer(exchange))
-    counted = exchange.counted("prompt_tokens")
-    actual = told_side(exchange.body, answer.prompt, answer.engine, counted)
-    comparison = PromptComparison(expected, actual, why_unchecked="the request is not as it was")
-    if is_read and not _is_blanked(trace):
+
+
+def _with_answer(
+    trace: Trace, capture: Capture, expected: PromptSide | None, hearing: Hearing
+) -> tuple[Trace, bool]:
+    """The trace with all that the server tells, and whether it sent too many choices to read."""
+    request = trace.request
+    is_read = request.messages != _NO_REQUEST["messages"]
+    actual = hearing.side
+    if not is_read or _is_blanked(trace):
+        comparison = PromptComparison(expected, actual, why_unchecked="the request has changed")
+    elif expected is None:
+        comparison = compare_with_template(actual.template, None, actual)
+    else:
         comparison = compare_sides(expected, actual)
-    record = server_record(capture.upstream or "", answer.prompt, actual)
+    record = server_record(capture.upstream or "", hearing.prompt, actual)
     prompt = trace.prompt
     if is_read:
         record = replace(record, reference=capture.model if expected else None)
-        trace, prompt = with_prompts(trace, record, comparison, None)
-    template = expected.template if expected else None
+        trace, prompt = with_prompts(trace, record, comparison, hearing.server)
+    template = (expected or actual).template
     served = served_choices(
-        answer,
+        hearing.answer,
         trace.server or record,
         answer_context(request, template, prompt, None) if is_read else AnswerContext(),
         model=trace.model,

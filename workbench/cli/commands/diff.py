@@ -19,13 +19,13 @@ _SNIFFED_BYTES = 200
 
 def run(arguments: Namespace) -> int:
     result = _compared(arguments)
-    emit(result, arguments)
+    code = emit(result, arguments)
     has_cause = any(finding.code != "unchecked-prompt" for finding in result.findings)
     if result.is_unchecked and not has_cause:
         raise WorkbenchError("A side does not tell its prompt, so it is not known if they agree.")
     if arguments.exit_code and (result.changes or has_cause):
         return ERRORS_FOUND
-    return 0
+    return code
 
 
 def _compared(arguments: Namespace) -> Diff:

@@ -52,6 +52,7 @@ def _settings(arguments: Namespace) -> Settings:
         template=arguments.template,
         format=arguments.format,
         upstream=arguments.upstream,
+        is_passive=arguments.passive,
         connection=ConnectionOptions.of(**options_of(arguments)),
         device=arguments.device,
         device_map=arguments.device_map,

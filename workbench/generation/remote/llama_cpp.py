@@ -12,7 +12,7 @@ from workbench.generation.remote.exchange import (
     text_at,
     value_at,
 )
-from workbench.generation.remote.facts import ServerPrompt, ServerTemplate
+from workbench.generation.remote.facts import ModelOutput, RawToken, ServerPrompt, ServerTemplate
 from workbench.generation.remote.openai_compatible import OpenAICompatible
 
 
@@ -22,6 +22,7 @@ class LlamaCpp(OpenAICompatible):
     name = "llama.cpp"
     owner = "llamacpp"
     lists_stop_token = True
+    has_prompt_route = True
     context_advice = "Raise --ctx-size, or lower --parallel"
     template_advice = "Start it with --jinja, and the model's own template as --chat-template-file"
 
@@ -95,6 +96,18 @@ class LlamaCpp(OpenAICompatible):
             if isinstance(text, str):
                 return ServerPrompt(text=text, text_source="__verbose in the answer")
         return ServerPrompt()
+
+    def whole_outputs_in(self, exchange: Exchange) -> dict[int, ModelOutput]:
+        """It has this only unstreamed, and only if it was started with --verbose."""
+        text = exchange.first("__verbose", "content")
+        if exchange.is_streamed or not isinstance(text, str) or not text:
+            return {}
+        token = RawToken(exchange.chunks[-1].time_ms, spelling=text.encode(errors="replace"))
+        source = "__verbose in the answer"
+        output = ModelOutput(
+            text=text, tokens=[token], pieces=[text], ids=None, stop_token=None, source=source
+        )
+        return {0: output}
 
     def _tokenize(self, connection: Connection, body: Json, text: str, **options: bool) -> Json:
         """The ids as a chat request gets them: with the BOS, if the model's file asks for one."""

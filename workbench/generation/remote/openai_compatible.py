@@ -6,7 +6,7 @@ from typing import ClassVar
 from workbench.core.values import Json
 from workbench.generation.remote.connection import Connection
 from workbench.generation.remote.exchange import Exchange, count_at
-from workbench.generation.remote.facts import RawToken, ServerPrompt, ServerTemplate
+from workbench.generation.remote.facts import ModelOutput, RawToken, ServerPrompt, ServerTemplate
 from workbench.generation.remote.logprobs import tokens_in_logprobs
 
 OutputTokens = tuple[dict[int, list[RawToken]], str]
@@ -24,6 +24,8 @@ class OpenAICompatible:
     """What it writes as `owned_by` in /v1/models."""
     lists_stop_token: ClassVar[bool] = False
     """Whether its count of tokens has the stop token, so that a list of them all ends in it."""
+    has_prompt_route: ClassVar[bool] = False
+    """Whether it tells a prompt by another route than the one that generates."""
     context_advice: ClassVar[str] = "Raise the server's context length"
     template_advice: ClassVar[str] = "Give the server the model's own template"
 
@@ -74,3 +76,7 @@ class OpenAICompatible:
     def tokens_in(self, exchange: Exchange) -> OutputTokens:
         """The output's tokens, as far as the answer itself has them."""
         return tokens_in_logprobs(exchange), "logprobs"
+
+    def whole_outputs_in(self, exchange: Exchange) -> dict[int, ModelOutput]:
+        """Each choice's output by its index, where the answer has it as one text."""
+        return {}

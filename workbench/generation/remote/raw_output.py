@@ -16,10 +16,19 @@ _NATURAL_ENDS = ("stop", "tool_calls", "function_call")
 _USUAL_STOP_TOKEN = re.compile(
     r"</s>|<eos>|<end_of_turn>|<[|｜](im_end|eo[tm]_id|end|end.?of.?\w+|return|call)[|｜]>"
 )
+_COMPARED_END_CHARS = 20
 _MOST_SKIPPED_CHARS = 200  # How far a token may lie past one whose text is not known.
 
 
 def raw_outputs(
+    exchange: Exchange, engine: OpenAICompatible, decode: Decoder | None
+) -> dict[int, ModelOutput]:
+    """Each choice's output: from its tokens, or else in one piece if the answer has it so."""
+    outputs = _listed_outputs(exchange, engine, decode)
+    return outputs or engine.whole_outputs_in(exchange)
+
+
+def _listed_outputs(
     exchange: Exchange, engine: OpenAICompatible, decode: Decoder | None
 ) -> dict[int, ModelOutput]:
     """Each choice's output. There is none if tokens that may have had text are not listed."""
@@ -35,8 +44,11 @@ def raw_outputs(
 
     outputs = {}
     for index, tokens in listed.items():
-        output = _output(tokens, f"{source} in the answer", decode, has_all_ids=has_all_ids)
-        if output is None:
+        # A server may leave out the tokens that a stop string touches, or mix up their ids.
+        may_lack_end = unlisted > 0 and index in lack_stop_token and _hides_stop(exchange, tokens)
+        are_ids_sure = has_all_ids and not may_lack_end
+        output = _output(tokens, f"{source} in the answer", decode, has_all_ids=are_ids_sure)
+        if output is None or (may_lack_end and not _has_its_end(output, exchange, index, engine)):
             continue
         if index in stopped:
             output = _without_stop(output, exchange, decode, is_certain=ends_in_stop_token)
@@ -123,6 +135,25 @@ def _stop_strings(exchange: Exchange) -> list[str]:
     stop = exchange.body.get("stop")
     stops = stop if isinstance(stop, list) else [stop]
     return [one for one in stops if isinstance(one, str) and one]
+
+
+def _hides_stop(exchange: Exchange, tokens: list[RawToken]) -> bool:
+    """Whether the request has stop strings, and the tokens spell none of them."""
+    stops = _stop_strings(exchange)
+    text = "".join(_spelled(tokens))
+    return bool(stops) and not any(stop in text for stop in stops)
+
+
+def _has_its_end(
+    output: ModelOutput, exchange: Exchange, index: int, engine: OpenAICompatible
+) -> bool:
+    """Whether an output that a stop string may have ended reaches as far as the content does."""
+    entries = (entry for _, own, entry in exchange.entries() if own == index)
+    parts = (text_at(entry.get("delta") or entry.get("message"), "content") for entry in entries)
+    ending = "".join(filter(None, parts)).strip()[-_COMPARED_END_CHARS:]
+    if not ending:  # Only a server that would have listed a stop token has shown a gap.
+        return not engine.lists_stop_token
+    return output.text.rstrip().endswith(ending)
 
 
 def _has_stopped(exchange: Exchange, index: int) -> bool:

@@ -107,12 +107,19 @@ class RemoteServer:
         if can_repeat and body.get("temperature") != 0:
             always = always | {"seed": random.randrange(2**31)}  # So that both sample alike.
         exchange = self._send_revealing(body, always, listener)
-        first = self._read(exchange, body)
+        first = self.read(exchange, body)
         if not can_repeat or first.outputs or exchange.failure or exchange.is_abandoned:
             return first
         whole = {name: value for name, value in body.items() if name not in _STREAM_FIELDS}
         seed = {"seed": exchange.body["seed"]} if "seed" in exchange.body else {}
-        return replace(first, second=self._read(self._send_revealing(whole, seed, None), whole))
+        return replace(first, second=self.read(self._send_revealing(whole, seed, None), whole))
+
+    def read(self, exchange: Exchange, body: Json) -> ServerAnswer:
+        """What an exchange tells. `body` is its request without the fields that we added."""
+        engine = self.engine if self.engine.name else engine_of_answer(exchange)
+        added = {name: value for name, value in exchange.body.items() if body.get(name) != value}
+        decode = partial(self._decoded, body.get("model"))
+        return read_answer(exchange, engine, decode, added)
 
     def _send_revealing(self, body: Json, always: Json, listener: ChunkListener | None) -> Exchange:
         """The answer with the most added fields that the server accepts. None replaces a field."""
@@ -127,12 +134,6 @@ class RemoteServer:
             if exchange.status not in _REFUSALS:
                 break
         return exchange
-
-    def _read(self, exchange: Exchange, body: Json) -> ServerAnswer:
-        engine = self.engine if self.engine.name else engine_of_answer(exchange)
-        added = {name: value for name, value in exchange.body.items() if body.get(name) != value}
-        decode = partial(self._decoded, body.get("model"))
-        return read_answer(exchange, engine, decode, added)
 
     def _decoded(self, model: str | None, ids: Sequence[int]) -> str | None:
         """The text of ids. A server that has just gone must not cost its answer."""

@@ -21,6 +21,7 @@ class SGLang(OpenAICompatible):
     name = "sglang"
     owner = "sglang"
     lists_stop_token = True
+    has_prompt_route = True
     context_advice = "Raise --context-length, and leave out --allow-auto-truncate"
     template_advice = "Start it without --chat-template, or with the model's own"
 

@@ -20,6 +20,7 @@ class Vllm(OpenAICompatible):
     name = "vllm"
     owner = "vllm"
     lists_stop_token = True
+    has_prompt_route = True
     context_advice = "Raise --max-model-len, and leave out truncate_prompt_tokens"
     template_advice = "Start it without --chat-template, or with the model's own"
 

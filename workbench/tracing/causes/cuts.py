@@ -1,5 +1,6 @@
 """Whether a prompt was cut: seen in its text, in its ids, or only in the server's count."""
 
+import re
 from collections.abc import Iterator
 
 from workbench.core.finding import Finding, Severity
@@ -8,6 +9,8 @@ from workbench.tracing.causes.sides import PromptSide
 
 _LEAST_CUT_CHARS = 40
 _LEAST_CUT_TOKENS = 8
+_LEAST_WORDS = 200
+_WORD = re.compile(r"(?<!\S)\w")  # Its start: no usual tokenizer joins two words.
 _SEAM_CHARS = 4  # A cut in a character leaves U+FFFD behind.
 _USUAL_LIMITS = [2**power for power in range(9, 21)]
 _LEAST_SHARE_KEPT = 0.8  # Of the messages' own tokens, under any template and like tokenizer.
@@ -68,9 +71,28 @@ def cut_in_count(expected: PromptSide, actual: PromptSide, total: int) -> Iterat
     elif counted < _LEAST_SHARE_KEPT * _tokens_of_messages(expected):
         what = f"has probably cut the prompt: {figures}, fewer than the messages' text alone has"
         yield _cut(actual, what, "error")
-    elif counted < 0.95 * total and (limit := _limit_near(counted, actual)):
-        what = f"has probably cut the prompt: {figures}, which is about a context of {limit:,}"
+    elif actual.text is not None and counted < _LEAST_SHARE_KEPT * total:
+        what = f"has probably cut the prompt: {figures}, which the prompt that it shows has"
+        yield _cut(actual, what, "error")
+    elif counted < 0.95 * total and (limit := _limit_near(counted, total, actual)):
+        what = f"has probably cut the prompt: {figures}, which is about a limit of {limit:,}"
         yield _cut(actual, what, "warning")
+
+
+def cut_in_words(actual: PromptSide) -> Iterator[Finding]:
+    """The finding if the server counted fewer tokens than there are words."""
+    whose = "the prompt that it shows has"
+    text = actual.text
+    if text is None:
+        whose = "the user's and the tools' messages have"
+        messages = actual.request["messages"]
+        contents = (one.get("content") for one in messages if one["role"] in ("user", "tool"))
+        text = " ".join(content for content in contents if isinstance(content, str))
+    words = len(_WORD.findall(text))
+    counted = actual.counted
+    if counted and words >= _LEAST_WORDS and counted < _LEAST_SHARE_KEPT * words:
+        figures = f"it counted {counted:,} tokens, and {whose} {words:,} words"
+        yield _cut(actual, f"has probably cut the prompt: {figures}", "error")
 
 
 def _tokens_of_messages(expected: PromptSide) -> float:
@@ -86,8 +108,11 @@ def _tokens_of_messages(expected: PromptSide) -> float:
     return len(expected.ids) * chars / len(prompt.text)
 
 
-def _limit_near(counted: int, actual: PromptSide) -> int | None:
-    limits = [actual.context_length] if actual.context_length else _USUAL_LIMITS
+def _limit_near(counted: int, total: int, actual: PromptSide) -> int | None:
+    length = actual.context_length
+    limits = [length] if length else _USUAL_LIMITS
+    if length and total > length:  # A server may cut to half, which leaves room for the answer.
+        limits = [length, length // 2]
     return next((limit for limit in limits if abs(limit - counted) <= 8 + limit / 200), None)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from workbench.core.finding import Finding
 from workbench.core.text import count, differing_parts, quote
-from workbench.tracing.causes.cuts import cut_in_count, cut_in_ids
+from workbench.tracing.causes.cuts import cut_in_count, cut_in_ids, cut_in_words
 from workbench.tracing.causes.sides import PromptSide, bos_in_ids
 
 _SHOWN_IDS = 6
@@ -115,6 +115,8 @@ def count_causes(expected: PromptSide, actual: PromptSide) -> Iterator[Finding]:
     """The finding if the server's usage counts other tokens than its prompt has."""
     total = _known_length(expected, actual)
     counted = actual.counted
+    if total is None:
+        yield from cut_in_words(actual)
     if not counted or total is None or counted == total:
         return
     cuts = list(cut_in_count(expected, actual, total))
