@@ -184,6 +184,16 @@ def test_the_served_name_is_the_requests_or_else_the_servers(named, sent):
     assert requests[-1][1]["model"] == sent
 
 
+def test_a_converted_request_goes_in_openais_form():
+    requests = []
+    sent = {"model_id": "tides", "messages": [user("Hi")], "sampling_params": {"max_tokens": 2}}
+    with answering(plain(completion("Six.")), requests) as url:
+        wb.trace(sent, url=url)
+    body = requests[-1][1]
+    assert (body["model"], body["max_tokens"]) == ("tides", 2)
+    assert "sampling_params" not in body
+
+
 def test_added_fields_are_dropped_if_the_server_refuses_them():
     def strict(path, body):
         if body and "logprobs" in body:

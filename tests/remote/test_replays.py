@@ -96,6 +96,12 @@ def test_two_traces_differ_by_their_requests(run, url, saved, tmp_path):
     assert run("diff", saved, saved, "--exit-code").code == 0
 
 
+def test_a_trace_that_another_tool_wrote_again_is_still_a_side(run, url, saved, tmp_path):
+    text = json.dumps(json.loads(saved.read_text()), sort_keys=True, indent=2)
+    (tmp_path / "FIRST.JSON").write_text(text, "utf-16")
+    assert run("diff", saved, tmp_path / "FIRST.JSON", url, "--exit-code").code == 0
+
+
 def test_two_servers_or_their_traces_differ_by_a_templates_line(url, saved):
     with answering(rendering(OTHER_TEMPLATE)) as other:
         live = wb.diff(QUESTION, url, other)
@@ -132,6 +138,14 @@ def test_an_error_among_the_causes_exits_with_1(run, tmp_path):
     with answering(rendering(TEMPLATE, most_chars=100)) as url:
         result = run("diff", "-", tmp_path / "ours.jinja", url, "--json", stdin=request)
     assert (result.code, result.codes) == (1, ["truncated-prompt"])
+
+
+def test_a_stored_trace_of_a_server_keeps_opening():
+    path = ROOT / "tests/cases/trace-v1-server.json"
+    trace = wb.Trace.load(path)
+    assert (trace.server.engine, trace.server.raw_output) == ("llama.cpp", "Six.")
+    assert trace.server.diff.right.text == trace.server.prompt_text
+    assert trace.to_dict()["server"] == json.loads(path.read_text("utf-8"))["server"]
 
 
 def test_a_notebook_shows_what_the_server_told(url):

@@ -1,20 +1,17 @@
 """`workbench diff`: compare two templates, models, servers or traces, token by token."""
 
 from argparse import Namespace
-from pathlib import Path
 
 from workbench.cli.connection import options_of
 from workbench.cli.output import ERRORS_FOUND, emit
 from workbench.cli.request_file import choose_request
 from workbench.core.errors import WorkbenchError
-from workbench.core.files import read_text
+from workbench.core.files import read_json, read_text
 from workbench.core.urls import is_server_url
 from workbench.protocol.read import RequestLike
 from workbench.tokens.diff import Diff
 from workbench.tracing.diff import diff
 from workbench.tracing.trace import Trace
-
-_SNIFFED_BYTES = 200
 
 
 def run(arguments: Namespace) -> int:
@@ -50,13 +47,14 @@ def _compared(arguments: Namespace) -> Diff:
 
 def _side(given: str) -> str | Trace:
     """A side as it was given, or the trace in the file that it names."""
-    try:
-        with Path(given).expanduser().open("rb") as file:
-            start = file.read(_SNIFFED_BYTES) if given.endswith(".json") else b""
-    except (OSError, ValueError, RuntimeError):
+    if not given.lower().endswith(".json") or is_server_url(given):
         return given
-    if b'"schema_version"' in start or start.startswith(b'{"summary"'):
-        return Trace.load(given)
+    try:
+        data = read_json(given)
+    except WorkbenchError:  # Loading it as a template or a model says what is wrong.
+        return given
+    if isinstance(data, dict) and data.get("kind") == Trace.kind:
+        return Trace.from_saved(data, given)
     return given
 
 

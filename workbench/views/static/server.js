@@ -15,7 +15,7 @@ export function serverNotice({ upstream, prompt, server }) {
   const engine = server?.engine ? ` (${server.engine})` : "";
   let whose = "";
   if (prompt && server && !server.reference) {
-    whose = "The prompt here is the server's own.";
+    whose = "The prompt here is the server's own. It was not compared with a reference model's.";
   } else if (server?.is_same_prompt) {
     whose = "Its prompt is the same as the reference's, which is shown here.";
   } else if (server?.diff) {

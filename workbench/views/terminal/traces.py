@@ -65,7 +65,9 @@ def server_lines(server: ServerRecord) -> Lines:
     if server.added_fields:
         yield plain(f"added to the request: {json.dumps(server.added_fields)}", "dim")
     if server.reference is None and server.prompt_text is not None:
-        yield plain("The prompt above is the server's.")
+        yield plain(
+            "The prompt above is the server's. It was not compared with a reference model's."
+        )
     elif server.reference is not None:
         verdicts = {True: "is the same", False: "differs", None: "could not be compared"}
         verdict = verdicts[server.is_same_prompt]
