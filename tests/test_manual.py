@@ -11,6 +11,7 @@ from tests.support import ROOT
 from workbench.cli import main
 from workbench.cli.arguments import build_parser
 from workbench.core import limits
+from workbench.core.urls import is_server_url
 from workbench.parsing.formats.load import load_format
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,7 +31,7 @@ def run_command(line):
     if program != "workbench":
         return
     assert build_parser().parse_args(words)
-    if not NEEDS_A_SERVER & set(words):
+    if not NEEDS_A_SERVER & set(words) and not any(map(is_server_url, words)):
         assert main(words) == ("# exits with 1" in line)
 
 
