@@ -119,6 +119,7 @@ def families() -> dict[str, Family]:
         "indexes": _many_indexes,
         "joined context": _joined_context,
         "a key with dots": _dotted_key,
+        "detection of unknown markup": partial(parse_whole, None, "", "[ABC]\n<a b_c>", ""),
         "detection": partial(parse_whole, None, "", "<tool_call>[{", ""),
     }
     for name, parts in texts.items():

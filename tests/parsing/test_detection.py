@@ -5,7 +5,7 @@ import pytest
 import workbench as wb
 from tests.parsing import named_outputs
 from tests.parsing.samples import hermes_call
-from tests.support import ROOT, codes, only
+from tests.support import ROOT, codes, only, tool
 from workbench.parsing.formats import from_output
 
 CALL = '{"name": "tide", "arguments": {"port": "Brest"}}'
@@ -26,6 +26,11 @@ ORDINARY = [
     "<response><answer>42</answer><function>printf</function><parameter>fmt</parameter></response>",
     "<style>a {}</style><action>{{ button }}</action><tool>saw</tool>",
     '[tool.ruff]\nline-length = 100\n[TOOLS]\nsaw = "sharp"',
+    "<answer>make_grid(rows=2)</answer> or [PYTHON]make_grid(rows=2)[/PYTHON]",
+    '<|begin_of_box|>{"harbour_dues": {"day": 4}}<|end_of_box|>',
+    '<resources><string name="app_name">Tide</string><item name="tide_list"><id>1</id></item></resources>',
+    "<table><tr><th>user_id</th><th>user_name</th></tr></table><dep><id>tide_lib</id><v>2</v></dep>",
+    "[INFO] tide_server started\n[WARN] low_water [CODE] 3\n@@ -1,2 +1,2 @@ and ⟦x⟧ = <<include>> it",
     "def call(function, *args):\n    return [function(a=1), function(a=2)]",
 ]
 UNKNOWN = [
@@ -43,6 +48,13 @@ UNKNOWN = [
     "<begin_function_call>tide/port=Brest<end_function_call>",
     '<fn name="tide"><arg name="port">Brest</arg></fn>',
     '<tool_call>{"port": "Brest"}</tool_call>',
+    '<errand to="tide">{"port": "Brest"}</errand>',
+    "<errand=get_tide><port>Brest</port></errand>",
+    "<errand>call:tide{port:Brest}</errand>",
+    '<errand>{"input": {"port": "Brest"}, "action": "tide"}</errand>',
+    '[ERRAND]\n```json\n{"get_tide": {"port": "Brest"}}\n```\n[/ERRAND]',
+    '@@errand@@get_tide(port="Brest")@@end@@',
+    "⟦errand⟧get_tide⟦with⟧<port>Brest</port>⟦/errand⟧",
 ]  # fmt: skip
 
 
@@ -74,6 +86,18 @@ def test_unknown_call_markup_gets_no_known_format(call, lead):
     assert "no known format" in finding.message
     assert finding.offset == len(lead)
     assert "detected-format" not in codes(parse)
+
+
+@pytest.mark.parametrize("call", ["<errand>tide;port=Brest</errand>", '<do what="tide"><port>Brest</port></do>', "[GO][WHAT]tide\nBrest"])  # fmt: skip
+def test_a_tools_name_makes_any_markup_call_like(call):
+    assert codes(wb.parse(call)) == ["detected-format"]
+    assert codes(wb.parse(call, tools=[tool("tide")])) == ["no-format"]
+    assert codes(wb.parse(call, tools=[tool("wind")])) == ["detected-format"]
+
+
+@pytest.mark.parametrize("text", [*ORDINARY, "<b>tide</b>", "<answer>tide tables are out</answer>"])
+def test_a_tools_name_in_ordinary_text_raises_no_alarm(text):
+    assert codes(wb.parse(text, tools=[tool("tide")])) == ["detected-format"]
 
 
 @pytest.mark.slow

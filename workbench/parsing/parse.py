@@ -83,7 +83,7 @@ def parse(
         stream = as_served(served)
         context = _context(stream, format, thinking, tools, table)
         return parse_against(chunks, stream, stream.first_index, context, table)
-    spec, notes = choose_format(format, text_of(chunks), thinking)
+    spec, notes = choose_format(format, text_of(chunks), thinking, schemas_of(tools))
     parser = RecordingParser(spec, thinking=thinking, tools=tools, tokenizer=table)
     for text, ids in chunks:
         parser.feed(text, ids)

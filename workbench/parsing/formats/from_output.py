@@ -6,7 +6,7 @@ time does not grow with the number of formats.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from importlib import resources
 from typing import NamedTuple
@@ -59,13 +59,13 @@ def parse_text(
 
 
 def choose_format(
-    named: FormatLike | None, text: str, thinking: bool | None
+    named: FormatLike | None, text: str, thinking: bool | None, tool_names: Collection[str] = ()
 ) -> tuple[Format, list[Finding]]:
     """The format in which to read an output, and findings that say how sure that is."""
     if named is not None:
         return load_format(named), []
     best = _best_attempt(text, thinking)
-    unknown = _unknown_markup(best, text)
+    unknown = _unknown_markup(best, text, tool_names)
     if unknown is not None:
         return best.spec, [unknown]
     if best.fit.finds_markers:
@@ -254,7 +254,7 @@ def _is_sure(attempt: _Attempt) -> bool:
 # What the chosen format leaves unexplained.
 
 
-def _unknown_markup(best: _Attempt, text: str) -> Finding | None:
+def _unknown_markup(best: _Attempt, text: str, tool_names: Collection[str]) -> Finding | None:
     """The finding for markup that looks like a call, where no format reads one."""
     if best.fit.finds_calls or any(found.code == "truncated-call" for found in best.parse.findings):
         return None
@@ -262,7 +262,7 @@ def _unknown_markup(best: _Attempt, text: str) -> Finding | None:
     start = max((part.end for part in best.parse.segments if part.kind == "reasoning"), default=0)
     if len(best.parse.text) < len(text) and start > _SAMPLE_CHARS:
         start += len(text) - len(best.parse.text)
-    found = call_like_markup(text[start:])
+    found = call_like_markup(text[start:], tool_names)
     if found is None:
         return None
     offset, marker = found
