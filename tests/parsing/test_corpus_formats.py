@@ -4,9 +4,13 @@ import pytest
 
 import workbench as wb
 from tests.parsing.round_trip import CALLS, TOOLS, assert_reads_back
+from tests.support import calls_of, codes, tool, user
+from tests.tracing.scripted import ScriptedBackend, byte_assets
 from workbench.parsing.formats.inference.examine import examine
 from workbench.parsing.formats.inference.outline import Outline
 from workbench.parsing.formats.inference.samples import SampleWriter, with_needed_variables
+from workbench.parsing.formats.load import load_format
+from workbench.tracing.run import complete, prepare
 
 pytestmark = pytest.mark.slow
 
@@ -120,3 +124,26 @@ def test_inference_alone_reads_every_template_that_writes_calls(corpus):
             examined = examine(wb.Template.load(path).program(tools=True), uses_shipped=False)
             assert examined.is_inferred, path.stem
             assert failed(examined.proof) == FAULTY.get(path.stem, []), path.stem
+
+
+def test_a_trace_reads_the_calls_of_a_template_that_only_lists_tools(corpus):
+    request = {"messages": [user("When?")], "tools": [tool("tide", port="string")]}
+    prepared = prepare(request, byte_assets(), template=wb.Template.load(corpus / "LFM2.jinja"))
+    output = ['<|tool_call_start|>[tide(port="Brest")]<|tool_call_end|>']
+    trace = complete(prepared, ScriptedBackend([output])).to_trace()
+    assert calls_of(trace.parse.message) == [("tide", {"port": "Brest"})]
+    assert "no-format" not in codes(trace)
+
+
+@pytest.mark.parametrize(
+    ("stem", "start"),
+    [
+        ("Mistral-Nemo", '[TOOL_CALLS][{"name": "{name}", "arguments": '),
+        ("Mistral-Small-3.2-llamacpp", "[TOOL_CALLS]{name}[CALL_ID]{id}[ARGS]"),
+        ("Ministral-3-Reasoning", "[TOOL_CALLS]{name}[ARGS]"),
+    ],
+)
+def test_each_mistral_is_forced_into_its_own_syntax(corpus, stem, start):
+    (corpus_file,) = corpus.rglob(f"{stem}.jinja")
+    writing = load_format(wb.find_format(corpus_file)).writing
+    assert writing.before + writing.begin == start

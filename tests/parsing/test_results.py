@@ -234,6 +234,8 @@ def test_tagged_values_take_the_schemas_type(schema, written, value):
     [
         ("hermes", '<tool_call>{"arguments": {"a": 1}, "name": "f"}</tool_call>', [("f", {"a": 1})]),
         ("llama3_json", '{"name": "f", "parameters": {}}; {"name": "g", "parameters": {}}', [("f", {}), ("g", {})]),
+        ("llama3_json", 'I will check. {"name": "f", "parameters": {"a": 1}}', [("f", {"a": 1})]),
+        ("llama3_json", 'So.<|python_tag|>{"name": "f", "parameters": {}} And {x}: {"name": "g", "parameters": {}}', [("f", {}), ("g", {})]),
         ("mistral", '[TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{"a": 1}', [("f", {"a": 1})]),
         ("gemma4", EXTRA[0], [("f", {"a": "x", "b": [1, {"c": True}]})]),
         ("pythonic", "[f(a='''x\n'y''', b=(1, 2,),), m.g(c=r'\\d')]", [("f", {"a": "x\n'y", "b": [1, 2]}), ("m.g", {"c": "\\d"})]),

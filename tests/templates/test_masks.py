@@ -125,6 +125,14 @@ def test_text_written_for_a_copy_belongs_to_its_message():
     assert prompt.span_at(prompt.text.index("[TOOL_CALLS]")).message == 1
 
 
+@pytest.mark.parametrize("content", ["", None])
+def test_a_turn_that_is_only_a_call_is_masked_from_its_opening_marker(content):
+    # Nothing closes a call here, so no text of the template's follows the arguments.
+    template = COPIES["dicts"] + PLAIN.replace("[END]", "") + "{% endfor %}"
+    messages = [user("When?"), assistant(content, tool_calls=[call("f", {"a": 1})])] * 2
+    assert masked(render(messages, template)) == ['[TOOL_CALLS]f[ARGS]{"a": 1}</s>'] * 2
+
+
 def test_two_messages_that_a_template_merges_are_one_answer():
     merged = (
         "[INST]{{ messages[0].content }}[/INST]"
