@@ -18,6 +18,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
 from workbench.core.values import Json
+from workbench.parsing.formats.find import FoundFormat, find_format
 from workbench.parsing.formats.inference.examine import examine
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.output import Output, in_pieces
@@ -75,6 +76,19 @@ def parse_in_pieces(
 def try_template(template: Template) -> None:
     """Render the small chats with which an audit begins."""
     examine(template.program(tools=True))
+
+
+def format_of(template: Template) -> FoundFormat:
+    """The template's format. The page has a place only for an error if there is none."""
+    found = find_format(template, response_template=True)
+    if found is not None:
+        return found
+    if template.capabilities.tools:
+        raise WorkbenchError(
+            "This template lists tools but writes no calls, so it can't show their format. "
+            "Paste one of the model's outputs in the Parser tab."
+        )
+    raise WorkbenchError("This template writes neither calls nor reasoning, so it has no format.")
 
 
 def audit_dataset(dataset: Path, tokenizer: NamedTokenizer, options: Json) -> Audit:

@@ -104,11 +104,12 @@ class _WorkbenchPage:
         self._parser = ParserTab(self._frame, panel)
         self._trace = TraceTab(panel, self._parser, trace, made_from, trace_notice)
         self._requests = RequestsTab(panel, self._trace)
+        self._template = TemplateTab(panel)
         self._tabs = (
             self._parser,
             self._trace,
             self._requests,
-            TemplateTab(panel),
+            self._template,
             TokensTab(panel),
             DiffTab(panel),
             ProfileTab(panel),
@@ -121,6 +122,7 @@ class _WorkbenchPage:
             tab.wire()
         parser = self._parser
         parser.tab.on([parser.take_button.click], self._take_output, parser.replaced)
+        parser.offer_sample(self._template.tab, self._template.report)
         self._trace.tab.on(
             [self._example.change],  # Not `input`, which also comes when the box loses focus.
             self._load_example,

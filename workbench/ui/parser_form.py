@@ -10,10 +10,12 @@ import gradio as gr
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_json_values
 from workbench.core.values import Json
-from workbench.examples import KIMI_CHUNKS
+from workbench.examples import EXAMPLES, KIMI_CHUNKS
+from workbench.parsing.formats.find import FoundFormat
 from workbench.parsing.formats.from_output import detect_from_output
 from workbench.parsing.formats.load import as_argument, load_format, parse_format
 from workbench.parsing.formats.names import format_names, is_pair
+from workbench.parsing.formats.sample import sample_output
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.output import Output, PlainText, in_pieces, read_output
 from workbench.ui.controls import button, check_box, column, drop_down, text_box, toolbar
@@ -195,7 +197,7 @@ class ParserForm:
         tools: list[Json] | None = None,
     ) -> dict[gr.Component, object]:
         """The values of `fields` for another output. The tab's view follows by itself."""
-        if format_name not in (*format_names(), OWN_FORMAT):
+        if format_name not in format_names():
             format_name = _DETECT
         return {
             self._output: _one_line_json(chunks),
@@ -205,6 +207,33 @@ class ParserForm:
             self._thinking: _LABEL_BY_THINKING[thinking],
             self._tools: _one_line_json(tools) if tools else "",
         }
+
+    def with_toml(self, toml: str | None) -> dict[gr.Component, object]:
+        """The values that choose a format of one's own. None keeps the editor's."""
+        if toml is None:
+            return {self._format: OWN_FORMAT}
+        return {self._format: OWN_FORMAT, self._toml: toml}
+
+    def with_found(self, action: Action, found: FoundFormat) -> dict[gr.Component, object]:
+        """The values that choose a template's format. Its sample replaces only an example."""
+        examples = [example.chunks for example in EXAMPLES.values() if example.chunks]
+        untouched = ["", *map(_one_line_json, [KIMI_CHUNKS, *examples])]
+        if found.sample and action[self._output].strip() in untouched:
+            return self.with_sample(found)
+        values = self._choosing(found)
+        if found.opens_reasoning:
+            values[self._thinking] = _LABEL_BY_THINKING[True]
+        return values
+
+    def with_sample(self, found: FoundFormat) -> dict[gr.Component, object]:
+        """The values that show a template's own sample in its format."""
+        chunks, thinking = sample_output(found)
+        return self.filled(chunks, None, thinking) | self._choosing(found)
+
+    def _choosing(self, found: FoundFormat) -> dict[gr.Component, object]:
+        if as_argument(load_format(found)) == found.name:
+            return {self._format: found.name}
+        return self.with_toml(found.toml)
 
     def read(self, action: Action) -> ParserInput:
         """What the form holds. The result has no `model`, which the form does not choose."""

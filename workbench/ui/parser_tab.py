@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from functools import partial
+from pathlib import Path
 
 from workbench import examples
 from workbench.core import limits, worker
@@ -10,6 +11,7 @@ from workbench.core.errors import FormatError, WorkbenchError
 from workbench.core.isolation import Budget, Cancelled, Workers
 from workbench.core.record import Record
 from workbench.core.values import Json
+from workbench.parsing.formats.find import FoundFormat
 from workbench.parsing.formats.names import format_names
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.parse import parse
@@ -17,13 +19,16 @@ from workbench.parsing.replay.check import ReplayCheck, check_parser
 from workbench.parsing.replay.compare import compare_parser
 from workbench.server import actions
 from workbench.server.wording import in_page_words
+from workbench.templates.template import Template
 from workbench.tracing.trace import Trace
-from workbench.ui.controls import Download, button, check_box, column, pane, row
+from workbench.ui.controls import Download, button, check_box, column, pane, row, upload_button
 from workbench.ui.draft_panel import DraftPanel
 from workbench.ui.events import Action, Updates, notice
+from workbench.ui.format_search import FIND_FORMAT, FOUND_TITLE, search_format
 from workbench.ui.frame import Frame
-from workbench.ui.parser_form import OWN_FORMAT, PLAIN_TEXT, ParserForm, ParserInput
+from workbench.ui.parser_form import PLAIN_TEXT, ParserForm, ParserInput
 from workbench.ui.results import LiveResult, RequestedResult, join_notices
+from workbench.ui.scripts import call, script
 from workbench.ui.tab import Tab
 from workbench.ui.tasks import UserCancellation
 from workbench.ui.workspace import Caption
@@ -37,14 +42,18 @@ class ParserTab:
     """The `form`, the parse of what it holds, and below that the last check or comparison.
 
     Without a `panel` there is no model, so ids can't be read, and there is no trace to take from.
+    A format is then found from a template's file.
     """
 
     def __init__(self, frame: Frame, panel: DraftPanel | None = None) -> None:
         self._frame = frame
         self._panel = panel
         self._workers = Workers() if panel is None else panel.services.workers
-        self.tab = Tab(frame, "Parser", "Parse")
+        self.tab = Tab(frame, "Parser", "Parse", "template")
         with self.tab.toolbar:
+            self._find_button = button(FIND_FORMAT, "with-models")
+            if panel is None:
+                self._template_upload = upload_button("Find a template's format")
             self._check_button = button(_CHECK)
             self.take_button = button("Take the trace's output", "with-models")
             self._export_button = button("Export as pytest", "far")
@@ -73,13 +82,33 @@ class ParserTab:
         followed = list(self.form.fields)
         if self._panel is not None:
             followed += self._panel.model_fields
-        self._report.wire(followed)
+        # Only a found format depends on the template.
+        depends_on = followed if self._panel is None else [*followed, self._panel.template_field]
+        self._report.wire(depends_on)
         shown = [*self._live.outputs, self._report.banner, self.form.format_error, tab.code]
         on_error = self._live.on_error
-        tab.follow(followed, self._show, shown, more_inputs=[self._report.field], on_error=on_error)
+        more_inputs = [self._report.field]
+        tab.follow(depends_on, self._show, shown, more_inputs=more_inputs, on_error=on_error)
         tab.on([tab.primary_button.click], self._show_with_peer, [*shown, self._report.field])
         tab.on([self._check_button.click], self._check_chunkings, [self._report.field])
         tab.download(self._export_button, self._test_file)
+        found = [*self.replaced, self._report.field]
+        if self._panel is None:
+            upload = self._template_upload
+            tab.on([upload.upload], self._find_in_file, found, more_inputs=[upload])
+        else:
+            tab.on([self._find_button.click], partial(self._find_format, self._panel), found)
+        self.offer_sample(tab, self._report)
+
+    def offer_sample(self, tab: Tab, report: RequestedResult) -> None:
+        """Have the button in a found format's view, in any tab, put its sample in the form."""
+
+        def show_sample(action: Action) -> Updates:
+            found = report.require(action, FoundFormat, f'Press "{FIND_FORMAT}" first.')
+            changes = self.form.with_sample(found)
+            return {**self._frame.replace(action, changes), self._frame.open_tab: "Parser"}
+
+        tab.on([report.view.input], show_sample, self.replaced)
 
     def format_for_run(self, action: Action) -> Format | None:
         """The form's format, if the user wants it for the Trace tab's runs."""
@@ -97,11 +126,28 @@ class ParserTab:
             raise WorkbenchError("The trace has no output yet. Press Run in the Trace tab first.")
         parsed = trace.choices[choice].parse
         chunks = [step.text for step in parsed.steps if step.text]
-        format_name = parsed.format
-        if format_name not in format_names() and action[self.use_for_run]:
-            format_name = OWN_FORMAT
-        filled = self.form.filled(chunks, format_name, parsed.thinking, trace.request.tools)
+        filled = self.form.filled(chunks, parsed.format, parsed.thinking, trace.request.tools)
+        if parsed.format_toml:
+            filled |= self.form.with_toml(parsed.format_toml)
+        elif parsed.format not in format_names() and action[self.use_for_run]:
+            filled |= self.form.with_toml(None)  # An older trace does not carry its format.
         return self._frame.replace(action, filled)
+
+    def _find_format(self, panel: DraftPanel, action: Action) -> Iterator[Updates]:
+        found, shown = yield from search_format(action, panel, self._report)
+        yield shown | self._frame.replace(action, self.form.with_found(action, found))
+
+    def _find_in_file(self, action: Action) -> Iterator[Updates]:
+        path = Path(action[self._template_upload])
+        template = Template.load(path)
+        template.name = path.name  # Not its place among the uploads.
+        yield action.begin()
+        budget = Budget(subject="The template")
+        work = partial(self._workers.run, actions.format_of, template, budget=budget)
+        found = yield from action.wait_for(work, lambda: notice("Finding the format…"))
+        code = script(call("wb.find_format", repr(path.name), response_template=True))
+        shown = self._report.show(action, found, Caption(title=FOUND_TITLE, script=code))
+        yield shown | self._frame.replace(action, self.form.with_found(action, found))
 
     def _read(self, action: Action) -> ParserInput:
         """What the form holds, with the chosen model if the output is ids."""

@@ -16,6 +16,7 @@ from workbench.ui.controls import button, pane, upload_button
 from workbench.ui.draft import Draft, TemplateChoice
 from workbench.ui.draft_panel import DraftPanel
 from workbench.ui.events import Action, Updates, notice
+from workbench.ui.format_search import FIND_FORMAT, search_format
 from workbench.ui.mount import slot
 from workbench.ui.results import LiveResult, RequestedResult
 from workbench.ui.scripts import call
@@ -25,7 +26,7 @@ from workbench.views.payloads import custom_payload, shown_request, view_data
 
 
 class TemplateTab:
-    """The template editor with its live output, and below it the result of Lint or Diff."""
+    """The template editor with its live output, and below it the result of a button."""
 
     def __init__(self, panel: DraftPanel) -> None:
         self._panel = panel
@@ -33,6 +34,7 @@ class TemplateTab:
         self.tab = Tab(self._frame, "Template", "Lint", "request", "template", "protocol", "adapt")
         with self.tab.toolbar:
             self._diff_button = button("Diff")
+            self._find_button = button(FIND_FORMAT)
             self._upload = upload_button("Open a template", None, "far")
             self._reset_button = button("Use the model's")
         # The browser makes the template's field from what is typed, and from this.
@@ -41,26 +43,27 @@ class TemplateTab:
             with pane("main"):
                 self._live = LiveResult("template-view")
             with pane("bottom"):
-                self._report = RequestedResult(
+                self.report = RequestedResult(
                     self.tab, "template-report", follower_id="template-view"
                 )
 
     def wire(self) -> None:
         tab = self.tab
         fields = self._panel.fields
-        self._report.wire(fields)
+        self.report.wire(fields)
         tab.follow(
             fields,
             self._show,
-            [*self._live.outputs, self._report.banner, self._edited, tab.code],
-            more_inputs=[self._report.field],
+            [*self._live.outputs, self.report.banner, self._edited, tab.code],
+            more_inputs=[self.report.field],
             on_error=self._live.on_error,
         )
         replaced = self._frame.replacing(self._panel.template_field)
         tab.on([self._reset_button.click], self._reset, replaced)
         tab.on([self._upload.upload], self._open, replaced, more_inputs=[self._upload])
-        tab.on([tab.primary_button.click], self._lint, [self._report.field])
-        tab.on([self._diff_button.click], self._diff, [self._report.field])
+        tab.on([tab.primary_button.click], self._lint, [self.report.field])
+        tab.on([self._diff_button.click], self._diff, [self.report.field])
+        tab.on([self._find_button.click], self._find_format, [self.report.field])
 
     def _show(self, action: Action) -> Iterator[Updates]:
         """Show the draft's template and what it makes of the request."""
@@ -81,7 +84,7 @@ class TemplateTab:
         options = {"adapt": draft.adapt_option, "protocol": draft.protocol}
         yield {
             **self._live.show(content),
-            **self._report.check(action),
+            **self.report.check(action),
             self._edited: json.dumps({"name": name, "own": self._own_sources(draft)}),
             self.tab.code: self._panel.script(
                 draft, call("wb.render", "request", "template", **options)
@@ -116,9 +119,13 @@ class TemplateTab:
             title="Lint, on built-in conversations",
             script=panel.script(draft, "wb.lint(template)", with_request=False),
             button="Lint",
-            made_from=self._report.made_from(action, [*panel.model_fields, panel.template_field]),
+            made_from=self.report.made_from(action, [*panel.model_fields, panel.template_field]),
         )
-        yield self._report.show(action, lint, caption)
+        yield self.report.show(action, lint, caption)
+
+    def _find_format(self, action: Action) -> Iterator[Updates]:
+        _, shown = yield from search_format(action, self._panel, self.report)
+        yield shown
 
     def _diff(self, action: Action) -> Iterator[Updates]:
         """Compare the template in use with the model's own. The Diff tab compares any two."""
@@ -148,9 +155,9 @@ class TemplateTab:
             title="Diff against the model's own",
             script=panel.script(draft, line),
             button="Diff",
-            made_from=self._report.made_from(action, panel.fields),
+            made_from=self.report.made_from(action, panel.fields),
         )
-        yield self._report.show(action, difference, caption)
+        yield self.report.show(action, difference, caption)
 
 
 def _name_in_use(template: Template, prepared: Prepared) -> str:

@@ -12,6 +12,7 @@ from workbench.core.record import Record, Stored
 from workbench.core.secrets import Blanker, blank_url, secrets_in, secrets_in_url
 from workbench.core.urls import is_server_url
 from workbench.core.values import Json
+from workbench.parsing.formats.find import FoundFormat
 from workbench.parsing.formats.lint import Lint
 from workbench.parsing.recorder import Parse
 from workbench.parsing.replay.check import ReplayCheck
@@ -31,6 +32,7 @@ from workbench.ui.store import Inputs
 _RECORD_TYPES: tuple[type[Record], ...] = (
     Audit,
     Diff,
+    FoundFormat,
     Lint,
     Parse,
     ParserComparison,

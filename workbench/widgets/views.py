@@ -10,6 +10,9 @@ import traitlets
 from workbench.core.errors import WorkbenchError
 from workbench.core.record import Record
 from workbench.core.text import suggestion
+from workbench.parsing.formats.find import FoundFormat
+from workbench.parsing.formats.sample import sample_output
+from workbench.parsing.parse import parse
 from workbench.parsing.recorder import Parse
 from workbench.profiling.report import Profile
 from workbench.templates.render import Prompt
@@ -55,22 +58,25 @@ class RecordWidget(anywidget.AnyWidget):  # type: ignore[misc]
 
     @traitlets.validate("record")
     def _record_to_show(self, proposal: _Proposal) -> Record:
-        """The assigned record, or this widget's part of an assigned trace."""
-        record = proposal.value
-        if isinstance(record, Trace) and self._trace_field:
-            self._tokens = record.tokens
-            record = getattr(record, self._trace_field)
-            if record is None:
-                raise WorkbenchError(
-                    f"This trace stopped before its {self._trace_field}, "
-                    "so there is nothing to show."
-                )
+        """The assigned record, or this widget's part of it."""
+        record = self._shown_part(proposal.value)
         if not isinstance(record, self._record_type):
             raise WorkbenchError(
                 f"{type(self).__name__} shows a {self._record_type.view}, "
                 f"not {type(record).__name__}."
             )
         return record
+
+    def _shown_part(self, record: object) -> object:
+        if not isinstance(record, Trace) or not self._trace_field:
+            return record
+        self._tokens = record.tokens
+        part = getattr(record, self._trace_field)
+        if part is None:
+            raise WorkbenchError(
+                f"This trace stopped before its {self._trace_field}, so there is nothing to show."
+            )
+        return part
 
     @traitlets.observe("selection")
     def _warn_of_unknown_keys(self, _change: object) -> None:
@@ -142,7 +148,9 @@ class TokenWidget(RecordWidget):
 
 
 class ParserWidget(RecordWidget):
-    """A parse to step through, chunk by chunk. It takes a parse, or a trace.
+    """A parse to step through, chunk by chunk. It takes a parse, a trace, or a found format.
+
+    Of what `wb.find_format` gives, it shows the parse of the sample.
 
     >>> import workbench as wb
     >>> from workbench.widgets import ParserWidget
@@ -154,6 +162,12 @@ class ParserWidget(RecordWidget):
 
     _record_type = Parse
     _trace_field = "parse"
+
+    def _shown_part(self, record: object) -> object:
+        if isinstance(record, FoundFormat):
+            chunks, thinking = sample_output(record)
+            return parse(chunks, record, thinking=thinking)
+        return super()._shown_part(record)
 
 
 class ProfileWidget(RecordWidget):

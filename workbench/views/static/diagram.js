@@ -36,8 +36,12 @@ function arcHighlight(arc, currentState, transitions) {
   return arc.source === currentState ? "open" : null;
 }
 
-/** The diagram, as `{ node, show }`. `show(state, transitions)` draws it at one parser step. */
-export function diagramView({ states, edges }) {
+/**
+ * The diagram, as `{ node, show }`. `show(state, transitions)` draws it at one parser step.
+ *
+ * If there is an `onpick`, it gets the name of a state that is clicked.
+ */
+export function diagramView({ states, edges }, onpick) {
   const stateNames = Object.keys(states);
   const arcs = mergeEdges(edges, stateNames);
   const distances = arcs.map((arc) => arc.distance);
@@ -89,7 +93,11 @@ export function diagramView({ states, edges }) {
   function drawState(state, isCurrent) {
     return h(
       "g.state",
-      { class: isCurrent && "lit", transform: `translate(${centreOf(state)},${roomAbove})` },
+      {
+        class: [isCurrent && "lit", onpick && "pickable"],
+        transform: `translate(${centreOf(state)},${roomAbove})`,
+        onclick: () => onpick?.(state),
+      },
       h("rect", { x: -STATE_WIDTH / 2, width: STATE_WIDTH, height: STATE_HEIGHT, rx: 8 }),
       h("text", { y: 16 }, state),
       h("text.meaning", { y: 30 }, `text: ${states[state]}`),

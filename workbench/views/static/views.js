@@ -7,6 +7,7 @@ import { diffView } from "./diff.js";
 import { h } from "./dom.js";
 import { editingPage } from "./editing.js";
 import { findingsView } from "./findings.js";
+import { foundFormatView } from "./found-format.js";
 import { historyView } from "./history.js";
 import { jsonPane } from "./json-pane.js";
 import { mediaView } from "./media.js";
@@ -71,6 +72,7 @@ const VIEWS = {
   Capabilities: capabilitiesView,
   Diff: (diff, { selection }) => diffView(diff, selection),
   Editing: editingPage,
+  FoundFormat: (found, { act }) => foundFormatView(found, act),
   Generation: generationPage,
   History: (history, { act }) => historyView(history, act),
   Lint: ({ capabilities }) => capabilities && capabilitiesView(capabilities),
@@ -102,6 +104,7 @@ const REPORT_FILES = {
   Audit: "audit.json",
   Capabilities: "capabilities.json",
   Diff: "diff.json",
+  FoundFormat: "format.json",
   Lint: "lint.json",
   ParserComparison: "parser-comparison.json",
   PrefixComparison: "prefix-cache.json",
