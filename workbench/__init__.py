@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from workbench.parsing.replay.check import check_parser
     from workbench.parsing.replay.compare import compare_parser
     from workbench.parsing.stream_parser import StreamParser
+    from workbench.probing.doctor import doctor
     from workbench.profiling.profile import profile
     from workbench.profiling.report import Profile
     from workbench.profiling.sweep import sweep
@@ -43,6 +44,7 @@ __all__ = [
     "compare_parser",
     "compare_prefix",
     "diff",
+    "doctor",
     "find_format",
     "lint",
     "parse",
@@ -68,6 +70,7 @@ _HOMES = {
     "compare_parser": "parsing.replay.compare",
     "compare_prefix": "tokens.prefix",
     "diff": "tracing.diff",
+    "doctor": "probing.doctor",
     "find_format": "parsing.formats.find",
     "lint": "parsing.formats.lint",
     "parse": "parsing.parse",

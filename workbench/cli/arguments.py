@@ -29,6 +29,7 @@ def build_parser() -> ArgumentParser:
     _format(command("format", "find how a model writes calls, and the parsers that read them"))
     _parse(command("parse", "step through a model's output, or put a parser on trial"))
     _profile(command("profile", "time a request on a model or on a server"))
+    _doctor(command("doctor", "probe a server, and say what is wrong with its set-up"))
     _check(command("check", "compare the prompts, ids and findings of cases with a snapshot"))
     _audit(command("audit", "check every row of a dataset or a request log"))
     _ui(command("ui", "open the app, with an OpenAI-compatible endpoint on its port"))
@@ -218,6 +219,29 @@ def _check(flags: Flags) -> None:
     flags.setting("--url", metavar="BASE_URL", help="a server, whose own prompts are checked")
     _connection(flags)
     flags.switch("--strict", "exit with 1 for any warning or error, also one in the snapshot")
+    _trust(flags)
+    _result(flags)
+
+
+def _doctor(flags: Flags) -> None:
+    flags.setting("--url", required=True, metavar="BASE_URL", help="an OpenAI-compatible server")
+    _model(flags, f"what it should be serving: {_MODEL}")
+    flags.setting("--served-name", metavar="NAME", help="by default the first that it lists")
+    flags.setting(
+        "--only",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="run only these probes or groups, for example calls,prefix-cache",
+    )
+    flags.setting(
+        "--budget",
+        type=int,
+        default=60_000,
+        metavar="TOKENS",
+        help="the most to spend, in prompts and outputs (default 60000)",
+    )
+    _connection(flags)
     _trust(flags)
     _result(flags)
 

@@ -304,6 +304,15 @@ _SERVER = {
     "cached-prefill": Code(
         "The server's cache flatters the timing", "Make the prefixes unique, or turn its cache off"
     ),
+    "wrong-usage": Code(
+        "The server's token counts contradict each other", "Report it to the server's makers"
+    ),
+    "stream-mismatch": Code(
+        "A stream does not add up to the unstreamed answer", "Report it to the server's makers"
+    ),
+    "no-prefix-cache": Code("The server does not reuse a repeated prompt", "Turn its cache on"),
+    "weak-model": Code("The model could not do what a probe asked", "None", blame="model"),
+    "no-reference": Code("The server was compared only with its own template", "Give the model"),
     "hidden-tokens": Code(
         "The server counts tokens, such as reasoning, that it does not stream",
         "Have it stream the reasoning, or turn thinking off",

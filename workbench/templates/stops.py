@@ -163,6 +163,16 @@ def stop_check(template: Template, request: ChatRequest | None = None) -> StopCh
     return StopCheck(tuple(turn_ends.values()), settings, not template.is_replacement)
 
 
+def answer_ends(template: Template) -> list[str]:
+    """The markers that a template writes after an answer, as far as its text alone shows them."""
+    program = template.program(tools=False)
+    ending = _ending(program, tuple(sorted(template.special_tokens.items())), _ANSWER)
+    if ending is None:
+        return []
+    markers = MARKER.findall(ending.final) or MARKER.findall(ending.between)[:1]
+    return [marker for marker in markers if marker not in _inside_a_turn(program)]
+
+
 def _is_stopped_by(request: ChatRequest, end: _TurnEnd, settings: StopSettings) -> bool:
     ids = {settings.marker_ids[text] for text in _markers(end.ending, settings.marker_ids)}
     if ids.intersection(request.stop_token_ids or ()):

@@ -12,6 +12,7 @@ from workbench.tracing.trace import Trace
 from workbench.ui.audit_tab import AuditTab
 from workbench.ui.controls import column, drop_down, pane, row, toolbar
 from workbench.ui.diff_tab import DiffTab
+from workbench.ui.doctor_tab import DoctorTab
 from workbench.ui.draft import Draft, TemplateChoice, as_editor_text
 from workbench.ui.draft_panel import DraftPanel
 from workbench.ui.events import Action, Updates
@@ -25,7 +26,10 @@ from workbench.ui.tokens_tab import TokensTab
 from workbench.ui.trace_tab import TraceTab
 from workbench.ui.workspace_menu import WorkspaceMenu
 
-_TAB_NAMES = ("Trace", "Template", "Tokens", "Diff", "Parser", "Profile", "Requests", "Audit")
+_TAB_NAMES = (
+    *("Trace", "Template", "Tokens", "Diff", "Parser"),
+    *("Profile", "Doctor", "Requests", "Audit"),
+)
 _RECORDED_NOTICE = (
     "A recorded trace, made with an example template. Press Run for a live one on the model's own."
 )
@@ -113,6 +117,7 @@ class _WorkbenchPage:
             TokensTab(panel),
             DiffTab(panel),
             ProfileTab(panel),
+            DoctorTab(panel),
             AuditTab(panel),
         )
 

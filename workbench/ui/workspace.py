@@ -17,6 +17,7 @@ from workbench.parsing.formats.lint import Lint
 from workbench.parsing.recorder import Parse
 from workbench.parsing.replay.check import ReplayCheck
 from workbench.parsing.replay.compare import ParserComparison
+from workbench.probing.report import Checkup
 from workbench.profiling.report import Profile, ProfileComparison
 from workbench.profiling.sweep import Sweep
 from workbench.protocol.pasted import command_above
@@ -31,6 +32,7 @@ from workbench.ui.store import Inputs
 
 _RECORD_TYPES: tuple[type[Record], ...] = (
     Audit,
+    Checkup,
     Diff,
     FoundFormat,
     Lint,

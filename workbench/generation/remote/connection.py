@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import ssl
 import threading
@@ -143,15 +144,18 @@ class Connection:
         return exchange.events[0].value
 
     def curl(self, route: str, body: Json | None = None) -> str:
-        """A shell command that sends the same request. It holds no key."""
+        """A shell command that sends the same request. It reads keys from the environment."""
         words = ["curl", "-sS", shlex.quote(blank_url(self.url_of(route)))]
         if self.options.ca_file is not None:
             words += ["--cacert", shlex.quote(os.fspath(self.options.ca_file))]
         if self._key and "authorization" not in map(str.lower, self.options.headers):
             words += ["-H", f'"Authorization: Bearer ${UPSTREAM_KEY_VARIABLE}"']
         for name, value in self.options.headers.items():
-            shown = BLANK if is_secret_name(name) else value
-            words += ["-H", shlex.quote(f"{name}: {shown}")]
+            if is_secret_name(name) or self.blanked(value) != value:
+                variable = re.sub(r"\W", "_", f"HEADER_{name.upper()}")
+                words += ["-H", shlex.quote(f"{name}: ") + f'"${variable}"']
+            else:
+                words += ["-H", shlex.quote(f"{name}: {value}")]
         if body is not None:
             data = json.dumps(Blanker(self.secrets).request(body), ensure_ascii=False)
             words += ["-H", "'Content-Type: application/json'", "-d", shlex.quote(data)]

@@ -1,6 +1,7 @@
 """The changes that servers make to a request. Each is tried by rendering the changed request."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ TOOLS_REWRITTEN = "tools"
 _REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
 _THINKING_SWITCHES = ("enable_thinking", "thinking")
 _END_FIELDS = ("add_generation_prompt", "continue_final_message")
+_DATE_STRING = re.compile(r"\b\d\d [A-Z][a-z]{2} \d{4}\b")
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,13 @@ class Experiment:
 
 def experiments(base: Variant, prompt_text: str) -> Iterator[Experiment]:
     """The changes that make a difference to this request. `prompt_text` is the server's."""
-    groups = (_on_tools(base, prompt_text), _on_the_end(base), _on_variables(base), _on_chat(base))
+    groups = (
+        _on_tools(base, prompt_text),
+        _on_the_end(base),
+        _on_variables(base),
+        _on_the_date(base, prompt_text),
+        _on_chat(base),
+    )
     unchanged = _spelled(base)
     for group in groups:
         yield from (one for one in group if _spelled(one.variant) != unchanged)
@@ -118,6 +126,18 @@ def _on_variables(base: Variant) -> Iterator[Experiment]:
             what = f"gives the template {name}={json.dumps(value)}"
             advice = "To choose, set it in chat_template_kwargs."
             yield Experiment(name, variant, what, advice=advice, severity="info")
+
+
+def _on_the_date(base: Variant, prompt_text: str) -> Iterator[Experiment]:
+    """llama.cpp gives every template today's date, which Llama 3's write in place of their own."""
+    variables = base.request.get("chat_template_kwargs") or {}
+    date = _DATE_STRING.search(prompt_text)
+    if date is None or "date_string" in variables:
+        return
+    variant = base.with_fields(chat_template_kwargs=variables | {"date_string": date[0]})
+    what = f"gives the template a date_string, {date[0]}"
+    advice = "To choose, set it in chat_template_kwargs."
+    yield Experiment("date_string", variant, what, advice=advice, severity="info")
 
 
 def _on_chat(base: Variant) -> Iterator[Experiment]:

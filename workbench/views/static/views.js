@@ -2,6 +2,7 @@
 
 import { auditView } from "./audit.js";
 import { capabilitiesView } from "./capabilities.js";
+import { checkupView } from "./checkup.js";
 import { below, button, card, panel, withActions } from "./components.js";
 import { diffView } from "./diff.js";
 import { h } from "./dom.js";
@@ -70,6 +71,7 @@ function generationPage(generation, { selection }) {
 const VIEWS = {
   Audit: (audit, { act }) => auditView(audit, act),
   Capabilities: capabilitiesView,
+  Checkup: checkupView,
   Diff: (diff, { selection }) => diffView(diff, selection),
   Editing: editingPage,
   FoundFormat: (found, { act }) => foundFormatView(found, act),
@@ -103,6 +105,7 @@ const KINDS_THAT_FILL = new Set(["Diff", "Editing", "Parse", "Prompt", "Tokens",
 const REPORT_FILES = {
   Audit: "audit.json",
   Capabilities: "capabilities.json",
+  Checkup: "doctor.json",
   Diff: "diff.json",
   FoundFormat: "format.json",
   Lint: "lint.json",

@@ -10,14 +10,25 @@ from collections.abc import Callable
 from rich.console import Console
 
 from workbench.core.record import Record
-from workbench.views.terminal import audits, formats, parsers, profiles, prompts, snapshots, traces
+from workbench.views.terminal import (
+    audits,
+    checkups,
+    formats,
+    parsers,
+    profiles,
+    prompts,
+    snapshots,
+    traces,
+)
 from workbench.views.terminal.parts import Lines, finding_lines, plain, show
 
 _TEXT_COLUMNS = 110
+_LIST_OWN_FINDINGS = ("Audit", "Checkup")
 
 # By `Record.view`. Each function yields all of a record but its findings.
 _BODIES: dict[str, Callable[..., Lines]] = {
     "Audit": audits.audit_lines,
+    "Checkup": checkups.checkup_lines,
     "Diff": prompts.diff_lines,
     "FoundFormat": formats.format_lines,
     "Generation": traces.timing_lines,
@@ -44,10 +55,9 @@ def describe(record: Record) -> Lines:
         yield from _BODIES[record.view](record)
     else:
         yield plain(record.to_json(indent=2))
-    # An audit's findings are causes, which its body lists.
     findings = getattr(record, "findings", None)
     # A diff's are the causes of its differences, so having none does not make its sides clean.
-    is_unsaid = record.view == "Audit" or (record.view == "Diff" and not findings)
+    is_unsaid = record.view in _LIST_OWN_FINDINGS or (record.view == "Diff" and not findings)
     if findings is not None and not is_unsaid:
         yield from finding_lines(findings)
 

@@ -1,0 +1,1 @@
+"""The doctor: many short probes of one server."""
