@@ -156,10 +156,11 @@ def test_where_reasoning_starts_and_ends(peer_parsers, server, name):
         return
     pair = ParserPair(server, reasoning_parser=name)
     markers = file_data(entry.format)["reasoning"]
-    if pair.name not in ("sglang:+hunyuan", "sglang:+minimax-m3"):  # The server decides for these.
-        has_reasoning = bool(ours(pair, CONTENT)[0])
-        assert has_reasoning == bool(theirs(peer_parsers, pair, CONTENT, False)[0])
-        assert has_reasoning == (entry.start == "inside")
+    has_reasoning = bool(ours(pair, CONTENT)[0])
+    assert has_reasoning == bool(theirs(peer_parsers, pair, CONTENT, False)[0])
+    assert has_reasoning == (entry.start == "inside")
+    if pair.name != "sglang:+k2_horizon":  # It refuses to be made with thinking off.
+        assert bool(theirs(peer_parsers, pair, CONTENT, False, False)[0]) == entry.ignores_switch
     text = markers["open"] + REASONING + (entry.ends_at or "<tool_call>") + "x"
     ends = theirs(peer_parsers, pair, text, True, True)[0] == REASONING
     assert ends == bool(entry.ends_at)
@@ -211,6 +212,14 @@ DIFFERENCES = [
         ("", "", []),
         ("", "", CALLS),
     ),
+    (
+        "vllm:phi4_mini_json",
+        WRITERS["phi4_mini_json"](WIND),
+        STREAMED,
+        None,
+        ("", "", []),
+        ("", "", WIND),
+    ),
     unread("vllm:hermes", PARAMETERS, ("", "", WIND)),
     unread("vllm:pythonic", WRITERS["lfm2"](WIND), ("", "", WIND)),
     unread("vllm:internlm", WRITERS["interns1"](WIND), ("", "", WIND)),
@@ -218,7 +227,11 @@ DIFFERENCES = [
     unread("vllm:+deepseek_v3", THINKS, SPLIT),
     unread("vllm:+hy_v3", THINKS, SPLIT),
     unread("vllm:+poolside_v1", THINKS, SPLIT),
-    ("vllm:+deepseek_r1", CONTENT, WHOLE, False, (CONTENT, "", []), ("", CONTENT, [])),
+    *(
+        (f"{server}:+{name}", CONTENT, STREAMED, False, (CONTENT, "", []), ("", CONTENT, []))
+        for server, name in names("reasoning")
+        if REGISTRIES[server].reasoning[name].ignores_switch
+    ),
     ("vllm:+step3", THINKS, BOTH, None, (f"<think>{REASONING}", CONTENT, []), SPLIT),
     (
         "sglang:+cohere_command4",

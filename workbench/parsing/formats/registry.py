@@ -18,6 +18,8 @@ class ToolParserEntry(NamedTuple):
     """Whether it also reads tags with the suffix of a checkpoint, as in `<tool_call:1a2b>`."""
     reads_one_call: bool = False
     """Whether it fails on an output with several calls."""
+    streams: bool = True
+    """False if it sends nothing to a request that streams."""
 
 
 class ReasoningParserEntry(NamedTuple):
@@ -33,6 +35,8 @@ class ReasoningParserEntry(NamedTuple):
     tokens: tuple[str, ...] = ()
     """What it looks up in the vocabulary, besides the format's markers."""
     takes_suffix: bool = False
+    ignores_switch: bool = False
+    """Whether it starts inside reasoning even if the request turns thinking off."""
     only_with: str = ""
     """For one that streams only its own family's reasoning: that family's tool parser."""
 
@@ -59,6 +63,8 @@ _GLM_LINES = _Tools("glm45", r"<tool_call>[^<\n]+\n")
 _GLM = _Tools("glm47")
 _THINK = _Reasoning("think")
 _THINK_UNTIL_CALL = _Reasoning("think", ends_at="<tool_call>")
+_ALWAYS = _Reasoning("think", ignores_switch=True)
+_ALWAYS_UNTIL_CALL = _Reasoning("think", ends_at="<tool_call>", ignores_switch=True)
 _THINK_ON_REQUEST = _Reasoning("think", "switch")
 
 VLLM = Registry(
@@ -118,7 +124,7 @@ VLLM = Registry(
         "musespark": _Tools("muse"),
         "olmo3": _Tools("olmo3"),
         "openai": _Tools("harmony"),
-        "phi4_mini_json": _Tools("phi4_mini_json", r"functools\["),
+        "phi4_mini_json": _Tools("phi4_mini_json", r"functools\[", streams=False),
         "plamo3": _Tools("plamo3"),
         "seed_oss": _Tools("seed_oss"),
         "step3": _Tools("step3"),
@@ -128,7 +134,7 @@ VLLM = Registry(
     },
     reasoning={
         "qwen3": _THINK_UNTIL_CALL,
-        "deepseek_r1": _THINK,
+        "deepseek_r1": _ALWAYS,
         "deepseek_v3": _THINK_ON_REQUEST,
         "deepseek_v4": _Reasoning("think", ends_at="<｜DSML｜tool_calls>"),
         "deepseek_v41": _Reasoning("think", ends_at="<｜DSML｜ calls>"),
@@ -137,29 +143,29 @@ VLLM = Registry(
         "granite_thinking_parser": _THINK_UNTIL_CALL,
         "holo2": _THINK,
         "hy_v3": _Reasoning("think", "switch", takes_suffix=True),
-        "hy_v4": _Reasoning("think", takes_suffix=True),
+        "hy_v4": _Reasoning("think", takes_suffix=True, ignores_switch=True),
         "kimi_k2": _Reasoning("think", ends_at="<|tool_calls_section_begin|>"),
         "ling3": _THINK_UNTIL_CALL,
         "mimo": _THINK_UNTIL_CALL,
         "minicpmv": _THINK_UNTIL_CALL,
-        "minimax_m2": _Reasoning("think", ends_at="<minimax:tool_call>"),
+        "minimax_m2": _Reasoning("think", ends_at="<minimax:tool_call>", ignores_switch=True),
         "nemotron_v3": _THINK_UNTIL_CALL,
-        "olmo3": _Reasoning("think", tokens=("Ġ</", "</", "think", ">")),
+        "olmo3": _Reasoning("think", tokens=("Ġ</", "</", "think", ">"), ignores_switch=True),
         "poolside_v1": _Reasoning("think", "switch", tokens=("<assistant>",)),
         "ripple": _Reasoning("think", "marker", "<tool_call>", only_with="ripple"),
-        "step3": _THINK,
-        "step3p5": _THINK_UNTIL_CALL,
-        "step5": _THINK,
+        "step3": _ALWAYS,
+        "step3p5": _ALWAYS_UNTIL_CALL,
+        "step5": _ALWAYS,
         "zaya": _Reasoning("think", ends_at="<zyphra_tool_call>"),
         "beam": _Reasoning("beam", "marker"),
         "cohere_command3": _Reasoning("cohere", "marker", "<|START_ACTION|>"),
-        "cohere_command4": _Reasoning("cohere", ends_at="<|START_ACTION|>"),
-        "ernie45": _Reasoning("ernie45"),
+        "cohere_command4": _Reasoning("cohere", ends_at="<|START_ACTION|>", ignores_switch=True),
+        "ernie45": _Reasoning("ernie45", ignores_switch=True),
         "gemma4": _Reasoning("gemma4", "marker", "<|tool_call>"),
         "granite": _Reasoning("granite", "marker"),
         "hunyuan_a13b": _Reasoning("hunyuan_a13b", "marker", only_with="hunyuan_a13b"),
         "inkling": _Reasoning("inkling", "marker"),
-        "k2_horizon": _Reasoning("k2_horizon", ends_at="<ifm|tool_calls>"),
+        "k2_horizon": _Reasoning("k2_horizon", ends_at="<ifm|tool_calls>", ignores_switch=True),
         "kimi_k3": _Reasoning("kimi_k3"),
         "minimax_m2_append_think": _Reasoning(None),
         "minimax_m3": _Reasoning("minimax_m3", "marker"),
@@ -233,13 +239,13 @@ SGLANG = Registry(
     },
     reasoning={
         "qwen3": _THINK_UNTIL_CALL,
-        "deepseek-r1": _THINK,
+        "deepseek-r1": _ALWAYS,
         "deepseek-v3": _Reasoning("think", "marker", "<tool_call>"),
         "deepseek-v4": _Reasoning("think", "marker"),
         "deepseek-v41": _Reasoning("think", "marker"),
         "dots": _THINK_UNTIL_CALL,
         "flint": _Reasoning("think", "marker", "<tool_call>"),
-        "gigachat35": _THINK,
+        "gigachat35": _ALWAYS,
         "gigachat4": _THINK,
         "glm45": _THINK_UNTIL_CALL,
         "granite_thinking_parser": _THINK_UNTIL_CALL,
@@ -249,19 +255,19 @@ SGLANG = Registry(
         "kimi_k2": _Reasoning("think", ends_at="<|tool_calls_section_begin|>"),
         "ling3": _THINK_UNTIL_CALL,
         "mimo": _Reasoning("think", "marker", "<tool_call>"),
-        "minimax": _THINK_UNTIL_CALL,
+        "minimax": _ALWAYS_UNTIL_CALL,
         "nanbeige": _THINK_UNTIL_CALL,
         "nemotron_3": _THINK_UNTIL_CALL,
         "poolside_v1": _Reasoning("think", "marker", "<tool_call>"),
-        "qwen3-thinking": _THINK_UNTIL_CALL,
+        "qwen3-thinking": _ALWAYS_UNTIL_CALL,
         "qwen4": _THINK,
-        "step3": _THINK,
-        "step3p5": _THINK,
-        "step5": _THINK_UNTIL_CALL,
+        "step3": _ALWAYS,
+        "step3p5": _ALWAYS,
+        "step5": _ALWAYS_UNTIL_CALL,
         "xing4_0": _THINK_UNTIL_CALL,
         "apertus2509": _Reasoning("apertus", "marker"),
         "beam": _Reasoning("beam", "marker"),
-        "cohere_command4": _Reasoning("cohere", ends_at="<|START_ACTION|>"),
+        "cohere_command4": _Reasoning("cohere", ends_at="<|START_ACTION|>", ignores_switch=True),
         "ergo": _Reasoning("ergo", "marker"),
         "ernie55": _Reasoning("ernie55", ends_at="<ernie:tool_call>"),
         "gemma4": _Reasoning("gemma4", "marker"),

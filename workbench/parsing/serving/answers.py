@@ -12,7 +12,7 @@ from workbench.core.values import Json
 from workbench.parsing.formats.compiler.literals import TAG
 from workbench.parsing.formats.inference.examine import Examination
 from workbench.parsing.formats.inference.outline import Outline
-from workbench.parsing.formats.inference.proof import calls_of
+from workbench.parsing.formats.inference.proof import ONE_CALL, calls_of
 from workbench.parsing.formats.inference.samples import CONTENT, REASONING, Sample, SampleWriter
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.formats.syntax import ReasoningSyntax
@@ -38,8 +38,8 @@ class ServedAnswer:
     prompt_end: str = ""
     """What follows the user's words in the prompt."""
     starts_in_reasoning: bool = False
-    asks_to_think: bool = False
-    """Whether the request turns thinking on. Otherwise it says nothing of it."""
+    thinking: bool | None = None
+    """Whether the request turns thinking on or off. With None it says nothing of it."""
     after_reasoning: str = ""
     """The text without its think block."""
 
@@ -78,15 +78,23 @@ class ServedAnswers:
         samples = {name: each for name, each in examined.trials.samples.items() if name in proved}
         if examined.sample is not None:
             samples = {SHOWN: examined.sample, **samples}
-        self._samples = samples
         plain = examined.trials.samples.get("content")
         if plain is not None:
             samples = self._with_mentioned(samples, plain, is_mentioned=examined.is_mentioned)
-        self.all = [self._served(name, sample) for name, sample in samples.items()]
+        self._samples = samples
+        self.all = [
+            self._served(name, sample, self._variables_for(sample))
+            for name, sample in samples.items()
+        ]
+        self.all += self._for_other_requests(samples)
 
-    def as_shown(self, text: str) -> str:
-        """A sample, after a think block if the model must close one first."""
-        if not self.all or not self.all[0].starts_in_reasoning or self._cut(text)[1] != text:
+    def shown_text(self) -> str:
+        """The sample for people, after a think block if the model must close one first."""
+        sample = self._samples.get(SHOWN) or self._samples.get("reasoning")
+        if sample is None:
+            return ""
+        text = sample.text
+        if not self.all[0].starts_in_reasoning or self._cut(text)[1] != text:
             return text
         return self._block(REASONING) + text
 
@@ -110,10 +118,29 @@ class ServedAnswers:
                 samples = {SHOWN: call, **samples}
         return samples
 
-    def _served(self, name: str, sample: Sample) -> ServedAnswer:
+    def _variables_for(self, sample: Sample) -> Json:
+        """The `chat_template_kwargs` of a request that gets this answer."""
         variables = dict(sample.request["chat_template_kwargs"])
         if sample.message.reasoning and self._switch_matters(True):
             variables |= dict.fromkeys(_SWITCHES, True)
+        return variables
+
+    def _for_other_requests(self, samples: dict[str, Sample]) -> list[ServedAnswer]:
+        """Plain answers with thinking left alone and turned off. The same flags must read them."""
+        answers = []
+        for name in ("content", ONE_CALL):
+            sample = samples.get(name)
+            if sample is None:
+                continue
+            if _switch_in(self._variables_for(sample)) is not None:
+                answers.append(self._served(f"{name} with thinking left alone", sample, {}))
+            if self._reasoning is not None and self._switch_matters(False):
+                off = dict.fromkeys(_SWITCHES, False)
+                answers.append(self._served(f"{name} with thinking off", sample, off))
+        return answers
+
+    def _served(self, name: str, sample: Sample, variables: Json) -> ServedAnswer:
+        thinking = _switch_in(variables)
         prompt_end = self._tail(sample.request["messages"][:1], sample.tools, variables) or ""
         text = sample.text
         for stop in self.stops:
@@ -126,7 +153,7 @@ class ServedAnswers:
             if state == "open":
                 thought = thought or REASONING
                 text = thought + self._reasoning.close + rest
-            elif state == "closed":
+            elif state == "closed" or thinking is False:
                 thought = ""
                 text = rest.lstrip()
             elif rest == text and self._switch_matters(False):  # It thinks unless told not to.
@@ -140,7 +167,7 @@ class ServedAnswers:
             tools=sample.tools,
             prompt_end=prompt_end,
             starts_in_reasoning=state == "open",
-            asks_to_think=any(variables.get(switch) for switch in _SWITCHES),
+            thinking=thinking,
             after_reasoning=rest.lstrip(),
         )
 
@@ -171,10 +198,26 @@ class ServedAnswers:
         if self._reasoning is None:
             return "none"
         opened = prompt_end.rfind(self._reasoning.open.strip())
+        if opened < 0 and self._close_ends_turns:
+            return "none"
         closed = prompt_end.rfind(self._reasoning.close.strip())
         if opened == closed:
             return "none"
         return "open" if opened > closed else "closed"
+
+    @property
+    def _close_ends_turns(self) -> bool:
+        """Whether the marker that closes reasoning closes any message, and so the user's too."""
+        return self._reasoning is not None and self._reasoning.close.strip() in self.stops
+
+    def _before_reasoning(self, tail: str) -> str:
+        """The end of a prompt, without any think markers that it writes for the model."""
+        if self._reasoning is None:
+            return tail
+        tail = tail.partition(self._reasoning.open.strip())[0]
+        if self._close_ends_turns:
+            return tail
+        return tail.partition(self._reasoning.close.strip())[0]
 
     def _block(self, thought: str) -> str:
         assert self._reasoning is not None
@@ -200,7 +243,7 @@ class ServedAnswers:
             chats.append(([*shown.request["messages"][:2], result], shown.tools))
         anchors: list[str] = []
         for messages, tools in chats:
-            tail = _before_reasoning(self._tail(messages, tools, {}) or "", self._reasoning)
+            tail = self._before_reasoning(self._tail(messages, tools, {}) or "")
             if not tail or any(tail.endswith(anchor) for anchor in anchors):
                 continue
             unprompted = self._prober.render(messages, tools)
@@ -220,13 +263,9 @@ def _think_markers(spec: Format | None, outline: Outline) -> ReasoningSyntax | N
     return outline.reasoning
 
 
-def _before_reasoning(tail: str, reasoning: ReasoningSyntax | None) -> str:
-    """The end of a prompt, without any think markers that it writes for the model."""
-    if reasoning is None:
-        return tail
-    for marker in (reasoning.open, reasoning.close):
-        tail = tail.partition(marker.strip())[0]
-    return tail
+def _switch_in(variables: Json) -> bool | None:
+    """What `chat_template_kwargs` say of thinking."""
+    return next((bool(variables[switch]) for switch in _SWITCHES if switch in variables), None)
 
 
 def _header(tail: str, unprompted: str) -> str:

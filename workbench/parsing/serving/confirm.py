@@ -29,13 +29,13 @@ class TheirParsers:
             tool_parser = next((name for name in names if self._reads_calls(spec, name)), "")
 
         usable = [answer for answer in answers if tool_parser or not answer.message.tool_calls]
-        thoughtful = next((answer for answer in usable if answer.message.reasoning), None)
-        if thoughtful is not None:
+        needed = candidates.needed_for_reasoning(usable)
+        if needed:
             likely = [candidates.reasoning_parser(server, spec, tool_parser, answers)]
             likely += candidates.reasoning_order(server, spec, tool_parser)
             for name in self._names("reasoning", likely):
                 pair = ParserPair(server, tool_parser, name)
-                if self._reads_somehow(pair, thoughtful) and self._reads_somehow(pair, usable[0]):
+                if all(self._reads_somehow(pair, answer) for answer in needed):
                     return pair
         return ParserPair(server, tool_parser)
 
@@ -53,7 +53,7 @@ class TheirParsers:
 
     def reads(self, pair: ParserPair, answer: ServedAnswer, *, is_whole: bool = True) -> bool:
         """Whether the parsers make the right message of an answer."""
-        thinking = answer.asks_to_think or None
+        thinking = answer.thinking
         if self._server == "sglang" and answer.starts_in_reasoning:
             thinking = True  # This server learns it from the template.
         output = ServedOutput(

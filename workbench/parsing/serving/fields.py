@@ -76,6 +76,8 @@ def _content(syntax: Syntax, stops: list[str]) -> Json:
     """The field for all other text. A marker closes it, and what follows is joined to it."""
     content = syntax.content
     markers = [text.strip() for text in (content.open, content.close, *content.ignore, *stops)]
+    if syntax.reasoning is not None:
+        markers.append(syntax.reasoning.close.strip())  # A prompt turns thinking off with it alone.
     markers = list(dict.fromkeys(filter(None, markers)))
     field: Json = {"content": "text", "repeats": True, "join": ""}
     calls = syntax.calls

@@ -53,16 +53,17 @@ class ServerFlags:
 
 
 def server_flags(
-    spec: Format, answers: Sequence[ServedAnswer] | None = None, python: str | None = None
+    spec: Format, answers: Sequence[ServedAnswer] = (), python: str | None = None
 ) -> list[ServerFlags]:
     """Each server's flags for a model that gives these answers, of which the first must be read.
 
     Without answers, they are those that the format names. With `python`, an interpreter that has
     vLLM or SGLang, their own parsers decide.
     """
-    if answers is None:
+    if not answers:
+        note = "There is no sample to try them on, so these are only the format's usual parsers."
         pairs = [ParserPair.of(server, spec.peers.get(server, "")) for server in REGISTRIES]
-        return list(map(ServerFlags.of, pairs))
+        return [replace(ServerFlags.of(pair), note=note) for pair in pairs]
     if python is None:
         expected = [_expected(server, spec, answers) for server in REGISTRIES]
         return [_report(pair, spec, answers, candidates.misread) for pair in expected]
@@ -102,11 +103,7 @@ def _report(
 ) -> ServerFlags:
     """The flags for a pair, with all that the user should know of them."""
     notes = []
-    swallowed = [
-        answer
-        for answer in answers
-        if not answer.message.reasoning and _takes_for_reasoning(pair, answer)
-    ]
+    swallowed = [answer for answer in answers if _takes_for_reasoning(pair, answer)]
     if any(answer.message.tool_calls for answer in swallowed):
         notes.append(
             f"If the model always reasons, add the reasoning parser {pair.reasoning_parser}. "
@@ -120,17 +117,37 @@ def _report(
         )
     unread = _unread(pair, answers)
     misread = misread_by(pair, _left_for(pair, answers))
+    notes += _tool_notes(pair, spec, unread)
+    return replace(ServerFlags.of(pair), unread=unread, misread=misread, note=" ".join(notes))
+
+
+def _tool_notes(pair: ParserPair, spec: Format, unread: list[str]) -> list[str]:
+    """What the tool parser can't do or, if there is none, what the user may try."""
+    registry = REGISTRIES[pair.server]
+    entry = registry.tools.get(pair.tool_parser)
+    if entry is not None and not entry.streams:
+        return [f"The tool parser {pair.tool_parser} sends nothing to a request that streams."]
+    if "calls" not in unread:
+        return []
+    notes = []
     stated = ParserPair.of(pair.server, spec.peers.get(pair.server, "")).tool_parser
-    if "calls" in unread and stated:
+    if stated:
         notes.append(
             f"The tool parser {stated} is meant for this format, but it misreads calls as this "
             "template writes them. The model may write them otherwise: try one of its outputs."
         )
-    return replace(ServerFlags.of(pair), unread=unread, misread=misread, note=" ".join(notes))
+    if pair.server == "vllm":  # SGLang's generic parser follows fewer.
+        notes.append(
+            f"The generic parser {registry.generic} may read the calls, once the "
+            "model's tokenizer_config.json has a response_template."
+        )
+    return notes
 
 
 def _takes_for_reasoning(pair: ParserPair, answer: ServedAnswer) -> bool:
-    """Whether it is the reasoning parser that spoils an answer without reasoning."""
+    """Whether the reasoning parser spoils an answer in which the model chose not to reason."""
+    if answer.message.reasoning or answer.thinking is False:
+        return False
     entry = REGISTRIES[pair.server].reasoning.get(pair.reasoning_parser)
     if entry is None or entry.start != "inside":
         return False

@@ -10,8 +10,15 @@ from workbench.parsing.formats.syntax import fill
 from workbench.protocol.response import Function, Message, ToolCall
 
 _NAME = "get_tide"
-_JSON = json.dumps({"port": "Brest"})
-_SCHEMA = {"type": "object", "properties": {"port": {"type": "string"}}}
+_JSON = json.dumps({"days": 2, "port": "Brest"})
+_SCHEMA = {
+    "type": "object",
+    "properties": {"days": {"type": "integer"}, "port": {"type": "string"}},
+}
+_PARAMETERS = (
+    {"key": "days", "value": "2", "json": "2", "type": "integer", "is_string": "false"},
+    {"key": "port", "value": "Brest", "json": '"Brest"', "type": "string", "is_string": "true"},
+)
 
 
 def made_up_call(spec: Format, plain: Sample) -> Sample | None:
@@ -20,11 +27,12 @@ def made_up_call(spec: Format, plain: Sample) -> Sample | None:
     calls = spec.syntax.calls if spec.syntax else None
     if writing is None or calls is None:
         return None
+    parameters = [fill(calls.parameter, **slots) for slots in _PARAMETERS]
     arguments = {
         "json": _JSON,
-        "python": 'port="Brest"',
-        "object": f"{{port:{calls.quote}Brest{calls.quote}}}",
-        "parameters": fill(calls.parameter, key="port", value="Brest"),
+        "python": 'days=2, port="Brest"',
+        "object": f"{{days:2,port:{calls.quote}Brest{calls.quote}}}",
+        "parameters": calls.between_parameters.join(parameters),
     }
     frame = calls if calls.opener_is_optional else writing  # This template knows the markers.
     begin = fill(writing.begin, name=_NAME, index="0")

@@ -55,6 +55,7 @@ def read_with_theirs(
 ) -> Outcome:
     """What the parsers make of an output, whole or token by token. Raises `PeerRefusal`."""
     texts = [output.prompt_end, output.text, output.other_text, *_think_markers(pair)]
+    texts += _section_markers(pair)
     table = StandInTokens(marker for text in texts for marker in _MARKER.findall(text))
     ids = table.encode(output.text)
     prompt_ids = table.encode(output.prompt_end)
@@ -85,3 +86,12 @@ def _think_markers(pair: ParserPair) -> list[str]:
         return []
     reasoning = file_data(entry.format or "think").get("reasoning", {})
     return [reasoning.get("open", ""), reasoning.get("close", "")]
+
+
+def _section_markers(pair: ParserPair) -> list[str]:
+    """The markers around all calls. A model has both, even if a template omits one."""
+    entry = REGISTRIES[pair.server].tools.get(pair.tool_parser)
+    if entry is None:
+        return []
+    calls = file_data(entry.format).get("calls", {})
+    return [calls.get("before", ""), calls.get("after", "")]

@@ -223,11 +223,13 @@ class SglangPeer:
                 self._setup["reasoning_parser"],
                 force_reasoning=thinking,
                 tokenizer=self._tokenizer,
-                tool_call_parser_active=bool(self._setup["tool_parser"]),
+                tool_call_parser_active=bool(self._setup["tool_parser"] and self._tools),
                 prefix=prefix,
             )
 
         thinking = self._setup["thinking"]
+        if thinking is None and self._setup["reasoning_parser"] in ("hunyuan", "minimax-m3"):
+            thinking = False  # The server has a rule of its own for these.
         if thinking is None:
             # As the server decides it, for a request and a template that say nothing.
             default = make(None).detector.reasoning_default
