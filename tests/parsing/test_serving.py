@@ -59,13 +59,15 @@ def test_the_reasoning_parser_suits_requests_with_thinking_on_and_off(reasoning,
     assert parsers(template(HERMES, reasoning, prompt))[0] == ("hermes", expected)
 
 
-def test_a_reasoning_parser_that_would_lose_calls_is_only_suggested():
+@pytest.mark.parametrize("reasoning", [THINK, "{% if not m.tool_calls %}" + THINK + "{% endif %}"])
+def test_a_reasoning_parser_that_would_lose_calls_is_only_suggested(reasoning):
     call = (
         "<|tool_call_start|>[{{ c.function.name }}({% for k, v in c.function.arguments.items() %}"
     )
     call += "{{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}{% endfor %})]<|tool_call_end|>"
-    vllm = wb.find_format(template(call, THINK)).servers[0]
+    vllm = wb.find_format(template(call, reasoning)).servers[0]
     assert (vllm.tool_parser, vllm.reasoning_parser) == ("lfm2", None)
+    assert (vllm.unread, vllm.misread) == ([], ["reasoning"])
     assert "If the model always reasons, add the reasoning parser" in vllm.note
 
 

@@ -11,7 +11,7 @@ from workbench.parsing.formats.compiler.literals import TAG
 from workbench.parsing.formats.names import file_data, pair_format, reasoning_parsers_for
 from workbench.parsing.formats.registry import REGISTRIES, ReasoningParserEntry
 from workbench.parsing.formats.spec import Format
-from workbench.parsing.serving.answers import SHOWN, ServedAnswer
+from workbench.parsing.serving.answers import ServedAnswer
 from workbench.parsing.serving.theirs import ParserPair
 from workbench.protocol.request import tool_schemas
 from workbench.protocol.response import assemble
@@ -43,8 +43,8 @@ def reasoning_parser(
     """The reasoning parser that finds the reasoning and reads most answers, or "" if none does."""
     registry = REGISTRIES[server]
     usable = [answer for answer in answers if tool_parser or not answer.message.tool_calls]
-    needed = needed_for_reasoning(usable)
-    if not needed:
+    thoughtful = next((answer for answer in usable if answer.message.reasoning), None)
+    if thoughtful is None:
         return ""
 
     def trials() -> Iterator[_Trial]:
@@ -52,19 +52,11 @@ def reasoning_parser(
             entry = registry.reasoning[name]
             if entry.format is None or entry.only_with not in ("", tool_parser):
                 continue
-            if _may_fit(entry.format, needed[0].text):
-                yield _Trial(ParserPair(server, tool_parser, name), needed, usable)
+            if _may_fit(entry.format, thoughtful.text):
+                yield _Trial(ParserPair(server, tool_parser, name), [thoughtful], usable)
 
     best = _best(trials())
     return best.reasoning_parser if best else ""
-
-
-def needed_for_reasoning(answers: Sequence[ServedAnswer]) -> list[ServedAnswer]:
-    """What a reasoning parser must read: the first answer with reasoning, and the shown one."""
-    thoughtful = next((answer for answer in answers if answer.message.reasoning), None)
-    if thoughtful is None:
-        return []
-    return [thoughtful, *(answer for answer in answers if answer.name == SHOWN)]
 
 
 def reasoning_order(server: str, spec: Format, tool_parser: str) -> list[str]:

@@ -29,13 +29,13 @@ class TheirParsers:
             tool_parser = next((name for name in names if self._reads_calls(spec, name)), "")
 
         usable = [answer for answer in answers if tool_parser or not answer.message.tool_calls]
-        needed = candidates.needed_for_reasoning(usable)
-        if needed:
+        thoughtful = next((answer for answer in usable if answer.message.reasoning), None)
+        if thoughtful is not None:
             likely = [candidates.reasoning_parser(server, spec, tool_parser, answers)]
             likely += candidates.reasoning_order(server, spec, tool_parser)
             for name in self._names("reasoning", likely):
                 pair = ParserPair(server, tool_parser, name)
-                if all(self._reads_somehow(pair, answer) for answer in needed):
+                if self._reads_somehow(pair, thoughtful):
                     return pair
         return ParserPair(server, tool_parser)
 

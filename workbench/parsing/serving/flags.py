@@ -103,6 +103,8 @@ def _report(
 ) -> ServerFlags:
     """The flags for a pair, with all that the user should know of them."""
     notes = []
+    misread = []
+    unread = _unread(pair, answers)
     swallowed = [answer for answer in answers if _takes_for_reasoning(pair, answer)]
     if any(answer.message.tool_calls for answer in swallowed):
         notes.append(
@@ -110,13 +112,13 @@ def _report(
             "It loses the calls of an answer that has no think block."
         )
         pair = replace(pair, reasoning_parser="")
+        misread.append("reasoning")
     elif swallowed:
         notes.append(
             f"The reasoning parser {pair.reasoning_parser} takes an answer with no think block "
             "for reasoning. Leave it out if the model does not reason."
         )
-    unread = _unread(pair, answers)
-    misread = misread_by(pair, _left_for(pair, answers))
+    misread += misread_by(pair, _left_for(pair, answers))
     notes += _tool_notes(pair, spec, unread)
     return replace(ServerFlags.of(pair), unread=unread, misread=misread, note=" ".join(notes))
 

@@ -91,7 +91,7 @@ def _think_markers(pair: ParserPair) -> list[str]:
 def _section_markers(pair: ParserPair) -> list[str]:
     """The markers around all calls. A model has both, even if a template omits one."""
     entry = REGISTRIES[pair.server].tools.get(pair.tool_parser)
-    if entry is None:
+    if entry is None or entry.takes_suffix:  # Plain markers would hide those with a suffix.
         return []
     calls = file_data(entry.format).get("calls", {})
     return [calls.get("before", ""), calls.get("after", "")]
