@@ -25,6 +25,7 @@ TEMPLATE = """\
 """
 SHOUTING = TEMPLATE.replace("turn.content", "turn.content | upper")
 OWN_CALLS = SHOUTING.replace("<tool_call>", "[[").replace("</tool_call>", "]]")
+UNREADABLE_CALLS = OWN_CALLS.replace("call.function | tojson", "call.function.name")
 VISION_TEMPLATE = """\
 {%- for turn in messages -%}
   {{- '<|' ~ turn.role ~ '|>' -}}

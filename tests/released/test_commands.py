@@ -200,7 +200,7 @@ def test_parse_starts_the_python_that_is_named(shell):
 def test_profile_of_a_server_and_of_saved_files(shell):
     script = Script(samples.SERVED_DELTAS, usage=samples.USAGE)
     with scripted_server(script) as url:
-        shell.run(f"profile two.jsonl --url {url}")
+        shell.run(f"profile two.jsonl --row 1 --url {url}")
         assert len(script.requests) == 1 + 3
         data = shell.json(f"profile two.jsonl --row 2 --url {url} --model mine --concurrency 2")
     surface.assert_keys_kept("workbench profile --url", data)

@@ -149,7 +149,7 @@ WITH_MODEL = {
     "mask-mismatch": lambda model: tokens_of(EXAMPLE, model).compare_mask([1] * 13),
     "media-error": lambda model: wb.trace(request_with(image_part()), model),
     "model-error": lambda model: failing(model, RuntimeError("The shapes differ.")),
-    "no-format": lambda model: wb.trace(REQUEST, model, template=samples.OWN_CALLS),
+    "no-format": lambda model: wb.trace(REQUEST, model, template=samples.UNREADABLE_CALLS),
     "out-of-memory": out_of_memory,
     "read-as-output": lambda model: audit_of({"prompt": "Why?", "response": "Because."}, model),
     "retokenization-drift": lambda model: wb.tokenize(

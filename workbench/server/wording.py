@@ -24,7 +24,7 @@ PAGE_WORDS = {
     "Give `thinking` to tell which": "Set Thinking in the Parser tab to tell which",
     "Name a format to be sure": "Choose it in the Format box to be sure",
     "with --template or wb.find_format": 'with "Find the format" in the Template tab',
-    "Give a format of your own": 'Write a format in the Parser tab, and tick "Use for Run"',
+    "unless you name a format": 'unless you choose one in the Parser tab and tick "Use for Run"',
     "Name the model's call format": (
         'Choose the model\'s format in the Parser tab and tick "Use for Run"'
     ),

@@ -40,7 +40,7 @@ def unreadable_calls(
 
 def _is_broken_json(spec: Format) -> bool:
     """Whether calls begin as a JSON object with the name in it, and yet are none."""
-    calls = spec.syntax and spec.syntax.calls
+    calls = spec.syntax.calls if spec.syntax else None
     if calls is None or calls.style != "json" or whole_calls(calls) is not None:
         return False
     return _NAME_IN_OBJECT.search(calls.call) is not None
