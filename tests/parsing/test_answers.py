@@ -8,7 +8,7 @@ import pytest
 import workbench as wb
 from tests.parsing import named_outputs
 from tests.parsing.answers import BREST, TIDE, TOOLS, answer, body, tagged, under_curl
-from tests.parsing.samples import ARGS, CALL, END, SECTION, events
+from tests.parsing.samples import ARGS, CALL, END, SECTION, events, stream
 from tests.support import codes, problems
 from workbench.parsing.formats.load import shipped
 
@@ -92,7 +92,10 @@ def test_a_parsed_call_that_max_tokens_cut(arguments):
     assert verdict(answer(calls=[("tide", arguments)], reason="length")).code == "truncated-call"
 
 
-@pytest.mark.parametrize("text", [TIDE[:14], TIDE[:50], KIMI[:90], '{"name": "tide", "param'])
+@pytest.mark.parametrize(
+    "text",
+    [TIDE[:6], TIDE[:14], TIDE[:50], KIMI[:90], '{"name": "ti', '{"name": "tide", "param'],
+)
 def test_a_call_that_max_tokens_cut_is_no_fault_of_the_parser(text):
     finding = verdict(answer(text, reason="length"))
     assert (finding.code, finding.blame) == ("truncated-call", None)
@@ -112,6 +115,15 @@ def test_a_call_that_max_tokens_cut_is_no_fault_of_the_parser(text):
         "call:tide{port:Brest}",
         f'{{"tide": {BREST}}}',
         "name: tide\narguments:\n  port: Brest",
+        'Let me check. tide(port="Brest")',
+        'tide(harbour="Brest")',
+        f"[Calling tool: tide({BREST})]",
+        f"✿FUNCTION✿: tide\n✿ARGS✿: {BREST}",
+        f"functiontide\n```json\n{BREST}\n```",
+        '{"function": "tide", "port": "Brest"}',
+        '{"name": "wave", "arguments": {"port": "Brest"}}',
+        '(tide :port "Brest")',
+        "/tide --port Brest",
         BREST,
     ],
 )
@@ -150,6 +162,7 @@ def test_broken_arguments_point_at_the_servers_parser(name, arguments, words):
         (("Alice", "{}"), "took plain JSON"),
         (("functions.tide", BREST), "syntax"),
         (("ping", "{}", "functions.tide:0"), "disagrees"),
+        (("ping", "{}", "tide:0"), "disagrees"),
     ],
 )
 def test_a_wrong_name_is_not_put_down_to_the_model_alone(call, words):
@@ -161,7 +174,12 @@ def test_a_wrong_name_is_not_put_down_to_the_model_alone(call, words):
 
 @pytest.mark.parametrize(
     "captured",
-    [answer(tokens=31), answer(reasoning="Look it up."), answer("One moment.", tokens=45)],
+    [
+        answer(tokens=31),
+        answer(tokens=31, reason="eos_token"),
+        answer(reasoning="Look it up."),
+        answer("One moment.", tokens=45),
+    ],
 )
 def test_tokens_that_never_arrived_are_reported(captured):
     finding = verdict(captured)
@@ -169,10 +187,23 @@ def test_tokens_that_never_arrived_are_reported(captured):
     assert "never arrived" in finding.message
 
 
+def test_a_stream_that_has_only_its_usage_lost_those_tokens():
+    captured = events({"choices": [], "usage": {"completion_tokens": 31}}) + "data: [DONE]\n\n"
+    assert set(problems(wb.parse(captured))) == {"lost-output", "broken-stream"}
+
+
+def test_tokens_that_a_stop_string_took_are_not_lost():
+    finding = verdict(under_curl(answer(tokens=3), stop=["Observation:"]))
+    assert (finding.code, finding.blame) == ("empty-stream", None)
+    assert "'Observation:'" in finding.message
+
+
 def test_reasoning_that_was_cut_and_sent_as_content():
     captured = answer("First, the tide table", reason="length")
     assert "Reasoning was sent as the answer" in verdict(captured, thinking=True).message
     assert wb.parse(captured).findings == []
+    asked = verdict(under_curl(captured, chat_template_kwargs={"enable_thinking": True}))
+    assert (asked.code, asked.blame) == ("misplaced-text", None)
 
 
 def test_an_answer_in_reasoning_while_the_request_turns_thinking_off():
@@ -192,6 +223,15 @@ def test_an_answer_in_reasoning_while_the_request_turns_thinking_off():
         (answer(calls=[("tide", BREST, f"{CALL}a1")]), CALL),
         (answer(calls=[("tide", '{"port": "Brest<|"}')]), "<|"),
         (answer("<mm:think>Hm.</mm:think>Six."), "<mm:think>"),
+        (answer("It is six </s>"), "</s>"),
+        (answer("Six.[|endofturn|]"), "[|endofturn|]"),
+        (answer("Six.<|im_end|"), "<|im_end|"),
+        (answer("The sum is 7 </think> Seven."), "</think>"),
+        (answer("<think> the user wants the tide </think>\n\nSix."), "<think> and </think>"),
+        (answer("答案是七</think>答案是七"), "</think>"),
+        (answer(f"```xml\n{TIDE}\n```"), "with <tool_call> and </tool_call>"),
+        (answer(calls=[("ping", '{"to": [{"host": "a<|im_end|>"}]}')]), "<|im_end|>"),
+        (answer(calls=[("tide", '{"port": "Brest\\u003c/parameter\\u003e"}')]), "</parameter>"),
     ],
 )
 def test_a_marker_is_found_in_any_field(captured, marker):
@@ -221,6 +261,10 @@ def test_a_marker_of_the_users_own_format_is_a_leak():
     [
         ("analysisAdd them.assistantfinal7", "marker-missing", "stripped"),
         ("Le caf\ufffd\ufffd ouvre.", "garbled-text", "split"),
+        ("analysisThe user asks", "marker-missing", "stripped"),
+        ("finalThe tide is low.", "marker-missing", "stripped"),
+        ("Six.\nuser\nAnd Nice?\nassistant\nSeven.", "marker-missing", "eos_token_id"),
+        ("Waves \ud83c", "garbled-text", "split"),
         ("assistant\n\nAt six.", "marker-missing", "generation prompt"),
         ("TheĠtideĠisĠlow", "garbled-text", "decoder"),
     ],
@@ -246,6 +290,23 @@ def test_text_that_was_decoded_wrongly(text, code, words):
         ("I have two tools:\n- tide(port: string, days: integer)\n- ping() checks the line", None),
         ('{"name": "Alice", "age": 30}', None),
         ("My analysis is that the assistant was right.", None),
+        ("The end-of-turn token is <|im_end|>", None),
+        ("Reasoning ends with </think>\n\nThen comes the answer.", "think"),
+        ("Special tokens:\n- <|im_start|>\n- <|im_end|>\n\nThey frame a turn.", None),
+        ("ChatMLでは<|im_end|>がターンの終わりを示します。", None),
+        ("Il finit par «<|im_end|>».", None),
+        ("Like this:\n\n    <|im_start|>user\n    Hi<|im_end|>\n\nThat is ChatML.", None),
+        ("Like this:\n~~~\n<|im_start|>user\nHi<|im_end|>\n~~~\nThat is ChatML.", None),
+        ("Qwen writes <tool_call>{...}</tool_call> blocks.", "hermes"),
+        ("A script:\n```js\nfunction ping() { return 1 }\nping();\n```", None),
+        ("I have these tools:\n\ntide(port, days)\nping()", None),
+        ('For example: tide(port="Brest")', None),
+        ("The tide: port=Brest, high at six.", None),
+        ('{"name": "Brest", "parameters": {"depth": 3}}', None),
+        ("analysisResult = run()", None),
+        ("A transcript:\nuser\nHello\nassistant\nHi there", None),
+        ("If you see \ufffd, the encoding is wrong.", None),
+        ("GPT-2 writes HelloĠworldĠasĠtokens, with Ġ for a space.", None),
     ],
 )
 def test_prose_is_at_most_a_note(text, format):
@@ -260,6 +321,36 @@ def test_a_request_that_allows_no_call_gets_no_advice_on_flags(fields, words):
     finding = verdict(under_curl(answer(TIDE), **fields), tools=None)
     assert words in finding.message
     assert "--tool-call-parser" not in finding.message
+
+
+def test_a_split_character_in_arguments_is_found_escaped_too():
+    assert verdict(answer(calls=[("tide", '{"port": "Br\\ufffdst"}')])).code == "garbled-text"
+
+
+def test_a_tool_may_be_given_a_transcript_to_write():
+    arguments = json.dumps({"port": "<|im_start|>user\nHi<|im_end|>"})
+    assert wb.parse(answer(calls=[("tide", arguments)]), tools=TOOLS).findings == []
+
+
+def test_a_call_at_the_end_of_reasoning_is_a_draft_only_if_it_then_arrived():
+    assert wb.parse(answer(reasoning=f"So:\n{TIDE}", calls=CALLED), tools=TOOLS).findings == []
+    other = verdict(answer(reasoning=f"So:\n{TIDE}", calls=[("ping", "{}")]))
+    assert (other.code, other.blame) == ("call-in-reasoning", None)
+
+
+def test_a_whole_call_before_one_that_was_cut_is_not_suspected():
+    function = {"name": "tide", "arguments": BREST}
+    deltas = [{"tool_calls": [{"index": 0, "id": "a", "function": function}]}]
+    finding = verdict(stream(*deltas, {"content": TIDE[:40]}, reason="length"))
+    assert "its start came as content" in finding.message
+
+
+def test_deltas_that_repeat_all_before_them_are_told_from_a_growing_rule():
+    def growing(text):
+        return stream(*({"content": text[:end]} for end in (1, 2, 4, 8)), reason="stop")
+
+    assert verdict(growing("At six.")).code == "invalid-delta"
+    assert wb.parse(growing("========")).findings == []
 
 
 def test_a_forced_call_that_never_came():

@@ -91,6 +91,25 @@ def test_a_custom_call_keeps_its_free_text():
     assert (function.name, function.arguments, parse.findings) == ("sh", "ls", [])
 
 
+def test_a_marker_leaks_from_a_custom_call_too():
+    part = {"index": 0, "id": "a", "custom": {"name": "sh", "input": "ls<|call|>"}}
+    assert problems(wb.parse(stream({"tool_calls": [part]}))) == ["marker-leak"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"content": "Six.", "function_call": {"name": None, "arguments": ""}},
+        {"content": "Six.", "reasoning_details": [{"type": "reasoning.text", "text": "Hm. " * 30}]},
+        {"content": None, "audio": {"id": "a", "data": "AAAA", "transcript": "Six."}},
+    ],
+    ids=lambda fields: list(fields)[1],
+)
+def test_an_odd_field_raises_no_alarm(fields):
+    usage = {"completion_tokens": 60 if "function_call" not in fields else 3}
+    assert wb.parse(body(fields, usage=usage), tools=TOOLS).findings == []
+
+
 def test_a_legacy_function_call_is_a_call():
     deltas = [{"function_call": {"name": "tide"}}, {"function_call": {"arguments": BREST}}]
     parse = wb.parse(stream(*deltas, reason="function_call"), tools=TOOLS)

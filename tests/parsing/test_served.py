@@ -6,9 +6,10 @@ import random
 import pytest
 
 import workbench as wb
+from tests.parsing import named_outputs
 from tests.parsing.answers import BREST, TIDE, TOOLS, answer, body, logprobs, tagged, under_curl
 from tests.parsing.samples import hermes_call
-from tests.support import cases, codes, problems
+from tests.support import cases, codes, problems, user
 from workbench.cli import main
 from workbench.parsing.recorder import Parse
 
@@ -18,6 +19,7 @@ THOUGHT = "<think>It is 7.</think>\n\nIt is 7."
 HARMONY = "<|channel|>analysis<|message|>Add.<|end|><|start|>assistant<|channel|>final<|message|>7"
 CODE = tagged("tide", port="    return 1\n")
 QUOTED = hermes_call("tide", {"port": "a", "days": "3"})
+PREFILLED = [user("When?"), {"role": "assistant", "content": "Low tide is at"}]
 BROKEN = '<tool_call>{"name": "tide", "arguments": {"port": Brest}}</tool_call>'
 
 
@@ -44,6 +46,9 @@ def changes(parse):
         (HARMONY + "<|return|>", "harmony", answer("7", reasoning="Add.")),
         ("Six. END", "think", under_curl(answer("Six. "), stop=["END"])),
         (THOUGHT, "think", under_curl(answer("It is 7."), include_reasoning=False)),
+        (TIDE + NICE, "hermes", under_curl(answer(calls=CALLED), parallel_tool_calls=False)),
+        ("Six.<|new_models_end|>", "think", answer("Six.")),
+        (" six.", "think", under_curl(answer("Low tide is at six."), messages=PREFILLED)),
     ],
 )
 def test_what_servers_rightly_do_is_no_change(raw, format, served):
@@ -191,6 +196,41 @@ def test_stripped_special_tokens_are_one_fault():
 def test_without_a_schema_a_tagged_value_may_have_either_type():
     served = answer(calls=[("tide", '{"days": "3"}')])
     assert compared(tagged("tide", days="3"), "qwen3_coder", served, tools=None).findings == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", named_outputs.WRITERS)
+def test_a_right_answer_with_logprobs_raises_no_alarm_in_any_format(name):
+    raw = named_outputs.WRITERS[name](named_outputs.CALLS)
+    message = wb.parse(raw, name, tools=named_outputs.TOOLS).message
+    calls = [(call.function.name, call.function.arguments) for call in message.tool_calls]
+    for tools in (named_outputs.TOOLS, None):
+        assert faults(wb.parse(answer(message.content, calls=calls, raw=raw), tools=tools)) == []
+
+
+@pytest.mark.parametrize("text", ["Use the <tool_call> tag.", "It ends with </think> there."])
+def test_a_marker_that_the_model_only_spoke_of_is_no_leak(text):
+    parse = compared(text, "hermes", answer(text))
+    assert (parse.served.changes, faults(parse)) == ([], [])
+
+
+def test_a_parser_that_took_a_spoken_marker_for_markup_is_on():
+    served = answer("In HTML, ", reasoning=" is no tag.")
+    finding = compared("In HTML, <think> is no tag.", "think", served).findings[-1]
+    assert (finding.code, finding.blame) == ("misplaced-text", "server")
+    assert "parser is on" in finding.message
+
+
+def test_an_end_that_may_be_a_stop_string_is_blamed_only_beside_its_request():
+    raw = "Six.\nObservation:"
+    assert faults(compared(raw, "think", answer("Six."))) == [("lost-output", None)]
+    assert faults(compared(raw, "think", under_curl(answer("Six.")))) == [("lost-output", "server")]
+
+
+def test_a_dropped_special_token_names_the_setting_that_keeps_it():
+    (finding,) = compared("It is <|box|>7.", "think", answer("It is 7.")).findings
+    assert finding.severity == "warning"
+    assert "skip_special_tokens" in finding.message
 
 
 def test_another_generation_is_not_blamed_on_the_server():

@@ -14,7 +14,7 @@ from workbench.core.values import Json
 from workbench.parsing.deltas import Model
 from workbench.protocol.dialects import EventReader
 from workbench.protocol.dialects.openai_chat import OpenAIChat
-from workbench.protocol.events import decode_event, storable
+from workbench.protocol.events import decode_event, has_half_character, storable
 from workbench.protocol.known_errors import advice_for_error
 from workbench.protocol.pasted import PastedAnswer
 from workbench.protocol.request import ChatRequest
@@ -41,6 +41,8 @@ class ServerChoice:
     has_legacy_call: bool = False
     """Whether its call came as `function_call`, which has no id."""
     is_refusal: bool = False
+    has_media: bool = False
+    """Whether audio or images came, on which tokens were spent."""
     call_ids: dict[int, str | None] = field(default_factory=dict)
     """The first id of each call, by its index."""
 
@@ -106,6 +108,9 @@ class Reassembly:
             return None
         try:
             event = decode_event(data)
+            if has_half_character(data):
+                what = "has half of a character, shown here as '?': a UTF-16 pair was split"
+                self._note("garbled-text", what, "half of a character", "warning")
             if isinstance(event, dict):
                 return self._add_chunk(self._reader.read_event(event))
         except (ValueError, RecursionError):
@@ -186,6 +191,8 @@ class Reassembly:
         if isinstance(content, list):
             content, thoughts = _texts_of_parts(content)
             reasoning = reasoning or thoughts or None
+        reasoning = reasoning or _text_of_details(raw.get("reasoning_details"))
+        choice.has_media = choice.has_media or bool(raw.get("audio") or raw.get("images"))
         refusal = raw.get("refusal")
         if refusal and isinstance(refusal, str) and isinstance(content, str | None):
             content = (content or "") + refusal
@@ -197,6 +204,8 @@ class Reassembly:
                 call = {**call, "index": position}
             calls.append(self._read_call(call, choice))
         legacy_call = raw.get("function_call")
+        if isinstance(legacy_call, dict) and not any(legacy_call.values()):
+            legacy_call = None
         # Some servers send each call in both forms.
         if legacy_call and (choice.has_legacy_call or not choice.call_ids):
             choice.has_legacy_call = True
@@ -265,7 +274,7 @@ class Reassembly:
         advice = "Check the server's log."
         if code == "server-error":
             advice = advice_for_error(what) or advice
-        if code == "invalid-delta":
+        if code in ("invalid-delta", "garbled-text"):
             advice = "Report it to the server's makers."
         message = f"Event {self._event_number} {what[:400]}. {advice}"
         self._problems.append(Finding(code, severity, message, "response", subject=subject))
@@ -303,6 +312,14 @@ def _token_bytes(entry: Json) -> bytes:
         with suppress(TypeError, ValueError):
             return bytes(entry["bytes"])
     return str(entry.get("token") or "").encode()
+
+
+def _text_of_details(details: object) -> str | None:
+    """The reasoning in `reasoning_details`, as OpenRouter and MiniMax send it."""
+    if not isinstance(details, list):
+        return None
+    texts = [part.get("text") or part.get("summary") for part in details if isinstance(part, dict)]
+    return "".join(text for text in texts if isinstance(text, str)) or None
 
 
 def _texts_of_parts(parts: list[object]) -> tuple[str, str]:

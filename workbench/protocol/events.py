@@ -9,6 +9,7 @@ from typing import Any
 from workbench.core import limits
 
 _LONGEST_INTEGER = 100
+_HALF = re.compile(r"[\ud800-\udfff]")
 _MAY_HOLD_HALF = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 
 
@@ -39,6 +40,13 @@ def decode_event(data: str) -> Any:
     if not _MAY_HOLD_HALF.search(data):
         return value
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def has_half_character(data: str) -> bool:
+    """Whether an event's JSON has one half of a UTF-16 pair without the other."""
+    if not _MAY_HOLD_HALF.search(data):
+        return False
+    return _HALF.search(json.dumps(_DECODER.decode(data), ensure_ascii=False)) is not None
 
 
 def decode_start(text: str, position: int) -> tuple[Any, int]:

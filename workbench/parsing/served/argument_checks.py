@@ -47,13 +47,7 @@ def check_arguments(
 
     leaked = list(_leaked_markers(function.arguments, answer, is_object=is_object))
     if leaked:
-        seen = f"{spellings(leaked)} leaked into the arguments of {name}."
-        causes = (
-            "The server's parser is on, but read past the marker, or the model left out one "
-            f"before it. {ASK_FOR_RAW}"
-        )
-        subject = f"{spellings(leaked)} in the call to {name}"
-        return Symptom("marker-leak", "error", seen, causes, field, subject, "server", 0)
+        return _leak(leaked, name, field)
 
     schema = (answer.context.schemas or {}).get(function.name)
     if not is_object:
@@ -72,6 +66,22 @@ def check_arguments(
     seen = f"The arguments of {name} {problem}."
     subject = f"{name}: {problem}"
     return Symptom("invalid-arguments", "error", seen, fault.causes, field, subject, None, 0)
+
+
+def check_free_text(function: Function, position: int, answer: Received) -> Symptom | None:
+    """The symptom of a `custom` call, whose input may be any text."""
+    leaked = _stray_markers(function.arguments, answer)
+    return _leak(leaked, function.name[:80], call_field(position)) if leaked else None
+
+
+def _leak(markers: list[SeenMarker], name: str, field: str) -> Symptom:
+    seen = f"{spellings(markers)} leaked into the arguments of {name}."
+    causes = (
+        "The server's parser is on, but read past the marker, or the model left out one "
+        f"before it. {ASK_FOR_RAW}"
+    )
+    subject = f"{spellings(markers)} in the call to {name}"
+    return Symptom("marker-leak", "error", seen, causes, field, subject, "server", 0)
 
 
 def _cut_call(name: str, field: str) -> Symptom:
@@ -183,16 +193,22 @@ def _check_values(
             seen = f"{quote(key)} of {name} ends in {quote(stub)}, the start of a marker."
             causes = f"The server's parser probably sent it before the marker was whole. {REPORT}"
             return Symptom("marker-leak", "warning", seen, causes, field, name, None, 0)
-    if is_last and answer.choice.finish_reason == "length":
+    if is_last and answer.choice.finish_reason == "length" and not _ends_in_text(answer):
         seen = f"max_tokens was reached in or after the call to {name}."
         causes = "Some servers close the JSON of a cut call, so it may not be whole. Raise it."
         return Symptom("truncated-call", "warning", seen, causes, field, name, None, 0, True)
     return None
 
 
+def _ends_in_text(answer: Received) -> bool:
+    """Whether content came after the last part of a call, which was therefore whole."""
+    deltas = [delta for delta in answer.choice.deltas if delta.content or delta.tool_calls]
+    return not deltas[-1].tool_calls
+
+
 def _leaked_markers(arguments: str, answer: Received, *, is_object: bool) -> Iterator[SeenMarker]:
     """The markers in arguments that are no data. A tool may well be given markup to write."""
-    if "<" not in arguments and "[" not in arguments and answer.context.format is None:
+    if not any(sign in arguments for sign in ("<", "[", "\\u")) and answer.context.format is None:
         return
     if not is_object:
         outside_strings = re.sub(r'"(?:[^"\\]|\\.)*+"', '""', arguments)
@@ -200,8 +216,19 @@ def _leaked_markers(arguments: str, answer: Received, *, is_object: bool) -> Ite
         return
     for key, value in json.loads(arguments).items():
         yield from find_markers(key, answer.context)
-        if isinstance(value, str):
-            yield from _stray_markers(value, answer)
+        for text in _strings_in(value):
+            yield from _stray_markers(text, answer)
+
+
+def _strings_in(value: object) -> Iterator[str]:
+    """Each string in a JSON value, at any depth."""
+    waiting = [value]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, dict | list):
+            waiting += item.values() if isinstance(item, dict) else item
 
 
 def _stray_markers(value: str, answer: Received) -> list[SeenMarker]:
@@ -217,7 +244,8 @@ def _stray_markers(value: str, answer: Received) -> list[SeenMarker]:
         elif marker.is_unmistakable and closing_tag(marker.text) not in opened:
             before, after = value[: marker.start], value[marker.end :]
             is_at_end = not after.strip() and before.strip() and not before.endswith(" ")
-            if is_at_end and value.count("<") <= 2:
+            is_transcript = marker.role == "turn" and len(markers) > 1
+            if is_at_end and value.count("<") <= 2 and not is_transcript:
                 return [marker]
     return []
 

@@ -11,14 +11,15 @@ from dataclasses import replace
 from workbench.core.finding import Severity
 from workbench.core.text import escape_half_characters, listing, quote, suggestion
 from workbench.parsing.arguments import CallChecker
-from workbench.parsing.served.argument_checks import check_arguments
+from workbench.parsing.served.argument_checks import check_arguments, check_free_text
 from workbench.parsing.served.markers import find_markers
 from workbench.parsing.served.received import Received
 from workbench.parsing.served.symptom import ASK_FOR_RAW, REPORT, Symptom, call_field
 from workbench.parsing.served.text_checks import check_characters, spellings
 from workbench.protocol.response import ToolCall, ToolCallDelta
 
-_NAME_IN_ID = re.compile(r"functions\.(?P<name>.+):\d+")
+_NAME_IN_ID = re.compile(r"(?P<prefix>functions\.)?(?P<name>.+):\d+")
+_ESCAPED_REPLACEMENT = re.compile(r"(?<!\\)\\u(?i:fffd)")
 _MOST_CALLS_EXPLAINED = 50  # Each compares a name with every tool's.
 
 
@@ -35,13 +36,16 @@ def check_calls(answer: Received) -> Iterator[Symptom]:
         call = answer.message.tool_calls[position]
         symptom = _check_parts(parts_by_index[index], position, answer)
         symptom = symptom or _check_name(call, position, answer)
-        if symptom is None and index not in answer.choice.custom_calls:
+        if symptom is None and index in answer.choice.custom_calls:
+            symptom = check_free_text(call.function, position, answer)
+        elif symptom is None:
             symptom = check_arguments(call.function, position, answer, checker)
         if symptom is not None:
             yield symptom
             continue
         sound_calls.append((position, call))
-        for garbled in check_characters(call_field(position), call.function.arguments, answer):
+        arguments = _ESCAPED_REPLACEMENT.sub("\ufffd", call.function.arguments)
+        for garbled in check_characters(call_field(position), arguments, answer):
             yield replace(garbled, offset=0)
     yield from _check_shared_ids(sound_calls)
 
@@ -112,7 +116,7 @@ def _check_name(call: ToolCall, position: int, answer: Received) -> Symptom | No
         return Symptom("marker-leak", "error", seen, causes, field, subject, "server", 0)
 
     in_id = _NAME_IN_ID.fullmatch(call.id.strip())
-    if in_id is not None and in_id["name"] != name:
+    if in_id and in_id["name"] != name and (in_id["prefix"] or in_id["name"] in (schemas or {})):
         seen = f"A call's name is {quote(name)}, but its id {quote(call.id)} disagrees."
         causes = (
             "This format's name is taken from the id, so the server's parser probably cut the "

@@ -56,10 +56,7 @@ def _phrase(change: OutputChange, raw: WrittenOutput) -> str:
         name = next(call.name for call in raw.calls if call.start == change.start)
         return f"the call to {name[:80]} never arrived ({quote(change.wrote.strip())})"
     if change.kind == "retyped":
-        before, after = (
-            f"the {json_type(json.loads(text))} {text[:60]}" for text in (change.wrote, change.got)
-        )
-        return f"{field} should be {before}, and came as {after}"
+        return f"{field} should be {_typed(change.wrote)}, and came as {_typed(change.got)}"
     if change.kind == "trimmed" and not change.got:
         return f"{wrote} is missing from the start of {field}"
     if change.kind == "lost":
@@ -72,3 +69,10 @@ def _phrase(change: OutputChange, raw: WrittenOutput) -> str:
     if change.kind == "added":
         return f"{field} has {got}, which the model did not write there"
     return f"{field} was written as {wrote}, and came as {got}"
+
+
+def _typed(value_text: str) -> str:
+    """A JSON value with its type, such as "the number 3"."""
+    if value_text == "null":
+        return value_text
+    return f"the {json_type(json.loads(value_text))} {value_text[:60]}"

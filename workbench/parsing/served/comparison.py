@@ -9,14 +9,16 @@ from workbench.core.codes import Blame
 from workbench.parsing.arguments import json_problem
 from workbench.parsing.changes import OutputChange
 from workbench.parsing.served.call_changes import CallPair, is_among, pair_calls
+from workbench.parsing.served.markers import judge_markers
 from workbench.parsing.served.raw_output import WrittenOutput
 from workbench.parsing.served.received import Received
 from workbench.parsing.served.symptom import call_field
 from workbench.parsing.served.text_changes import TextChanges
 from workbench.parsing.sink import Call
-from workbench.protocol.response import Function
+from workbench.protocol.response import Function, Message
 
 _WORD = re.compile(r"[^\W\d_]{3,}")
+_LIKE_A_STOP_STRING = re.compile(r"[A-Z]\w*:|[A-Z_]{3,}|#{2,}|-{3,}|</\w+>")
 _JSON_WORDS = ("true", "false", "null")
 _MOST_WORDS_SOUGHT = 300
 _MOST_CHANGES = 200
@@ -31,12 +33,14 @@ class Differences:
     """The model's calls that arrived as text, by the field that holds them."""
     unread: list[int] = field(default_factory=list)
     """The positions of the served calls that the server read in what the format takes for text."""
+    mentions: list[OutputChange] = field(default_factory=list)
+    """Markers that the model only spoke of. The format takes them for markup; the server didn't."""
 
 
 def find_differences(raw: WrittenOutput, answer: Received) -> Differences:
     """What a client got, against what the format reads in the raw output."""
     result = Differences()
-    texts = TextChanges(raw, answer.message)
+    texts = TextChanges(raw, _without_prefill(raw, answer))
     written = [call.function for call in raw.parse.message.tool_calls]
     served = [call.function for call in answer.message.tool_calls]
     pairs = pair_calls(written, served)
@@ -47,6 +51,8 @@ def find_differences(raw: WrittenOutput, answer: Received) -> Differences:
             changes += _paired(raw, call, written[position], pairs[position], answer)
         elif holder := texts.field_holding(call.start, call.end):
             result.left_as_text.setdefault(holder, []).append(call)
+        elif position and served and answer.context.setting("parallel_tool_calls") is False:
+            continue  # Servers then keep only the first call.
         elif not any(is_among(written[position], other) for other in served):
             text = raw.text[call.start : call.end]
             lost = OutputChange("lost", call_field(position), call.start, call.end, text, "")
@@ -62,8 +68,14 @@ def find_differences(raw: WrittenOutput, answer: Received) -> Differences:
             got = f"{function.name} {function.arguments}"
             changes.append(OutputChange("added", call_field(position), end, end, "", got))
 
-    for change in texts.changes():
-        if not _is_expected(change, raw, answer, result):
+    text_changes = list(texts.changes())
+    is_placed_rightly = not result.left_as_text and all(
+        change.kind != "moved" for change in text_changes
+    )
+    for change in text_changes:
+        if is_placed_rightly and _is_a_mention(change, answer):
+            result.mentions.append(change)
+        elif not _is_expected(change, raw, answer, result):
             changes.append(_blamed(change, raw, answer))
     if answer.is_broken_off or answer.stream.is_excerpt:  # What is missing may have been sent.
         changes = [change for change in changes if change.kind != "lost"]
@@ -77,10 +89,26 @@ def strange_share(raw: WrittenOutput, answer: Received) -> float:
     texts += [_decoded(call.function.arguments) for call in answer.message.tool_calls]
     words = list(dict.fromkeys(_WORD.findall(" ".join(texts))))[:_MOST_WORDS_SOUGHT]
     arguments = [_decoded(call.function.arguments) for call in raw.parse.message.tool_calls]
-    known = " ".join([raw.text, *arguments, *_JSON_WORDS])
+    known = " ".join([raw.text, answer.prefill, *arguments, *_JSON_WORDS])
     # Words run together where a server drops the markers or the spaces between them.
     known += "".join(re.findall(r"\w", re.sub(r"<[^<>\s]{1,40}>", "", raw.text)))
     return sum(word not in known for word in words) / max(len(words), 1)
+
+
+def _without_prefill(raw: WrittenOutput, answer: Received) -> Message:
+    prefill = answer.prefill
+    if not prefill or (raw.parse.message.content or "").startswith(prefill):
+        return answer.message
+    return answer.message.model_copy(update={"content": answer.content.removeprefix(prefill)})
+
+
+def _is_a_mention(change: OutputChange, answer: Received) -> bool:
+    if change.kind != "leaked":
+        return False
+    text = getattr(answer, change.field)
+    markers = judge_markers(text, answer.context, has_calls=bool(answer.message.tool_calls))
+    is_mentioned = any(marker.text in change.wrote for marker in markers.mentioned)
+    return is_mentioned and not markers.leaked and not markers.foreign
 
 
 def _decoded(arguments: str) -> str:
@@ -118,8 +146,10 @@ def _blame_for(call: Call, raw: WrittenOutput, answer: Received) -> Blame | None
 def _blamed(change: OutputChange, raw: WrittenOutput, answer: Received) -> OutputChange:
     """A change in a text, with the blame of the call that it is a part of."""
     if change.kind == "moved" and change.field == "reasoning" and raw.parse.thinking is None:
-        has_thought = bool(raw.parse.message.reasoning)
+        has_thought = bool(raw.parse.message.reasoning) or raw.has_think_markers
         return change if has_thought else replace(change, blame=None)
+    if change.kind == "lost" and _may_be_stop_string(change, raw, answer):
+        return replace(change, blame=None)
     if change.kind != "leaked":
         return change
     blames = [
@@ -135,6 +165,14 @@ def _blamed(change: OutputChange, raw: WrittenOutput, answer: Received) -> Outpu
         return change
     others = [blame for blame in blames if blame != "server"]
     return replace(change, blame=others[0]) if others else change
+
+
+def _may_be_stop_string(change: OutputChange, raw: WrittenOutput, answer: Received) -> bool:
+    """Whether the lost end of a text looks like a stop string of a request that we lack."""
+    if answer.context.request is not None or answer.choice.finish_reason != "stop":
+        return False
+    is_last = change.field == "content" and change.end >= len(raw.parse.text.rstrip())
+    return is_last and _LIKE_A_STOP_STRING.fullmatch(change.wrote.strip()) is not None
 
 
 def _is_expected(

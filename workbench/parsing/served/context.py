@@ -30,11 +30,19 @@ class AnswerContext:
     """The format whose markers one field's text has. `seen_in` sets it."""
 
     def __post_init__(self) -> None:
-        switches = self.setting("chat_template_kwargs")
-        if self.thinking is not None or not isinstance(switches, dict):
-            return
-        if switches.get("enable_thinking") is False or switches.get("thinking") is False:
+        if self.thinking is None and self._is_switched(to=False):
             object.__setattr__(self, "thinking", False)
+
+    @property
+    def asks_for_thinking(self) -> bool:
+        """Whether the request turns thinking on, while its prompt is not known."""
+        return self.thinking is None and self._is_switched(to=True)
+
+    def _is_switched(self, *, to: bool) -> bool:
+        switches = self.setting("chat_template_kwargs")
+        if not isinstance(switches, dict):
+            return False
+        return switches.get("enable_thinking") is to or switches.get("thinking") is to
 
     def seen_in(self, text: str) -> "AnswerContext":
         """This context, with the format that a text's markers point to, if any do."""

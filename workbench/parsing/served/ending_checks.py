@@ -15,6 +15,7 @@ from workbench.parsing.served.symptom import ASK_FOR_RAW, REPORT, Symptom
 _AT_MOST_A_TOKEN = re.compile(rb" ?[a-z]{1,2}| ?[^a-z]")
 _MARKUP_TOKENS = 16  # What a stop token and the markers around reasoning may take.
 _LEAST_GROWING_DELTAS = 4
+_PLAIN_ENDS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence")
 
 
 def check_ending(answer: Received) -> Iterator[Symptom]:
@@ -42,7 +43,9 @@ def check_ending(answer: Received) -> Iterator[Symptom]:
 
 def check_omissions(answer: Received) -> Iterator[Symptom]:
     """The symptom of an answer that is missing or in the wrong field, where no marker shows it."""
-    if answer.choice.finish_reason not in ("stop", "length") or answer.choice.is_refusal:
+    reason = answer.choice.finish_reason
+    is_ended = reason in _PLAIN_ENDS or answer.is_cut or (not reason and answer.generated_tokens)
+    if not is_ended or answer.choice.is_refusal or answer.choice.has_media:
         yield from _check_tool_choice(answer)
         return
     symptom = None
@@ -50,6 +53,8 @@ def check_omissions(answer: Received) -> Iterator[Symptom]:
         symptom = _only_reasoning(answer) if answer.reasoning.strip() else _nothing(answer)
     elif answer.context.thinking and answer.content.strip() and not answer.reasoning.strip():
         symptom = _reasoning_as_answer(answer)
+    elif answer.is_cut and answer.context.asks_for_thinking and not answer.parsed_parts:
+        symptom = _maybe_reasoning_as_answer(answer)
     elif not answer.message.tool_calls:
         symptom = _fewer_tokens_than_counted(answer)
     if symptom is not None:
@@ -81,6 +86,9 @@ def _nothing(answer: Received) -> Symptom | None:
         seen = "The answer is empty, as the model stopped at once."
         causes = "Check the prompt's end, and the stop strings."
         return _of_ending("empty-stream", "warning", seen, causes, None)
+    if stop := _stop_string_of_length(tokens, answer):
+        seen = f"The answer is empty, and may have been only the stop string {quote(stop)}."
+        return _of_ending("empty-stream", "warning", seen, "Try the request without it.", None)
     if tokens is None:
         seen = "The answer is empty."
         causes = (
@@ -100,6 +108,13 @@ def _nothing(answer: Received) -> Symptom | None:
         f"its name, and dropped it. Or the model wrote only special tokens. {ASK_FOR_RAW}"
     )
     return Symptom("lost-output", "error", seen, causes, "content", "nothing", "server")
+
+
+def _stop_string_of_length(tokens: int | None, answer: Received) -> str | None:
+    """A stop string that may have taken all the tokens."""
+    if tokens is None or answer.is_cut:
+        return None
+    return next((stop for stop in answer.stop_strings if tokens <= len(stop.encode()) + 1), None)
 
 
 def _only_reasoning(answer: Received) -> Symptom:
@@ -150,6 +165,19 @@ def _reasoning_as_answer(answer: Received) -> Symptom | None:
     return Symptom("misplaced-text", "warning", seen, causes, "content", "thought", None, 0)
 
 
+def _maybe_reasoning_as_answer(answer: Received) -> Symptom | None:
+    if answer.may_hide_reasoning:
+        return None
+    seen = "The request turns thinking on, but only content arrived until max_tokens was reached."
+    causes = (
+        "If the prompt opens a think block, reasoning was sent as the answer: the server's "
+        "reasoning parser is off, or takes an unclosed block for content "
+        f"({reasoning_parser_flags(answer.context.format)}). Raise max_tokens, and see whether a "
+        "closing marker comes."
+    )
+    return Symptom("misplaced-text", "warning", seen, causes, "content", "thought", None, 0, True)
+
+
 def _fewer_tokens_than_counted(answer: Received) -> Symptom | None:
     missing = _missing_tokens(answer)
     if not missing or not answer.context.schemas or answer.may_hide_reasoning:
@@ -192,7 +220,7 @@ def _check_tool_choice(answer: Received) -> Iterator[Symptom]:
 
 def _check_growing_deltas(answer: Received) -> Iterator[Symptom]:
     texts = [delta.content for delta in answer.choice.deltas if delta.content]
-    if len(texts) < _LEAST_GROWING_DELTAS:
+    if len(texts) < _LEAST_GROWING_DELTAS or len(set(texts[-1])) == 1:  # That may be a rule.
         return
     if all(later.startswith(text) and later != text for text, later in pairwise(texts)):
         seen = "Each delta repeats all the content before it, so clients show it many times."

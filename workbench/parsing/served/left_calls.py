@@ -14,7 +14,7 @@ from workbench.parsing.formats.spec import Format
 from workbench.parsing.recorder import Parse
 from workbench.parsing.served.advice import tool_parser_flags
 from workbench.parsing.served.context import AnswerContext
-from workbench.parsing.served.markers import FieldMarkers, SeenMarker, find_markers
+from workbench.parsing.served.markers import FieldMarkers, SeenMarker, find_markers, marker_stub
 from workbench.parsing.served.received import Received
 from workbench.parsing.served.symptom import ASK_FOR_RAW, Symptom
 from workbench.parsing.served.unmarked_calls import calls_in_text
@@ -25,6 +25,9 @@ _NOT_ABOUT_CALLS = ("marker-leak", "unopened-reasoning", "unchecked-arguments", 
 _JSON_SETTINGS = ("response_format", "guided_json", "structured_outputs", "format")
 _PYTHON_CALLS = re.compile(r"\s*\[[\w.]+\(\w+=.*\)\]\s*", re.DOTALL)
 _BARE_LIST = re.compile(r'\s*\[\s*\{\s*"name"')
+_BEGINS_AS_CALL = re.compile(r'\s*\[?\s*\{\s*"name"\s*:\s*"[a-z]')
+_CUT_NAME = re.compile(r'\s*\[?\s*\{\s*"name"\s*:\s*"([\w.-]+)')
+_BEGINS_CALL_MARKER = re.compile(r"(?i)tool|func")
 _WORDS = re.compile(r"[^\W\d_]{2,}\W+[^\W\d_]{2,}|[\u3040-\u9fff]{4}")
 
 
@@ -65,12 +68,10 @@ def find_left_call(text: str, markers: FieldMarkers, context: AnswerContext) -> 
     markup = sorted([*markers.leaked, *markers.foreign], key=lambda marker: marker.start)
     markup = [marker for marker in markup if marker.role in ("call_open", "other")]
     by_name = list(calls_in_text(text, context.schemas))
+    if not by_name and context.schemas and _BEGINS_AS_CALL.match(text) and not _wants_json(context):
+        by_name = list(calls_in_text(text, None))  # The model may have made the name up.
     if by_name:  # Beside a tool's name, markers that could be there by chance are not.
-        inside = [
-            marker
-            for marker in find_markers(text, context)
-            if by_name[0].start <= marker.start < by_name[-1].end and marker.role != "turn"
-        ]
+        inside = _markers_between(by_name[0].start, by_name[-1].end, text, context)
         markup = sorted({*markup, *inside}, key=lambda marker: marker.start)
     may_be_python = context.schemas is None and _PYTHON_CALLS.fullmatch(text) is not None
     if not markup and not by_name and not may_be_python:
@@ -94,6 +95,7 @@ def find_left_call(text: str, markers: FieldMarkers, context: AnswerContext) -> 
         start = min([start, *(marker.start for marker in openers)])
         name = calls[0].function.name
         own = [marker for marker in markup if marker.start >= start]
+        own = own or _markers_between(start, end, text, context)  # They may be in a code block.
         return LeftCall(name, start, end, own, spec, not is_unclosed, next(iter(faults), None))
     if by_name:
         first, last = by_name[0], by_name[-1]
@@ -108,15 +110,7 @@ def find_left_call(text: str, markers: FieldMarkers, context: AnswerContext) -> 
 def call_in_content(call: LeftCall, answer: Received) -> Symptom | None:
     """The symptom of a call in content. None leaves its markers to be reported as a leak."""
     if answer.is_cut and not call.is_closed:
-        seen = f"max_tokens cut a {call.title} short, and its start came as content."
-        causes = (
-            "Servers send a call that is not whole as text. Raise max_tokens, and suspect the "
-            "parser only if the whole call comes as text too."
-        )
-        subject = f"a cut {call.title}"
-        return Symptom(
-            "truncated-call", "error", seen, causes, "content", subject, None, call.start, True
-        )
+        return _cut_in_content(call.title, call.start)
     if call.name is None:
         return None
     severity = _severity(call, answer)
@@ -135,7 +129,9 @@ def call_in_reasoning(call: LeftCall, answer: Received) -> Symptom | None:
     if answer.is_cut or call.name is None:
         return None
     has_answer = bool(answer.content.strip() or answer.message.tool_calls)
-    if has_answer and (not call.markers or answer.message.tool_calls):
+    if has_answer and not call.markers:
+        return None
+    if answer.message.tool_calls and (not call.is_closed or is_draft(call, answer)):
         return None
     if not call.markers and _has_words(answer.reasoning[call.end :], answer.context):
         return None
@@ -152,8 +148,35 @@ def call_in_reasoning(call: LeftCall, answer: Received) -> Symptom | None:
 
 
 def is_draft(call: LeftCall, answer: Received) -> bool:
-    """Whether the model only thought about a call: its reasoning goes on after it."""
-    return call.is_closed and _has_words(answer.reasoning[call.end :], answer.context)
+    """Whether the model only thought about a call: it then made it, or its reasoning goes on."""
+    if not call.is_closed:
+        return False
+    has_more_thought = _has_words(answer.reasoning[call.end :], answer.context)
+    return has_more_thought or not _differs_from_parsed(call, answer.reasoning, answer)
+
+
+def part_of_call_in_content(answer: Received) -> Symptom | None:
+    """The symptom of content that has no call with a name, but its start or its arguments."""
+    if not answer.is_cut or not answer.context.schemas:
+        return _arguments_in_content(answer)
+    text = answer.content.rstrip()
+    stub = marker_stub(text, answer.context)
+    if _BEGINS_CALL_MARKER.search(stub):
+        return _cut_in_content("call", len(text) - len(stub))
+    cut_name = _CUT_NAME.fullmatch(text)
+    if cut_name and any(name.startswith(cut_name[1]) for name in answer.context.schemas):
+        return _cut_in_content("call", 0)
+    return None
+
+
+def _cut_in_content(title: str, start: int) -> Symptom:
+    seen = f"max_tokens cut a {title} short, and its start came as content."
+    causes = (
+        "Servers send a call that is not whole as text. Raise max_tokens, and suspect the "
+        "parser only if the whole call comes as text too."
+    )
+    subject = f"a cut {title}"
+    return Symptom("truncated-call", "error", seen, causes, "content", subject, None, start, True)
 
 
 def _causes(call: LeftCall, answer: Received) -> tuple[str, Blame | None]:
@@ -168,7 +191,7 @@ def _causes(call: LeftCall, answer: Received) -> tuple[str, Blame | None]:
             "Leave the tools out of such a request."
         ), None
     if parsed_names:
-        if call.name in parsed_names and not _differs_from_parsed(call, answer):
+        if call.name in parsed_names and not _differs_from_parsed(call, answer.content, answer):
             return (
                 "It also arrived as a call, so the server's parser is on, and leaked the text "
                 "that it read. Report it to the server's makers, or upgrade."
@@ -243,11 +266,10 @@ def _severity(call: LeftCall, answer: Received) -> Severity:
         is_in_sentence = not before.endswith("\n") and re.match(r"\S* [a-z]", after)
         if is_fenced or (is_in_sentence and not call.markers):
             return "info"
-    if call.markers:
-        return "error"
-    if answer.context.schemas is None or (is_fenced and has_words_before):
+    if is_fenced and (has_words_before or _has_words(after, answer.context)):
         return "warning"
-    return "error"
+    is_a_tool = call.name in (answer.context.schemas or {})
+    return "error" if call.markers or is_a_tool else "warning"
 
 
 def _reading(text: str, context: AnswerContext) -> tuple[Format, Parse]:
@@ -260,6 +282,11 @@ def _reading(text: str, context: AnswerContext) -> tuple[Format, Parse]:
     if _BARE_LIST.match(text):  # Detection takes it for text, but a tool's name is in it here.
         spec = load_format("xlam")
     return spec, parse_text(text, spec, None)
+
+
+def _markers_between(start: int, end: int, text: str, context: AnswerContext) -> list[SeenMarker]:
+    markers = find_markers(text, context)
+    return [marker for marker in markers if start <= marker.start < end and marker.role != "turn"]
 
 
 def _names(calls: list[ToolCall]) -> list[str]:
@@ -285,11 +312,14 @@ def _arguments_alone(text: str, context: AnswerContext) -> LeftCall | None:
     return LeftCall(name, 0, len(text), [], None, text.rstrip().endswith("}"), None)
 
 
-def arguments_in_content(answer: Received) -> Symptom | None:
+def _arguments_in_content(answer: Received) -> Symptom | None:
     """The symptom of content that is only a JSON object, and has just one tool's parameters."""
     context = answer.context
-    wants_json = any(map(context.setting, _JSON_SETTINGS))
-    if wants_json or answer.message.tool_calls or json_problem(answer.content) is not None:
+    if (
+        _wants_json(context)
+        or answer.message.tool_calls
+        or json_problem(answer.content) is not None
+    ):
         return None
     keys = json.loads(answer.content).keys()
     for name, schema in (context.schemas or {}).items():
@@ -305,9 +335,13 @@ def arguments_in_content(answer: Received) -> Symptom | None:
     return None
 
 
-def _differs_from_parsed(call: LeftCall, answer: Received) -> bool:
+def _wants_json(context: AnswerContext) -> bool:
+    return any(map(context.setting, _JSON_SETTINGS))
+
+
+def _differs_from_parsed(call: LeftCall, text: str, answer: Received) -> bool:
     """Whether the text's calls are others than those parsed, as the words in them show."""
-    words = set(re.findall(r"\w+", answer.content[call.start : call.end]))
+    words = set(re.findall(r"\w+", text[call.start : call.end]))
     return not any(
         set(re.findall(r"\w+", re.sub(r"\\.\w*", " ", parsed.function.arguments))) <= words
         for parsed in answer.message.tool_calls

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Literal
 
+from workbench.parsing.formats.from_output import has_other_markers
 from workbench.parsing.formats.load import shipped
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.served.context import AnswerContext
+from workbench.parsing.served.prose import NEARBY_CHARS, code_spans, ends_a_passage, is_a_word
 
 Role = Literal["think_open", "think_close", "call_open", "turn", "other"]
 
@@ -18,9 +20,10 @@ Role = Literal["think_open", "think_close", "call_open", "turn", "other"]
 _TURN_TOKEN = (
     r"<[|｜]_?(?i:im_(?:start|end|sep|user|assistant)|end_?of_?(?:text|turn|sentence)(?:_token)?"
     r"|(?:end|begin)[▁_]of[▁_](?:sentence|text|turn)|eo[tms](?:_id)?|(?:start|end)_header_id"
-    r"|(?:start|end)_of_role|user|assistant|system|observation|end|return|pad)[|｜]>"
+    r"|(?:start|end)_of_role|(?:role|user|assistant)_end|user|assistant|system|observation|end|return|pad)"
+    r"[|｜]>"
     r"|<(?:end_of_turn|start_of_turn|eos|bos|pad|unk|/?s|turn\||\|turn|seed:[be]os|unused\d+)>"
-    r"|<end_of_utterance>|\[/?INST\]|\[e~\["
+    r"|<end_of_utterance>|<SPECIAL_\d+>|\[\|(?:endofturn|user|assistant)\|\]|\[/?INST\]|\[e~\["
 )
 # What only a special token or a call's tag looks like, whatever the model.
 _UNMISTAKABLE = (
@@ -33,11 +36,7 @@ _IS_UNMISTAKABLE = re.compile(rf"{_UNMISTAKABLE}|(?i:.*(?:tool.?call|think).*)|�
 # Of a format's punctuation, only such as `@@call` is no part of JSON, Markdown or prose.
 _SIGNED_WORD = re.compile(r"""\s*[^\w\s{\[`"']+\w""")
 _STUB = re.compile(r"<[^<>\s]*\Z|\[[A-Z_]{2,}\Z")
-_CODE = re.compile(r"^[ \t]*```.*?(?:^[ \t]*```|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
 _BRACKETS = "<>[]|｜◁"
-_QUOTES = ("''", '""', "“”", "‘’", "「」", "()", "**")
-_ENDS_SENTENCE = '.!?…。！？}>]`"”'
-_NEARBY_CHARS = 80
 _MOST_MARKERS = 2000  # Of one field. A model that loops can write any number.
 
 
@@ -118,21 +117,28 @@ def judge_markers(text: str, context: AnswerContext, *, has_calls: bool) -> Fiel
     return FieldMarkers([marker for marker in markup if marker in leaked], mentioned, foreign)
 
 
-def trailing_stop_token(text: str, context: AnswerContext) -> str:
-    """The stop token that ends a raw output, or "". Servers drop it before they parse."""
-    tail = text[-_NEARBY_CHARS:]
+def trailing_stop_token(text: str, context: AnswerContext, arrived: str) -> str:
+    """The stop token that ends a raw output, or "". Servers drop it before they parse.
+
+    A special token of no format is taken for one, unless it is in the text that `arrived`.
+    """
+    tail = text[-NEARBY_CHARS:]
     markers = find_markers(tail, context)
     if not markers or markers[-1].end < len(tail):
         return ""
     last = markers[-1]
     if last.role == "turn" or last.text in context.stop_tokens:
         return last.text
+    is_of_no_format = not last.is_own and not has_other_markers(last.text, shipped()["think"])
+    is_special = last.role == "other" and last.text.startswith(("<|", "<｜"))
+    if is_special and is_of_no_format and last.text not in arrived:
+        return last.text
     return ""
 
 
 def marker_stub(text: str, context: AnswerContext) -> str:
     """The first part of a marker with which a text ends, or "". A parser let it out too early."""
-    found = _STUB.search(text[-_NEARBY_CHARS:].rstrip())
+    found = _STUB.search(text[-NEARBY_CHARS:].rstrip())
     if found is None:
         return ""
     stub = found[0]
@@ -168,15 +174,21 @@ def _is_markup(marker: SeenMarker, text: str, *, has_company: bool) -> bool:
 
 def _standing_as_markup(text: str, markers: list[SeenMarker]) -> list[SeenMarker]:
     """The markers that are neither in code, nor words of a sentence."""
-    code_edges = [edge for code in _CODE.finditer(text) for edge in code.span()]
+    code_edges = [edge for span in code_spans(text) for edge in span]
     has_open_fence = text.count("```") % 2 == 1
+    first_char = len(text) - len(text.lstrip())
     placed: list[SeenMarker] = []
     spoken_of: set[str] = set()  # The closing tags of those that were.
     for run in _runs(text, markers):
         is_in_code = bisect_right(code_edges, run[0].start) % 2 == 1
         if has_open_fence and not text[run[-1].end :].strip():
             is_in_code = False
-        is_text = is_in_code or _is_a_word(text, run[0].start, run[-1].end)
+        if not is_in_code and len(run) == 1 and _ends_a_part(text, run[0]):
+            if markers[0].role == "think_open" and markers[0].start == first_char and not placed:
+                placed.append(markers[0])
+            placed += run
+            continue
+        is_text = is_in_code or is_a_word(text, run[0].start, run[-1].end)
         for marker in run:
             partner = next((tag for tag in spoken_of if marker.text.startswith(tag)), None)
             closes_mention = partner is not None and _shares_a_line(text, marker, partner)
@@ -199,28 +211,16 @@ def _runs(text: str, markers: list[SeenMarker]) -> Iterator[list[SeenMarker]]:
     yield run
 
 
-def _is_a_word(text: str, start: int, end: int) -> bool:
-    """Whether a stretch of markers is quoted, or stands in a sentence as a word would."""
-    before = text[max(start - _NEARBY_CHARS, 0) : start].rpartition("\n")[2]
-    after = text[end : end + _NEARBY_CHARS].partition("\n")[0]
-    if before[-1:] + after[:1] in _QUOTES:
-        return True
-    continues_sentence = re.match(r" [a-z]+\b(?![.:_({]\S)|[,;:.?)]( |$)|\.\.\.| [-–—] ", after)
-    words_before = before.rstrip()
-    if not words_before.strip("-*•0123456789. "):  # It begins a line, or a list's item.
-        return continues_sentence is not None
-    if before.endswith(("(", "/")):
-        return True
-    if not before.endswith(" "):
-        return False
-    if words_before[-1] in _ENDS_SENTENCE:
-        return continues_sentence is not None
-    return continues_sentence is not None or not re.match(r" ?[{\[]", after)
+def _ends_a_part(text: str, marker: SeenMarker) -> bool:
+    """Whether a marker after a space ends the reasoning or the turn, and with it a sentence."""
+    is_last = not text[marker.end :].strip() and marker.text != "<unk>"
+    may_end = marker.role == "think_close" or (marker.role == "turn" and is_last)
+    return may_end and ends_a_passage(text, marker.start, marker.end)
 
 
 def _shares_a_line(text: str, closer: SeenMarker, tag: str) -> bool:
     """Whether a closing tag has its opening tag before it in its line."""
-    line = text[max(closer.start - 4 * _NEARBY_CHARS, 0) : closer.start].rpartition("\n")[2]
+    line = text[max(closer.start - 4 * NEARBY_CHARS, 0) : closer.start].rpartition("\n")[2]
     return tag.replace("/", "") in line and tag not in line.rpartition(tag.replace("/", ""))[2]
 
 
@@ -228,7 +228,7 @@ def _opens_thought_midway(marker: SeenMarker, text: str, placed: list[SeenMarker
     """Whether a think marker opens within a line of text, where no format has it."""
     if marker.role != "think_open" or placed:
         return False
-    line = text[max(marker.start - _NEARBY_CHARS, 0) : marker.start].rpartition("\n")[2]
+    line = text[max(marker.start - NEARBY_CHARS, 0) : marker.start].rpartition("\n")[2]
     return bool(line.strip())
 
 

@@ -40,7 +40,11 @@ class WrittenOutput:
     @property
     def has_untyped_values(self) -> bool:
         """Whether this format writes values as text, so that only a schema gives them a type."""
-        return any(state.text == "value" for state in self.format.states.values())
+        return any(state.text in ("value", "elements") for state in self.format.states.values())
+
+    @property
+    def has_think_markers(self) -> bool:
+        return _has_think_markers(self.text, self.format)
 
     @cached_property
     def syntax_faults(self) -> list[Finding]:
@@ -98,16 +102,13 @@ def read_raw(chunks: list[Chunk], answer: Received, table: TokenTable | None) ->
 
 def _end_of_answer(text: str, answer: Received) -> int:
     """Where the stop string or the stop token begins. Servers cut there before they parse."""
-    request = answer.context.request
-    stops = list(request.stop_strings) if request else []
-    if answer.choice.stop_string:
-        stops.append(answer.choice.stop_string)
+    stops = answer.stop_strings
     arrived = answer.reasoning + answer.content
     places = [text.find(stop) for stop in stops if stop in text and stop not in arrived]
     if places:
         return min(places)
     end = len(text)
-    while token := trailing_stop_token(text[:end].rstrip("\r\n"), answer.context):
+    while token := trailing_stop_token(text[:end].rstrip("\r\n"), answer.context, arrived):
         end = text.rindex(token, 0, end)
     return end
 

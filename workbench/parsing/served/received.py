@@ -54,6 +54,21 @@ class Received:
         return limit is not None and limit == self.generated_tokens
 
     @property
+    def stop_strings(self) -> list[str]:
+        """The request's, and the one that the server names as the cause of the end."""
+        request = self.context.request
+        named = [self.choice.stop_string] if self.choice.stop_string else []
+        return [*(request.stop_strings if request else []), *named]
+
+    @property
+    def prefill(self) -> str:
+        """The start of the answer that the request gave. llama.cpp sends it back with the rest."""
+        request = self.context.request
+        last = request.messages[-1] if request and request.messages else {}
+        content = last.get("content") if last.get("role") == "assistant" else None
+        return content if isinstance(content, str) else ""
+
+    @property
     def is_broken_off(self) -> bool:
         """Whether the stream, or what was pasted of it, ends before the answer did."""
         return self.choice.finish_reason is None and not self.stream.is_closed

@@ -11,6 +11,7 @@ from workbench.parsing.formats.from_output import parse_text
 from workbench.parsing.served import left_calls
 from workbench.parsing.served.advice import reasoning_parser_flags, tool_parser_flags
 from workbench.parsing.served.markers import FieldMarkers, SeenMarker, judge_markers, marker_stub
+from workbench.parsing.served.prose import is_in_code
 from workbench.parsing.served.received import Received
 from workbench.parsing.served.symptom import ASK_FOR_RAW, Symptom
 
@@ -18,10 +19,12 @@ from workbench.parsing.served.symptom import ASK_FOR_RAW, Symptom
 _BARE_HEADER = re.compile(
     r"""(?<![\s`'"])assistant(?:final|analysis|commentary)
     | (?<![`'"])assistant(?:final|analysis|commentary)(?=[^\s`'",.]|[ ](?:to=|json))
-    | \A\s*(?:analysis(?=[A-Z][a-z' ]|I[ '])|commentary[ ]to=|thought\n(?=[A-Z*]|\Z))
+    | \A\s*analysis(?=[A-Z][a-z]*+(?![A-Z_(\[]|\.\w|[ ]?[:+]?=|[ ]is\b))  # Not a variable's name.
+    | \A\s*final(?=(?:The|This|Here|I|It|Sure|Hello|Yes|No)\b)
+    | \A\s*(?:commentary[ ]to=|thought\n(?=[A-Z*]|\Z))
     | (?<=[.!?])assistant\n
     | \Aassistant\n\n
-    | ^user\n[^\n]+\nassistant\n""",
+    | (?<!:\n)(?<!:\n\n)^user\n[^\n]+\nassistant\n""",
     re.VERBOSE | re.MULTILINE,
 )
 _NAMES_THOUGHT = re.compile(r"(?i)think|thought|analysis|reason")
@@ -30,7 +33,9 @@ _VOCABULARY_SPELLING = re.compile(r"(?:[^\sĠ▁]+[Ġ▁]\w){3}|[.:!?]ĊĊ|(?:<0
 _CALL_PUNCTUATION = '{}[]",<> \n'
 _OF_A_CALL = re.compile(r"(?i)call|tool|function|param|arg|invoke|action|python")
 _REPLACEMENT = "\ufffd"
+_ABOUT_ENCODINGS = re.compile(r"(?i)replacement char|\bencoding\b|\bUTF-?8\b|\bmojibake\b")
 _LEAST_REPEATED_CHARS = 20
+_LEAST_STUB_CHARS = 4
 
 
 def check_texts(answer: Received) -> Iterator[Symptom]:
@@ -66,7 +71,8 @@ def check_characters(field: str, text: str, answer: Received) -> Iterator[Sympto
     spelling = None
     if any(sign in text for sign in ("Ġ", "Ċ", "▁", "<0x")):
         spelling = _VOCABULARY_SPELLING.search(re.sub("<｜[^>]*>", _blank, text[:2000]))
-    if spelling is not None and "`" not in text:
+    is_example = "`" in text or " Ġ " in text or " ▁ " in text
+    if spelling is not None and not is_example:
         seen = f"{field} holds tokens as the vocabulary spells them: {quote(spelling[0])}."
         causes = "The server's tokenizer has no decoder, or the wrong one. Check its files."
         subject = f"undecoded {field}"
@@ -96,8 +102,8 @@ def _check_markup(field: str, text: str, answer: Received) -> Iterator[Symptom]:
         symptom = left_calls.call_in_reasoning(call, answer)
         if symptom is None and (answer.is_cut or left_calls.is_draft(call, answer)):
             leaked = [marker for marker in leaked if marker not in call.markers]
-    elif field == "content" and (bare := left_calls.arguments_in_content(answer)):
-        yield bare
+    elif field == "content" and (part := left_calls.part_of_call_in_content(answer)):
+        yield part
     if call is not None and symptom is not None:
         yield symptom
         leaked = [marker for marker in leaked if not _belongs_to(call, marker)]
@@ -109,7 +115,8 @@ def _check_markup(field: str, text: str, answer: Received) -> Iterator[Symptom]:
     elif turn_tokens:
         yield _leaked_turn_token(field, text, turn_tokens, answer)
     elif symptom is None:
-        yield from _remains_of_call(field, text, answer) or _note(field, markers, answer)
+        remains = _remains_of_call(field, text, answer) or _part_of_marker(field, text, answer)
+        yield from remains or _note(field, markers, answer)
 
 
 def _remains_of_call(field: str, text: str, answer: Received) -> list[Symptom]:
@@ -127,6 +134,22 @@ def _remains_of_call(field: str, text: str, answer: Received) -> list[Symptom]:
     )
     offset = text.rindex(remains)
     return [Symptom("marker-leak", "warning", seen, causes, field, remains, "server", offset)]
+
+
+def _part_of_marker(field: str, text: str, answer: Received) -> list[Symptom]:
+    """The symptom of content that ends in the first part of a special token."""
+    stub = marker_stub(text, answer.context)
+    if field != "content" or len(stub) < _LEAST_STUB_CHARS or stub[1] not in "|｜":
+        return []
+    if answer.choice.finish_reason != "stop" or answer.is_cut:
+        return []
+    seen = f"content ends in {quote(stub)}, the start of a special token."
+    causes = (
+        "The model spelled it in ordinary tokens, as under another model's template, and the "
+        "server sent a part of it before it matched a stop string. Check the server's template."
+    )
+    offset = text.rindex(stub)
+    return [Symptom("marker-leak", "warning", seen, causes, field, stub, None, offset, True)]
 
 
 def _belongs_to(call: left_calls.LeftCall, marker: SeenMarker) -> bool:
@@ -253,7 +276,7 @@ def _setting_that_keeps_tokens(answer: Received) -> str | None:
 
 def _stripped_tokens(field: str, text: str) -> Symptom | None:
     header = _BARE_HEADER.search(text)
-    if header is None:
+    if header is None or is_in_code(text, header.start()):
         return None
     words = quote(header[0].strip())
     seen = f"{field} holds {words}, the words of a header without the special tokens around them."
@@ -299,7 +322,10 @@ def _is_quoted_back(text: str, offset: int, answer: Received) -> bool:
     request = answer.context.request
     if request is not None and _REPLACEMENT in str(request.messages):
         return True
-    return "FFFD" in text.upper() or text[offset - 1 : offset + 2] == f"`{_REPLACEMENT}`"
+    if "FFFD" in text.upper() or text[offset - 1 : offset + 2] == f"`{_REPLACEMENT}`":
+        return True
+    is_in_word = text[max(offset - 1, 0) : offset].isalpha()
+    return not is_in_word and _ABOUT_ENCODINGS.search(text) is not None
 
 
 def _blank(found: re.Match[str]) -> str:

@@ -37,7 +37,16 @@ _SYNTAX = (
 _TYPE_NAME = r"\s*\(?(?:string|str|integer|int|number|float|boolean|bool|array|object|list|dict)\b"
 _IS_DEFINITION = re.compile(r"""["'](?:description|properties)["']\s*:\s*["'{]""")
 _NO_ARGUMENTS = re.compile(rf"{_SYNTAX}(?:\(\s*\)|\{{\s*\}})|\s*/>|>\s*</")
-_POSITIONAL = re.compile(r"""\(\s*["'\d{\[]""")
+_FIRST_VALUE = re.compile(r"""\(\s*(?:\w+\s*=\s*)?["'\d{\[]""")
+# A syntax that we don't know has only signs and these words around a name.
+_SYNTAX_WORD = r"(?i:call(?:ing)?|tool|functions?|name|with|args|arguments|parameters|input|json)"
+_ONLY_SYNTAX = rf"(?:[\W_]|{_SYNTAX_WORD}){{0,40}}?"
+_SENTENCE_END = re.compile(r"[.!?:]\s+|[。！？：]")
+_INTRODUCES_EXAMPLE = re.compile(r"(?i)example|e\.g|usage|syntax|such as|\b(?:like|you|called)\b")
+_PROSE = re.compile(r"[^\W\d]+,? [^\W\d]+,? [^\W\d]+")
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"' r"|'[^']*+'")
+# DeepSeek's `function` runs into the name once the special token between them is stripped.
+_NAME_START = r"(?:(?<![^\W\d])|(?<=function))"
 _NEARBY_CHARS = 200
 _MOST_NAMES_TRIED = 500
 
@@ -66,14 +75,57 @@ def calls_in_text(text: str, schemas: Schemas | None) -> Iterator[CallInText]:
             if not _IS_DEFINITION.search(text, found.end(), found.end() + 40):
                 yield _call(text, found["name"], found.start(), found.end("name"))
         return
-    names = sorted((name for name in schemas if name and name in text), key=len, reverse=True)
+    names = [name for name in schemas if name and name in text and not _is_defined(name, text)]
+    names.sort(key=len, reverse=True)
     if not names:
         return
-    any_name = re.compile(rf"(?<![^\W\d])(?:{'|'.join(map(re.escape, names))})(?![\w-])")
+    any_name = re.compile(rf"{_NAME_START}(?:{'|'.join(map(re.escape, names))})(?![\w-])")
     for _, found in zip(range(_MOST_NAMES_TRIED), any_name.finditer(text), strict=False):
         start = _call_start(text, found, schemas)
+        if start is None:
+            start = _start_of_last_sentence(text, found, _keys(schemas, found[0]))
         if start is not None:
             yield _call(text, found[0], start, found.end())
+
+
+def _is_defined(name: str, text: str) -> bool:
+    """Whether the text has code with a function of its own by that name."""
+    keyword = r"(?:\b(?:def|function|func|fn|import) )"
+    return re.search(rf"{keyword}{re.escape(name)}(?:\(|$)", text, re.MULTILINE) is not None
+
+
+def _keys(schemas: Schemas, name: str) -> list[str]:
+    properties = schemas[name].get("properties")
+    return list(properties) if isinstance(properties, dict) else []
+
+
+def _lists_signatures(text: str, schemas: Schemas) -> bool:
+    """Whether a tool stands with its parameters and no values, as in `tide(port, days)`."""
+    return any(
+        re.search(rf"{re.escape(name)}\({re.escape(key)}(?:[,)]|:{_TYPE_NAME})", text)
+        for name in schemas
+        if f"{name}(" in text
+        for key in _keys(schemas, name)[:1]
+    )
+
+
+def _start_of_last_sentence(text: str, name: re.Match[str], keys: list[str]) -> int | None:
+    """Where a call in any other syntax begins. It must be all of the text's last sentence."""
+    rest = text[name.end() : name.end() + 10 * _NEARBY_CHARS]
+    any_key = "|".join(map(re.escape, keys))
+    argument = rf"""(?:(?:{any_key})(?:["']\s*:|\s*=)|(?:--| :)(?:{any_key}) )(?!{_TYPE_NAME})"""
+    if not keys or not re.match(_ONLY_SYNTAX + argument, rest):
+        return None
+    unquoted = _STRING.sub("", rest)
+    if _PROSE.search(unquoted) or unquoted.rstrip().endswith((".", "?", "!")):
+        return None
+    before = text[max(name.start() - _NEARBY_CHARS, 0) : name.start()]
+    lead = _SENTENCE_END.split(before.rpartition("\n")[2])[-1]
+    if before.endswith("```"):  # The name is a code block's language.
+        return None
+    if _INTRODUCES_EXAMPLE.search(before) or not re.fullmatch(_ONLY_SYNTAX, lead):
+        return None
+    return name.start() - len(lead)
 
 
 def _call_start(text: str, name: re.Match[str], schemas: Schemas) -> int | None:
@@ -81,8 +133,7 @@ def _call_start(text: str, name: re.Match[str], schemas: Schemas) -> int | None:
     window_start = max(name.start() - _NEARBY_CHARS, 0)
     before = text[window_start : name.start()]
     after = text[name.end() : name.end() + _NEARBY_CHARS]
-    properties = schemas[name[0]].get("properties")
-    keys = list(properties) if isinstance(properties, dict) else []
+    keys = _keys(schemas, name[0])
     has_arguments = _has_arguments(after, keys)
 
     naming = _NAMING.search(before)
@@ -94,10 +145,12 @@ def _call_start(text: str, name: re.Match[str], schemas: Schemas) -> int | None:
 
     line = before.rpartition("\n")[2]
     lead = _LINE_LEAD.search(line)
-    if lead is None or not (has_arguments or _POSITIONAL.match(after)):
+    if lead is None or not (has_arguments or _FIRST_VALUE.match(after)):
         return None
     start = name.start() - len(lead[0].lstrip(">].:!? \t"))
     if after.startswith("(") and _has_prose_after(text, name.end()):
+        return None
+    if after.startswith("()") and _lists_signatures(text, schemas):
         return None
     return start
 

@@ -4,6 +4,7 @@ A symptom in a field that the server changed is the server's. One in a field tha
 model wrote it is the model's. A change with no symptom gets a finding of its own.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -29,6 +30,7 @@ from workbench.parsing.served.text_changes import TEXT_FIELDS
 
 _CALL_FAULTS = ("invalid-arguments", "unknown-tool", "malformed-call", "truncated-call")
 _ABOUT_ALL_FIELDS = ("lost-output", "empty-stream", "wrong-finish-reason")
+_SPECIAL_TOKENS = re.compile(r"(?:\s*<[|｜][^\s<>]+>)+\s*")
 _CONSTRAIN = "Constrain the output with tool_choice, or retry."
 _CHECK_TEMPLATE = "Check that the server's template and sampling settings are this model's."
 
@@ -136,6 +138,11 @@ class Judge:
                 "model never closed it; if not, the server's reasoning parser took the answer for "
                 "reasoning. Give `thinking` to tell which."
             )
+        if change.kind == "lost" and change.field == "content":
+            return (
+                "If it is among the request's stop strings, that is right; if not, the server lost "
+                "it. Paste the answer under its curl command to tell."
+            )
         if self.raw.other_format is not None:
             return self._why_other_format(self.raw.other_format)
         if self.answer.is_broken_off:
@@ -164,9 +171,16 @@ class Judge:
     def _advice(self, change: OutputChange) -> str:
         if change.kind == "moved":
             flags = reasoning_parser_flags(self.raw.format)
+            if self.answer.reasoning.strip():
+                return (
+                    "Its reasoning parser is on, and parted the text in the wrong place. Check "
+                    f"that it is this model's: {flags}. If it is, {REPORT.lower()}"
+                )
             return f"Its reasoning parser is off, or is the wrong one: {flags}."
         if "\ufffd" in change.got:
             return f"It decoded the bytes of one character apart. {REPORT}"
+        if _is_stripped_token(change):
+            return "Servers drop special tokens. To keep them, send skip_special_tokens as false."
         if change.kind == "lost" and change.field == "content":
             if change.end >= len(self.raw.parse.text.rstrip()) and self.answer.content:
                 return f"A stop string of its own does that, or else its parser. {REPORT}"
@@ -266,6 +280,8 @@ class Judge:
     def _severity(self, change: OutputChange) -> Severity:
         if change.field in TEXT_FIELDS:
             is_slight = change.field == "reasoning" or not (change.wrote + change.got).strip()
+            may_be_right = change.blame is None and change.kind == "lost"
+            is_slight = is_slight or may_be_right or _is_stripped_token(change)
             return "warning" if is_slight and change.kind != "moved" else "error"
         if change.kind != "lost" and self._was_mended(change):
             return "info"
@@ -297,7 +313,11 @@ class Judge:
             )
             is_of_calls = finding.code in _CALL_FAULTS or finding in self.raw.syntax_faults
             is_same_call = (has_model_fault or is_misread) and is_of_calls
-            if not is_said and not is_about_text and not is_same_call:
+            is_of_mention = finding.offset is not None and any(
+                mention.start <= finding.offset <= mention.end
+                for mention in self.differences.mentions
+            )
+            if not (is_said or is_about_text or is_same_call or is_of_mention):
                 yield finding
 
     def _with_true_ending(self, finding: Finding) -> Finding:
@@ -326,6 +346,11 @@ class Judge:
                 "servers make the model write bare JSON."
             )
             yield Finding("not-compared", "warning", message, "response", subject="a call")
+
+
+def _is_stripped_token(change: OutputChange) -> bool:
+    is_lost_text = change.kind == "lost" and change.field in TEXT_FIELDS
+    return is_lost_text and _SPECIAL_TOKENS.fullmatch(change.wrote) is not None
 
 
 def _causes(change: OutputChange, symptom: Symptom) -> bool:
