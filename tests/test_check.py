@@ -247,8 +247,14 @@ def test_a_server_that_tells_no_prompt_is_checked_by_its_count_and_says_so(check
 )
 def test_dates_are_known_in_the_forms_that_templates_write(form):
     old, new = (day.strftime(f"It is {form}.") for day in (datetime(2025, 5, 9), datetime.now()))
-    assert with_dates_of(old, new, lambda date: False).text == old
-    assert with_dates_of(old, new, lambda date: True).text == new
+    assert with_dates_of(old, new, fixed_text="").text == old
+    assert with_dates_of(old, new, fixed_text=new).text == new
+
+
+def test_the_day_on_which_the_clock_shows_a_cases_own_date_is_like_any_other():
+    case = "Is it open on Monday?"
+    old = f"Today is Friday. {case}"
+    assert with_dates_of(old, f"Today is Monday. {case}", case).text == old
 
 
 def test_strict_lint_fails_on_a_warning():

@@ -303,6 +303,7 @@ def test_text_that_was_decoded_wrongly(text, code, words):
         ('For example: tide(port="Brest")', None),
         ("The tide: port=Brest, high at six.", None),
         ('{"name": "Brest", "parameters": {"depth": 3}}', None),
+        (f"Some models write `<call>tide:{BREST}</call>`. That is their syntax.", None),
         ("analysisResult = run()", None),
         ("A transcript:\nuser\nHello\nassistant\nHi there", None),
         ("If you see \ufffd, the encoding is wrong.", None),
@@ -351,6 +352,18 @@ def test_deltas_that_repeat_all_before_them_are_told_from_a_growing_rule():
 
     assert verdict(growing("At six.")).code == "invalid-delta"
     assert wb.parse(growing("========")).findings == []
+
+
+def test_a_call_without_markers_after_text_names_its_format_and_that_text():
+    message = verdict(answer('One moment.\n[tide(port="Brest")]')).message
+    assert "The format pythonic reads it. Text stands before it" in message
+
+
+def test_a_missing_id_hides_no_other_fault():
+    captured = answer(calls=[("tide", '{"port": "Br', None)])
+    assert set(problems(wb.parse(captured, tools=TOOLS))) == {"invalid-delta", "invalid-arguments"}
+    trimmed = answer(calls=[("tide", '{"port": "a"}', None)], raw=tagged("tide", port="  a"))
+    assert set(problems(wb.parse(trimmed, tools=TOOLS))) == {"invalid-delta", "altered-output"}
 
 
 def test_a_forced_call_that_never_came():

@@ -1,7 +1,6 @@
 """Dates in a prompt that comes from a clock which we can't stop, such as a server's."""
 
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 _MONTH = (
@@ -31,26 +30,29 @@ class Redated(NamedTuple):
     lengths: list[int]
 
 
-def with_dates_of(old: str, new: str, is_fixed: Callable[[str], bool]) -> Redated:
+def with_dates_of(old: str, new: str, fixed_text: str) -> Redated:
     """The new prompt, as it would have been on the day of the old one.
 
-    >>> with_dates_of("Today is 9 May 2025.", "Today is 30 Jun 2026!", lambda date: False).text
+    >>> with_dates_of("Today is 9 May 2025.", "Today is 30 Jun 2026!", "").text
     'Today is 9 May 2025!'
 
-    A date stays if it is written in another form than the old one, or if `is_fixed` says that it
-    comes from no clock.
+    A date stays if it is written in another form than the old one, or if it comes from no clock:
+    `fixed_text` has it at least as often as the prompt does.
     """
     old_dates = [found[0] for found in _DATE.finditer(old)]
     if len(old_dates) != len(_DATE.findall(new)):
         return Redated(new, [])
     earlier = iter(old_dates)
     lengths = []
+    from_clock = {date: new.count(date) - fixed_text.count(date) for date in _DATE.findall(new)}
 
     def redate(found: re.Match[str]) -> str:
         old_date = next(earlier)
-        if found[0] == old_date or is_fixed(found[0]) or _form(found[0]) != _form(old_date):
-            return found[0]
-        lengths.append(max(len(old_date.encode()), len(found[0].encode())))
+        date = found[0]
+        if date == old_date or from_clock[date] <= 0 or _form(date) != _form(old_date):
+            return date
+        from_clock[date] -= 1
+        lengths.append(max(len(old_date.encode()), len(date.encode())))
         return old_date
 
     return Redated(_DATE.sub(redate, new), lengths)

@@ -29,7 +29,7 @@ def describe_changes(old: CaseSnapshot, now: Observation, *, is_same_source: boo
     new_text = new.text
     date_lengths: list[int] = []
     if old_text is not None and new_text is not None and now.fixed_text is not None:
-        new_text, date_lengths = with_dates_of(old_text, new_text, now.fixed_text.__contains__)
+        new_text, date_lengths = with_dates_of(old_text, new_text, now.fixed_text)
 
     lines: list[str] = []
     shares_text = old_text is not None and new_text is not None

@@ -24,7 +24,7 @@ _MOST_CALLS_EXPLAINED = 50  # Each compares a name with every tool's.
 
 
 def check_calls(answer: Received) -> Iterator[Symptom]:
-    """At most one symptom for each call, and then those of the other calls together."""
+    """At most one symptom for each call and one for its id, and then those of calls together."""
     parts_by_index: dict[int, list[ToolCallDelta]] = {}
     for delta in answer.choice.deltas:
         for part in delta.tool_calls:
@@ -35,7 +35,9 @@ def check_calls(answer: Received) -> Iterator[Symptom]:
     for position, index in enumerate(sorted(parts_by_index)):
         call = answer.message.tool_calls[position]
         symptom = _check_parts(parts_by_index[index], position, answer)
-        symptom = symptom or _check_name(call, position, answer)
+        if symptom is None:
+            yield from _check_id(parts_by_index[index], position, answer)
+            symptom = _check_name(call, position, answer)
         if symptom is None and index in answer.choice.custom_calls:
             symptom = check_free_text(call.function, position, answer)
         elif symptom is None:
@@ -69,9 +71,7 @@ def _check_parts(parts: list[ToolCallDelta], position: int, answer: Received) ->
             f", which clients join into {quote(call.function.name)} with the arguments "
             f"{quote(call.function.arguments)}. The server's parser did not advance the index"
         )
-    elif not ids and not answer.choice.has_legacy_call:
-        problem = "never gets an id"
-    elif len(ids) > 1:
+    elif len(names) > 1 and len(ids) > 1:
         problem = f"gets an id {len(ids)} times"
         result = f", which clients join into {quote(call.id)}"
     elif len(names) > len(set(names)):
@@ -79,11 +79,23 @@ def _check_parts(parts: list[ToolCallDelta], position: int, answer: Received) ->
         result = f", which clients join into {quote(call.function.name)}"
     else:
         return None
-    subject = f"Call {index} {problem}"
+    return _invalid_delta(f"Call {index} {problem}", result, call_field(position))
+
+
+def _check_id(parts: list[ToolCallDelta], position: int, answer: Received) -> Iterator[Symptom]:
+    """The symptom of an id that is missing or repeated. It explains no other fault of its call."""
+    ids = [part.id for part in parts if part.id]
+    field = f"{call_field(position)}.id"
+    if not ids and not answer.choice.has_legacy_call:
+        yield _invalid_delta(f"Call {position} never gets an id", "", field)
+    elif len(ids) > 1:
+        result = f", which clients join into {quote(''.join(ids))}"
+        yield _invalid_delta(f"Call {position} gets an id {len(ids)} times", result, field)
+
+
+def _invalid_delta(subject: str, result: str, field: str) -> Symptom:
     seen = f"{subject}{result}."
-    return Symptom(
-        "invalid-delta", "error", seen, REPORT, call_field(position), subject, is_settled=True
-    )
+    return Symptom("invalid-delta", "error", seen, REPORT, field, subject, is_settled=True)
 
 
 def _are_several_calls(parts: list[ToolCallDelta], names: list[str], answer: Received) -> bool:
@@ -158,7 +170,7 @@ def _check_shared_ids(calls: list[tuple[int, ToolCall]]) -> Iterator[Symptom]:
     for position, call in calls:
         if call.id and call.id in seen_ids:
             seen = f"Two calls have the id {quote(call.id)}, so their results can't be told apart."
-            field = call_field(position)
+            field = f"{call_field(position)}.id"
             subject = "two calls with one id"
             yield Symptom("invalid-delta", "warning", seen, REPORT, field, subject, is_settled=True)
             return

@@ -15,9 +15,10 @@ from workbench.parsing.recorder import Parse
 from workbench.parsing.served.advice import tool_parser_flags
 from workbench.parsing.served.context import AnswerContext
 from workbench.parsing.served.markers import FieldMarkers, SeenMarker, find_markers, marker_stub
+from workbench.parsing.served.prose import is_in_code
 from workbench.parsing.served.received import Received
 from workbench.parsing.served.symptom import ASK_FOR_RAW, Symptom
-from workbench.parsing.served.unmarked_calls import calls_in_text
+from workbench.parsing.served.unmarked_calls import CallInText, calls_in_text
 from workbench.protocol.response import ToolCall
 
 # Findings of a parse that say nothing about the syntax of its calls.
@@ -25,8 +26,8 @@ _NOT_ABOUT_CALLS = ("marker-leak", "unopened-reasoning", "unchecked-arguments", 
 _JSON_SETTINGS = ("response_format", "guided_json", "structured_outputs", "format")
 _PYTHON_CALLS = re.compile(r"\s*\[[\w.]+\(\w+=.*\)\]\s*", re.DOTALL)
 _BARE_LIST = re.compile(r'\s*\[\s*\{\s*"name"')
-_BEGINS_AS_CALL = re.compile(r'\s*\[?\s*\{\s*"name"\s*:\s*"[a-z]')
-_CUT_NAME = re.compile(r'\s*\[?\s*\{\s*"name"\s*:\s*"([\w.-]+)')
+_BEGINS_AS_CALL = re.compile(r'\s*+\[?\s*+\{\s*"name"\s*:\s*"[a-z]')
+_CUT_NAME = re.compile(r'\s*+\[?\s*+\{\s*"name"\s*:\s*"([\w.-]+)')
 _BEGINS_CALL_MARKER = re.compile(r"(?i)tool|func")
 _WORDS = re.compile(r"[^\W\d_]{2,}\W+[^\W\d_]{2,}|[\u3040-\u9fff]{4}")
 
@@ -101,7 +102,8 @@ def find_left_call(text: str, markers: FieldMarkers, context: AnswerContext) -> 
         first, last = by_name[0], by_name[-1]
         start = min([first.start, *(marker.start for marker in openers)])
         end = max([last.end, *(marker.end for marker in markup)])
-        return LeftCall(first.name, start, end, markup, None, last.is_closed, None)
+        reader = None if markup else _reader_of_call_alone(first, text, context)
+        return LeftCall(first.name, start, end, markup, reader, last.is_closed, None)
     if openers and markup[-1].role == "call_open":
         return LeftCall(None, openers[0].start, len(text), markup, None, False, None)
     return None
@@ -234,11 +236,14 @@ def _causes_of_a_sound_call(call: LeftCall, answer: Received) -> tuple[str, Blam
         ), None
     flags = tool_parser_flags(call.format)
     if not call.markers and (own is None or own is not call.format):
-        return (
+        causes = (
             "If this is the model's own syntax, the server's tool parser is off or is the wrong "
             f"one: {flags}. If its template has markers around a call, then either the model left "
             f"them out or the server dropped them as special tokens. {ASK_FOR_RAW}"
-        ), None
+        )
+        if _has_words(answer.content[: call.start], answer.context):
+            causes = f"Text stands before it, which some parsers do not allow. {causes}"
+        return causes, None
     if call.format is None and call.is_closed:
         return (
             "Either the model strayed from its syntax, and the server's parser gave up on it, or "
@@ -261,7 +266,7 @@ def _severity(call: LeftCall, answer: Received) -> Severity:
     before = text[: call.start]
     after = text[call.end :]
     has_words_before = _has_words(before, answer.context)
-    is_fenced = before.count("```") % 2 == 1 or before.endswith("`")
+    is_fenced = before.endswith("`") or is_in_code(text, call.start)
     if has_words_before and _has_words(after, answer.context):
         is_in_sentence = not before.endswith("\n") and re.match(r"\S* [a-z]", after)
         if is_fenced or (is_in_sentence and not call.markers):
@@ -282,6 +287,15 @@ def _reading(text: str, context: AnswerContext) -> tuple[Format, Parse]:
     if _BARE_LIST.match(text):  # Detection takes it for text, but a tool's name is in it here.
         spec = load_format("xlam")
     return spec, parse_text(text, spec, None)
+
+
+def _reader_of_call_alone(call: CallInText, text: str, context: AnswerContext) -> Format | None:
+    """The format that would read a call, were it not for the text before it."""
+    if context.format is not None or not call.start:
+        return None
+    spec, parse = _reading(text[call.start :], context)
+    is_sound = all(finding.severity == "info" for finding in parse.findings)
+    return spec if is_sound and call.name in _names(parse.message.tool_calls) else None
 
 
 def _markers_between(start: int, end: int, text: str, context: AnswerContext) -> list[SeenMarker]:
