@@ -359,6 +359,12 @@ def test_a_call_without_markers_after_text_names_its_format_and_that_text():
     assert "The format pythonic reads it. Text stands before it" in message
 
 
+def test_a_call_without_its_opening_marker_is_not_taken_for_another_format():
+    finding = verdict(answer(TIDE.removeprefix("<tool_call>")))
+    assert "in the format hermes, without <tool_call>" in finding.message
+    assert ("--tool-call-parser hermes" in finding.message, finding.blame) == (True, None)
+
+
 def test_a_missing_id_hides_no_other_fault():
     captured = answer(calls=[("tide", '{"port": "Br', None)])
     assert set(problems(wb.parse(captured, tools=TOOLS))) == {"invalid-delta", "invalid-arguments"}

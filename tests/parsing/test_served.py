@@ -233,6 +233,13 @@ def test_a_dropped_special_token_names_the_setting_that_keeps_it():
     assert "skip_special_tokens" in finding.message
 
 
+def test_the_remains_of_a_call_do_not_name_another_format():
+    (finding,) = compared(TIDE, "hermes", answer(TIDE.removeprefix("<tool_call>"))).findings
+    assert "format hermes" in finding.message
+    assert "is the wrong one" in finding.message
+    assert "llama3_json" not in finding.message
+
+
 def test_another_generation_is_not_blamed_on_the_server():
     parse = compared("It is low at six.", "think", answer("Paris has many museums."))
     assert (parse.served, faults(parse)) == (None, [("not-compared", None)])

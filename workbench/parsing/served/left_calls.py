@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench.core.codes import Blame
 from workbench.core.finding import Finding, Severity
@@ -45,6 +45,8 @@ class LeftCall:
     is_closed: bool
     fault: Finding | None
     """What that format finds wrong with its syntax."""
+    missing_opener: str | None = None
+    """The marker that the format needs before it."""
 
     @property
     def title(self) -> str:
@@ -61,6 +63,8 @@ class LeftCall:
         seen = f"A {adjective}{self.title} was left in {field}, {markup}."
         if self.format is None:
             return f"{seen} No known format reads it."
+        if self.missing_opener is not None:
+            return f"{seen} It is in the format {self.format.name}, without {self.missing_opener}."
         return f"{seen} The format {self.format.name} reads it."
 
 
@@ -77,6 +81,8 @@ def find_left_call(text: str, markers: FieldMarkers, context: AnswerContext) -> 
     may_be_python = context.schemas is None and _PYTHON_CALLS.fullmatch(text) is not None
     if not markup and not by_name and not may_be_python:
         return _arguments_alone(text, context)
+    if by_name and (unopened := _unopened_call(by_name[0], markup, text, context)):
+        return unopened
     spec, parse = _reading(text, context)
     calls = parse.message.tool_calls
     openers = [marker for marker in markup if marker.role == "call_open"]
@@ -203,6 +209,11 @@ def _causes(call: LeftCall, answer: Received) -> tuple[str, Blame | None]:
                 "Another call arrived, so the server's parser is on, and failed on this one. "
                 "Try the request without streaming, and report it to the server's makers."
             ), "server"
+    if call.missing_opener is not None:
+        return (
+            "Either the server's tool parser is the wrong one, and took the marker but not the "
+            f"call ({tool_parser_flags(call.format)}), or the model left it out. {ASK_FOR_RAW}"
+        ), None
     if not call.is_closed and answer.is_broken_off:
         return _causes_of_a_sound_call(call, answer)
     if not call.is_closed:
@@ -287,6 +298,21 @@ def _reading(text: str, context: AnswerContext) -> tuple[Format, Parse]:
     if _BARE_LIST.match(text):  # Detection takes it for text, but a tool's name is in it here.
         spec = load_format("xlam")
     return spec, parse_text(text, spec, None)
+
+
+def _unopened_call(
+    call: CallInText, markup: list[SeenMarker], text: str, context: AnswerContext
+) -> LeftCall | None:
+    """A call that has only its closing tag. The rest alone may look like another format's."""
+    if len(markup) != 1 or not markup[0].text.startswith("</") or markup[0].start < call.end:
+        return None
+    closer = markup[0]
+    opener = closer.text.replace("/", "", 1)
+    whole = opener + text[call.start : closer.end]
+    spec, parse = _reading(whole, replace(context, detected=None))
+    if opener not in spec.markers.values() or call.name not in _names(parse.message.tool_calls):
+        return None
+    return LeftCall(call.name, call.start, closer.end, markup, spec, True, None, opener)
 
 
 def _reader_of_call_alone(call: CallInText, text: str, context: AnswerContext) -> Format | None:

@@ -31,6 +31,8 @@ from workbench.parsing.served.text_changes import TEXT_FIELDS
 _CALL_FAULTS = ("invalid-arguments", "unknown-tool", "malformed-call", "truncated-call")
 _ABOUT_ALL_FIELDS = ("lost-output", "empty-stream", "wrong-finish-reason")
 _SPECIAL_TOKENS = re.compile(r"(?:\s*<[|｜][^\s<>]+>)+\s*")
+# What reads the remains of a call need not be what reads the call.
+_WHICH_FORMAT = re.compile(r" (?:The format \S+|No known format) reads it\.$")
 _CONSTRAIN = "Constrain the output with tool_choice, or retry."
 _CHECK_TEMPLATE = "Check that the server's template and sampling settings are this model's."
 
@@ -89,6 +91,9 @@ class Judge:
         if first.blame != "server":
             causes = self._excuse(first, symptom)
         elif symptom.field in self.differences.left_as_text:
+            seen = _WHICH_FORMAT.sub(
+                lambda _: f" The format {self.raw.format.name} reads it.", seen
+            )
             causes = self._why_left_as_text(symptom)
         else:
             shown = [change for change in changes if change.blame == "server"]
@@ -116,8 +121,8 @@ class Judge:
         if dropped:
             return (
                 f"The model wrote it rightly, with {listing(dropped)}, which the server dropped. "
-                "Servers strip special tokens unless the model's tool parser is on and keeps "
-                f"them: {flags}. If it is on, it failed on this call. {REPORT}"
+                "Its tool parser is off, so that special tokens are stripped, or is the wrong "
+                f"one: {flags}. If that one is on, it failed on this call. {REPORT}"
             )
         if symptom.names_its_fix:
             return f"The model wrote it rightly. {symptom.causes}"
