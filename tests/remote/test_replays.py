@@ -132,6 +132,20 @@ def test_a_side_that_tells_nothing_is_no_agreement(run):
     assert "does not tell its prompt" in result.err
 
 
+def test_a_system_message_that_the_server_joins_in_its_own_way_is_named():
+    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('No system.') }}{% endif %}"
+    template = refusal + TEMPLATE
+    request = {"messages": [{"role": "system", "content": "Be brief."}, user("Tide?")]}
+
+    def joining(path, body):  # As llama.cpp does for Gemma 2.
+        return rendering(template)(path, body and body | {"messages": [user("Be brief.\nTide?")]})
+
+    with answering(joining) as url:
+        (finding,) = wb.diff(request, template, url).findings
+    assert (finding.code, finding.path) == ("changed-request", "messages[0]")
+    assert "with '\\n' between" in finding.message
+
+
 def test_an_error_among_the_causes_exits_with_1(run, tmp_path):
     (tmp_path / "ours.jinja").write_text(TEMPLATE)
     request = {"messages": [user("The tide is high. " * 30)]}

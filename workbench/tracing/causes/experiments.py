@@ -163,6 +163,20 @@ def _on_chat(base: Variant) -> Iterator[Experiment]:
         variant = base.with_fields(messages=others)
         what = "drops the system message"
         yield Experiment("system", variant, what, "messages[0]", is_like_a_template=True)
+        yield from _system_in_first_turn(base)
+
+
+def _system_in_first_turn(base: Variant) -> Iterator[Experiment]:
+    """What a server does for a template without a system role. Each has its own separator."""
+    system, first, *later = base.request["messages"]
+    texts = [system.get("content"), first.get("content")]
+    if not all(isinstance(text, str) for text in texts):
+        return
+    for separator in ("\n", "\n\n"):
+        variant = base.with_fields(messages=[{**first, "content": separator.join(texts)}, *later])
+        what = f"puts the system message before the next one's text, with {separator!r} between"
+        advice = "For the same prompt everywhere, join them yourself."
+        yield Experiment("system", variant, what, "messages[0]", advice, "info")
 
 
 def _without_reasoning(message: Json) -> Json:
