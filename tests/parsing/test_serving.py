@@ -59,6 +59,14 @@ def test_the_reasoning_parser_suits_requests_with_thinking_on_and_off(reasoning,
     assert parsers(template(HERMES, reasoning, prompt))[0] == ("hermes", expected)
 
 
+@pytest.mark.slow
+def test_a_request_that_the_template_refuses_does_not_count():
+    prompt = "{{ raise_exception('It must think.') if enable_thinking is false }}<think>"
+    source = template(RUN, THINK, prompt)
+    found = wb.find_format(source, response_template=True)
+    assert found.response_template_note == ""
+
+
 @pytest.mark.parametrize("reasoning", [THINK, "{% if not m.tool_calls %}" + THINK + "{% endif %}"])
 def test_a_reasoning_parser_that_would_lose_calls_is_only_suggested(reasoning):
     call = (

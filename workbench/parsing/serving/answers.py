@@ -127,6 +127,7 @@ class ServedAnswers:
 
     def _for_other_requests(self, samples: dict[str, Sample]) -> list[ServedAnswer]:
         """Plain answers with thinking left alone and turned off. The same flags must read them."""
+        can_turn_off = self._switch_matters(False) and self._prompts[False] is not None
         answers = []
         for name in ("content", ONE_CALL):
             sample = samples.get(name)
@@ -134,7 +135,7 @@ class ServedAnswers:
                 continue
             if _switch_in(self._variables_for(sample)) is not None:
                 answers.append(self._served(f"{name} with thinking left alone", sample, {}))
-            if self._reasoning is not None and self._switch_matters(False):
+            if self._reasoning is not None and can_turn_off:
                 off = dict.fromkeys(_SWITCHES, False)
                 answers.append(self._served(f"{name} with thinking off", sample, off))
         return answers
