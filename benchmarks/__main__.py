@@ -1,7 +1,18 @@
 import subprocess
 import sys
 
-NAMES = ("templates", "parser", "generation", "proxy", "audit", "startup", "ui", "photo", "stress")
+NAMES = (
+    "templates",
+    "parser",
+    "formats",
+    "generation",
+    "proxy",
+    "audit",
+    "startup",
+    "ui",
+    "photo",
+    "stress",
+)
 
 if __name__ == "__main__":
     # Each in a process of its own, so that one's imports and memory don't weigh on the next.

@@ -12,9 +12,22 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def interleaved(*works: Callable[[], object], rounds: int = 7, repeats: int = 1) -> list[float]:
+def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The time that this thread works, which other programs on the machine do not add to."""
+    start = time.thread_time()
+    for _ in range(repeats):
+        work()
+    return (time.thread_time() - start) / repeats
+
+
+def interleaved(
+    *works: Callable[[], object],
+    rounds: int = 7,
+    repeats: int = 1,
+    timer: Callable[[Callable[[], object], int], float] = seconds,
+) -> list[float]:
     """Each one's median time, after a warm-up. Taking turns spreads drift over all of them."""
-    times = [[seconds(work, repeats) for work in works] for _ in range(rounds + 1)][1:]
+    times = [[timer(work, repeats) for work in works] for _ in range(rounds + 1)][1:]
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 

@@ -1,4 +1,4 @@
-"""The streaming parser against vLLM's, on the same tokens and ids.
+"""The streaming parser against vLLM's, on the same tokens and ids. All times are CPU time.
 
 `make peers` builds vLLM's environment.
 """
@@ -8,13 +8,14 @@ import os
 import statistics
 from functools import partial
 
-from benchmarks.measure import interleaved, report, seconds
+from benchmarks.measure import cpu_seconds, interleaved, report
 from tests.parsing.hostile import families
 from workbench.parsing.pieces import Chunk
 from workbench.parsing.recorder import RecordingParser
 from workbench.parsing.replay.differences import first_difference
-from workbench.parsing.replay.peers.choose import open_parser
 from workbench.parsing.replay.peers.interface import our_parser
+from workbench.parsing.replay.peers.process import PeerProcess, open_process
+from workbench.parsing.replay.peers.setup import setup_for
 from workbench.parsing.replay.setting import Setting, set_up
 from workbench.parsing.stream_parser import StreamParser
 
@@ -39,6 +40,10 @@ CALLS = {
     "hermes": (
         f"<tool_call>\n{json.dumps({'name': 'save', 'arguments': {'body': 'BODY'}})}\n</tool_call>"
     ),
+    "deepseek_v32": (
+        '<｜DSML｜function_calls>\n<｜DSML｜invoke name="save">\n<｜DSML｜parameter name="body" '
+        'string="true">BODY</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜function_calls>'
+    ),
 }
 
 
@@ -49,48 +54,60 @@ def call(name: str, argument_chars: int) -> str:
 
 
 def run(parser_class: type[StreamParser], setting: Setting, chunks: list[Chunk]) -> None:
-    parser = parser_class(
+    _feed(_new_parser(parser_class, setting), chunks)
+
+
+def _new_parser(parser_class: type[StreamParser], setting: Setting) -> StreamParser:
+    return parser_class(
         setting.format, thinking=setting.thinking, tools=TOOLS, tokenizer=setting.table
     )
+
+
+def _feed(parser: StreamParser, chunks: list[Chunk]) -> None:
     for text, ids in chunks:
         parser.feed(text, ids)
     parser.finish()
 
 
-def against_vllm(name: str) -> None:
-    """Report the time for about 100 tokens of reasoning, 30 of content and a call of 1 kB."""
-    output = f"<think>{WORDS * 10}</think>{WORDS * 3}{call(name, 1000)}"
+def answer(name: str) -> str:
+    """About 100 tokens of reasoning, 30 of content and a call of 1 kB."""
+    return f"<think>{WORDS * 10}</think>{WORDS * 3}{call(name, 1000)}"
+
+
+def short_answer(name: str) -> str:
+    """20 tokens of reasoning and a call with two words in it. Most of it is markup."""
+    return f"<think>{WORDS * 2}</think>{CALLS[name].replace('BODY', 'Le Havre')}"
+
+
+def against_vllm(name: str, vllm: PeerProcess) -> None:
+    """Report the time for each token of a long answer and of a short one."""
+    for label, output, parser_class, target in [
+        ("StreamParser", answer(name), StreamParser, 0.25),
+        ("a short answer", short_answer(name), StreamParser, 0.25),
+        ("with steps", answer(name), RecordingParser, 1),
+    ]:
+        ours_us, vllm_us = _token_us(output, name, parser_class, vllm)
+        detail = f"{ours_us:.1f} against {vllm_us:.1f} µs a token"
+        report(f"{name}: {label} / vLLM", ours_us / vllm_us, detail, at_most=target)
+
+
+def _token_us(
+    output: str, name: str, parser_class: type[StreamParser], vllm: PeerProcess
+) -> tuple[float, float]:
+    """Our median time for a token, and vLLM's. Both must read the same message."""
     setting, chunks = set_up(output, name, thinking=True, tools=TOOLS)
+    vllm.set_up(setup_for("vllm", "", setting))
+    ours = our_parser(setting)(chunks)
+    difference = first_difference(ours.message, vllm.run(chunks).message, loose=True)
+    assert difference is None, difference
+    our_seconds = []
     vllm_seconds = []
-    plain_seconds = []
-    recording_seconds = []
-    with open_parser("vllm", setting, PYTHON) as vllm:
-        ours = our_parser(setting)(chunks)
-        difference = first_difference(ours.message, vllm(chunks).message, loose=True)
-        assert difference is None, difference
-        for _ in range(ROUNDS):
-            vllm_seconds.append(vllm(chunks).seconds)
-            plain_seconds.append(seconds(partial(run, StreamParser, setting, chunks)))
-            recording_seconds.append(seconds(partial(run, RecordingParser, setting, chunks)))
-
-    def token_us(times: list[float]) -> float:
-        return statistics.median(times) * 1e6 / len(chunks)
-
-    vllm_us = token_us(vllm_seconds)
-    plain_us = token_us(plain_seconds)
-    recording_us = token_us(recording_seconds)
-    report(
-        f"{name}: StreamParser / vLLM",
-        plain_us / vllm_us,
-        f"{plain_us:.1f} against {vllm_us:.1f} µs a token",
-        at_most=0.25,
-    )
-    report(
-        f"{name}: with steps / vLLM",
-        recording_us / vllm_us,
-        f"{recording_us:.1f} µs a token",
-        at_most=1,
-    )
+    for _ in range(ROUNDS):
+        vllm_seconds.append(vllm.run(chunks).seconds)
+        parser = _new_parser(parser_class, setting)  # Making vLLM's is not timed either.
+        our_seconds.append(cpu_seconds(partial(_feed, parser, chunks)))
+    scale = 1e6 / len(chunks)
+    return statistics.median(our_seconds) * scale, statistics.median(vllm_seconds) * scale
 
 
 def against_length(name: str) -> None:
@@ -101,6 +118,7 @@ def against_length(name: str) -> None:
         partial(run, StreamParser, small_setting, small_chunks),
         partial(run, StreamParser, large_setting, large_chunks),
         rounds=3,
+        timer=cpu_seconds,
     )
     small_us = small_seconds * 1e6 / len(small_chunks)
     large_us = large_seconds * 1e6 / len(large_chunks)
@@ -117,7 +135,7 @@ def against_hostile_input() -> None:
     ratios = {}
     for name, family in families().items():
         small_seconds, large_seconds = interleaved(
-            partial(family, 12_500), partial(family, 100_000), rounds=3
+            partial(family, 12_500), partial(family, 100_000), rounds=3, timer=cpu_seconds
         )
         ratios[name] = large_seconds / small_seconds / 8
     worst = max(ratios, key=ratios.__getitem__)
@@ -131,9 +149,10 @@ def against_hostile_input() -> None:
 
 def main() -> None:
     against_hostile_input()
-    for name in CALLS:
-        against_vllm(name)
-        against_length(name)
+    with open_process(PYTHON) as vllm:
+        for name in CALLS:
+            against_vllm(name, vllm)
+            against_length(name)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from tests.support import calls_of, cases, codes, only, problems, tool
 from workbench.parsing.formats.load import shipped
 from workbench.parsing.pieces import StandInTokens, attach_ids
 from workbench.parsing.replay.differences import fields_of
-from workbench.protocol.response import assemble
+from workbench.protocol.response import Delta, assemble
 
 CASES = cases("parser.jsonl")
 CASES_WITH_CALLS = [case for case in CASES if case["expect"]["tool_calls"]]
@@ -326,6 +326,17 @@ def test_a_call_in_another_format_is_pointed_out():
     output = hermes_call("tide", {})
     assert "hermes" in only(wb.parse(output, "kimi_k2"), "other-format").message
     assert wb.parse("Qwen writes <tool_call> here.", "kimi_k2").findings == []
+
+
+def test_deltas_that_skip_validation_are_what_it_would_make():
+    parser = wb.StreamParser("hermes")
+    output = "<think>Hm.</think>Wait." + hermes_call("f", {"a": "tide"})
+    deltas = [delta for char in output for delta in parser.feed(char)]
+    assert any(call.id for delta in deltas for call in delta.tool_calls)
+    for delta in deltas:
+        validated = Delta.model_validate(delta.model_dump())
+        assert delta == validated
+        assert delta.model_dump_json() == validated.model_dump_json()
 
 
 def test_steps_tell_what_happened():

@@ -1,6 +1,7 @@
-"""Deltas of plain text, built without validation, which would take half of the parser's time."""
+"""Deltas, built without validation, which would take half of the parser's time."""
 
 import copyreg
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -53,6 +54,15 @@ def arguments_delta(index: int, text: str) -> Delta:
     return delta
 
 
+def opening_delta(index: int, call_id: str, name: str, text: str) -> Delta:
+    """The delta that starts a call, with the first text of its arguments."""
+    function = _build(FunctionDelta, {"name": name, "arguments": text}, {"name", "arguments"})
+    fields = {"index": index, "id": call_id, "type": "function", "function": function}
+    call = _build(ToolCallDelta, fields, set(fields))
+    values = {"role": None, "content": None, "reasoning": None, "tool_calls": [call]}
+    return _build(Delta, values, {"tool_calls"})
+
+
 def _reduce(delta: Delta) -> Any:
     """How a delta is pickled. One of plain text is only its text, which is much quicker."""
     given = delta.model_fields_set
@@ -71,7 +81,7 @@ def _reduce(delta: Delta) -> Any:
 copyreg.pickle(Delta, _reduce)
 
 
-def _build(model_class: type[Model], values: dict[str, object], given: set[str]) -> Model:
+def _build(model_class: type[Model], values: Mapping[str, object], given: set[str]) -> Model:
     """What `model_construct` does, without its loop over the fields. `values` has every field."""
     model = _new(model_class)
     _set_values(model, values)

@@ -153,6 +153,12 @@ class Engine:
         state = self._state
         if pieces is not None:
             self._route(pieces)
+        elif self._held + text in self._lexer.prefixes and not self._is_in_string():
+            # All of it may be the start of a marker, which often comes in several tokens.
+            self._held += text
+            self._offset += len(text)
+            self._lane = None
+            return []
         elif self._held or state.otherwise or state.peek or self._lexer.find_candidate(text):
             self._scan(text)
         elif text:
@@ -178,6 +184,9 @@ class Engine:
         self._close_call(self._offset, cut=True)
         self.sink.finish(self._offset)
         return self.sink.take()
+
+    def _is_in_string(self) -> bool:
+        return self._reader is not None and self._reader.in_string
 
     def _find_lane(self) -> _Lane | None:
         state = self._state
@@ -217,11 +226,12 @@ class Engine:
             if not is_marker:
                 self._scan(text)
                 continue
-            self._scan("", final=True)
+            if self._held:
+                self._scan("", final=True)
             marker = self.matched_by_id[text]
             move = self._state.on.get(marker)
             if move is None:
-                self._note(Transition(self._offset, marker, self.state_name, None))
+                self._note(self._offset, marker, None)
                 self._scan(text, final=True)
             elif move.keep:
                 self._take(marker, self._offset, 0)
@@ -240,7 +250,7 @@ class Engine:
         position = 0
         while position < len(text):
             stop, marker = self._lexer.find(text, position, position + _WINDOW_CHARS, final=final)
-            if stop == position and self._reader is not None and self._reader.in_string:
+            if stop == position and self._is_in_string():
                 stop += 1  # Inside a string, a marker's characters are data.
             if stop > position:
                 rest = self._read(text[position:stop], text_offset + position)
@@ -259,7 +269,7 @@ class Engine:
             elif self._state.on[marker].keep:
                 self._take(marker, text_offset + position, 0)
             else:
-                length = len(self.format.spellings[marker])
+                length = self._lexer.lengths[marker]
                 self._take(marker, text_offset + position, length)
                 position += length
 
@@ -372,31 +382,32 @@ class Engine:
         """Change the state. `call` is one that a header has announced already."""
         old = self._state
         new = self.format.states[target]
+        old_meaning = old.text
+        meaning = new.text
         if self._reader is not None and _is_same_call(old, new):
             self._reader.move(old, new, offset)
-        elif old.peek and new.text in WHOLE_CALLS:
+        elif old.peek and meaning in WHOLE_CALLS:
             self._reader = None  # It had only looked, and the next reader starts the call afresh.
         else:
             self._close_call(offset, cut=False)
         self.sink.mark(MARKER, offset, offset + length)
-        if old.text == "reasoning" and new.text != "reasoning":
+        if old_meaning == "reasoning" and meaning != "reasoning":
             self.sink.end_reasoning(offset)
             self.sink.event("reasoning ends")
-        self._note(Transition(offset, marker, self.state_name, target))
+        self._note(offset, marker, target)
 
         self.state_name = target
         self._state = new
         self._lexer = self._lexers[target]
-        if new.text == "reasoning" and old.text != "reasoning":
-            self.sink.begin(REASONING, new.separator)
-        elif new.text == "content" and old.text != "content":
-            self.sink.begin(CONTENT, new.separator)
-        self._open_reader(offset + length, call)
+        if meaning in _FIELD_FATES and meaning != old_meaning:
+            self.sink.begin(_FIELD_FATES[meaning], new.separator)
+        if self._reader is None:
+            self._open_reader(offset + length, call)
 
     def _open_reader(self, offset: int, call: Call | None) -> None:
-        """Start a reader, if the state is inside a call and none is at work."""
+        """Start a reader, if the state is inside a call."""
         state = self._state
-        if self._reader is not None or state.text in OUTSIDE_CALLS:
+        if state.text in OUTSIDE_CALLS:
             return
         if state.text == "json_calls":
             may_be_content = (
@@ -442,9 +453,9 @@ class Engine:
         else:
             self.sink.content(opener.text, opener.offset)
 
-    def _note(self, transition: Transition) -> None:
+    def _note(self, offset: int, marker: str | None, target: str | None) -> None:
         if self.sink.ledger is not None:
-            self.transitions.append(transition)
+            self.transitions.append(Transition(offset, marker, self.state_name, target))
 
 
 def _is_same_call(old: State, new: State) -> bool:

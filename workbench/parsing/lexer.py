@@ -27,8 +27,9 @@ class Lexer:
 
     def __init__(self, markers: Mapping[str, str]) -> None:
         self._markers = sorted(markers.items(), key=lambda item: -len(item[1]))
-        self._prefixes = _prefixes(markers.values())
-        self._longest = max(map(len, markers.values()), default=0)
+        self.prefixes = _prefixes(markers.values())
+        self.lengths = {name: len(text) for name, text in markers.items()}
+        self._longest = max(self.lengths.values(), default=0)
         first_chars = "".join(sorted({re.escape(text[0]) for text in markers.values()}))
         pattern = f"[{first_chars}]" if first_chars else NEVER_MATCHES
         self.find_candidate = re.compile(pattern).search
@@ -42,7 +43,7 @@ class Lexer:
         """
         while found := self.find_candidate(text, position, end):
             start = found.start()
-            if not final and len(text) - start < self._longest and text[start:] in self._prefixes:
+            if not final and len(text) - start < self._longest and text[start:] in self.prefixes:
                 return start, None
             for name, spelling in self._markers:
                 if text.startswith(spelling, start):
@@ -101,6 +102,9 @@ class IdGate:
             if token_id in self._harmless_ids and not self._id_tail:
                 continue
             if token_id in self._markers:
+                is_alone = len(ids) == 1 and text == self._markers[token_id]
+                if is_alone and not (self._notes or self._held or self._id_tail or self._passed):
+                    return [(text, True)]  # The usual way for a marker to come.
                 self._notes.setdefault(self._markers[token_id], deque()).append(True)
                 self._id_tail = b""
             else:

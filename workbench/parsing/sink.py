@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
-from workbench.parsing.deltas import arguments_delta, content_delta, reasoning_delta
-from workbench.protocol.response import Delta, FunctionDelta, ToolCallDelta
+from workbench.parsing.deltas import arguments_delta, content_delta, opening_delta, reasoning_delta
+from workbench.protocol.response import Delta
 
 Kind = Literal["reasoning", "content", "name", "arguments", "marker", "discarded"]
 
@@ -180,10 +180,7 @@ class Sink:
             elif opening is None:
                 deltas.append(arguments_delta(index, text))
             else:
-                call_id, name = opening
-                function = FunctionDelta(name=name, arguments=text)
-                call = ToolCallDelta(index=index, id=call_id, type="function", function=function)
-                deltas.append(Delta(tool_calls=[call]))
+                deltas.append(opening_delta(index, *opening, text))
         self.pending.clear()
         return deltas
 

@@ -21,11 +21,17 @@ _JSON_TYPES = {
     dict: "object",
 }
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+_BRANCH_KEYS = frozenset({"$ref", "anyOf", "oneOf", "allOf"})
 _ANY_BUT_STRING = frozenset({"boolean", "integer", "number", "array", "object", "null"})
 
 
 def parameter_types(root: Json, name: str) -> frozenset[str]:
     """The JSON types that a parameter may have. Empty if the tool's schema does not say."""
+    properties = root.get("properties")
+    if isinstance(properties, dict) and _BRANCH_KEYS.isdisjoint(root):
+        own = properties.get(name)
+        if own and isinstance(own, dict) and _BRANCH_KEYS.isdisjoint(own):
+            return frozenset(_own_types(own))  # The usual case, with no branches to follow.
     return types_of(members([root], name, root), root)
 
 

@@ -23,8 +23,8 @@ class Parser(Protocol):
 class Outcome(NamedTuple):
     """The deltas for each chunk. The last chunk's include those for the end of the output.
 
-    After an exception, which `raised` describes, there are no more. `seconds` is measured only for
-    a parser in another process.
+    After an exception, which `raised` describes, there are no more. `seconds` is CPU time, and is
+    measured only for a parser in another process.
     """
 
     deltas: list[list[Delta]]

@@ -283,17 +283,17 @@ _PEERS: dict[str, type[VllmPeer | SglangPeer]] = {"vllm": VllmPeer, "sglang": Sg
 
 
 def run(peer: VllmPeer | SglangPeer, chunks: list[tuple[str, list[int] | None]]) -> Json:
-    """The reply for one run. Only the parser's own work is timed, and not the conversions."""
+    """The reply for one run. Only the parser's own CPU time counts, and not the conversions."""
     results = []
     raised = None
     feed = peer.start()
-    start = time.perf_counter()
+    start = time.thread_time()
     try:
         for number, (text, ids) in enumerate(chunks, 1):
             results.append(feed(text, ids or [], number == len(chunks)))
     except Exception as error:
         raised = f"{type(error).__name__}: {error}"
-    seconds = time.perf_counter() - start
+    seconds = time.thread_time() - start
     deltas = [peer.deltas(result) for result in results]
     return {"deltas": deltas, "raised": raised, "seconds": seconds}
 
