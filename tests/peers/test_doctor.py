@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -10,7 +9,7 @@ import pytest
 import workbench as wb
 from tests.peers.servers import SMOL_GGUF, llama_server
 from tests.probing.deployment import CHATML, granite, statuses
-from tests.servers import QuietHandler, http_server
+from tests.remote.stand_ins import answering, forward
 from tests.support import GRANITE, SMOL, codes, only
 from workbench.probing.catalogue import PROBES
 
@@ -29,23 +28,15 @@ def own_template():
     return granite().template().sources["default"]
 
 
-@contextmanager
 def shortening_relay(upstream, most_chars):
     """A gateway that keeps only the end of each message."""
 
-    class Handler(QuietHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-            for message in body.get("messages", []):
-                message["content"] = message["content"][-most_chars:]
-            url = upstream.removesuffix("/v1") + self.path
-            answer = httpx.request(self.command, url, json=body or None, timeout=120)
-            self.reply(answer.status_code, answer.content)
+    def answer(path, body):
+        for message in (body or {}).get("messages", []):
+            message["content"] = message["content"][-most_chars:]
+        return forward(upstream, path, body)
 
-        do_GET = do_POST
-
-    with http_server(Handler) as url:
-        yield f"{url}/v1"
+    return answering(answer)
 
 
 def test_a_healthy_llama_cpp_fails_no_probe(llama_cpp):

@@ -8,8 +8,9 @@ import threading
 import pytest
 
 import workbench as wb
-from tests.probing.deployment import CHATML, THINKING, Deployment, statuses, written_call
-from tests.servers import QuietHandler, free_port, http_server
+from tests.probing.deployment import CHATML, THINKING, Deployment, granite, statuses, written_call
+from tests.remote import stand_ins
+from tests.servers import free_port
 from tests.support import GRANITE, ROOT, codes, only
 from workbench.cli import main
 from workbench.probing.catalogue import PROBES
@@ -89,7 +90,7 @@ def test_what_a_server_does_not_show_is_skipped_and_not_passed():
         ({"stopping": "runs on", **OPAQUE}, None, "missing-stop-token", "eos_token_id"),
         ({"caches": False}, GRANITE, "no-prefix-cache", "--cache-prompt"),
         ({"cuts_at": 1024}, None, "truncated-prompt", "gateway"),
-        ({"cuts_at": 4096}, None, "truncated-prompt", "--ctx-size"),
+        ({"cuts_at": 4096}, None, "truncated-prompt", "--no-context-shift"),
         ({"template": THINKING, "parses": False}, None, "marker-leak", "--reasoning-format"),
     ],
 )
@@ -191,6 +192,32 @@ def test_old_turns_that_a_gateway_drops_are_a_cut():
 
     checkup = examined(only="long-prompt", gateway=dropping_old_turns)
     assert codes(checkup) == ["truncated-prompt"]
+
+
+def test_ollamas_silent_cut_fails_until_its_context_is_raised():
+    def with_context(tokens):
+        with stand_ins.answering(stand_ins.ollama(granite().vocabulary.tokenizer, tokens)) as url:
+            return wb.doctor(url, GRANITE, only="prompt-user,long-prompt,overlong-prompt")
+
+    small = with_context(2048)
+    assert (small.engine, named(small, "failed")) == ("ollama", {"overlong-prompt"})
+    assert "at least 8192" in small.changes[0]
+    raised = with_context(8192)
+    assert raised.summary == "2 passed, 0 failed, 1 skipped"
+    assert codes(raised, "warning") == ["truncated-prompt"]
+
+
+def test_sglangs_ids_show_its_prompt_and_an_unparsed_call():
+    tokenizer = granite().vocabulary.tokenizer
+
+    def ids_of(body):
+        return stand_ins.encode(tokenizer, stand_ins.hf_prompt(tokenizer, body))
+
+    with stand_ins.answering(stand_ins.sglang(tokenizer, ids_of, written_call("get_time"))) as url:
+        checkup = wb.doctor(url, GRANITE, only="prompt-tools,call-without-arguments")
+    assert [check.status for check in checkup.checks] == ["passed", "failed"]
+    assert checkup.checks[1].raw_output == written_call("get_time")
+    assert "--tool-call-parser qwen" in checkup.changes[0]
 
 
 def test_todays_date_from_the_server_is_no_fault():
@@ -309,14 +336,7 @@ def test_a_wrong_key_is_one_failure_and_is_not_quoted(monkeypatch):
 
 
 def test_a_web_page_at_the_url_is_one_failure():
-    class Page(QuietHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            self.reply(200, b"<html>Sign in</html>")
-
-        do_GET = do_POST
-
-    with http_server(Page) as url:
+    with stand_ins.answering(lambda *_: (200, "<html>Sign in</html>")) as url:
         checkup = wb.doctor(url)
     assert checkup.summary == f"0 passed, 1 failed, {len(PROBES) - 1} skipped"
     assert "Check the URL" in only(checkup, "broken-stream").message

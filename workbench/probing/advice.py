@@ -23,6 +23,7 @@ Remedy = Literal[
     "cache-report",
     "context",
     "early-cut",
+    "silent-cut",
 ]
 
 _ADD_BOS = "--override-kv tokenizer.ggml.add_bos_token=bool:"
@@ -95,6 +96,13 @@ _CHANGES: dict[Remedy, dict[str | None, str]] = {
     "early-cut": {
         None: "The server has room for more than it read, so remove what shortens requests: a "
         "gateway's limit, or a default such as truncate_prompt_tokens",
+    },
+    "silent-cut": {
+        "llama.cpp": "Start it with --no-context-shift, and let no gateway shorten requests",
+        "sglang": "Start it without --allow-auto-truncate, and let no gateway shorten requests",
+        "ollama": "Ollama cuts any prompt that does not fit. Set OLLAMA_CONTEXT_LENGTH, or num_ctx "
+        "in the Modelfile, to hold your longest conversation, and to at least 8192",
+        None: "Let neither a gateway nor a default such as truncate_prompt_tokens shorten requests",
     },
     "cache-report": {
         "vllm": "To see cache hits, start it with --enable-prompt-tokens-details",

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from workbench.core.values import Json
 from workbench.probing import questions
+from workbench.probing.advice import Remedy
 from workbench.probing.examination import ServerExam
 from workbench.probing.reply import ProbeReply
 from workbench.probing.verdict import ProbeVerdict, failed, passed, server_fault, skipped
@@ -12,6 +13,7 @@ _LONG_TOKENS = 2200  # Past the usual silent limit of 2,048.
 _LONGER_TOKENS = 8400  # Past 4,096 and 8,192 too. That takes a CPU minutes.
 _QUICK_SECONDS = 3
 _SPARE_TOKENS = 128
+_ROOMY_CONTEXT = 8192  # Past Ollama's small defaults, which ordinary chats overflow.
 _SHORT_SENTENCES = (1, 5)
 _USUAL_TOKENS_PER_SENTENCE = 11
 _TOLERATED_TOKENS = 8
@@ -89,10 +91,22 @@ def _sent_with_length(exam: ServerExam, ruler: Ruler, tokens: int) -> ProbeVerdi
     context = ruler.context_length
     if context:
         message += f" The server gives its context length as {context:,}."
+    remedy = _remedy(sent, reply.prompt_tokens, context)
+    is_past_ollamas = remedy == "silent-cut" and exam.server.engine.name == "ollama"
+    if is_past_ollamas and context is not None and context >= _ROOMY_CONTEXT:
+        message += " Ollama cuts any prompt that does not fit, so count tokens in the client."
+        finding = server_fault("truncated-prompt", message, severity="warning")
+        return skipped("Ollama can't be made to refuse it.", reply).because([finding])
+    return failed(seen, reply).because([server_fault("truncated-prompt", message)], remedy)
+
+
+def _remedy(sent: int, read: int, context: int | None) -> Remedy:
+    if context is None:
+        return "context"
     # Ollama and llama.cpp have cut a prompt that did not fit to about half of the context.
-    is_early = context is not None and (sent < context or reply.prompt_tokens < 0.45 * context)
-    finding = server_fault("truncated-prompt", message)
-    return failed(seen, reply).because([finding], "early-cut" if is_early else "context")
+    if sent < context or read < 0.45 * context:
+        return "early-cut"
+    return "silent-cut"
 
 
 def _refused(exam: ServerExam, reply: ProbeReply, sent: int, context: int | None) -> ProbeVerdict:
