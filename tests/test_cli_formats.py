@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.parsing.test_find_format import NAME, RUN, THINK, template
-from tests.support import GRANITE
+from tests.support import GRANITE, tool
 
 OUTPUT = 'So.<run>tide {"days": 2}</run>'
 
@@ -39,6 +39,15 @@ def test_the_written_file_the_template_and_a_saved_parse_all_give_the_format(run
     assert names(replayed) == ["tide"]
     assert len(replayed.json["steps"]) == len(parsed.json["steps"])
     assert run("parse", "saved.json", "--check").code == 0
+
+
+def test_a_saved_parse_is_replayed_with_its_tools(run, files):
+    call = "<tool_call><function=tide><parameter=port>12</parameter></function></tool_call>"
+    files(call_txt=call, tools_json=json.dumps([tool("tide", port="string")]))
+    parsed = run("parse", "call.txt", "--format", "qwen3_coder", "--tools", "tools.json", "--json")
+    files(saved_json=parsed.out)
+    (replayed,) = run("parse", "saved.json", "--json").json["message"]["tool_calls"]
+    assert replayed["function"]["arguments"] == '{"port": "12"}'
 
 
 def test_a_template_that_needs_no_format_or_has_none_says_so(run, files, tmp_path):

@@ -81,7 +81,14 @@ def test_reasoning_that_only_the_prompt_opens_is_found():
     source = "{% for m in messages %}{{ m.content.split('</muse_think>')[-1] }}{% endfor %}"
     found = wb.find_format(source + "{% if add_generation_prompt %}<muse_think>{% endif %}")
     assert found.opens_reasoning
-    assert wb.parse("Hm.</muse_think>Six.", found, thinking=True).message.content == "Six."
+    for output in ("Hm.</muse_think>Six.", "<muse_think>Hm.</muse_think>Six."):
+        parse = wb.parse(output, found)
+        assert (parse.message.reasoning, parse.message.content, parse.findings) == (
+            "Hm.",
+            "Six.",
+            [],
+        )
+    assert "cut off" in wb.parse("Hm, so", found).findings[0].message
 
 
 def test_a_dropped_comma_is_a_lint_finding_and_its_advice_mends_it():
@@ -98,8 +105,16 @@ def test_a_dropped_comma_is_a_lint_finding_and_its_advice_mends_it():
     assert "unreadable-call" not in codes(wb.lint(source.replace("COMMA", ", ")))
 
 
-def test_a_call_that_only_looks_like_json_is_a_lint_finding():
-    source = template(HERMES.replace(f'{NAME}"', NAME))
+@pytest.mark.parametrize(
+    "call",
+    [
+        HERMES.replace(f'{NAME}"', NAME),
+        HERMES.replace(JSON, "{ " + for_each('"KEY": VALUE, ') + "}"),
+        "{{ '<calls>[' if loop.first }}{{ c.function | tojson }}{{ ']</calls>' if loop.last }}",
+    ],
+)
+def test_a_call_that_only_looks_like_json_is_a_lint_finding(call):
+    source = template(call)
     (finding,) = [each for each in wb.lint(source) if each.code == "unreadable-call"]
     assert (finding.line, finding.blame) == (3, "template")
     assert "begins as JSON and is none" in finding.message

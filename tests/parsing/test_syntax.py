@@ -68,6 +68,34 @@ def test_a_name_may_address_the_user():
     assert_reads_back(spec, 'all\nWait.>>>ping\n{}>>>shell.run\n{"count": 1}', CALLS[1:], "Wait.")
 
 
+@pytest.mark.parametrize(
+    ("call", "prose"),
+    [
+        ("@{name} {json}", "Mail bob@example.com and wait. Or ann@example.org"),
+        ("@{name} {json}", "CSS: @media { a } @"),
+        ("Action: {name}\nInput: {json}", "Action: we should call the plumber. Action: none"),
+        ("Action: {name}\nInput: {json}", "Plan\nAction: buy\nOwner: Bob"),
+        ("<{name}>{json}</>", "Use <b>bold</b> text, if a < b."),
+    ],
+)
+def test_an_opener_that_prose_has_too_needs_a_name_after_it(call, prose):
+    spec = format_with(f"call = {json.dumps(call)}")
+    assert_reads_back(spec, prose, [], prose)
+    output = prose + "\n\n." + fill(call, name="ping", json="{}")
+    assert_reads_back(spec, output, [("ping", {})], prose + "\n\n.")
+    cut = wb.parse(call.partition("{name}")[0] + "shell.r", spec, tools=TOOLS)
+    assert codes(cut.findings) == ["truncated-call"]
+
+
+def test_arguments_before_the_name_are_not_lost_in_silence():
+    states = ROOT.joinpath("tests/cases/format-v1.toml").read_text()
+    swapped = states.replace('text = "name"', "text = 'json'").replace(
+        'text = "json"', "text = 'name'"
+    )
+    (finding,) = wb.parse('<call>{"a": 1}:tide</call>', swapped).findings
+    assert "before its name" in finding.message
+
+
 def test_false_removes_a_compiled_transition():
     spec = format_with('call = "<c>{name}:{json}</c>"')
     output = "Say <c>ping:{}</c>"

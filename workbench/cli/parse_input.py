@@ -73,6 +73,7 @@ def _saved(text: str, name: str) -> ParseInput | None:
             parse = Parse.from_dict(data)
         except ValidationError:
             return None
+        tools = parse.tools
     note("Replaying a saved parse. To read the file as plain text, add --text.")
     chunks = [step.text for step in parse.steps[:-1]]
     return ParseInput(chunks, load_format(parse), parse.thinking, tools)
@@ -111,10 +112,13 @@ def _with_found(given: ParseInput, found: FoundFormat, tokenizer: object) -> Par
     """The input in a template's format, and in reasoning if its prompt has opened that."""
     given = given._replace(format=load_format(found))
     if given.thinking is None and found.opens_reasoning:
-        codes = [finding.code for finding in _parsed(given, tokenizer).findings]
-        if "unopened-reasoning" in codes:
+        parse = wb.parse(given.output, found, tokenizer=tokenizer)
+        if parse.thinking:
             note("The template's prompt opens reasoning, so the output is read as starting in it.")
             return given._replace(thinking=True)
+        for finding in parse.findings:
+            if finding.code == "detected-format":
+                note(finding.message)
     return given
 
 

@@ -195,7 +195,7 @@ class Diagnosis(OutputEvidence):
         marker = spec.spellings[spec.thinking.close]
         text = (
             f"{marker} closes reasoning that nothing opened, so the text before it went to "
-            "content. The prompt probably opened the block: use thinking=True."
+            "content. The prompt probably opened the block: use thinking=True (--thinking)."
         )
         return parser_finding(
             "unopened-reasoning", "warning", text, closes[0].offset, subject=marker

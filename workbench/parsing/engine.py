@@ -16,7 +16,7 @@ from workbench.parsing.formats.spec import OUTSIDE_CALLS, WHOLE_CALLS, Format, M
 from workbench.parsing.lexer import IdGate, Lexer, Piece
 from workbench.parsing.readers.base import Handback, Reader, Schemas
 from workbench.parsing.readers.json_calls import JsonCalls
-from workbench.parsing.readers.named import NamedCall
+from workbench.parsing.readers.named import NamedCall, TentativeCall
 from workbench.parsing.readers.python_calls import PythonCalls
 from workbench.parsing.sink import CONTENT, DISCARDED, MARKER, NAME, REASONING, Call, Fate, Sink
 from workbench.protocol.response import Delta
@@ -27,6 +27,7 @@ _WINDOW_CHARS = 4096
 # The text of a failed call is scanned again for markers, but in all no more than this many times
 # the output so far. Otherwise calls that begin inside each other's strings take quadratic time.
 _MOST_REREADS = 4
+_SIGN_CHARS = 2
 _FIELD_FATES = {"content": CONTENT, "reasoning": REASONING}
 
 
@@ -419,6 +420,12 @@ class Engine:
             )
         elif state.text == "python_calls":
             self._reader = PythonCalls(self.sink, Call(offset), self._names())
+        elif self._unproved is not None and state.text == "name" and state.otherwise:
+            # After a mere sign, such as "@" or "<", only a tool's name counts.
+            names = self._schemas if len(self._unproved.text) <= _SIGN_CHARS else ()
+            self._reader = TentativeCall(
+                self.sink, Call(offset), state, self._schemas, self.matcher, names
+            )
         else:
             call = call or Call(offset)
             self._reader = NamedCall(self.sink, call, state, self._schemas, self.matcher)
@@ -436,7 +443,8 @@ class Engine:
         self._reader = None
         state = self._state
         rest = None
-        if not (handed_back and isinstance(reader, JsonCalls) and reader.call.index is None):
+        was_tentative = isinstance(reader, JsonCalls | TentativeCall) and reader.call.index is None
+        if not (handed_back and was_tentative):
             rest = reader.close(state, offset, cut=cut)
         if self._unproved is not None:
             self._settle(self._unproved)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, worst_first
-from workbench.core.values import Json
+from workbench.core.values import Json, private_copy
 from workbench.parsing.formats.from_output import (
     choose_format,
     detect_from_output,
@@ -84,10 +84,14 @@ def parse(
         context = _context(stream, format, thinking, tools, table)
         return parse_against(chunks, stream, stream.first_index, context, table)
     spec, notes = choose_format(format, text_of(chunks), thinking, schemas_of(tools))
+    if thinking is None and getattr(format, "opens_reasoning", False):
+        thinking, notes = _start_after_open_prompt(text_of(chunks), spec)
     parser = RecordingParser(spec, thinking=thinking, tools=tools, tokenizer=table)
     for text, ids in chunks:
         parser.feed(text, ids)
     result = parser.record(notes)
+    if tools:
+        result = replace(result, tools=private_copy(tools))
 
     hints = list(_check_stop_token(result, chunks, table))
     if format is not None:
@@ -95,6 +99,24 @@ def parse(
     if not hints:
         return result
     return replace(result, findings=worst_first([*result.findings, *hints]))
+
+
+def _start_after_open_prompt(text: str, spec: Format) -> tuple[bool | None, list[Finding]]:
+    """Whether an output starts in reasoning, for a template whose prompt opens it by default."""
+    opening, closing = (spec.spellings[name] for name in spec.think_markers)
+    before, closed, _ = text.partition(closing)
+    if opening in before:
+        return None, []
+    if closed:
+        return True, []
+    if not text.strip() or parse_text(text, spec, None).message.tool_calls:
+        return None, []
+    message = (
+        f"The template's prompt opens reasoning, and this output has no {closing}, so it is read "
+        "as an answer with thinking off. If it is reasoning that was cut off, use thinking=True "
+        "(--thinking)."
+    )
+    return None, [Finding("detected-format", "info", message, "parser")]
 
 
 def _context(

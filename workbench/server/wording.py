@@ -19,7 +19,7 @@ PAGE_WORDS = {
     "Give a model, or set it in chat_template_kwargs": (
         "Set it in the request's chat_template_kwargs"
     ),
-    "use thinking=True": 'set Thinking to "on" in the Parser tab',
+    "use thinking=True (--thinking)": 'set Thinking to "on" in the Parser tab',
     "or trace the request with --url": "or choose the server as the model in the Trace tab",
     "Give `thinking` to tell which": "Set Thinking in the Parser tab to tell which",
     "Name a format to be sure": "Choose it in the Format box to be sure",

@@ -66,6 +66,8 @@ def load_format(format: FormatLike) -> Format:
     if name.endswith(".toml") or os.path.isfile(name):  # noqa: PTH113 (never raises)
         return parse_format(read_text(format), name)
     hint = suggestion(name[:100], format_names())
+    if "+" in name:
+        hint = f"Two parsers follow their server's name, as in {quote('vllm:' + name)}."
     raise FormatError(f"There is no format {quote(name)}. {hint} A .toml file works too.")
 
 

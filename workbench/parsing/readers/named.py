@@ -1,5 +1,8 @@
 """A call that the format's states take apart: first its name, then its arguments."""
 
+import re
+from collections.abc import Collection
+
 from workbench.parsing.formats.matcher import ONE_WORD, Matcher
 from workbench.parsing.formats.spec import State
 from workbench.parsing.readers.base import Handback, Reader, Schemas
@@ -10,6 +13,7 @@ from workbench.parsing.readers.tagged import TaggedArguments
 from workbench.parsing.sink import DISCARDED, MARKER, NAME, Call, Sink
 
 _HEADING = ("name", "id")
+_NAME_SO_FAR = re.compile(r"""\s{0,16}+["']?[\w.:/-]{0,128}+["']?\s{0,16}+""")
 
 
 class NamedCall(Reader):
@@ -45,6 +49,8 @@ class NamedCall(Reader):
             if self._heading is not None:
                 self._heading.feed(state, text, offset)
         elif self._body is not None:
+            if self._heading is not None and text.strip():
+                self.call.problem = "its arguments stand before its name, where they are not read"
             rest = self._body.feed(state, text, offset)
             self.in_string = self._body.in_string
             return rest
@@ -80,6 +86,46 @@ class NamedCall(Reader):
         if state.text == "elements":
             return ElementArguments(self.sink, self.call, self._schemas, state.tags)
         return None
+
+
+class TentativeCall(NamedCall):
+    """A call after an opener that prose has too, such as "Action:". It must go on with a name.
+
+    With `names`, it must be one of those. Anything else is handed back.
+    """
+
+    def __init__(
+        self,
+        sink: Sink,
+        call: Call,
+        state: State,
+        schemas: Schemas,
+        matcher: Matcher,
+        names: Collection[str],
+    ) -> None:
+        super().__init__(sink, call, state, schemas, matcher)
+        self._names = names
+        self._held: Handback | None = None
+
+    def feed(self, state: State, text: str, offset: int) -> Handback | None:
+        if self._heading is None or state.text != "name":
+            return super().feed(state, text, offset)
+        earlier = self._held or Handback("", offset)
+        self._held = Handback(earlier.text + text, earlier.offset)
+        is_name = _NAME_SO_FAR.fullmatch(self._held.text) is not None
+        if not is_name or (self._names and not self._begins_one_of(self._names)):
+            return self._held
+        return super().feed(state, text, offset)
+
+    def close(self, state: State, offset: int, *, cut: bool) -> Handback | None:
+        is_in_name = self._heading is not None and state.text == "name"
+        if cut and is_in_name and not self._begins_one_of(self._schemas):
+            return self._held
+        return super().close(state, offset, cut=cut)
+
+    def _begins_one_of(self, names: Collection[str]) -> bool:
+        start = self._held.text.strip() if self._held else None
+        return start is not None and any(name.startswith(start) for name in names)
 
 
 def _is_heading(state: State) -> bool:

@@ -116,7 +116,8 @@ def _report(
     elif swallowed:
         notes.append(
             f"The reasoning parser {pair.reasoning_parser} takes an answer with no think block "
-            "for reasoning. Leave it out if the model does not reason."
+            "for reasoning, and the client then gets no content. So turn thinking off in "
+            "requests that get no think block, or leave the parser out if the model never reasons."
         )
     misread += misread_by(pair, _left_for(pair, answers))
     notes += _tool_notes(pair, spec, unread)

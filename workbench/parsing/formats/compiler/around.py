@@ -89,7 +89,11 @@ class CallFrame:
         if "reasoning" in machine.states and calls.in_reasoning:
             sources.append("reasoning")
         if self._opening:
-            is_unproved = self._is_prose and self._whole is not None
+            first = machine.states[self._first]
+            is_named = first["text"] == "name" and calls.addressee is None
+            is_unproved = self._is_prose and (self._whole is not None or is_named)
+            if is_unproved and is_named:
+                first["otherwise"] = "content"
             for source in sources:
                 if source != "reasoning" or not self._is_prose:
                     self._link(source, self._opening, self._first, unproved=is_unproved)

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from workbench.core.finding import Finding
 from workbench.core.text import listing, quote
 from workbench.core.values import Json, private_copy
-from workbench.parsing.formats.compiler.whole_calls import whole_calls
 from workbench.parsing.formats.inference.proof import ONE_CALL, ProofPart, Trials, read
 from workbench.parsing.formats.inference.samples import Sample
 from workbench.parsing.formats.spec import Format
 from workbench.protocol.response import Message
 
 _SHOWN_CHARS = 240
-_NAME_IN_OBJECT = re.compile(r'\{\s*"\w+"\s*:[^{}]*"\{name\}')
+_SHOWN_REST_CHARS = 24
+_JSON_START = re.compile(r'(\[\s*)?\{\s*"')
 
 
 def unreadable_calls(
@@ -26,8 +26,8 @@ def unreadable_calls(
         if ONE_CALL in trials.samples:
             yield _no_format(trials.samples[ONE_CALL])
         return
-    if _is_broken_json(spec):
-        yield _broken_json(trials.samples[ONE_CALL])
+    if not failed:
+        yield from _broken_json(trials)
     names_by_line: dict[int, list[str]] = {}
     for name in failed:
         sample = trials.samples[name]
@@ -38,27 +38,31 @@ def unreadable_calls(
         yield _misread(spec, trials.samples[names[0]], names, line)
 
 
-def _is_broken_json(spec: Format) -> bool:
-    """Whether calls begin as a JSON object with the name in it, and yet are none."""
-    calls = spec.syntax.calls if spec.syntax else None
-    if calls is None or calls.style != "json" or whole_calls(calls) is not None:
-        return False
-    return _NAME_IN_OBJECT.search(calls.call) is not None
-
-
-def _broken_json(sample: Sample) -> Finding:
-    message = (
-        f"The template writes a call as {quote(sample.text, _SHOWN_CHARS)}, which begins as JSON "
-        "and is none, so no JSON parser reads it. Check the quotes, commas and braces."
-    )
-    return Finding(
-        "unreadable-call",
-        "warning",
-        message,
-        line=_line(sample, ".name"),
-        request=private_copy(sample.request),
-        blame="template",
-    )
+def _broken_json(trials: Trials) -> Iterator[Finding]:
+    """The finding for the first simple call that begins as JSON and is none."""
+    for name in (ONE_CALL, "several arguments", "several calls"):
+        sample = trials.samples.get(name)
+        start = _JSON_START.search(sample.text) if sample else None
+        if sample is None or start is None:
+            continue
+        try:
+            json.JSONDecoder().raw_decode(sample.text, start.start())
+        except json.JSONDecodeError as error:
+            message = (
+                f"With {name}, the template writes {quote(sample.text, _SHOWN_CHARS)}, which "
+                f"begins as JSON and is none: {error.msg.removesuffix(' at').lower()} at "
+                f"{quote(sample.text[error.pos :], _SHOWN_REST_CHARS)}. We forgive more than "
+                "servers do, so mend this before you rely on their flags."
+            )
+            yield Finding(
+                "unreadable-call",
+                "warning",
+                message,
+                line=_line(sample, ".arguments"),
+                request=private_copy(sample.request),
+                blame="template",
+            )
+            return
 
 
 def _no_format(sample: Sample) -> Finding:
