@@ -350,6 +350,6 @@ def test_the_apps_editors_mark_errors_and_keep_the_last_good_prompt(page, app):
     open_tab(page, "Parser")
     press(page, "Edit the format")
     toml = page.get_by_label("Your format (TOML)")
-    expect(toml).to_have_value(re.compile('text = "reasoning"'))
-    toml.fill(toml.input_value().replace('text = "reasoning"', 'text = "thought"'))
+    expect(toml).to_have_value(re.compile('text = "discard"'))
+    toml.fill(toml.input_value().replace('text = "discard"', 'text = "thought"'))
     expect(page.locator(".wb-faulty")).to_contain_text('text = "thought"')
