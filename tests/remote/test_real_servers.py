@@ -188,9 +188,11 @@ def test_a_changed_line_of_the_template_is_named(llama):
         assert f"(line {line} of its template)" in finding.message
 
 
-def test_another_model_differs_in_its_template_and_its_tokenizer(llama):
+def test_another_model_is_one_cause(llama):
     result = wb.diff({"messages": ASKING["messages"]}, SMOL, llama)
-    assert codes(result) == ["other-template", "other-tokenizer"]
+    (finding,) = result.findings
+    assert (finding.code, finding.severity, finding.blame) == ("other-tokenizer", "error", "server")
+    assert f"runs another model than {SMOL}, under the name 'granite.gguf'" in finding.message
     assert "".join(result.right.pieces) == result.right.text
 
 

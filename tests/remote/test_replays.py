@@ -121,7 +121,7 @@ def test_the_exit_code_says_whether_the_sides_differ(run, url, asked, tmp_path, 
         words = ["diff", "-", tmp_path / "ours.jinja", right]
         assert run(*words, stdin=QUESTION).code == 0
         assert run(*words, "--exit-code", stdin=QUESTION).code == code
-    assert chat_bodies(asked) == []
+    assert {body["max_tokens"] for body in chat_bodies(asked)} == {1}
 
 
 def test_a_side_that_tells_nothing_is_no_agreement(run):

@@ -54,4 +54,6 @@ def _asked(server: RemoteServer, exchange: Exchange) -> Hearing:
         prompt = replace(prompt, text_source=f"{prompt.text_source}, after the exchange")
     if answer.prompt.ids is None and prompt.ids_source:
         prompt = replace(prompt, ids_source=f"{prompt.ids_source}, after the exchange")
-    return Hearing(answer, prompt, server_side(server, exchange.body, prompt, answer), server)
+    side = server_side(server, exchange.body, prompt, answer)
+    side = replace(side, measure=None)  # The proxy shows the server no request of its own making.
+    return Hearing(answer, prompt, side, server)

@@ -25,7 +25,7 @@ from workbench.protocol.response import Delta
 from workbench.templates.template import Template, TemplateLike, as_template
 from workbench.tracing import ignored_fields
 from workbench.tracing.causes.compare import PromptComparison, compare_sides, compare_with_template
-from workbench.tracing.causes.sides import PromptSide, server_side, told_side
+from workbench.tracing.causes.sides import PromptSide, is_refusal, server_side, told_side
 from workbench.tracing.keyless import keys_of, without_keys
 from workbench.tracing.portable import as_json
 from workbench.tracing.run import prepare
@@ -195,7 +195,8 @@ def _with_what_answer_tells(
     counted = answer.exchange.counted("prompt_tokens")
     if answer.prompt.ids in (None, told.ids):
         told = answer.prompt.filled_from(told)
-        return told, replace(actual, text=told.text, engine=answer.engine, counted=counted)
+        side = replace(actual, text=told.text, engine=answer.engine, counted=counted)
+        return told, replace(side, is_refused=is_refusal(answer))
     told = server.with_text(answer.prompt, actual.request.get("model"))
     try:
         side = server_side(server, actual.request, told, answer)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TypeGuard
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.finding import Finding
 from workbench.core.urls import is_server_url
 from workbench.generation.remote.connection import Connection, ServerFailure
 from workbench.generation.remote.engines import engine_named
@@ -106,7 +107,8 @@ class PartyMaker:
         with Connection(url, self.options, self.cancel) as connection:
             self.keys |= connection.secrets | keys_of(outgoing.chat, outgoing.conversion)
             server = RemoteServer(connection)
-            side = replace(self._asked(server), name=f"the server at {connection.url}")
+            side, notes = self._asked(server)
+            side = replace(side, name=f"the server at {connection.url}")
             if baseline is None:
                 comparison = compare_with_template(side.template, None, side)
             elif baseline.vocabulary is None and baseline.template and side.template:
@@ -118,24 +120,31 @@ class PartyMaker:
         placed = _nothing(connection.url)
         if prompt is not None:
             placed = diff_side(connection.url, replace(prompt, findings=[]), tokens)
-        causes = comparison.findings
+        causes = [*comparison.findings, *notes]
         if outgoing.conversion is not None:
             causes = list(map(outgoing.conversion.as_sent, causes))
         return Party(comparison.actual, placed, comparison.expected, causes)
 
-    def _asked(self, server: RemoteServer) -> PromptSide:
-        """A server's prompt. Where only its count can show a cut, it generates one token."""
+    def _asked(self, server: RemoteServer) -> tuple[PromptSide, list[Finding]]:
+        """A server's prompt, and the note if its chat route could not confirm that.
+
+        One token is generated, since only `usage` tells of what is changed on the way to the model.
+        """
         body = self._outgoing.body
-        told = server.prompt(body)
-        side = server_side(server, self._outgoing.plain, told)
-        fits = told.ids is not None and len(told.ids) < (side.context_length or len(told.ids) + 1)
-        if not fits:
-            short = {name: value for name, value in body.items() if name not in _LIMIT_FIELDS}
-            answer = server.answer(short | {"max_tokens": 1, "stream": False})
-            if answer.exchange.failure and told.text is None:
-                raise ServerFailure(answer.exchange.failure)
-            side = server_side(server, self._outgoing.plain, server.prompt(body, answer), answer)
-        return replace(side, adapt=self.adapt)
+        short = {name: value for name, value in body.items() if name not in _LIMIT_FIELDS}
+        answer = server.answer(short | {"max_tokens": 1, "stream": False})
+        told = server.prompt(body, answer)
+        failure = answer.exchange.failure
+        if failure and told.text is None and told.ids is None:
+            raise ServerFailure(failure)
+        side = replace(server_side(server, self._outgoing.plain, told, answer), adapt=self.adapt)
+        if failure is None:
+            return side, []
+        message = (
+            "The server shows a prompt but did not answer the request, so it is not checked that "
+            f"the model would get that prompt. {failure.message}"
+        )
+        return side, [Finding("unchecked-prompt", "info", message)]
 
 
 def _is_only_template(side: object) -> TypeGuard[TemplateLike]:

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, replace
 
 from workbench.core import limits
+from workbench.core.finding import Finding
+from workbench.core.text import quote
 from workbench.generation.generate import TracedChoice
 from workbench.generation.remote.answer import ServerAnswer, read_answer
 from workbench.generation.remote.exchange import Exchange
 from workbench.generation.remote.facts import ModelOutput
+from workbench.generation.remote.raw_output import stop_strings
 from workbench.generation.summary import GeneratedToken, Generation
 from workbench.parsing.pieces import Chunk
 from workbench.parsing.recorder import Parse
@@ -96,8 +99,10 @@ def served_choices(
             findings = [found for found in parse.findings if found.code not in _SIGNS_OF_A_CUT]
             parse = replace(parse, findings=findings)
         generation = _generation(parse, output, index, received, server.url)
-        choices.append(TracedChoice(generation, parse))
         choice = stream.choice(index)
+        ignored = _ignored_stop(answer.exchange, choice.message)
+        generation = replace(generation, findings=[*ignored, *generation.findings])
+        choices.append(TracedChoice(generation, parse))
         answers.append(
             Choice(index=index, message=choice.message, finish_reason=choice.finish_reason)
         )
@@ -112,6 +117,22 @@ def served_choices(
     is_raw = not choices[0].generation.is_reassembled
     server = _with_output(server, answer, outputs.get(indexes[0]), is_raw=is_raw)
     return ServedChoices(choices, response, server, received.has_too_many)
+
+
+def _ignored_stop(exchange: Exchange, message: Message) -> list[Finding]:
+    """The finding if the content goes on after one of the request's stop strings."""
+    if exchange.body.get("min_tokens"):  # No stop string counts before that many.
+        return []
+    for stop in stop_strings(exchange):
+        after = (message.content or "").partition(stop)[2]
+        if after:
+            text = (
+                f"The server ignored the stop string {quote(stop)}: after it, the content goes on "
+                f"with {quote(after)}. Look for a gateway that drops stop: send the request to the "
+                "engine directly. If there is none, cut the text in the client."
+            )
+            return [Finding("ignored-field", "error", text, "request", path="stop", blame="server")]
+    return []
 
 
 def _outputs(answer: ServerAnswer, vocabulary: Vocabulary | None) -> dict[int, ModelOutput]:

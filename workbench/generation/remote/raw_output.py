@@ -51,7 +51,7 @@ def _listed_outputs(
         if output is None or (may_lack_end and not _has_its_end(output, exchange, index, engine)):
             continue
         if index in stopped:
-            output = _without_stop(output, exchange, decode, is_certain=ends_in_stop_token)
+            output = _without_stop(output, exchange, index, decode, is_certain=ends_in_stop_token)
         outputs[index] = output
     if not has_all_ids and unlisted > _tokens_without_text(outputs, exchange):
         return {}
@@ -85,22 +85,40 @@ def _output(
 
 
 def _without_stop(
-    output: ModelOutput, exchange: Exchange, decode: Decoder | None, *, is_certain: bool
+    output: ModelOutput, exchange: Exchange, index: int, decode: Decoder | None, *, is_certain: bool
 ) -> ModelOutput:
     """The output without the stop string or the stop token. `is_certain` says that it has one."""
-    stops = _stop_strings(exchange)
-    starts = [output.text.index(stop) for stop in stops if stop in output.text]
+    stops = [stop for stop in stop_strings(exchange) if stop in output.text]
     last = decode(output.ids[-1:]) if decode and output.ids else None
     if last is None:
         last = output.pieces[-1]
+    before_last = output.text.removesuffix(last)
+    # A stop string did not end an output that went on to a stop token, or that shows it.
+    if _is_stop_like(last) and last:
+        stops = [stop for stop in stops if stop not in before_last]
+    served = _served_text(exchange, index)
+    starts = [output.text.index(stop) for stop in stops if stop not in served]
     if starts:
         text = output.text[: min(starts)]
+    elif any(stop not in before_last for stop in stops):  # It ended there, and was kept.
+        return output
     elif is_certain or _is_stop_like(last):
-        text = output.text.removesuffix(last)
+        text = before_last
         output = replace(output, stop_token=last)
     else:
         return output
     return replace(output, text=text).with_pieces(output.pieces)
+
+
+def _served_text(exchange: Exchange, index: int) -> str:
+    """The reasoning and the content that the client got, in the order in which they came."""
+    entries = (entry for _, own, entry in exchange.entries() if own == index)
+    messages = (entry.get("delta") or entry.get("message") for entry in entries)
+    return "".join(
+        (text_at(message, "reasoning") or text_at(message, "reasoning_content") or "")
+        + (text_at(message, "content") or "")
+        for message in messages
+    )
 
 
 def _spelled(tokens: list[RawToken]) -> list[str]:
@@ -131,7 +149,7 @@ def _pieces_of(text: str, tokens: list[RawToken]) -> list[str]:
     return pieces
 
 
-def _stop_strings(exchange: Exchange) -> list[str]:
+def stop_strings(exchange: Exchange) -> list[str]:
     stop = exchange.body.get("stop")
     stops = stop if isinstance(stop, list) else [stop]
     return [one for one in stops if isinstance(one, str) and one]
@@ -139,7 +157,7 @@ def _stop_strings(exchange: Exchange) -> list[str]:
 
 def _hides_stop(exchange: Exchange, tokens: list[RawToken]) -> bool:
     """Whether the request has stop strings, and the tokens spell none of them."""
-    stops = _stop_strings(exchange)
+    stops = stop_strings(exchange)
     text = "".join(_spelled(tokens))
     return bool(stops) and not any(stop in text for stop in stops)
 
@@ -176,7 +194,7 @@ def _tokens_without_text(outputs: dict[int, ModelOutput], exchange: Exchange) ->
         return 0
     texts = [output.text for output in outputs.values()]
     parts_of_characters = sum(len(text.encode(errors="replace")) - len(text) for text in texts)
-    longest_stop = max(map(len, _stop_strings(exchange)), default=1)
+    longest_stop = max(map(len, stop_strings(exchange)), default=1)
     return parts_of_characters + longest_stop * len(outputs)
 
 

@@ -30,7 +30,7 @@ def extra_turn(evidence: Evidence) -> Iterator[Finding]:
             "info",
             "The last message is the assistant's, and the prompt opens another turn after it, as a "
             "server does. For a training example, set add_generation_prompt to false; to go on "
-            "with it, set continue_final_message.",
+            "with it, also set continue_final_message to true.",
             line=evidence.line_with(variable),
             path=f"messages[{len(roles) - 1}]",
         )

@@ -11,7 +11,7 @@ from workbench.generation.remote.server import RemoteServer
 from workbench.media.parts import modality_of
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.vocabulary import Vocabulary
-from workbench.tracing.causes.ids import bos_causes, count_causes, id_causes
+from workbench.tracing.causes.ids import bos_causes, count_causes, id_causes, other_model
 from workbench.tracing.causes.sides import PromptSide, read_with, rendered_side, server_side
 from workbench.tracing.causes.texts import text_causes
 
@@ -26,7 +26,6 @@ CAUSE_CODES = (
     "token-count-mismatch",
 )
 
-_NOT_TOLD = "the server does not tell its prompt"
 _NO_REFERENCE = "we have no rendering of our own, which takes a reference model"
 
 
@@ -89,8 +88,13 @@ def compare_sides(expected: PromptSide | None, actual: PromptSide) -> PromptComp
         reason = "the request has media, which each engine puts into the prompt in its own way"
         return PromptComparison(expected, actual, why_unchecked=reason)
     if expected is None:
-        reason = _NOT_TOLD if actual.text is None and actual.ids is None else _NO_REFERENCE
+        reason = (
+            _why_not_told(actual) if actual.text is None and actual.ids is None else _NO_REFERENCE
+        )
         return PromptComparison(None, actual, list(count_causes(actual, actual)), reason)
+    if wrong_model := other_model(expected, actual):  # It explains any other difference.
+        counts = count_causes(actual, actual)
+        return PromptComparison(expected, actual, merge_findings([wrong_model], counts))
     if expected.bos and actual.bos and expected.bos != actual.bos:
         # One model's BOS is an ordinary part of the other's prompt.
         expected, actual = (replace(side, bos=None, bos_count=0) for side in (expected, actual))
@@ -108,8 +112,16 @@ def compare_sides(expected: PromptSide | None, actual: PromptSide) -> PromptComp
         findings += id_causes(expected, actual)
         findings += count_causes(expected, actual)
     if actual.text is None and (actual.ids is None or expected.ids is None):
-        return PromptComparison(expected, actual, merge_findings(findings), _NOT_TOLD)
+        return PromptComparison(expected, actual, merge_findings(findings), _why_not_told(actual))
     return PromptComparison(expected, actual, merge_findings(findings))
+
+
+def _why_not_told(actual: PromptSide) -> str:
+    if actual.is_refused:
+        return "the server refused the request, and shows no prompt for it"
+    if actual.engine is not None and actual.engine.has_prompt_route:
+        return "the route at which this engine shows its prompt gave none"
+    return "the server does not tell its prompt"
 
 
 def has_media(request: Json) -> bool:

@@ -1,11 +1,16 @@
 """Whether a prompt was cut: seen in its text, in its ids, or only in the server's count."""
 
+import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from workbench.core.finding import Finding, Severity
 from workbench.core.text import count, differing_parts
 from workbench.tracing.causes.sides import PromptSide
+
+WITHIN_CONTEXT = "within context"
+"""The subject of a cut that the context length does not explain."""
 
 _LEAST_CUT_CHARS = 40
 _LEAST_CUT_TOKENS = 8
@@ -14,6 +19,18 @@ _WORD = re.compile(r"(?<!\S)\w")  # Its start: no usual tokenizer joins two word
 _SEAM_CHARS = 4  # A cut in a character leaves U+FFFD behind.
 _USUAL_LIMITS = [2**power for power in range(9, 21)]
 _LEAST_SHARE_KEPT = 0.8  # Of the messages' own tokens, under any template and like tokenizer.
+
+
+def fits_context(total: int, actual: PromptSide) -> bool:
+    """Whether a prompt of `total` tokens is known to be short enough for the server."""
+    return total < (actual.context_length or _USUAL_LIMITS[0])
+
+
+def most_tokens(side: PromptSide) -> int:
+    """The length of one of our renderings. Without a tokenizer, the most that it can be."""
+    if side.vocabulary is None:
+        return len((side.text or "").encode(errors="replace"))
+    return len(side.ids or side.vocabulary.encode(side.text or "")[0])
 
 
 def cut_in_text(expected: PromptSide, actual: PromptSide) -> Iterator[Finding]:
@@ -40,7 +57,8 @@ def cut_in_text(expected: PromptSide, actual: PromptSide) -> Iterator[Finding]:
     has_lost_a_turn = bool(paths) and len(lost) >= lost_chars + _LEAST_CUT_CHARS
     if lost_chars >= _LEAST_CUT_CHARS or has_lost_a_turn:
         what = f"{count(len(lost), 'character')} are missing {_where(start, end, expected)}"
-        yield _cut(actual, f"cut the prompt: {what}", "error", paths[0], start)
+        total = most_tokens(expected)
+        yield _cut(actual, total, f"cut the prompt: {what}", "error", paths[0], start)
 
 
 def _where(start: int, end: int, expected: PromptSide) -> str:
@@ -56,7 +74,7 @@ def cut_in_ids(wanted: list[int], got: list[int], actual: PromptSide) -> Iterato
     start, lost, left = differing_parts(wanted, got)
     if not left and len(lost) >= _LEAST_CUT_TOKENS:
         what = f"{len(lost):,} of its {len(wanted):,} tokens are missing, from token {start:,} on"
-        yield _cut(actual, f"cut the prompt: {what}", "error")
+        yield _cut(actual, len(wanted), f"cut the prompt: {what}", "error")
 
 
 def cut_in_count(expected: PromptSide, actual: PromptSide, total: int) -> Iterator[Finding]:
@@ -67,16 +85,16 @@ def cut_in_count(expected: PromptSide, actual: PromptSide, total: int) -> Iterat
     figures = f"it counted {counted:,} of {total:,} tokens"
     if actual.ids is not None:
         what = f"has probably cut the prompt: {figures}, which it gave as the prompt's ids itself"
-        yield _cut(actual, what, "error")
+        yield _cut(actual, total, what, "error")
     elif counted < _LEAST_SHARE_KEPT * _tokens_of_messages(expected):
         what = f"has probably cut the prompt: {figures}, fewer than the messages' text alone has"
-        yield _cut(actual, what, "error")
+        yield _cut(actual, total, what, "error")
     elif actual.text is not None and counted < _LEAST_SHARE_KEPT * total:
         what = f"has probably cut the prompt: {figures}, which the prompt that it shows has"
-        yield _cut(actual, what, "error")
+        yield _cut(actual, total, what, "error")
     elif counted < 0.95 * total and (limit := _limit_near(counted, total, actual)):
         what = f"has probably cut the prompt: {figures}, which is about a limit of {limit:,}"
-        yield _cut(actual, what, "warning")
+        yield _cut(actual, total, what, "warning")
 
 
 def cut_in_words(actual: PromptSide) -> Iterator[Finding]:
@@ -92,7 +110,8 @@ def cut_in_words(actual: PromptSide) -> Iterator[Finding]:
     counted = actual.counted
     if counted and words >= _LEAST_WORDS and counted < _LEAST_SHARE_KEPT * words:
         figures = f"it counted {counted:,} tokens, and {whose} {words:,} words"
-        yield _cut(actual, f"has probably cut the prompt: {figures}", "error")
+        most = len((actual.text or json.dumps(actual.request)).encode(errors="replace"))
+        yield _cut(actual, most, f"has probably cut the prompt: {figures}", "error")
 
 
 def _tokens_of_messages(expected: PromptSide) -> float:
@@ -118,6 +137,7 @@ def _limit_near(counted: int, total: int, actual: PromptSide) -> int | None:
 
 def _cut(
     actual: PromptSide,
+    total: int,
     what: str,
     severity: Severity,
     path: str | None = None,
@@ -129,8 +149,14 @@ def _cut(
     if actual.request.get("truncate_prompt_tokens"):
         message += " The request asks for that: leave out truncate_prompt_tokens."
         return Finding("truncated-prompt", "info", message, "tokens", None, path, offset)
-    if actual.engine is not None:
+    subject = None
+    if actual.engine is not None and fits_context(total, actual):
+        subject = WITHIN_CONTEXT
+        message += (
+            " The whole prompt is too short for the context length to be the cause. Look for a "
+            "gateway that drops or rewrites a part of the request: send it to the engine directly."
+        )
+    elif actual.engine is not None:
         message += f" {actual.engine.context_advice}, or shorten the prompt."
-    return Finding(
-        "truncated-prompt", severity, message, "tokens", None, path, offset, blame=actual.blame
-    )
+    finding = Finding("truncated-prompt", severity, message, "tokens", None, path, offset)
+    return replace(finding, blame=actual.blame, subject=subject)

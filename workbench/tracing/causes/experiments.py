@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from workbench.core.finding import Severity
 from workbench.core.values import Json
 from workbench.templates.adapt import decode_arguments
+from workbench.tracing.causes.omissions import Omission, without_system, without_tools
 from workbench.tracing.causes.tool_rewrites import rewritten_tools
 
 TOOLS_REWRITTEN = "tools"
@@ -49,6 +50,18 @@ class Experiment:
     is_like_a_template: bool = False
     """Whether another template is the likelier cause of the same effect."""
 
+    @classmethod
+    def of_omission(cls, omission: Omission, base: Variant) -> "Experiment":
+        return cls(
+            omission.name,
+            replace(base, request=omission.request),
+            omission.what,
+            omission.path,
+            omission.advice,
+            omission.severity,
+            is_like_a_template=omission.severity != "info",
+        )
+
 
 def experiments(base: Variant, prompt_text: str) -> Iterator[Experiment]:
     """The changes that make a difference to this request. `prompt_text` is the server's."""
@@ -75,14 +88,8 @@ def _on_tools(base: Variant, prompt_text: str) -> Iterator[Experiment]:
     for rewritten in rewritten_tools(tools, prompt_text):
         yield Experiment(TOOLS_REWRITTEN, base.with_fields(tools=rewritten))
     choice = base.request.get("tool_choice")
-    without_tools = base.with_fields(tools=None, tool_choice=None)
-    if choice == "none":
-        what = "leaves the tools out of the prompt, as tool_choice is 'none'"
-        yield Experiment("no tools", without_tools, what, "tools", severity="info")
-    else:
-        what = "leaves the tools out of the prompt, so the model can't call them"
-        advice = "Turn its tool calling on."
-        yield Experiment("no tools", without_tools, what, "tools", advice, is_like_a_template=True)
+    if omission := without_tools(base.request):
+        yield Experiment.of_omission(omission, base)
     if isinstance(choice, dict):
         name = choice["function"]["name"]
         named = [tool for tool in tools if tool.get("function", tool).get("name") == name]
@@ -101,7 +108,10 @@ def _on_the_end(base: Variant) -> Iterator[Experiment]:
         return
     what = "takes the final assistant message for a prefill, and has the model continue it"
     path = f"messages[{len(earlier)}]"
-    advice = "If that is meant, set continue_final_message, so that other servers do it too."
+    advice = (
+        "If that is meant, set continue_final_message to true and add_generation_prompt to false, "
+        "so that other servers do it too."
+    )
     yield Experiment("end", plain_end.with_fields(continue_final_message=True), what, path, advice)
     if earlier and isinstance(last.get("content"), str):
         appended = replace(plain_end.with_fields(messages=earlier), suffix=last["content"])
@@ -159,10 +169,9 @@ def _on_chat(base: Variant) -> Iterator[Experiment]:
     advice = "Send them in the form that the template takes."
     yield Experiment("unadapted", replace(base, adapt=False), what, "messages", advice)
     first, *others = base.request["messages"]
+    if omission := without_system(base.request):
+        yield Experiment.of_omission(omission, base)
     if first["role"] == "system" and others:
-        variant = base.with_fields(messages=others)
-        what = "drops the system message"
-        yield Experiment("system", variant, what, "messages[0]", is_like_a_template=True)
         yield from _system_in_first_turn(base)
 
 

@@ -1,13 +1,48 @@
 """Why two prompts' tokens differ: a BOS, the tokenizer, or a cut. And a count that is off."""
 
 from collections.abc import Iterator
+from functools import partial
 
+from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.text import count, differing_parts, quote
-from workbench.tracing.causes.cuts import cut_in_count, cut_in_ids, cut_in_words
-from workbench.tracing.causes.sides import PromptSide, bos_in_ids
+from workbench.core.values import Json
+from workbench.tokens.vocabulary import Vocabulary
+from workbench.tracing.causes.cuts import cut_in_count, cut_in_ids, cut_in_words, fits_context
+from workbench.tracing.causes.omissions import without_history, without_system, without_tools
+from workbench.tracing.causes.sides import PromptSide, bos_in_ids, rendered_side
+
+OTHER_MODEL = "model"
+"""The subject of a tokenizer whose whole vocabulary is another."""
 
 _SHOWN_IDS = 6
+_MOST_SHARED_IDS = 0.5  # Unrelated vocabularies may still agree on single characters.
+
+
+def other_model(expected: PromptSide, actual: PromptSide) -> Finding | None:
+    """The finding if a server's ids mean other text to the reference. No template mends that."""
+    vocabulary = expected.vocabulary
+    if actual.engine is None or vocabulary is None or not actual.text or not actual.ids:
+        return None
+    if actual.ids == expected.ids or _is_read_by(vocabulary, actual.ids, actual.text):
+        return None
+    named = f", under the name {quote(actual.served_name)}" if actual.served_name else ""
+    message = (
+        f"{actual.subject} runs another model than {expected.name}{named}. Its token ids are those "
+        "of another vocabulary. Start it with that model, or give the one that it runs as the "
+        "reference."
+    )
+    return Finding(
+        "other-tokenizer", "error", message, "tokens", blame="server", subject=OTHER_MODEL
+    )
+
+
+def _is_read_by(vocabulary: Vocabulary, ids: list[int], text: str) -> bool:
+    """Whether most of the ids spell pieces of the text. Part of a character may be any one's."""
+    distinct = set(ids)
+    pieces = (vocabulary.text_of([one]).strip() for one in distinct if one < vocabulary.size)
+    fitting = sum(piece in text or "\ufffd" in piece for piece in pieces)
+    return fitting > _MOST_SHARED_IDS * len(distinct)
 
 
 def bos_causes(expected: PromptSide, actual: PromptSide) -> Iterator[Finding]:
@@ -44,7 +79,7 @@ def _added(actual: PromptSide, what: str) -> Finding:
 
 def id_causes(expected: PromptSide, actual: PromptSide) -> Iterator[Finding]:
     """The finding if their ids are not those that our tokenizer gives for their text."""
-    wanted = _our_ids_for(expected, actual)
+    wanted = our_ids_for(expected, actual)
     got = actual.bare_ids
     if wanted is None or got is None or wanted == got:
         return
@@ -66,7 +101,7 @@ def id_causes(expected: PromptSide, actual: PromptSide) -> Iterator[Finding]:
         yield _other_tokenizer(expected, actual, wanted, got)
 
 
-def _our_ids_for(expected: PromptSide, actual: PromptSide) -> list[int] | None:
+def our_ids_for(expected: PromptSide, actual: PromptSide) -> list[int] | None:
     """Our ids for their text, without the BOS."""
     if actual.text is None or actual.bare_text == expected.bare_text:
         return expected.bare_ids
@@ -119,6 +154,10 @@ def count_causes(expected: PromptSide, actual: PromptSide) -> Iterator[Finding]:
         yield from cut_in_words(actual)
     if not counted or total is None or counted == total:
         return
+    dropped = _dropped_part(expected, actual, counted, total)
+    if dropped:
+        yield dropped
+        return
     cuts = list(cut_in_count(expected, actual, total))
     if cuts:
         yield from cuts
@@ -131,21 +170,75 @@ def count_causes(expected: PromptSide, actual: PromptSide) -> Iterator[Finding]:
     yield Finding("token-count-mismatch", "warning", message, "tokens")
 
 
+def _dropped_part(
+    expected: PromptSide, actual: PromptSide, counted: int, total: int
+) -> Finding | None:
+    """The finding if the request without one of its parts has just the tokens that were counted."""
+    request = actual.request
+    if counted > total or request.get("truncate_prompt_tokens"):
+        return None
+    measure = actual.measure or partial(_length_here, expected, actual)
+    parts = filter(None, (without_tools(request), without_system(request)))
+    omission = next((part for part in parts if measure(part.request) == counted), None)
+    if omission is None and fits_context(total, actual):  # Else it may be making room.
+        omission = next(without_history(request, measure, counted), None)
+    if omission is None:
+        return None
+    whose = "our rendering" if actual.text is None else "the prompt that it shows"
+    sentences = [
+        f"{actual.subject} probably changes the request: it {omission.what}.",
+        f"It counted {counted:,} prompt tokens, just what that leaves, and {whose} has {total:,}.",
+        "Its template could have the same effect." if actual.text is None else "",
+        omission.advice,
+    ]
+    return Finding(
+        "changed-request",
+        omission.severity,
+        " ".join(filter(None, sentences)),
+        "tokens",
+        path=omission.path,
+        blame="server",
+        subject=omission.name,
+    )
+
+
+def _length_here(expected: PromptSide, actual: PromptSide, request: Json) -> int | None:
+    """How many tokens our tokenizer gives a request, under the server's template if we have it."""
+    if expected.template is None or expected.vocabulary is None:
+        return None
+    template = expected.template
+    if actual.template is not None:
+        template = actual.template.with_tokens(template.special_tokens)
+    try:
+        side = rendered_side("", request, template, expected.vocabulary, adapt=expected.adapt)
+    except WorkbenchError:
+        return None
+    return len(side.ids or ())
+
+
 def _known_length(expected: PromptSide, actual: PromptSide) -> int | None:
     """How many tokens their prompt should have."""
     if actual.ids is not None:
         return len(actual.ids)
-    wanted = _our_ids_for(expected, actual)
+    wanted = our_ids_for(expected, actual)
     if wanted is None and expected.vocabulary is not None:
         wanted, _ = expected.vocabulary.encode(actual.bare_text)
     return None if wanted is None else len(wanted) + (expected.bos_count or 0)
 
 
 def _likely_causes(expected: PromptSide, actual: PromptSide, surplus: int) -> str:
-    if surplus == 1 and (actual.bos_count or expected.bos_count):
-        return "It probably adds a BOS to the one that the template writes, so there are two."
+    if actual.ids is not None:  # These have whatever its tokenizer adds.
+        return (
+            "So the model gets another prompt than the one shown, or the count is wrong. A gateway "
+            "may change chat requests, and not the route that shows the prompt: send the request "
+            "to the engine directly."
+        )
     if surplus == 1:
-        return "It probably adds a BOS."
+        second = " to the one that the template writes" if expected.bos_count else ""
+        return (
+            f"It may add a BOS{second}, or else change a word of the request. Only a BOS makes "
+            "every request one token longer, so try another."
+        )
     if actual.text is not None:
         return "It has another tokenizer, or changes the prompt after showing it."
     tool_tokens = _tokens_of_tools(expected)

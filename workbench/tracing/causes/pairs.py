@@ -67,7 +67,9 @@ def _between_fixed(left: Party, right: Party) -> list[Finding]:
     if known:
         direct = [finding for finding in direct if finding.code != "prompt-mismatch"]
     if not direct and left.placed.side.text == right.placed.side.text:
-        known = [finding for finding in known if finding.code == "truncated-prompt"]
+        # What a server counts may differ though the prompt that it shows does not.
+        has_other_count = _length(left) != _length(right)
+        known = [one for one in known if has_other_count or one.code == "truncated-prompt"]
     return merge_findings(known, direct)
 
 

@@ -1,12 +1,14 @@
 """One of two prompts that are compared, with all that is known of how it was made."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 
 from workbench.core.codes import Blame
 from workbench.core.values import Json
 from workbench.generation.remote.answer import ServerAnswer
+from workbench.generation.remote.connection import ServerFailure
 from workbench.generation.remote.facts import ServerPrompt, ServerTemplate
 from workbench.generation.remote.openai_compatible import OpenAICompatible
 from workbench.generation.remote.server import RemoteServer
@@ -15,6 +17,7 @@ from workbench.templates.render import Prompt, render
 from workbench.templates.template import Template
 from workbench.tokens.tokenize import encode_prompt
 from workbench.tokens.vocabulary import Vocabulary
+from workbench.tracing.causes.omissions import Measure
 
 SERVER_TEMPLATE_NAME = "the server's template"
 
@@ -46,6 +49,11 @@ class PromptSide:
     counted: int | None = None
     """The prompt's tokens, as a server's usage has them."""
     context_length: int | None = None
+    served_name: str | None = None
+    is_refused: bool = False
+    """Whether the server answered the request with an error."""
+    measure: Measure | None = None
+    """Asks the server how many ids it has for another request."""
 
     @property
     def subject(self) -> str:
@@ -152,10 +160,24 @@ def server_side(
     template = as_our_template(server.template(model))
     bos = template.special_tokens.get("bos_token") if template else None
     side = replace(side, template=template, bos=bos, context_length=server.context_length(model))
+    side = replace(side, served_name=model, is_refused=is_refusal(answer))
+    if told.ids is not None:
+        side = replace(side, measure=partial(_length_at, server))
     if bos is None or told.ids is None:
         return side
     head = server.engine.detokenize(server.connection, model, told.ids[:_HEAD_TOKENS])
     return side if head is None else replace(side, bos_count=_bos_in_text(head, bos))
+
+
+def is_refusal(answer: ServerAnswer | None) -> bool:
+    return answer is not None and (answer.exchange.status or 0) >= 400
+
+
+def _length_at(server: RemoteServer, request: Json) -> int | None:
+    with suppress(ServerFailure):
+        ids = server.engine.prompt(server.connection, server.addressed(request)).ids
+        return None if ids is None else len(ids)
+    return None
 
 
 def as_our_template(told: ServerTemplate | None) -> Template | None:

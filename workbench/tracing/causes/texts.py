@@ -9,15 +9,21 @@ from itertools import pairwise
 from workbench.core.codes import Blame
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
-from workbench.core.text import common_prefix, differing_parts, quote
-from workbench.templates.render import render
+from workbench.core.text import common_prefix, differing_parts, listing, quote
+from workbench.core.values import Json
+from workbench.templates.render import Prompt, render
 from workbench.templates.template import Template
-from workbench.tracing.causes.cuts import cut_in_text
+from workbench.tracing.causes.cuts import cut_in_text, fits_context, most_tokens
 from workbench.tracing.causes.experiments import TOOLS_REWRITTEN, Experiment, Variant, experiments
 from workbench.tracing.causes.json_changes import JsonChange, in_words, json_changes
+from workbench.tracing.causes.omissions import without_history
 from workbench.tracing.causes.sides import PromptSide
 
 _WORD = re.compile(r"\w+|.", re.DOTALL)
+_NEEDED_PART = re.compile(
+    r"messages\[\d+\]\.(content|tool_calls)|tools\[\d+\]\.function\.(name|description|parameters)"
+)
+_FITTING_EXPERIMENTS = ("unadapted", "system")
 _QUOTED_CHARS = 50
 _MOST_CHANGES = 6
 _CONTEXT_CHARS = 20
@@ -29,12 +35,12 @@ def text_causes(expected: PromptSide, actual: PromptSide) -> list[Finding]:
     base = expected
     with_their_template = _with_their_template(expected, actual)
     if with_their_template is not None:
-        findings.append(other_template(expected, actual, with_their_template))
-        base = with_their_template
+        base = _without_our_fitting(expected, actual, with_their_template)
+        findings.append(other_template(expected, actual, base))
     if base.bare_text == actual.bare_text:
         return findings
 
-    steps = _search(base, actual)
+    steps = _dropped_history(base, actual) or _search(base, actual)
     nearest = steps[-1][1] if steps else base
     rest = []
     if nearest.bare_text != actual.bare_text:
@@ -67,6 +73,46 @@ def _with_their_template(expected: PromptSide, actual: PromptSide) -> PromptSide
     ):
         return None
     return theirs
+
+
+def _without_our_fitting(
+    expected: PromptSide, actual: PromptSide, theirs: PromptSide
+) -> PromptSide:
+    """Their template's prompt, without the changes that we made to the request for its sake.
+
+    A server that does not work around its wrong template has no second fault.
+    """
+    if _adaptations(theirs) <= _adaptations(expected):
+        return theirs
+    for experiment, side in _search(theirs, actual):
+        if experiment.name not in _FITTING_EXPERIMENTS:
+            break
+        theirs = replace(side, adapt=experiment.variant.adapt)
+    return theirs
+
+
+def _adaptations(side: PromptSide) -> set[str | None]:
+    findings = side.prompt.findings if side.prompt else []
+    return {finding.subject for finding in findings if finding.code == "adapted-request"}
+
+
+def _dropped_history(base: PromptSide, actual: PromptSide) -> list[tuple[Experiment, PromptSide]]:
+    """The step that gives their very prompt by dropping old turns, though they had room."""
+    template = base.template
+    if template is None or actual.engine is None or not fits_context(most_tokens(base), actual):
+        return []
+    variant = Variant(base.request, base.adapt)
+
+    def measure(request: Json) -> int | None:
+        side = _rendered(base, template, replace(variant, request=request))
+        return None if side is None else len(side.bare_text)
+
+    for omission in without_history(base.request, measure, len(actual.bare_text)):
+        experiment = Experiment.of_omission(omission, variant)
+        side = _rendered(base, template, experiment.variant)
+        if side and side.bare_text == actual.bare_text:
+            return [(experiment, side)]
+    return []
 
 
 def _rendered(side: PromptSide, template: Template, variant: Variant) -> PromptSide | None:
@@ -191,8 +237,25 @@ def other_template(expected: PromptSide, actual: PromptSide, theirs: PromptSide)
     if ours and theirs.prompt and ours.template_source == theirs.prompt.template_source:
         cause = f"has the template of {expected.name}, but gives it other special tokens"
     advice = f" {actual.engine.template_advice}." if actual.engine else ""
-    message = f"{actual.subject} {cause}. {_first_difference(expected, theirs)}{advice}"
-    return _at_first_difference("other-template", message, expected, theirs, actual.blame)
+    lost = _lost_parts(expected, theirs)
+    loss = f" The model never reads {listing(lost, 3)}." if lost else ""
+    message = f"{actual.subject} {cause}. {_first_difference(expected, theirs)}{loss}{advice}"
+    finding = _at_first_difference("other-template", message, expected, theirs, actual.blame)
+    return replace(finding, severity="error") if lost else finding
+
+
+def _lost_parts(expected: PromptSide, theirs: PromptSide) -> list[str]:
+    """The paths of the texts, calls and tools' fields that only our template writes."""
+    if expected.prompt is None or theirs.prompt is None:
+        return []
+    kept = set(_parts_in(theirs.prompt))
+    return [path for path in dict.fromkeys(_parts_in(expected.prompt)) if path not in kept]
+
+
+def _parts_in(prompt: Prompt) -> Iterator[str]:
+    for span in prompt.spans:
+        if span.end > span.start and (part := _NEEDED_PART.match(span.path or "")):
+            yield part[0]
 
 
 def _unexplained(nearest: PromptSide, actual: PromptSide) -> Finding:
