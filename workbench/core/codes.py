@@ -279,7 +279,12 @@ _SERVER = {
         "Reasoning came as the answer, or the answer as reasoning",
         "Check the server's reasoning parser",
     ),
-    "garbled-text": Code("A character was split, or tokens were not decoded", "Follow the message"),
+    "garbled-text": Code(
+        "A character was split, or text was decoded wrongly", "Follow the message"
+    ),
+    "early-stop": Code(
+        "The context, a cap or a stop ended the answer before the model did", "Follow the message"
+    ),
     "ignored-tool-choice": Code(
         "The answer is not what `tool_choice` demands", "Check that the server supports it"
     ),

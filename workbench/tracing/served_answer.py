@@ -79,6 +79,7 @@ def served_choices(
     `vocabulary` is the server's, if we have it. `is_cut` says that we lack the answer's end,
     through no fault of the server.
     """
+    context = replace(context, context_length=server.context_length)
     received = _Received(answer.exchange)
     stream = received.stream
     told = answer.second or answer
@@ -174,8 +175,7 @@ def _parse_of_raw(
         if not is_certain and len(counts - {None}) > 1:
             return None
     texts = output.token_texts
-    if output.stop_token:
-        context = replace(context, stop_tokens=[*context.stop_tokens, output.stop_token])
+    context = replace(context, last_token=output.stop_token)
     chunks = [Chunk(text, None) for text in texts]
     table = vocabulary if vocabulary and _is_spelled_by(vocabulary, output) else None
     if table is not None:  # The ids tell a marker from text that only looks like it.

@@ -12,7 +12,7 @@ from workbench.parsing.recorder import Parse
 from workbench.parsing.served.call_checks import check_calls
 from workbench.parsing.served.comparison import Differences, find_differences, strange_share
 from workbench.parsing.served.context import AnswerContext
-from workbench.parsing.served.ending_checks import check_ending, check_omissions
+from workbench.parsing.served.ending_checks import check_early_end, check_ending, check_omissions
 from workbench.parsing.served.raw_output import WrittenOutput, read_raw
 from workbench.parsing.served.received import Received
 from workbench.parsing.served.steps import offset_in_text, parse_of_deltas
@@ -116,7 +116,7 @@ def _symptoms(answer: Received) -> list[Symptom]:
         symptom.code in _EXPLAIN_OMISSIONS and symptom.severity != "info" for symptom in symptoms
     ):
         symptoms += check_omissions(answer)
-    return symptoms
+    return [*symptoms, *check_early_end(answer, symptoms)]
 
 
 def _stream_problems(stream: Reassembly, index: int) -> list[Finding]:
@@ -174,6 +174,5 @@ def _comparison(
     raw: WrittenOutput, source: Literal["given", "logprobs"], answer: Received, found: Differences
 ) -> ServedComparison:
     expected = raw.parse.message
-    return ServedComparison(
-        raw.text, source, raw.format.name, expected, answer.message, found.changes
-    )
+    changes = sorted([*found.changes, *found.unseen], key=lambda change: change.start)
+    return ServedComparison(raw.text, source, raw.format.name, expected, answer.message, changes)

@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from workbench.core.codes import Blame
 from workbench.core.json_scanner import Scanner
 from workbench.core.text import escape_half_characters, quote
 from workbench.core.values import Json
 from workbench.parsing.arguments import CallChecker, json_problem
 from workbench.parsing.readers.schema_types import parameter_types, typed_json
+from workbench.parsing.served.early_stop import suspected_stop
 from workbench.parsing.served.markers import SeenMarker, closing_tag, find_markers, marker_stub
 from workbench.parsing.served.received import Received
 from workbench.parsing.served.symptom import ASK_FOR_RAW, REPORT, Symptom, call_field
@@ -29,6 +31,7 @@ class _Fault(NamedTuple):
 
     problem: str
     causes: str = _PARSER_IS_LIKELY
+    blame: Blame | None = None
 
 
 def check_arguments(
@@ -40,7 +43,7 @@ def check_arguments(
     is_object = json_problem(function.arguments) is None
     is_last = position == len(answer.message.tool_calls) - 1
     if not is_object and is_last and answer.is_cut:
-        return _cut_call(name, field)
+        return _cut_call(name, field, answer)
 
     if not is_object and is_last and answer.is_broken_off and _may_go_on(function.arguments):
         return None  # The finding for the stream's end says so.
@@ -52,10 +55,13 @@ def check_arguments(
     schema = (answer.context.schemas or {}).get(function.name)
     if not is_object:
         fault = _syntax_fault(function.arguments, schema)
+        is_unfinished = is_last and _may_go_on(function.arguments)
+        if is_unfinished and (stop := suspected_stop(answer)):
+            fault = _Fault(fault.problem, stop.causes, stop.blame)
     elif (finding := checker.check(function)) is None:
         return _check_values(function, field, answer, is_last=is_last)
     elif is_last and answer.is_cut and "required" in finding.message:
-        return _cut_call(name, field)
+        return _cut_call(name, field, answer)
     elif finding.code == "unchecked-arguments":
         return Symptom(finding.code, "warning", finding.message, "", field, name, is_settled=True)
     else:
@@ -65,7 +71,7 @@ def check_arguments(
     problem = escape_half_characters(fault.problem)
     seen = f"The arguments of {name} {problem}."
     subject = f"{name}: {problem}"
-    return Symptom("invalid-arguments", "error", seen, fault.causes, field, subject, None, 0)
+    return Symptom("invalid-arguments", "error", seen, fault.causes, field, subject, fault.blame, 0)
 
 
 def check_free_text(function: Function, position: int, answer: Received) -> Symptom | None:
@@ -84,10 +90,13 @@ def _leak(markers: list[SeenMarker], name: str, field: str) -> Symptom:
     return Symptom("marker-leak", "error", seen, causes, field, subject, "server", 0)
 
 
-def _cut_call(name: str, field: str) -> Symptom:
-    seen = f"The stream reached max_tokens inside the call to {name}."
+def _cut_call(name: str, field: str, answer: Received) -> Symptom:
+    limit = answer.limit
+    seen = f"The output reached {limit.name} inside the call to {name}."
     subject = f"the arguments of {name}"
-    return Symptom("truncated-call", "error", seen, "Raise it.", field, subject, None, 0, True)
+    return Symptom(
+        "truncated-call", "error", seen, limit.advice, field, subject, limit.blame, 0, True
+    )
 
 
 def _syntax_fault(arguments: str, schema: Json | None) -> _Fault:
@@ -194,8 +203,9 @@ def _check_values(
             causes = f"The server's parser probably sent it before the marker was whole. {REPORT}"
             return Symptom("marker-leak", "warning", seen, causes, field, name, None, 0)
     if is_last and answer.choice.finish_reason == "length" and not _ends_in_text(answer):
-        seen = f"max_tokens was reached in or after the call to {name}."
-        causes = "Some servers close the JSON of a cut call, so it may not be whole. Raise it."
+        seen = f"{answer.limit.title} was reached in or after the call to {name}."
+        causes = "Some servers close the JSON of a cut call, so it may not be whole. "
+        causes += answer.limit.advice
         return Symptom("truncated-call", "warning", seen, causes, field, name, None, 0, True)
     return None
 

@@ -6,6 +6,7 @@ from workbench.core.text import quote
 from workbench.parsing.changes import OutputChange
 from workbench.parsing.served.call_changes import json_type
 from workbench.parsing.served.raw_output import WrittenOutput
+from workbench.parsing.served.symptom import ALL_CALLS
 from workbench.parsing.served.text_changes import TEXT_FIELDS
 
 _MOST_DESCRIBED = 3
@@ -52,6 +53,8 @@ def _phrase(change: OutputChange, raw: WrittenOutput) -> str:
     field = change.field[:120]
     wrote = quote(change.wrote)
     got = quote(change.got)
+    if change.field == ALL_CALLS:
+        return f"the calls came in another order, as {change.got[:120]}"
     if change.kind == "lost" and is_whole_call(change):
         name = next(call.name for call in raw.calls if call.start == change.start)
         return f"the call to {name[:80]} never arrived ({quote(change.wrote.strip())})"

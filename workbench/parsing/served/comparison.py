@@ -9,11 +9,13 @@ from workbench.core.codes import Blame
 from workbench.parsing.arguments import json_problem
 from workbench.parsing.changes import OutputChange
 from workbench.parsing.served.call_changes import CallPair, is_among, pair_calls
+from workbench.parsing.served.early_stop import stop_of_output
 from workbench.parsing.served.markers import judge_markers
 from workbench.parsing.served.raw_output import WrittenOutput
 from workbench.parsing.served.received import Received
-from workbench.parsing.served.symptom import call_field
-from workbench.parsing.served.text_changes import TextChanges
+from workbench.parsing.served.reencoding import decoded_again, how_reencoded
+from workbench.parsing.served.symptom import ALL_CALLS, call_field
+from workbench.parsing.served.text_changes import TEXT_FIELDS, TextChanges
 from workbench.parsing.sink import Call
 from workbench.protocol.response import Function, Message
 
@@ -35,6 +37,8 @@ class Differences:
     """The positions of the served calls that the server read in what the format takes for text."""
     mentions: list[OutputChange] = field(default_factory=list)
     """Markers that the model only spoke of. The format takes them for markup; the server didn't."""
+    unseen: list[OutputChange] = field(default_factory=list)
+    """What an answer lacks whose capture is not whole. It may have been sent."""
 
 
 def find_differences(raw: WrittenOutput, answer: Received) -> Differences:
@@ -68,7 +72,9 @@ def find_differences(raw: WrittenOutput, answer: Received) -> Differences:
             got = f"{function.name} {function.arguments}"
             changes.append(OutputChange("added", call_field(position), end, end, "", got))
 
-    text_changes = list(texts.changes())
+    changes += _reordered(raw, pairs)
+
+    text_changes = _with_encodings_as_one(list(texts.changes()), raw, answer)
     is_placed_rightly = not result.left_as_text and all(
         change.kind != "moved" for change in text_changes
     )
@@ -77,7 +83,9 @@ def find_differences(raw: WrittenOutput, answer: Received) -> Differences:
             result.mentions.append(change)
         elif not _is_expected(change, raw, answer, result):
             changes.append(_blamed(change, raw, answer))
-    if answer.is_broken_off or answer.stream.is_excerpt:  # What is missing may have been sent.
+    if answer.is_broken_off or answer.stream.is_excerpt:
+        unseen = [change for change in changes if change.kind == "lost"]
+        result.unseen = [replace(change, blame=None) for change in unseen[:_MOST_CHANGES]]
         changes = [change for change in changes if change.kind != "lost"]
     result.changes = sorted(changes, key=lambda change: change.start)[:_MOST_CHANGES]
     return result
@@ -87,12 +95,41 @@ def strange_share(raw: WrittenOutput, answer: Received) -> float:
     """The share of the words that arrived which the raw output does not have."""
     texts = [answer.reasoning, answer.content]
     texts += [_decoded(call.function.arguments) for call in answer.message.tool_calls]
-    words = list(dict.fromkeys(_WORD.findall(" ".join(texts))))[:_MOST_WORDS_SOUGHT]
     arguments = [_decoded(call.function.arguments) for call in raw.parse.message.tool_calls]
     known = " ".join([raw.text, answer.prefill, *arguments, *_JSON_WORDS])
     # Words run together where a server drops the markers or the spaces between them.
     known += "".join(re.findall(r"\w", re.sub(r"<[^<>\s]{1,40}>", "", raw.text)))
+    share = _share_not_in(known, texts)
+    return share and min(share, _share_not_in(known, list(map(decoded_again, texts))))
+
+
+def _share_not_in(known: str, texts: list[str]) -> float:
+    words = list(dict.fromkeys(_WORD.findall(" ".join(texts))))[:_MOST_WORDS_SOUGHT]
     return sum(word not in known for word in words) / max(len(words), 1)
+
+
+def _reordered(raw: WrittenOutput, pairs: dict[int, int]) -> Iterator[OutputChange]:
+    """One change for calls that arrived in another order. It numbers them as they were written."""
+    written = sorted(pairs)
+    arrived = sorted(pairs, key=pairs.__getitem__)
+    if arrived != written:
+        wrote, got = (", ".join(f"call {at + 1}" for at in order) for order in (written, arrived))
+        yield OutputChange("changed", ALL_CALLS, raw.calls[0].start, raw.calls[-1].end, wrote, got)
+
+
+def _with_encodings_as_one(
+    changes: list[OutputChange], raw: WrittenOutput, answer: Received
+) -> list[OutputChange]:
+    """The changes in texts, with a single one for a text that only has another encoding."""
+    for name in TEXT_FIELDS:
+        own = [change for change in changes if change.field == name]
+        wrote = (getattr(raw.parse.message, name) or "").strip()
+        got = getattr(answer, name).strip(" \t\r\n")  # Misread bytes may look like spaces.
+        if own and how_reencoded(wrote, got):
+            parts = [segment for segment in raw.parse.segments if segment.kind == name]
+            whole = OutputChange("changed", name, parts[0].start, parts[-1].end, wrote, got)
+            changes = [whole, *(change for change in changes if change.field != name)]
+    return changes
 
 
 def _without_prefill(raw: WrittenOutput, answer: Received) -> Message:
@@ -125,14 +162,28 @@ def _paired(
     schema = (answer.context.schemas or {}).get(written.name)
     pair = CallPair(raw, call, written, served, call_field(position), schema)
     for change in pair.changes():
+        if call.is_cut and change.kind == "lost" and change.field.endswith("].arguments"):
+            wrote = _without_our_closers(change.wrote, raw.text[call.start : call.end].rstrip())
+            if not wrote:
+                continue
+            change = replace(change, wrote=wrote)
         is_broken = call.is_cut or json_problem(written.arguments) is not None
         blame = _blame_for(call, raw, answer) if is_broken else "server"
         yield replace(change, blame=blame)
 
 
+def _without_our_closers(tail: str, call_text: str) -> str:
+    """The end of a cut call's arguments, without what our own parser added to close them."""
+    while tail.endswith(('"', "}", "]", "{")) and tail not in call_text[-2 * len(tail) :]:
+        tail = tail[:-1]
+    return tail
+
+
 def _blame_for(call: Call, raw: WrittenOutput, answer: Received) -> Blame | None:
     """Who answers for a call that did not arrive as it was written."""
     if call.is_cut and (answer.is_cut or answer.is_broken_off):
+        return None
+    if call.is_cut and raw.ends_inside_call and stop_of_output(answer, raw.ending):
         return None
     if answer.context.schemas == {} or answer.context.setting("tool_choice") == "none":
         return None

@@ -1,5 +1,6 @@
 """What is known about a server's answer, besides the answer itself."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +12,13 @@ from workbench.parsing.formats.spec import Format
 from workbench.parsing.readers.base import Schemas
 from workbench.parsing.stream_parser import schemas_of
 from workbench.protocol.request import ChatRequest
+
+_SPECIAL_LOOK = re.compile(r"\s*(?:<.+>|\[.+[\[\]]|◁.+▷)\s*")
+
+
+def looks_special(token: str) -> bool:
+    """Whether a token is spelled as special tokens are, so that no prose has it by chance."""
+    return _SPECIAL_LOOK.fullmatch(token) is not None
 
 
 @dataclass(frozen=True)
@@ -28,10 +36,26 @@ class AnswerContext:
     """The text of each token that ends this model's turn."""
     detected: Format | None = None
     """The format whose markers one field's text has. `seen_in` sets it."""
+    context_length: int | None = None
+    """The most tokens that the server lets a prompt and its output have."""
+    last_token: str | None = None
+    """The text of the token at which the server stopped, if it lists that. It may be empty."""
 
     def __post_init__(self) -> None:
         if self.thinking is None and self._is_switched(to=False):
             object.__setattr__(self, "thinking", False)
+
+    @property
+    def special_stop_tokens(self) -> tuple[str, ...]:
+        """The stop tokens that are markup. A server with a wrong EOS id may name a plain one."""
+        return tuple(filter(looks_special, [*self.stop_tokens, self.last_token or ""]))
+
+    @property
+    def ordinary_last_token(self) -> str | None:
+        """The token at which the server stopped, if that is plain text."""
+        if self.last_token and not looks_special(self.last_token):
+            return self.last_token
+        return None
 
     @property
     def asks_for_thinking(self) -> bool:

@@ -8,8 +8,11 @@ from workbench.core.codes import Blame
 from workbench.core.finding import Severity
 from workbench.core.text import count, quote
 from workbench.parsing.served.advice import reasoning_parser_flags
+from workbench.parsing.served.early_stop import stop_at_ordinary_token
 from workbench.parsing.served.received import Received
+from workbench.parsing.served.structure_checks import check_response_format
 from workbench.parsing.served.symptom import ASK_FOR_RAW, REPORT, Symptom
+from workbench.parsing.served.token_limit import MAX_TOKENS
 
 # No vocabulary needs more than a token for each of these, nor for a space before it.
 _AT_MOST_A_TOKEN = re.compile(rb" ?[a-z]{1,2}| ?[^a-z]")
@@ -26,6 +29,8 @@ def check_ending(answer: Received) -> Iterator[Symptom]:
     has_errors = any(problem.severity == "error" for problem in answer.stream.problems.values())
     if reason is None and not has_errors:
         yield _no_finish_reason(answer)
+    elif reason == "content_filter":
+        yield _filtered(answer)
     elif reason == "tool_calls" and not has_calls:
         seen = "finish_reason is 'tool_calls', but no call arrived."
         causes = "The server's parser lost it."
@@ -56,11 +61,32 @@ def check_omissions(answer: Received) -> Iterator[Symptom]:
     elif answer.is_cut and answer.context.asks_for_thinking and not answer.parsed_parts:
         symptom = _maybe_reasoning_as_answer(answer)
     elif not answer.message.tool_calls:
-        symptom = _fewer_tokens_than_counted(answer)
+        symptom = _fewer_tokens_than_counted(answer) or check_response_format(answer)
     if symptom is not None:
         yield symptom
     else:
         yield from _check_tool_choice(answer)
+
+
+def check_early_end(answer: Received, others: list[Symptom]) -> Iterator[Symptom]:
+    """The symptom of an end that the request did not ask for, unless another has its cause."""
+    said = " ".join(symptom.causes for symptom in others)
+    limit = answer.limit
+    if answer.is_cut:
+        if limit is not MAX_TOKENS and limit.advice not in said:
+            seen = f"{limit.title} cut the answer short."
+            yield _of_ending("early-stop", "warning", seen, limit.advice, limit.blame)
+    elif (stop := stop_at_ordinary_token(answer)) and stop.causes not in said:
+        seen = "The model had not ended its turn."
+        yield _of_ending("early-stop", "warning", seen, stop.causes, stop.blame)
+
+
+def _filtered(answer: Received) -> Symptom:
+    has_answer = bool(answer.content.strip() or answer.message.tool_calls)
+    outcome = "the answer may not be whole" if has_answer else "no answer arrived"
+    seen = f"finish_reason is 'content_filter', and {outcome}."
+    causes = "A filter of the server or of a gateway held it back. Check that filter's settings."
+    return _of_ending("lost-output", "warning" if has_answer else "error", seen, causes)
 
 
 def _no_finish_reason(answer: Received) -> Symptom:
@@ -78,8 +104,8 @@ def _nothing(answer: Received) -> Symptom | None:
     if answer.stream.problems or answer.stream.is_excerpt:
         return None
     if answer.is_cut and answer.may_hide_reasoning:
-        seen = "max_tokens was spent on reasoning, which the server does not send."
-        return _of_ending("unclosed-reasoning", "warning", seen, "Raise it.", None)
+        seen = f"{answer.limit.title} was spent on reasoning, which the server does not send."
+        return _of_ending("unclosed-reasoning", "warning", seen, answer.limit.advice, None)
     if tokens is not None and tokens <= 2 + len(answer.content):
         if answer.is_cut:
             return None
@@ -99,8 +125,9 @@ def _nothing(answer: Received) -> Symptom | None:
     seen = f"{count(tokens, 'token')} were generated and never arrived: no delta holds any text."
     if answer.is_cut:
         causes = (
-            "max_tokens was reached while the server's parser held back a call or reasoning, or "
-            f"the model wrote only special tokens. Raise it. {ASK_FOR_RAW}"
+            f"{answer.limit.title} was reached while the server's parser held back a call or "
+            f"reasoning, or the model wrote only special tokens. {answer.limit.advice} "
+            f"{ASK_FOR_RAW}"
         )
         return Symptom("lost-output", "error", seen, causes, "content", "nothing")
     causes = (
@@ -119,8 +146,8 @@ def _stop_string_of_length(tokens: int | None, answer: Received) -> str | None:
 
 def _only_reasoning(answer: Received) -> Symptom:
     if answer.is_cut:
-        seen = "max_tokens was reached during reasoning, so no answer came."
-        return _of_ending("unclosed-reasoning", "warning", seen, "Raise it.", None)
+        seen = f"{answer.limit.title} was reached during reasoning, so no answer came."
+        return _of_ending("unclosed-reasoning", "warning", seen, answer.limit.advice, None)
     seen = "Only reasoning arrived, and then 'stop'."
     if answer.context.thinking is False:
         causes = (
@@ -147,12 +174,12 @@ def _reasoning_as_answer(answer: Received) -> Symptom | None:
     flags = reasoning_parser_flags(answer.context.format)
     if answer.is_cut:
         seen = (
-            "Reasoning was sent as the answer: the prompt opens a think block, and max_tokens was "
-            "reached before anything closed it."
+            "Reasoning was sent as the answer: the prompt opens a think block, and "
+            f"{answer.limit.name} was reached before anything closed it."
         )
         causes = (
             "The server's reasoning parser is off, or takes an unclosed block for content: "
-            f"{flags}. Raise max_tokens too."
+            f"{flags}. {answer.limit.advice}"
         )
         return Symptom("misplaced-text", "error", seen, causes, "content", "thought", "server", 0)
     if answer.content.startswith("\n") or answer.message.tool_calls:
@@ -168,12 +195,15 @@ def _reasoning_as_answer(answer: Received) -> Symptom | None:
 def _maybe_reasoning_as_answer(answer: Received) -> Symptom | None:
     if answer.may_hide_reasoning:
         return None
-    seen = "The request turns thinking on, but only content arrived until max_tokens was reached."
+    seen = (
+        "The request turns thinking on, but only content arrived until "
+        f"{answer.limit.name} was reached."
+    )
     causes = (
         "If the prompt opens a think block, reasoning was sent as the answer: the server's "
         "reasoning parser is off, or takes an unclosed block for content "
-        f"({reasoning_parser_flags(answer.context.format)}). Raise max_tokens, and see whether a "
-        "closing marker comes."
+        f"({reasoning_parser_flags(answer.context.format)}). {answer.limit.advice} Then see "
+        "whether a closing marker comes."
     )
     return Symptom("misplaced-text", "warning", seen, causes, "content", "thought", None, 0, True)
 
@@ -185,7 +215,10 @@ def _fewer_tokens_than_counted(answer: Received) -> Symptom | None:
     seen = f"At least {count(missing, 'token')} were generated and never arrived."
     causes = f"The server's parser swallowed a call, or the server hides reasoning. {ASK_FOR_RAW}"
     if answer.is_cut:
-        causes = f"max_tokens was reached while the server held them back. Raise it. {ASK_FOR_RAW}"
+        causes = (
+            f"{answer.limit.title} was reached while the server held them back. "
+            f"{answer.limit.advice} {ASK_FOR_RAW}"
+        )
     return Symptom("lost-output", "warning", seen, causes, "content", "a part")
 
 

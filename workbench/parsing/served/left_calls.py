@@ -14,6 +14,7 @@ from workbench.parsing.formats.spec import Format
 from workbench.parsing.recorder import Parse
 from workbench.parsing.served.advice import tool_parser_flags
 from workbench.parsing.served.context import AnswerContext
+from workbench.parsing.served.early_stop import suspected_stop
 from workbench.parsing.served.markers import FieldMarkers, SeenMarker, find_markers, marker_stub
 from workbench.parsing.served.prose import is_in_code
 from workbench.parsing.served.received import Received
@@ -118,7 +119,7 @@ def find_left_call(text: str, markers: FieldMarkers, context: AnswerContext) -> 
 def call_in_content(call: LeftCall, answer: Received) -> Symptom | None:
     """The symptom of a call in content. None leaves its markers to be reported as a leak."""
     if answer.is_cut and not call.is_closed:
-        return _cut_in_content(call.title, call.start)
+        return _cut_in_content(call.title, call.start, answer)
     if call.name is None:
         return None
     severity = _severity(call, answer)
@@ -170,21 +171,24 @@ def part_of_call_in_content(answer: Received) -> Symptom | None:
     text = answer.content.rstrip()
     stub = marker_stub(text, answer.context)
     if _BEGINS_CALL_MARKER.search(stub):
-        return _cut_in_content("call", len(text) - len(stub))
+        return _cut_in_content("call", len(text) - len(stub), answer)
     cut_name = _CUT_NAME.fullmatch(text)
     if cut_name and any(name.startswith(cut_name[1]) for name in answer.context.schemas):
-        return _cut_in_content("call", 0)
+        return _cut_in_content("call", 0, answer)
     return None
 
 
-def _cut_in_content(title: str, start: int) -> Symptom:
-    seen = f"max_tokens cut a {title} short, and its start came as content."
+def _cut_in_content(title: str, start: int, answer: Received) -> Symptom:
+    limit = answer.limit
+    seen = f"{limit.title} cut a {title} short, and its start came as content."
     causes = (
-        "Servers send a call that is not whole as text. Raise max_tokens, and suspect the "
+        f"Servers send a call that is not whole as text. {limit.advice} Suspect the "
         "parser only if the whole call comes as text too."
     )
     subject = f"a cut {title}"
-    return Symptom("truncated-call", "error", seen, causes, "content", subject, None, start, True)
+    return Symptom(
+        "truncated-call", "error", seen, causes, "content", subject, limit.blame, start, True
+    )
 
 
 def _causes(call: LeftCall, answer: Received) -> tuple[str, Blame | None]:
@@ -216,6 +220,8 @@ def _causes(call: LeftCall, answer: Received) -> tuple[str, Blame | None]:
         ), None
     if not call.is_closed and answer.is_broken_off:
         return _causes_of_a_sound_call(call, answer)
+    if not call.is_closed and (stop := suspected_stop(answer)):
+        return f"It is never closed. {stop.causes}", stop.blame
     if not call.is_closed:
         return (
             "It is never closed, though max_tokens was not reached. Either the model or a stop "

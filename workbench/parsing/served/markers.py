@@ -76,7 +76,7 @@ class FieldMarkers:
 
 def find_markers(text: str, context: AnswerContext) -> list[SeenMarker]:
     """Every marker of any format, and every special token, in a text."""
-    stop_tokens = tuple(filter(None, context.stop_tokens))
+    stop_tokens = context.special_stop_tokens
     rare = context.detected
     if rare is not None and rare.name in shipped():
         rare = None
@@ -127,13 +127,20 @@ def trailing_stop_token(text: str, context: AnswerContext, arrived: str) -> str:
     if not markers or markers[-1].end < len(tail):
         return ""
     last = markers[-1]
-    if last.role == "turn" or last.text in context.stop_tokens:
+    if arrived.rstrip().endswith(last.text) and not _ends_in_leak(arrived.rstrip(), context):
+        return ""  # It is the answer's own text, as HTML's `</s>` is.
+    if last.role == "turn" or last.text in context.special_stop_tokens:
         return last.text
     is_of_no_format = not last.is_own and not has_other_markers(last.text, shipped()["think"])
     is_special = last.role == "other" and last.text.startswith(("<|", "<｜"))
     if is_special and is_of_no_format and last.text not in arrived:
         return last.text
     return ""
+
+
+def _ends_in_leak(text: str, context: AnswerContext) -> bool:
+    leaked = judge_markers(text, context, has_calls=False).leaked
+    return bool(leaked) and leaked[-1].end == len(text)
 
 
 def marker_stub(text: str, context: AnswerContext) -> str:

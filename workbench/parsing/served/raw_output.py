@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from workbench.core.finding import Finding
+from workbench.parsing.arguments import json_problem
 from workbench.parsing.formats.from_output import choose_format, detect_from_output, parse_text
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.pieces import Chunk, text_of
@@ -38,6 +39,16 @@ class WrittenOutput:
         return [attempt for attempt in self.attempts if attempt.index is not None]
 
     @property
+    def ending(self) -> str:
+        """The stop token, or the stop string and what follows it. It is often not known."""
+        return self.text[len(self.parse.text) :]
+
+    @property
+    def ends_inside_call(self) -> bool:
+        """Whether the last call is sound as far as it goes, and more of it was to come."""
+        return any(map(suspects_token_limit, self.parse.findings))
+
+    @property
     def has_untyped_values(self) -> bool:
         """Whether this format writes values as text, so that only a schema gives them a type."""
         return any(state.text in ("value", "elements") for state in self.format.states.values())
@@ -68,6 +79,11 @@ class WrittenOutput:
         return call.problem is not None or any(
             start <= (fault.offset or 0) < max(call.end, 1) for fault in self.syntax_faults
         )
+
+
+def suspects_token_limit(finding: Finding) -> bool:
+    """A parse can't see the finish reason, so it takes any call without an end to be cut."""
+    return finding.code == "truncated-call" and "max_tokens" in finding.message
 
 
 def _is_about_syntax(finding: Finding) -> bool:
@@ -108,9 +124,21 @@ def _end_of_answer(text: str, answer: Received) -> int:
     if places:
         return min(places)
     end = len(text)
+    if last := answer.context.ordinary_last_token:
+        return end - _unsent_chars(last, answer) if text.endswith(last) else end
     while token := trailing_stop_token(text[:end].rstrip("\r\n"), answer.context, arrived):
         end = text.rindex(token, 0, end)
     return end
+
+
+def _unsent_chars(last_token: str, answer: Received) -> int:
+    """How much of a plain last token the server kept back, as a stop string begins in it."""
+    calls = answer.message.tool_calls
+    if calls and json_problem(calls[-1].function.arguments) is None:
+        return 0
+    arrived = calls[-1].function.arguments if calls else answer.content or answer.reasoning
+    lengths = range(len(last_token), -1, -1)
+    return len(last_token) - next(size for size in lengths if arrived.endswith(last_token[:size]))
 
 
 def _has_think_markers(text: str, spec: Format) -> bool:

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from workbench.parsing.served.context import AnswerContext
+from workbench.parsing.served.token_limit import MAX_TOKENS, TokenLimit, limit_reached
 from workbench.parsing.server_stream import Reassembly, ServerChoice
 from workbench.protocol.response import Message
+
+_LIMIT_FIELDS = ("n_predict", "max_completion_tokens", "max_tokens")
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,29 @@ class Received:
         """Whether the token limit ended it. Some servers say "tool_calls" even then."""
         if self.choice.finish_reason in ("length", "max_tokens", "model_length"):
             return True
-        limit = self.context.setting("max_completion_tokens") or self.context.setting("max_tokens")
-        return limit is not None and limit == self.generated_tokens
+        return self._asked_tokens is not None and self._asked_tokens == self.generated_tokens
+
+    @cached_property
+    def limit(self) -> TokenLimit:
+        """The limit that cut it, if one did. Without the request, that seems to be max_tokens."""
+        if self.context.request is None:
+            return MAX_TOKENS
+        prompt_tokens = (self.stream.usage or {}).get("prompt_tokens")
+        return limit_reached(
+            asked=self._asked_tokens,
+            generated=None if self.may_hide_reasoning else self.generated_tokens or None,
+            prompt=prompt_tokens if isinstance(prompt_tokens, int) else None,
+            context_length=self.context.context_length,
+        )
+
+    @property
+    def _asked_tokens(self) -> int | None:
+        """The request's own limit, under any server's name for it."""
+        limits = list(map(self.context.setting, _LIMIT_FIELDS))
+        options = self.context.setting("options")
+        if isinstance(options, dict):
+            limits.append(options.get("num_predict"))
+        return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
 
     @property
     def stop_strings(self) -> list[str]:

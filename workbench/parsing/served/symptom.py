@@ -7,6 +7,8 @@ from workbench.core.finding import Finding, Severity
 
 ASK_FOR_RAW = "The raw output tells which: ask for logprobs, or trace the request with --url."
 REPORT = "Report it to the server's makers."
+ALL_CALLS = "tool_calls"
+"""The field of a change in the order of the calls."""
 
 
 @dataclass(frozen=True)

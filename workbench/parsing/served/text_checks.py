@@ -1,18 +1,20 @@
 """What is wrong with the content and the reasoning that a server sent."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.core.codes import Blame
 from workbench.core.finding import Severity
-from workbench.core.text import listing, quote
+from workbench.core.text import common_prefix, listing, quote
 from workbench.parsing.formats.from_output import parse_text
 from workbench.parsing.served import left_calls
 from workbench.parsing.served.advice import reasoning_parser_flags, tool_parser_flags
 from workbench.parsing.served.markers import FieldMarkers, SeenMarker, judge_markers, marker_stub
 from workbench.parsing.served.prose import is_in_code
 from workbench.parsing.served.received import Received
+from workbench.parsing.served.reencoding import read_as_utf8
 from workbench.parsing.served.symptom import ASK_FOR_RAW, Symptom
 
 # The plain words of a header, which run together once the special tokens between them are gone.
@@ -59,7 +61,8 @@ def check_characters(field: str, text: str, answer: Received) -> Iterator[Sympto
         seen = f"{field} holds U+FFFD, at {quote(text[max(offset - 20, 0) : offset + 10])}."
         subject = f"U+FFFD in {field}"
         if answer.is_cut and not text[offset:].strip(_REPLACEMENT):
-            causes = "max_tokens split a character between two tokens. Raise it."
+            causes = f"{answer.limit.title} split a character between two tokens. "
+            causes += answer.limit.advice
             yield Symptom("garbled-text", "info", seen, causes, field, subject, None, offset, True)
             return
         causes = (
@@ -67,6 +70,20 @@ def check_characters(field: str, text: str, answer: Received) -> Iterator[Sympto
             "is whole without streaming, the server did it; if not, the model wrote broken bytes."
         )
         yield Symptom("garbled-text", "warning", seen, causes, field, subject, None, offset)
+        return
+    if (meant := read_as_utf8(text)) and not _speaks_of_encodings(text, answer):
+        start = common_prefix(text, meant)
+        seen = (
+            f"{field} is UTF-8 that was read as Latin-1: {quote(text[start:], 30)} should be "
+            f"{quote(meant[start:], 30)}."
+        )
+        causes = (
+            "A gateway or the client decoded it so, unless the model wrote that. Call the server "
+            "directly with curl to tell which."
+        )
+        yield Symptom(
+            "garbled-text", "warning", seen, causes, field, f"Latin-1 {field}", None, start
+        )
         return
     spelling = None
     if any(sign in text for sign in ("Ġ", "Ċ", "▁", "<0x")):
@@ -226,9 +243,9 @@ def _why_reasoning_is_text(markers: list[SeenMarker], answer: Received) -> str:
             causes += " vLLM's deepseek_r1 and SGLang's deepseek-r1 do not wait for it."
     elif answer.is_cut and "think_close" not in roles:
         causes = (
-            "max_tokens was reached before the block was closed, and some parsers send such a "
-            "block as content. Raise it. If the markers still come, the reasoning parser is off, "
-            f"or is the wrong one: {flags}."
+            f"{answer.limit.title} was reached before the block was closed, and some parsers send "
+            f"such a block as content. {answer.limit.advice} If the markers still come, the "
+            f"reasoning parser is off, or is the wrong one: {flags}."
         )
     else:
         causes = f"The server's reasoning parser is off, or is the wrong one: {flags}."
@@ -326,6 +343,14 @@ def _is_quoted_back(text: str, offset: int, answer: Received) -> bool:
         return True
     is_in_word = text[max(offset - 1, 0) : offset].isalpha()
     return not is_in_word and _ABOUT_ENCODINGS.search(text) is not None
+
+
+def _speaks_of_encodings(text: str, answer: Received) -> bool:
+    """Whether garbled letters are the answer's topic, or came with the request."""
+    request = answer.context.request
+    asked = json.dumps(request.messages, ensure_ascii=False) if request else ""
+    garbled = re.search(r"[^\x00-\x7f]+", text)
+    return bool(garbled and garbled[0] in asked) or _ABOUT_ENCODINGS.search(text) is not None
 
 
 def _blank(found: re.Match[str]) -> str:

@@ -7,6 +7,7 @@ model wrote it is the model's. A change with no symptom gets a finding of its ow
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from workbench.core.finding import Finding, Severity
 from workbench.core.text import listing
@@ -22,10 +23,13 @@ from workbench.parsing.served.change_words import (
     top_field,
 )
 from workbench.parsing.served.comparison import Differences
+from workbench.parsing.served.early_stop import EarlyStop, stop_of_output
 from workbench.parsing.served.markers import find_markers
-from workbench.parsing.served.raw_output import WrittenOutput
+from workbench.parsing.served.raw_output import WrittenOutput, suspects_token_limit
 from workbench.parsing.served.received import Received
-from workbench.parsing.served.symptom import REPORT, Symptom, call_field
+from workbench.parsing.served.reencoding import how_reencoded
+from workbench.parsing.served.structure_checks import STRUCTURE
+from workbench.parsing.served.symptom import ALL_CALLS, REPORT, Symptom, call_field
 from workbench.parsing.served.text_changes import TEXT_FIELDS
 
 _CALL_FAULTS = ("invalid-arguments", "unknown-tool", "malformed-call", "truncated-call")
@@ -34,6 +38,7 @@ _SPECIAL_TOKENS = re.compile(r"(?:\s*<[|｜][^\s<>]+>)+\s*")
 # What reads the remains of a call need not be what reads the call.
 _WHICH_FORMAT = re.compile(r" (?:The format \S+|No known format) reads it\.$")
 _CONSTRAIN = "Constrain the output with tool_choice, or retry."
+_ENDS_INSIDE = "The output ends inside a call, and no token limit was reached."
 _CHECK_TEMPLATE = "Check that the server's template and sampling settings are this model's."
 
 
@@ -61,11 +66,16 @@ class Judge:
             causes = [change for change in self.differences.changes if _causes(change, symptom)]
             fresh = [change for change in causes if change in unexplained]
             unexplained = [change for change in unexplained if change not in causes]
+            is_servers = any(change.blame == "server" for change in causes)
+            if symptom.subject == STRUCTURE and self._is_content_changed:
+                continue  # The model may have kept to its grammar.
             if symptom.code == "truncated-call" and self._are_calls_whole(symptom):
                 unexplained += fresh
             elif symptom.is_settled:
                 offset = causes[0].start if causes else None
                 verdicts.append(Verdict(symptom.finding(offset), symptom))
+            elif self._stop and self._is_of_last_attempt(symptom) and not is_servers:
+                verdicts.append(Verdict(self._stopped(symptom, self._stop), symptom))
             elif fresh:
                 verdicts.append(Verdict(self._changed(symptom, fresh), symptom))
             elif not causes:
@@ -74,6 +84,30 @@ class Judge:
         verdicts += map(Verdict, self._faults_of_the_output(verdicts))
         verdicts += map(Verdict, self._unread_calls(symptoms))
         return verdicts
+
+    @property
+    def _is_content_changed(self) -> bool:
+        return any(change.field == "content" for change in self.differences.changes)
+
+    @cached_property
+    def _stop(self) -> EarlyStop | None:
+        """What ended the output inside a call, if neither the model nor a token limit did."""
+        if not self.raw.ends_inside_call:
+            return None
+        return stop_of_output(self.answer, self.raw.ending)
+
+    def _is_of_last_attempt(self, symptom: Symptom) -> bool:
+        """Whether a symptom is what the client sees of the call in which the output ends."""
+        if symptom.code == "invalid-arguments":
+            return symptom.field == call_field(len(self.answer.message.tool_calls) - 1)
+        is_of_a_call = symptom.code in ("marker-leak", "call-in-content", *_ABOUT_ALL_FIELDS)
+        return is_of_a_call and len(self.raw.attempts) == 1 and not self.answer.message.tool_calls
+
+    def _stopped(self, symptom: Symptom, stop: EarlyStop) -> Finding:
+        start = self.raw.attempts[-1].start
+        seen = f"{_WHICH_FORMAT.sub('', symptom.seen)} {_ENDS_INSIDE}"
+        stopped = replace(symptom, code="truncated-call", severity="error", seen=seen)
+        return replace(stopped, causes=stop.causes, blame=stop.blame).finding(start)
 
     def _are_calls_whole(self, symptom: Symptom) -> bool:
         """Whether max_tokens, which a symptom suspects, came only after the model's last call."""
@@ -153,7 +187,10 @@ class Judge:
         if self.answer.is_broken_off:
             return "The stream ends inside the call."
         if self.answer.is_cut:
-            return "max_tokens cut the call short, so the server could not read it. Raise it."
+            limit = self.answer.limit
+            return f"{limit.title} cut the call short, so it could not be read. {limit.advice}"
+        if self._stop is not None:
+            return f"{_ENDS_INSIDE} {self._stop.causes}"
         if symptom is not None and symptom.code in ("marker-leak", "call-in-content"):
             return symptom.causes
         return "The model wrote a call, but the request allows none, so the server parsed none."
@@ -182,6 +219,8 @@ class Judge:
                     f"that it is this model's: {flags}. If it is, {REPORT.lower()}"
                 )
             return f"Its reasoning parser is off, or is the wrong one: {flags}."
+        if encoding := how_reencoded(change.wrote, change.got):
+            return encoding
         if "\ufffd" in change.got:
             return f"It decoded the bytes of one character apart. {REPORT}"
         if _is_stripped_token(change):
@@ -214,6 +253,14 @@ class Judge:
             causes = f"The model stopped without answering. {_CHECK_TEMPLATE}"
             code = "empty-stream"
             return Symptom(code, "warning", seen, causes, "content", "nothing", "model").finding()
+        if symptom.code == "lost-output" and self.raw.ends_inside_call:
+            limit = self.answer.limit
+            causes = f"{limit.title} was reached at the start of a call. {limit.advice}"
+            return replace(
+                symptom, code="truncated-call", causes=causes, blame=limit.blame
+            ).finding()
+        if symptom.code in _ABOUT_ALL_FIELDS:
+            return symptom.finding()
         advice = _CONSTRAIN if symptom.code in _CALL_FAULTS else _CHECK_TEMPLATE
         causes = f"The raw output has the same, so the model wrote it so. {advice}"
         if symptom.code == "misplaced-text":
@@ -283,6 +330,8 @@ class Judge:
             )
 
     def _severity(self, change: OutputChange) -> Severity:
+        if change.field == ALL_CALLS:
+            return "warning"
         if change.field in TEXT_FIELDS:
             is_slight = change.field == "reasoning" or not (change.wrote + change.got).strip()
             may_be_right = change.blame is None and change.kind == "lost"
@@ -309,6 +358,7 @@ class Judge:
         """The findings of the raw output's own parse that no verdict has said already."""
         said = [verdict.finding for verdict in verdicts if verdict.finding.blame != "server"]
         codes = {finding.code for finding in said}
+        codes |= {verdict.finding.code for verdict in verdicts} & {"truncated-call"}
         has_model_fault = any(finding.blame == "model" for finding in said)
         is_misread = bool(said) and self.raw.other_format is not None
         for finding in map(self._with_true_ending, self.raw.parse.findings):
@@ -326,19 +376,18 @@ class Judge:
                 yield finding
 
     def _with_true_ending(self, finding: Finding) -> Finding:
-        """A parse can't see the finish reason, so it takes any call without an end to be cut."""
-        is_stopped = self.answer.choice.finish_reason is not None and not self.answer.is_cut
-        if (
-            finding.code != "truncated-call"
-            or "max_tokens" not in finding.message
-            or not is_stopped
-        ):
+        """A finding of the raw output's parse, with what really ended a call that has no end."""
+        if not suspects_token_limit(finding) or self.answer.choice.finish_reason is None:
             return finding
-        message = (
-            "The output ends inside a call, although max_tokens was not reached. Check the stop "
-            "strings; if none ended it, the model did."
-        )
-        return replace(finding, message=message)
+        if self.answer.is_cut:
+            limit = self.answer.limit
+            message = f"The output reached {limit.name} inside a call. {limit.advice}"
+            return replace(finding, message=message, blame=limit.blame)
+        if self._stop is not None:
+            message = f"{_ENDS_INSIDE} {self._stop.causes}"
+            return replace(finding, message=message, blame=self._stop.blame)
+        message = f"{_ENDS_INSIDE} The model's own stop token ended it. {_CONSTRAIN}"
+        return replace(finding, message=message, blame="model")
 
     def _unread_calls(self, symptoms: list[Symptom]) -> Iterator[Finding]:
         unread = set(map(call_field, self.differences.unread))
