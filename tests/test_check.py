@@ -3,7 +3,7 @@
 import json
 import shlex
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -175,14 +175,25 @@ class Deployment:
     date: str = "9 May 2025"
     ending: str = "</end>"
     first_ids: tuple = ()
+    dropped_tokens: int = 0
+    """By a gateway, from chat requests only."""
+    is_opaque: bool = False
 
     def answer(self, route, body):
+        if route == "/v1/chat/completions":
+            tokens = len(self.first_ids) + len(self.prompt(body).encode()) - self.dropped_tokens
+            return {"usage": {"prompt_tokens": tokens}}
+        if self.is_opaque:
+            return {}
         if route == "/apply-template":
-            turns = [message["content"] + self.ending for message in body["messages"]]
-            return {"prompt": "\n".join([f"Today is {self.date}. Be brief.", *turns])}
+            return {"prompt": self.prompt(body)}
         if route == "/tokenize":
             return {"tokens": [*self.first_ids, *body["content"].encode()]}
         return {"data": [{"id": "m", "owned_by": "llamacpp"}], "default_generation_settings": {}}
+
+    def prompt(self, body):
+        turns = [message["content"] + self.ending for message in body["messages"]]
+        return "\n".join([f"Today is {self.date}. Be brief.", *turns])
 
 
 def serving(answer):
@@ -231,6 +242,25 @@ def test_a_server_that_tells_no_prompt_is_checked_by_its_count_and_says_so(check
         assert (code, "only their number is checked" in printed) == (0, True)
         usage["prompt_tokens"] = 10
         assert check(flags)[0] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["server", "model"])
+@pytest.mark.parametrize("is_opaque", [False, True])
+def test_ids_are_compared_with_what_a_chat_request_counts(check, source, is_opaque):
+    deployment = Deployment()
+    with serving(deployment.answer) as url:
+        flags = f"--url {url}/v1"
+        check(f"{flags} --update")
+        replace(Snapshot.load("snapshot.json"), source=source).save("snapshot.json")
+        assert check(f"{flags} --strict")[0] == 0
+        deployment.is_opaque = is_opaque
+        assert check(flags)[0] == 0
+        deployment.dropped_tokens = 20
+        code, printed = check(flags)
+    assert (code, "count of prompt tokens\n- 55\n+ 35" in printed) == (1, True)
+    assert ("a gateway changes" in " ".join(printed.split())) != is_opaque
+    assert ("--update" in printed) == (source == "server" and not is_opaque)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ def describe_changes(old: CaseSnapshot, now: Observation, *, is_same_source: boo
     """The lines of a diff, each after "-", "+", " " or "@". There are none if nothing changed.
 
     Of a snapshot from another kind of source, only the prompt and the ids that both have count.
+    If one side has only a count of tokens, the other's ids are counted.
     """
     new = now.case
     old_text = old.text
@@ -34,7 +35,9 @@ def describe_changes(old: CaseSnapshot, now: Observation, *, is_same_source: boo
     lines: list[str] = []
     shares_text = old_text is not None and new_text is not None
     shares_ids = old.ids is not None and new.ids is not None
-    is_strict = is_same_source or not (shares_text or shares_ids)
+    is_by_count = old.is_only_counted or new.is_only_counted
+    is_by_count = is_by_count and None not in (old.token_count, new.token_count)
+    is_strict = not is_by_count and (is_same_source or not (shares_text or shares_ids))
     if old_text is not None and new_text is not None:
         lines += _prompt_lines(old_text, new_text, now)
     elif is_strict:
@@ -43,9 +46,12 @@ def describe_changes(old: CaseSnapshot, now: Observation, *, is_same_source: boo
         lines += _id_lines(old.token_ids or [], new.token_ids or [], date_lengths)
     elif is_strict:
         lines += _presence_lines("ids", old.ids, new.ids)
-    if is_strict and old.prompt_tokens != new.prompt_tokens:
+    is_recounted = is_by_count or (is_strict and old.is_only_counted != new.is_only_counted)
+    if old.unlisted_tokens != new.unlisted_tokens or (
+        is_recounted and old.token_count != new.token_count
+    ):
         lines += ["@ the server's count of prompt tokens"]
-        lines += [f"- {old.prompt_tokens or 'none'}", f"+ {new.prompt_tokens or 'none'}"]
+        lines += [f"- {old.token_count or 'none'}", f"+ {new.token_count or 'none'}"]
     if is_same_source:
         lines += _finding_lines(old, now)
     return lines

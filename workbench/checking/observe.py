@@ -1,5 +1,6 @@
-"""What a template, a model or a server makes of a case, without generating."""
+"""What a template, a model or a server makes of a case. A server generates one token."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -59,13 +60,22 @@ def from_model(
 
 
 def from_server(case: Case, server: RemoteServer) -> Observation:
-    """The server's own prompt and ids. One that tells neither generates a token, for its count."""
+    """The server's own prompt and ids, and its count of them for a real chat request.
+
+    The count is kept if it is all that the server tells, or if the ids are not as many: a gateway
+    may change chat requests, and leave the route that tells the prompt alone.
+    """
     body = server.addressed(case.chat.model_dump(mode="json"))
     prompt = server.prompt(body)
     findings: list[Finding] = []
     counted = None
     if prompt.text is None and prompt.ids is None:
         counted, findings = _counted(body, server)
+    elif prompt.ids is not None and _is_only_text(case):
+        with suppress(ServerFailure):  # It may only render, or give no usage.
+            counted, findings = _counted(body, server)
+        if counted in (0, len(prompt.ids)):
+            counted = None
     snapshot = CaseSnapshot(
         name=case.name,
         prompt=None if prompt.text is None else as_lines(prompt.text),
@@ -76,6 +86,13 @@ def from_server(case: Case, server: RemoteServer) -> Observation:
     template = server.template(body.get("model"))
     fixed_text = _fixed_text(case, template.text if template else "")
     return Observation(snapshot, findings, None, fixed_text)
+
+
+def _is_only_text(case: Case) -> bool:
+    """Whether a case has no media, whose tokens a server counts but may not list."""
+    contents = [message.get("content") for message in case.chat.messages]
+    parts = [part for content in contents if isinstance(content, list) for part in content]
+    return all(not isinstance(part, dict) or part.get("type") == "text" for part in parts)
 
 
 def _counted(body: dict[str, object], server: RemoteServer) -> tuple[int | None, list[Finding]]:

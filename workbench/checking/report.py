@@ -65,7 +65,17 @@ def updated(
     )
 
 
-def failures(cases: list[CheckedCase]) -> list[Finding]:
+def how_to_accept(old: Snapshot | None, observations: list[Observation], source: Source) -> str:
+    """The advice for an intended change. It never trades a snapshot for one that holds less."""
+    if old is not None and old.source != source:
+        return f"If that is intended, change the snapshot's {old.source} too, and update from that."
+    had_prompts = old is not None and not any(case.is_only_counted for case in old.cases)
+    if had_prompts and any(now.case.is_only_counted for now in observations):
+        return "If that is intended, update the snapshot from a server that tells its prompts."
+    return "If that is intended, run the command with --update."
+
+
+def failures(cases: list[CheckedCase], advice: str) -> list[Finding]:
     """A finding for the cases that changed, one for those that are new, and one for those gone."""
     problems = {
         "changed": "no longer as in the snapshot",
@@ -77,10 +87,7 @@ def failures(cases: list[CheckedCase]) -> list[Finding]:
         names = [quote(case.name) for case in cases if case.status == status]
         if names:
             verb = "is" if len(names) == 1 else "are"
-            message = (
-                f"{count(len(names), 'case')} {verb} {problem}: {listing(names)}. "
-                "If that is intended, run the command with --update."
-            )
+            message = f"{count(len(names), 'case')} {verb} {problem}: {listing(names)}. {advice}"
             findings.append(Finding("snapshot-changed", "error", message, subject=status))
     return findings
 
@@ -105,9 +112,17 @@ def unchecked(
             f"The snapshot is of a {old.source}, and this is a {source}. So only the prompts and "
             "ids that both have were compared, and no findings."
         )
-        findings.append(Finding("partly-checked", "warning", message, subject="source"))
+        findings.append(Finding("partly-checked", "info", message, subject="source"))
     cases = [now.case for now in observations]
-    if any(case.prompt_tokens is not None for case in cases):
+    if miscounted := next((case for case in cases if case.unlisted_tokens), None):
+        message = (
+            f"For {quote(miscounted.name)} the server lists {len(miscounted.token_ids or ()):,} "
+            f"ids, but counts {miscounted.prompt_tokens:,} tokens in a chat request. So the model "
+            "does not get the prompt that was checked: a gateway changes chat requests, or the "
+            "server cuts them. Trace the case with --url."
+        )
+        findings.append(Finding("partly-checked", "warning", message, subject="route"))
+    if any(case.is_only_counted for case in cases):
         message = (
             "The server tells neither its prompt nor its ids, so only their number is checked. "
             "An edit may leave that as it is, and a date in the prompt may change it."

@@ -28,7 +28,7 @@ class CaseSnapshot:
     """Its lines, each with its newline."""
     ids: list[IdRow] | None = None
     prompt_tokens: Annotated[int | None, UNLESS_EMPTY] = None
-    """The count of a server that tells neither its prompt nor its ids."""
+    """The count of a server that tells neither its prompt nor its ids, or not as many ids."""
     findings: list[str]
     """Each without its wording and its template line, which change when nothing else does."""
 
@@ -41,6 +41,24 @@ class CaseSnapshot:
         if self.ids is None:
             return None
         return [int(word) for row in self.ids for word in row.split()]
+
+    @property
+    def token_count(self) -> int | None:
+        """How many tokens the model gets."""
+        if self.prompt_tokens is None and self.token_ids is not None:
+            return len(self.token_ids)
+        return self.prompt_tokens
+
+    @property
+    def is_only_counted(self) -> bool:
+        return self.prompt_tokens is not None and self.ids is None
+
+    @property
+    def unlisted_tokens(self) -> int:
+        """How many more tokens the server counts than it lists. It is below 0 for fewer."""
+        if self.prompt_tokens is None or self.token_ids is None:
+            return 0
+        return self.prompt_tokens - len(self.token_ids)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -45,7 +45,8 @@ def run(arguments: Namespace) -> int:
             new.save(arguments.snapshot)
         findings = report.unchecked(None, observations, source)
     else:
-        findings = report.failures(checked) + report.unchecked(old, observations, source)
+        advice = report.how_to_accept(old, observations, source)
+        findings = report.failures(checked, advice) + report.unchecked(old, observations, source)
     if arguments.strict:
         findings += report.findings_of_cases(checked)
     result = report.SnapshotCheck(
