@@ -100,6 +100,13 @@ def test_who_stopped_the_output_inside_a_call(parts, raw, stop, last_token, blam
     assert (finding.blame, words in finding.message) == (blame, True)
 
 
+def test_an_unstreamed_answer_is_not_told_to_try_without_streaming():
+    call = {"id": "a", "function": {"name": "tide", "arguments": CUT_CALL[0][1]}}
+    whole = body({"tool_calls": [call]}, "tool_calls")
+    assert "streaming" not in only_fault(traced(None, whole)).message
+    assert "streaming" in only_fault(traced(None, answer(calls=CUT_CALL))).message
+
+
 @pytest.mark.parametrize("content", ["At six.", "At six"])
 def test_a_stop_at_an_ordinary_token_is_no_leak(content):
     finding = only_fault(traced("At six.", answer(content), last_token=".", stop_tokens=["."]))

@@ -80,6 +80,7 @@ class Reassembly:
         self.head: Json = {}
         self.usage: Json | None = None
         self.is_closed = False  # Whether `[DONE]` or a whole message has come.
+        self.is_unstreamed = False
         self.is_excerpt = False  # Whether the user left events out.
         self.request: ChatRequest | None = None  # That of the `curl` command above a capture.
         self._reader = reader or OpenAIChat()
@@ -180,6 +181,7 @@ class Reassembly:
             return None
         is_whole_message = not entry.get("delta")
         self.is_closed = self.is_closed or is_whole_message
+        self.is_unstreamed = self.is_unstreamed or is_whole_message
         delta = self._read_delta(raw, choice, is_whole_message=is_whole_message)
         choice.deltas.append(delta)
         return delta

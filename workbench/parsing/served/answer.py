@@ -160,10 +160,10 @@ def _doubt_about_logprobs(raw: WrittenOutput, answer: Received, found: Differenc
     listed_part = "may not list every token"
     if generated is not None:
         listed_part = f"list only {listed:,} of {generated:,} tokens"
-    return (
-        f"The logprobs {listed_part}, so they were not compared with what arrived. "
-        "Ask for them without streaming."
-    )
+    doubt = f"The logprobs {listed_part}, so they were not compared with what arrived."
+    if answer.stream.is_unstreamed:
+        return doubt
+    return f"{doubt} Ask for them without streaming."
 
 
 def _not_compared(severity: Literal["warning", "info"], reason: str) -> Finding:

@@ -19,9 +19,10 @@ from workbench.parsing.served.text_checks import spellings
 from workbench.protocol.response import Function
 
 _ENVELOPE_KEYS = ("arguments", "parameters")
+_TRY_UNSTREAMED = "If the same request is right without streaming, it surely is. "
 _PARSER_IS_LIKELY = (
-    "The server's parser is the likely cause. If the same request is right without streaming, it "
-    "surely is; logprobs or the raw output show what the model wrote."
+    f"The server's parser is the likely cause. {_TRY_UNSTREAMED}"
+    "The logprobs or the raw output show what the model wrote."
 )
 _EITHER = f"Either the model wrote them so, or the server's parser changed them. {ASK_FOR_RAW}"
 
@@ -68,6 +69,8 @@ def check_arguments(
         problem = str(finding.subject).removeprefix(f"{name}: ")
         typical = _schema_fault(json.loads(function.arguments), schema or {})
         fault = typical or _Fault(problem, _EITHER)
+    if fault.causes.startswith(_PARSER_IS_LIKELY) and answer.stream.is_unstreamed:
+        fault = fault._replace(causes=fault.causes.replace(_TRY_UNSTREAMED, ""))
     problem = escape_half_characters(fault.problem)
     seen = f"The arguments of {name} {problem}."
     subject = f"{name}: {problem}"
@@ -126,7 +129,8 @@ def _syntax_fault(arguments: str, schema: Json | None) -> _Fault:
         return _Fault("begin again before they end, so a part of them was sent twice")
     if end < 0 and _is_start_of_json(text):
         return _Fault(
-            f"have lost their tail: they end at {quote(text[-30:])}, with no sign of max_tokens"
+            f"have lost their tail: they end at {quote(text[-30:])}, with no sign of max_tokens",
+            f"{_PARSER_IS_LIKELY} A stop string of the server's own can do it too.",
         )
     return _Fault(str(json_problem(text)), _EITHER)
 

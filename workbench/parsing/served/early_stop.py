@@ -68,7 +68,7 @@ def stop_of_output(answer: Received, ending: str) -> EarlyStop | None:
     if has_last_token and answer.context.ordinary_last_token is None:
         return None
     causes = (
-        "The raw output ends there too, with no stop token. So a stop string ended it, unless the "
+        "The raw output has no stop token. So a stop string ended it, unless the "
         f"model's stop token is only left out. {_FIND_SERVERS_STOP}"
     )
     return suspected_stop(answer) or EarlyStop(causes, None)

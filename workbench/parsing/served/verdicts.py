@@ -105,8 +105,7 @@ class Judge:
 
     def _stopped(self, symptom: Symptom, stop: EarlyStop) -> Finding:
         start = self.raw.attempts[-1].start
-        seen = f"{_WHICH_FORMAT.sub('', symptom.seen)} {_ENDS_INSIDE}"
-        stopped = replace(symptom, code="truncated-call", severity="error", seen=seen)
+        stopped = replace(symptom, code="truncated-call", severity="error", seen=_ENDS_INSIDE)
         return replace(stopped, causes=stop.causes, blame=stop.blame).finding(start)
 
     def _are_calls_whole(self, symptom: Symptom) -> bool:
