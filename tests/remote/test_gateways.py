@@ -86,6 +86,14 @@ def test_a_dropped_part_is_named_and_the_context_is_not_blamed(gateway, words, i
         assert "gateway" in message
 
 
+def test_a_dropped_system_message_is_named_though_the_default_one_is_longer():
+    default = (
+        "{% if messages[0].role != 'system' %}system: You are a helpful assistant.\n{% endif %}"
+    )
+    with behind(keeping(1, 2, 3, 4, 5), default + TEMPLATE) as url:
+        assert only(wb.trace(REQUEST, url=url), "changed-request").path == "messages[0]"
+
+
 def test_two_servers_that_show_one_prompt_differ_by_their_counts():
     with behind(unchanged) as sound, behind(without_tools) as broken:
         assert codes(wb.diff(REQUEST, sound, broken)) == ["changed-request"]

@@ -175,8 +175,10 @@ def _dropped_part(
 ) -> Finding | None:
     """The finding if the request without one of its parts has just the tokens that were counted."""
     request = actual.request
-    if counted > total or request.get("truncate_prompt_tokens"):
+    may_be_a_bos = actual.ids is None and counted == total + 1
+    if may_be_a_bos or request.get("truncate_prompt_tokens"):
         return None
+    # The count may even be higher, if the template falls back on a system message of its own.
     measure = actual.measure or partial(_length_here, expected, actual)
     parts = filter(None, (without_tools(request), without_system(request)))
     omission = next((part for part in parts if measure(part.request) == counted), None)
