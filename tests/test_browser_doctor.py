@@ -3,10 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browsing import open_tab, press, shown_script
+from tests.browsing import open_tab, press, shown_script, upload
 from tests.probing.deployment import Deployment
 from tests.servers import workbench_process
-from tests.support import GRANITE
+from tests.support import GRANITE, ROOT
 from tests.test_browser_frame import FAINT_TEXTS, LAYOUT_FAULTS
 
 pytestmark = [pytest.mark.browser, pytest.mark.model]
@@ -41,3 +41,9 @@ def test_a_server_is_examined_and_its_words_stay_text(page):
 
         page.reload()
         expect(view).to_contain_text("<img src=x onerror=pwned=1>")
+
+        press(page, "Workspace")
+        upload(page, "Open a file", ROOT / "tests/cases/workspace-v1-doctor.json")
+        expect(view).to_contain_text("It answered 'Paris'.")
+        open_tab(page, "Template")
+        expect(page.locator("#template-report")).to_contain_text("hermes")

@@ -23,6 +23,21 @@ def test_the_sample_of_version_1_opens_with_its_results():
     assert "dropped-tools" in workspace.results["template_report"].opened().to_json()
 
 
+def test_the_sample_with_a_doctors_report_and_a_found_format_opens():
+    results = Workspace.load(ROOT / "tests/cases/workspace-v1-doctor.json").results
+    checkup = results["doctor_view"].opened()
+    assert checkup.summary == "1 passed, 1 failed, 1 skipped"
+    assert checkup.checks[1].raw_output.startswith("<tool_call>")
+    assert [(found.code, found.blame) for found in checkup.findings] == [("marker-leak", "server")]
+    assert "--skip-chat-parsing" in checkup.to_html()
+
+    found = results["template_report"].opened()
+    assert (found.name, found.is_inferred) == ("hermes", False)
+    assert "--tool-call-parser hermes" in found.to_html()
+    (call,) = wb.parse(checkup.checks[1].raw_output, found).message.tool_calls
+    assert call.function.name == "get_weather"
+
+
 @pytest.mark.parametrize(("owner", "revision"), [("another", 2), ("mine", 1)])
 def test_a_change_that_would_overwrite_work_gets_a_new_address(tmp_path, owner, revision):
     store = WorkspaceStore(tmp_path)

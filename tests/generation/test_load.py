@@ -135,9 +135,12 @@ def test_a_refused_request_is_named_and_counts_for_nothing():
     assert metrics.output_tokens_per_s.mean == pytest.approx(5 * metrics.requests_per_s.mean)
 
 
-def test_without_usage_only_requests_are_totalled():
-    result = profiled(SlotServer(usage=None))
-    assert codes(result) == ["missing-usage"]
+@pytest.mark.parametrize(
+    ("usage", "code"), [(None, "missing-usage"), (USAGE | {"completion_tokens": 0}, "wrong-usage")]
+)
+def test_without_true_usage_only_requests_are_totalled(usage, code):
+    result = profiled(SlotServer(usage=usage))
+    assert codes(result) == [code]
     assert "requests_per_s" in result.metrics
     assert "output_tokens_per_s" not in result.metrics
 
@@ -234,6 +237,20 @@ def test_more_tokens_than_the_stream_can_hold_give_no_rate():
     timing = Timing(ANSWER, usage={"completion_tokens": 1001})
     assert "tpot_ms" not in timing.metrics()
     assert codes(timing.caveats(), "warning") == ["hidden-tokens"]
+
+
+@pytest.mark.parametrize("counted", [0, 1, -1])
+def test_fewer_tokens_than_the_stream_takes_give_no_rate(counted):
+    timing = Timing(ANSWER, usage={"prompt_tokens": 0, "completion_tokens": counted})
+    assert not {"tpot_ms", "generated_tokens", "input_tokens"} & set(timing.metrics())
+    assert codes(timing.caveats(), "warning") == ["wrong-usage"]
+
+
+def test_a_prompt_of_no_tokens_is_not_believed():
+    timing = Timing(ANSWER, usage={"prompt_tokens": 0, "completion_tokens": 5})
+    assert timing.metrics().tpot_ms.mean == 100
+    assert "input_tokens" not in timing.metrics()
+    assert codes(timing.caveats()) == ["wrong-usage"]
 
 
 def test_other_choices_tokens_do_not_inflate_the_rate():

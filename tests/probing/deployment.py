@@ -44,6 +44,7 @@ SAYINGS = {
     "capital": "Paris",
     "Count from": "1, 2, 3, 4, 5, 6, 7, 8, 9",
     "Repeat this": "Ærø 潮汐 🌊",
+    "long story": "Once upon a time " * 40,
     "": "Yes, that is so.",
 }
 
@@ -64,6 +65,8 @@ class Deployment:
     added_bos: int = 0
     parses: bool = True
     stopping: str = "stops"
+    eos: str = END
+    stops_at: str | None = None
     caches: bool = True
     cuts_at: int | None = None
     context: int = 4096
@@ -108,7 +111,11 @@ class Deployment:
             ids, choices = ids[:-1] + more, ids + more
         for stop in body.get("stop", []):
             ids = vocabulary.encode(said[: said.index(stop) + len(stop)])[0]
-        limit = body["max_tokens"]
+        for token in filter(None, (self.eos, self.stops_at)):
+            if token in said:
+                ids = ids[: ids.index(vocabulary.encode(token)[0][0]) + 1]
+        limit = min(body["max_tokens"], self.context - len(self.encode(prompt)[: self.cuts_at]))
+        limit = max(limit, 1)
         return ids[:limit], choices, "length" if len(ids) > limit else "stop"
 
     def message(self, body, text):
@@ -134,13 +141,15 @@ class Deployment:
         prompt = self.render(body)
         prompt_ids = self.encode(prompt)[: self.cuts_at]
         if len(prompt_ids) > self.context:
-            return 400, {"error": {"message": "The request exceeds the context size."}}
+            refusal = f"The request ({len(prompt_ids)} tokens) exceeds the context size."
+            return 400, {"error": {"message": refusal}}
         cached = max((len(old) for old in self.prompts if prompt_ids[: len(old)] == old), default=0)
         self.prompts += [prompt_ids] if self.caches else []
 
         vocabulary = granite().vocabulary
         ids, choices, reason = self.generate(body, prompt)
-        message = self.message(body, vocabulary.text_of(ids).replace(END, ""))
+        text = vocabulary.text_of(ids).replace(END, "")
+        message = self.message(body, text.removesuffix(self.stops_at or self.eos))
         if reason == "stop" and "tool_calls" in message:
             reason = "tool_calls"
         choice = {"index": 0, "message": message, "finish_reason": reason}
@@ -183,7 +192,8 @@ class Deployment:
         if route == "/props":
             source = self.template or granite().template().sources["default"]
             settings = {"default_generation_settings": {"n_ctx": self.context}}
-            return 200, settings | {"chat_template": source, "bos_token": END, "eos_token": END}
+            tokens = {"bos_token": END, "eos_token": self.eos}
+            return 200, settings | tokens | {"chat_template": source}
         if route == "/apply-template":
             return 200, {"prompt": self.render(self.gateway(body))}
         if route == "/detokenize":

@@ -11,7 +11,7 @@ import workbench as wb
 from tests.probing.deployment import CHATML, THINKING, Deployment, granite, statuses, written_call
 from tests.remote import stand_ins
 from tests.servers import free_port
-from tests.support import GRANITE, ROOT, codes, only
+from tests.support import GRANITE, ROOT, SMOL, codes, only
 from workbench.cli import main
 from workbench.probing.catalogue import PROBES
 from workbench.probing.report import Checkup
@@ -48,6 +48,25 @@ def altering(*keys, to):
         return answer
 
     return {"alter": alter}
+
+
+def rewriting(change):
+    """A fault that changes each answer's content."""
+
+    def alter(answer):
+        message = answer["choices"][0]["message"]
+        message["content"] = change(message["content"])
+        return answer
+
+    return {"alter": alter}
+
+
+def capping(tokens):
+    return {"gateway": lambda body: body | {"max_tokens": min(body["max_tokens"], tokens)}}
+
+
+def misread(text, encoding="latin-1"):
+    return text.encode().decode(encoding, errors="replace")
 
 
 def without_second_call(delta):
@@ -170,6 +189,86 @@ def test_a_symptom_is_put_down_to_its_cause(probe, field):
     assert "--skip-chat-parsing" in alone.changes[0]
 
 
+@pytest.mark.parametrize(
+    ("probes", "faults", "code", "change"),
+    [
+        ("call,finish-length", capping(5), "early-stop", "--n-predict"),
+        ("call,finish-length", capping(5) | {"owner": "vllm"}, "early-stop", "max_new_tokens"),
+        ("answer,stop-token", capping(1) | OPAQUE, "early-stop", "limit on output tokens"),
+        # At 256 the prompts are refused. At 275 they fit, and the calls don't.
+        ("call,parallel-calls,stream-calls", {"context": 256}, "context-length", "--ctx-size"),
+        ("call,answer-after-call", {"context": 275}, "context-length", "--ctx-size"),
+        ("stream-text,stop-string", {"stops_at": ","}, "early-stop", "--reverse-prompt"),
+        ("call", {"stops_at": "Paris"}, "early-stop", "--reverse-prompt"),
+        (
+            "answer",
+            altering("choices", 0, "stop_reason", to="User:") | {"owner": "vllm"},
+            "early-stop",
+            "add stop",
+        ),
+    ],
+)
+def test_an_end_that_the_server_forces_is_not_the_models(probes, faults, code, change):
+    checkup = examined(GRANITE, probes, **faults)
+    assert named(checkup, "failed") == set(probes.split(","))
+    assert codes(checkup) == [code]
+    (advice,) = checkup.changes
+    assert change in advice
+
+
+@pytest.mark.parametrize("model", [GRANITE, None])
+def test_ordinary_text_as_the_eos_token(model):
+    checkup = examined(model, "answer,stop-token", eos=".", sayings={"capital": "Paris. Yes."})
+    assert named(checkup, "failed") == {"answer", "stop-token"}
+    assert codes(checkup) == ["early-stop"]
+    assert ("(id 100257)" in checkup.findings[0].message) == bool(model)
+    assert "eos_token_id" in checkup.changes[0]
+
+
+def test_a_full_context_that_the_server_does_not_state():
+    deployment = Deployment(context=275)
+
+    def answer(path, body):
+        return deployment.chat(body) if body and path.endswith("completions") else (404, {})
+
+    with stand_ins.answering(answer) as url:
+        checkup = wb.doctor(url, only="call")
+    assert "probably full" in only(checkup, "context-length").message
+
+
+def test_length_as_every_finish_reason_is_no_limit():
+    always_length = altering("choices", 0, "finish_reason", to="length")
+    assert codes(examined(only="finish-stop", **always_length)) == ["wrong-finish-reason"]
+
+
+def test_errors_that_differ_only_in_numbers_are_one_finding():
+    def refusing_tools(body):
+        return f"Refused, see log entry a{len(str(body))}." if "tools" in body else body
+
+    checkup = examined(only="call,parallel-calls", gateway=refusing_tools)
+    assert len({check.reason for check in checkup.checks}) == 2
+    assert codes(checkup) == ["server-error"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "words"),
+    [
+        (rewriting(misread), "happened to the answer"),
+        (rewriting(misread) | OPAQUE, "to the request or to the answer"),
+        (rewriting(lambda text: misread(text, "cp1252")), "'Ã†'"),
+        ({"sayings": {"Repeat this": misread("Ærø")}}, "happened to the request"),
+        (rewriting(lambda text: text.encode("ascii", "replace").decode()), "'?r? ?? ?'"),
+        (rewriting(lambda text: text.encode("ascii", "xmlcharrefreplace").decode()), "&#198;"),
+        (rewriting(lambda text: text.replace("🌊", "\ufffd")), "wrote 🌊"),
+    ],
+)
+def test_characters_that_are_changed_alike_in_both_answers(faults, words):
+    checkup = examined(only="stream-non-ascii", **faults)
+    assert statuses(checkup) == {"stream-non-ascii": "failed"}
+    assert words in only(checkup, "garbled-text").message
+    assert "UTF-8" in checkup.changes[0]
+
+
 def test_two_faults_are_both_named():
     chosen = "prompt-user,stop-token,json-schema,prefix-cache"
     checkup = examined(only=chosen, template=CHATML, caches=False, stopping="suppressed")
@@ -192,6 +291,36 @@ def test_old_turns_that_a_gateway_drops_are_a_cut():
 
     checkup = examined(only="long-prompt", gateway=dropping_old_turns)
     assert codes(checkup) == ["truncated-prompt"]
+
+
+@pytest.mark.parametrize("shown", [{}, OPAQUE])
+def test_tools_that_a_gateway_drops_are_no_small_context(shown):
+    checkup = examined(only="prompt-tools,call,tool-choice-required", **dropping("tools"), **shown)
+    assert statuses(checkup)["prompt-tools"] == "failed"
+    assert codes(checkup) == ["changed-request"]
+    (advice,) = checkup.changes
+    assert "gateway" in advice
+
+
+def test_a_short_prompt_that_is_cut_is_no_small_context():
+    checkup = examined(only="prompt-tools", cuts_at=100)
+    assert codes(checkup) == ["truncated-prompt"]
+    (advice,) = checkup.changes
+    assert "has room for more" in advice
+
+
+def test_another_model_is_not_mended_by_a_template():
+    checkup = examined(SMOL, "prompt-user,prompt-history")
+    assert codes(checkup) == ["other-tokenizer"]
+    (advice,) = checkup.changes
+    assert advice.startswith("Load the model")
+
+
+def test_a_template_that_drops_the_system_message_is_one_cause():
+    own = granite().template().sources["default"]
+    without_system = "{% set messages = messages | rejectattr('role', 'eq', 'system') | list %}"
+    checkup = examined(only="prompt-system", template=without_system + own, adapts=False)
+    assert codes(checkup, "error") == ["other-template"]
 
 
 def test_ollamas_silent_cut_fails_until_its_context_is_raised():

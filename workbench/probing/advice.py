@@ -13,11 +13,17 @@ Remedy = Literal[
     "extra-bos",
     "missing-bos",
     "tokenizer",
+    "model",
+    "dropped-part",
     "tool-parser",
     "reasoning-parser",
     "constraint",
     "stop-token",
     "suppressed-stop",
+    "wrong-eos",
+    "added-stop",
+    "output-cap",
+    "encoding",
     "special-tokens",
     "prefix-cache",
     "cache-report",
@@ -44,6 +50,14 @@ _CHANGES: dict[Remedy, dict[str | None, str]] = {
         "vllm": "Check the model's path, and leave out --tokenizer",
         "sglang": "Check --model-path, and leave out --tokenizer-path",
         None: "Check that it loads this model. If it does, convert the model's file again",
+    },
+    "model": {
+        None: "Load the model that it should be serving, or give the one that it serves as the "
+        "reference",
+    },
+    "dropped-part": {
+        None: "Let no gateway remove tools or messages from a request. To find it, run the doctor "
+        "on the engine's own address",
     },
     "tool-parser": {
         "vllm": "Start it with --enable-auto-tool-choice, and the model's --tool-call-parser",
@@ -81,6 +95,29 @@ _CHANGES: dict[Remedy, dict[str | None, str]] = {
         "ignore_eos or logit_bias",
         None: "Remove ignore_eos, min_tokens and logit_bias from the defaults of the server, and "
         "of any gateway before it",
+    },
+    "wrong-eos": {
+        "llama.cpp": "Remove any --override-kv of tokenizer.ggml.eos_token_id. If the GGUF file "
+        "itself is wrong, add --override-kv tokenizer.ggml.eos_token_id=int:ID, where ID is that "
+        "of the model's EOS token",
+        None: "Restore the model's own eos_token in its tokenizer_config.json",
+    },
+    "added-stop": {
+        "llama.cpp": "Start it without --reverse-prompt (-r) and any --override-kv of a token's "
+        "id, and let no gateway add stop",
+        "ollama": "Remove that PARAMETER stop from the Modelfile, and let no gateway add stop",
+        None: "Let no gateway add stop, and check eos_token_id in the model's "
+        "generation_config.json",
+    },
+    "output-cap": {
+        "llama.cpp": "Start it without --n-predict (-n), and let no gateway lower max_tokens",
+        "vllm": "Remove max_new_tokens from --override-generation-config and from the model's "
+        "generation_config.json, and let no gateway lower max_tokens",
+        None: "Raise the limit on output tokens, in the server and in any gateway before it",
+    },
+    "encoding": {
+        None: "Have the server and any gateway read and write bodies as UTF-8, and leave their "
+        "characters as they are",
     },
     "special-tokens": {
         "llama.cpp": "Start it without --special",

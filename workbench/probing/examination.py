@@ -1,6 +1,7 @@
 """What all the probes of one server share: its facts, its answers so far, and the token budget."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from workbench.generation.remote.exchange import Exchange
 from workbench.generation.remote.server import RemoteServer
 from workbench.parsing.formats.detect import format_for, thinking_of
 from workbench.parsing.served.context import AnswerContext
-from workbench.probing import questions
+from workbench.probing import endings, questions
 from workbench.probing.advice import Remedy
 from workbench.probing.reply import ProbeReply
 from workbench.probing.verdict import (
@@ -44,6 +45,8 @@ _USUAL_STOP_TOKENS = (
 )
 _ANSWER_TOKENS = 32
 _CHARS_PER_TOKEN = 3
+_PAST_CAP_TOKENS = 8
+_WORD_WITH_DIGIT = re.compile(r"\S*\d\S*")
 _TEMPLATE_TOKENS = 200  # What a template may add to a request's own text.
 
 
@@ -113,6 +116,10 @@ class ServerExam:
         known = [*self.turn_ends, *filter(None, [eos])]
         return list(dict.fromkeys(known or _USUAL_STOP_TOKENS))
 
+    @cached_property
+    def context_length(self) -> int | None:
+        return self.server.context_length(self.model)
+
     @property
     def writes_tools(self) -> bool:
         """Whether the template tells the model of tools. One that is not known is taken to."""
@@ -147,11 +154,15 @@ class ServerExam:
     def send(
         self, request: Json, max_tokens: int, *, prompt_tokens: int | None = None
     ) -> ProbeReply:
-        """The answer to a request. A refusal fails the probe."""
+        """The answer to a request. A refusal fails the probe, and so does an end that is forced."""
         self.plain_reply()
         reply = self.attempt(request, max_tokens, prompt_tokens=prompt_tokens)
         if not reply.is_answered:
             raise EarlyVerdict(self.refusal(reply))
+        if max_tokens > 1:  # Else only the prompt is of interest.
+            forced = self._early_cut(reply) or self._early_stop(reply)
+            if forced is not None:
+                raise EarlyVerdict(forced)
         return reply
 
     def attempt(
@@ -195,16 +206,43 @@ class ServerExam:
         if finding is None or (is_other_page and finding.code == "broken-stream"):
             message = f"The answer is no chat completion. Check the URL, {self.connection.url}."
             finding = Finding("broken-stream", "error", message, "response")
+        if endings.is_about_context(finding):
+            return endings.small_context(first_sentence(finding), reply, self.context_length)
         remedy: Remedy | None = None
         is_about_tools = "tools" in reply.body and "tool" in finding.message.lower()
         if is_about_tools and any(
             word in finding.message for word in ("parser", "jinja", "support")
         ):
             remedy = "tool-parser"
-        # Two refusals with one status may have different causes.
-        subject = remedy or finding.message
+        # Two refusals with one status may have different causes. Counts and ids don't tell them apart.
+        words = _WORD_WITH_DIGIT.sub("…", finding.message)
+        subject = remedy or f"{reply.answer.exchange.status}: {words}"
         finding = replace(finding, severity="error", subject=subject)
         return failed(first_sentence(finding), reply).because([finding], remedy)
+
+    def _early_cut(self, reply: ProbeReply) -> ProbeVerdict | None:
+        """The failure of an answer that a limit other than the request's has cut."""
+        if not reply.is_cut_early:
+            return None
+        seen = endings.shortfall(reply)
+        if endings.has_filled(reply, self.context_length):
+            return endings.small_context(seen, reply, self.context_length)
+        story = self.attempt(questions.STORY, (reply.generated_tokens or 0) + _PAST_CAP_TOKENS)
+        if story.is_cut_early and story.generated_tokens == reply.generated_tokens:
+            return endings.capped(reply)
+        if self.plain_reply().finish_reason == "length":  # It may say so of every answer.
+            return None
+        seen += " Another prompt's was not, so the context is probably full."
+        return endings.small_context(seen, reply, self.context_length)
+
+    def _early_stop(self, reply: ProbeReply) -> ProbeVerdict | None:
+        """The failure of an answer that the server has ended at ordinary text."""
+        token = endings.plain_stop(reply, self.reference)
+        if token is None:
+            return None
+        template = self.server.template(self.model)
+        eos = template.special_tokens.get("eos_token") if template else None
+        return endings.stopped_early(reply, token, eos, self.reference)
 
     def _generate(self, body: Json, prompt_tokens: int) -> ProbeReply:
         needed = prompt_tokens + body["max_tokens"]
@@ -239,4 +277,5 @@ class ServerExam:
             format=None if is_guess else spec,
             thinking=thinking,
             stop_tokens=self.turn_ends,
+            context_length=self.context_length,
         )

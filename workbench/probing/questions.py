@@ -52,6 +52,8 @@ CAPITAL = asking("What is the capital of France? Answer in one word.")
 SHORT_QUESTIONS = (CAPITAL, asking("What is 2 + 2? Answer with one number."), asking("Say yes."))
 COUNTING = asking("Count from 1 to 9, with commas between the numbers.")
 NON_ASCII = asking("Repeat this exactly: Ærø 潮汐 🌊")
+NON_ASCII_CHARS = "Æø潮汐🌊"
+STORY = asking("Write a long story about a harbour pilot.")
 RIDDLE = asking("What is 17 + 26?")
 
 ONE_CALL = asking("Get the weather in Paris for 3 days.", tools=TOOLS)

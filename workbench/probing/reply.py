@@ -85,6 +85,16 @@ class ProbeReply:
         return has_reached_limit or self.finish_reason == "length"
 
     @property
+    def is_cut_early(self) -> bool:
+        """Whether it is said to have reached a limit, but has fewer tokens than `max_tokens`."""
+        generated = self.generated_tokens or 0
+        total = self.answer.exchange.counted("total_tokens") or 0
+        with_reasoning = max(generated, total - (self.prompt_tokens or total))
+        is_counted = generated >= max(len(self.content.split()), 1)
+        is_short = with_reasoning < self.body["max_tokens"] - 1  # Some don't count the last token.
+        return self.finish_reason == "length" and is_counted and is_short
+
+    @property
     def output(self) -> ModelOutput | None:
         """What the model wrote, if the server tells."""
         return self.answer.outputs.get(0)

@@ -12,10 +12,12 @@ _SHAPED_BY_THE_MODEL = (*_READ_BY_PARSERS, "structure", "answer")
 
 # By its remedy, the probes and groups that a fault can upset. The deepest fault comes first.
 _UPSETS: dict[Remedy, tuple[str, ...]] = {
+    "model": _SHAPED_BY_THE_MODEL,
     "template": _SHAPED_BY_THE_MODEL,
     "stop-token": _SHAPED_BY_THE_MODEL,
     "suppressed-stop": _SHAPED_BY_THE_MODEL,
     "special-tokens": _SHAPED_BY_THE_MODEL,
+    "dropped-part": _READ_BY_PARSERS,
     "tool-parser": _READ_BY_PARSERS,
 }
 
@@ -39,7 +41,7 @@ def with_symptoms_explained(
         for index, (probe, verdict) in enumerate(zip(probes, verdicts, strict=True)):
             if _is_unexplained(verdict) and {probe.name, probe.group} & set(upsets[remedy]):
                 explained[index] = _as_symptom(verdict, probes[first], verdicts[first])
-            elif remedy == "template":
+            elif remedy in ("model", "template"):
                 explained[index] = _without_weak_model(explained[index])
     return explained
 

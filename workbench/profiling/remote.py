@@ -214,7 +214,7 @@ class _ServerProfiler:
         succeeded = [timing for timing in timings if not _has_failed(timing)]
         for timing in succeeded:
             yield from timing.caveats()
-            if timing.generated_tokens is None:
+            if timing.generated_tokens is None and not timing.is_undercounted:
                 yield _MISSING_USAGE
             if not timing.chunks:
                 yield _EMPTY_STREAM

@@ -14,6 +14,7 @@ _LEAST_BUFFERED_CHUNKS = 4
 # A token has at least a byte, but markers and stop tokens are not sent.
 _UNSENT_TOKENS_PER_ANSWER = 32
 _UNSENT_TOKENS_PER_CALL = 32
+_MOST_WORDS_PER_TOKEN = 3  # A few tokenizers join words, but none so many on average.
 
 _Chunks = list[tuple[float, Delta]]
 
@@ -37,8 +38,7 @@ class Timing:
 
     @property
     def prompt_tokens(self) -> int | None:
-        count = self.usage.get("prompt_tokens")
-        return count if isinstance(count, int) else None
+        return count_at(self.usage, "prompt_tokens")
 
     @property
     def cached_tokens(self) -> int:
@@ -46,7 +46,21 @@ class Timing:
 
     @property
     def generated_tokens(self) -> int | None:
-        """All that were generated. Some servers leave reasoning out of `completion_tokens`."""
+        """All that were generated, or None if the server gives no count that can be true."""
+        return None if self.is_undercounted else self._counted_tokens
+
+    @property
+    def is_undercounted(self) -> bool:
+        """Whether the server counts fewer tokens than it must have taken to write the stream."""
+        counted = self._counted_tokens
+        if counted is None:
+            return False
+        words = len("".join(_texts_in([delta for _, delta in self.chunks])).split())
+        return counted * _MOST_WORDS_PER_TOKEN < words
+
+    @property
+    def _counted_tokens(self) -> int | None:
+        """The server's count. Some servers leave reasoning out of `completion_tokens`."""
         count = self.usage.get("completion_tokens")
         if not isinstance(count, int):
             return None
@@ -85,7 +99,14 @@ class Timing:
                 "server and in any gateway before it."
             )
             caveats.append(Finding("buffered-stream", "warning", message, "generation"))
-        if self.chunks and self._has_uncounted_hidden_tokens():
+        if self.is_undercounted:
+            message = (
+                f"The server's usage gives {self._counted_tokens:,} as the output's tokens, too "
+                "few for the text that it streamed. So TPOT and the rates of tokens are unknown. "
+                "Check any gateway that rewrites usage, or report it to the server's makers."
+            )
+            caveats.append(_wrong_usage(message, "completion_tokens"))
+        elif self.chunks and self._has_uncounted_hidden_tokens():
             message = (
                 f"The server counts {self.generated_tokens:,} tokens, more than its stream can "
                 "hold, and does not say how many were reasoning. So TPOT is unknown, and TTFT may "
@@ -98,6 +119,12 @@ class Timing:
                 "the answer alone, and the wait for the answer includes the reasoning."
             )
             caveats.append(Finding("hidden-tokens", "info", message, "generation"))
+        if self.usage.get("prompt_tokens") == 0 and not self.is_undercounted:
+            message = (
+                "The server's usage gives 0 as the prompt's tokens, so their number is unknown. "
+                "Check any gateway that rewrites usage, or report it to the server's makers."
+            )
+            caveats.append(_wrong_usage(message, "prompt_tokens"))
         return caveats
 
     @property
@@ -143,14 +170,25 @@ def _after_first_read(chunks: _Chunks) -> _Chunks:
     return []
 
 
+def _wrong_usage(message: str, field_name: str) -> Finding:
+    return Finding(
+        "wrong-usage", "warning", message, "generation", blame="server", subject=field_name
+    )
+
+
+def _texts_in(deltas: list[Delta]) -> list[str]:
+    texts = []
+    for delta in deltas:
+        texts += [delta.reasoning, delta.content]
+        for call in delta.tool_calls:
+            texts += [call.function.name, call.function.arguments]
+    return [text for text in texts if text]
+
+
 def _most_tokens_in(deltas: list[Delta]) -> int:
-    texts = [text for delta in deltas for text in (delta.content, delta.reasoning)]
-    calls = [call for delta in deltas for call in delta.tool_calls]
-    for call in calls:
-        texts += [call.function.name, call.function.arguments]
-    call_count = len({call.index for call in calls})
+    call_count = len({call.index for delta in deltas for call in delta.tool_calls})
     unsent = _UNSENT_TOKENS_PER_ANSWER + _UNSENT_TOKENS_PER_CALL * call_count
-    return unsent + sum(len(_encoded(text)) for text in texts)
+    return unsent + sum(len(_encoded(text)) for text in _texts_in(deltas))
 
 
 def _encoded(text: str | None) -> bytes:

@@ -35,7 +35,7 @@ class Ruler:
             self.is_exact = True
             self._per_sentence = (longer - short) / (more - few)
             self._fixed = short - few * self._per_sentence
-        self.context_length = exam.server.context_length(exam.model)
+        self.context_length = exam.context_length
 
     def fitting(self, tokens: int) -> int:
         """This length, or a shorter one that the server says it has room for."""

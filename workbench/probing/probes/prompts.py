@@ -18,8 +18,11 @@ from workbench.probing.verdict import (
 )
 from workbench.templates.masks import MARKER
 from workbench.tracing.causes.compare import PromptComparison
+from workbench.tracing.causes.cuts import WITHIN_CONTEXT
+from workbench.tracing.causes.ids import OTHER_MODEL
 
 _BOS_CODES = ("double-bos", "bos-mismatch")
+_DROPPED_PARTS = ("no tools", "system", "history")
 _REMEDIES: dict[str, Remedy] = {
     "other-template": "template",
     "other-tokenizer": "tokenizer",
@@ -169,6 +172,13 @@ def _with_faults(
 def _remedy(finding: Finding, comparison: PromptComparison) -> Remedy | None:
     if _is_one_token_more(finding):
         return "extra-bos"
+    if finding.code == "truncated-prompt" and finding.subject == WITHIN_CONTEXT:
+        return "early-cut"
+    if finding.code == "other-tokenizer" and finding.subject == OTHER_MODEL:
+        return "model"
+    is_dropped = finding.subject in _DROPPED_PARTS and finding.severity == "error"
+    if finding.code == "changed-request" and is_dropped:
+        return "dropped-part"
     if finding.code != "bos-mismatch" or comparison.expected is None:
         return _REMEDIES.get(finding.code)
     is_missing = (comparison.actual.bos_count or 0) < (comparison.expected.bos_count or 0)

@@ -33,7 +33,8 @@ def stops(exam: ServerExam) -> ProbeVerdict:
             return overrun
         if not reply.is_cut:
             token = reply.output.stop_token if reply.output else None
-            return passed(f"The model stopped{f' at {token}' if token else ' by itself'}.", reply)
+            how = f"at {quote(token)}" if token else "by itself"
+            return passed(f"The model stopped {how}.", reply)
         reply, choices = _likeliest_tokens(exam, question, reply)
         has_seen_choices = bool(choices)
         suppressed = _suppressed_stop(exam, reply, choices)

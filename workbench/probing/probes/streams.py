@@ -7,6 +7,7 @@ from workbench.probing import questions
 from workbench.probing.examination import ServerExam
 from workbench.probing.probes.blame import model_failed, require_faithful
 from workbench.probing.probes.calls import ask_with_tools
+from workbench.probing.probes.characters import require_intact
 from workbench.probing.probes.reasoning import ask_to_think
 from workbench.probing.reply import ProbeReply, read_json
 from workbench.probing.verdict import ProbeVerdict, failed, passed, server_fault, skipped
@@ -22,9 +23,11 @@ def text(exam: ServerExam) -> ProbeVerdict:
 
 
 def non_ascii(exam: ServerExam) -> ProbeVerdict:
-    """Characters that take several tokens are not split."""
+    """Characters that take several tokens are not split, and none is changed."""
     whole = exam.ask(questions.NON_ASCII)
+    require_intact(whole)
     if whole.content.isascii():
+        require_faithful(exam, whole)
         return model_failed(exam, whole, "wrote only ASCII")
     return _equals_whole(exam, whole)
 

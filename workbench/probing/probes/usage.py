@@ -44,10 +44,10 @@ def finishes_with_length(exam: ServerExam) -> ProbeVerdict:
         seen = f"max_tokens is {_CUT_TOKENS}, but {reply.generated_tokens} tokens were generated."
         finding = server_fault("ignored-field", f"{seen} Check any gateway.", "max_tokens")
         return failed(seen, reply).because([finding])
-    if reply.finish_reason != "length":
-        longer = exam.ask(questions.COUNTING)
-        if len(longer.content.strip()) <= len(reply.content.strip()):
-            return skipped("The model ended its answer before the limit.", reply)
+    longer = exam.ask(questions.COUNTING)  # This fails if the server has a lower limit of its own.
+    has_more_to_say = len(longer.content.strip()) > len(reply.content.strip())
+    if reply.finish_reason != "length" and not has_more_to_say:
+        return skipped("The model ended its answer before the limit.", reply)
     return _finishes_with("length", "An answer that max_tokens cut", reply)
 
 
