@@ -225,6 +225,23 @@ def test_ordinary_text_as_the_eos_token(model):
     assert "eos_token_id" in checkup.changes[0]
 
 
+def test_a_wrong_eos_token_that_no_short_answer_has():
+    assert codes(examined(None, "stop-token", eos=".")) == ["early-stop"]
+
+
+@pytest.mark.parametrize("hidden", [1, 2])
+def test_a_stop_string_whose_tokens_the_server_does_not_list(hidden):
+    def hiding(answer):  # As llama.cpp does.
+        tokens = answer["choices"][0]["logprobs"]["content"]
+        if tokens[-1]["token"]:
+            del tokens[-hidden:]
+        return answer
+
+    checkup = examined(only="call", stops_at="days", alter=hiding)
+    assert codes(checkup) == ["early-stop"]
+    assert "--reverse-prompt" in checkup.changes[0]
+
+
 def test_a_full_context_that_the_server_does_not_state():
     deployment = Deployment(context=275)
 

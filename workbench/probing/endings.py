@@ -11,6 +11,7 @@ from workbench.probing.reply import ProbeReply
 from workbench.probing.verdict import ProbeVerdict, failed, server_fault
 
 _ENOUGH_CONTEXT = 2048  # For the tools, and for a model's reasoning.
+_SHOWN_CHARS = 30
 _CONTEXT_SLACK = 2  # Engines differ in whether the last token needs a place.
 _ABOUT_CONTEXT = re.compile(
     r"(exceed|maximum|longer|too (long|large)).{0,80}(context.(size|length|window)|model.len)"
@@ -68,27 +69,56 @@ def plain_stop(reply: ProbeReply, reference: ModelAssets | None) -> str | None:
     # Gateways put another API's finish reason, such as end_turn, under the same key.
     if reply.answer.engine.name in ("vllm", "sglang"):
         token = next(filter(None, named), token)
+    return token if token and is_ordinary(token, reference) else None
+
+
+def is_ordinary(token: str, reference: ModelAssets | None) -> bool:
+    """Whether a token is plain text, at which this model's turn can't end."""
     if not token or looks_special(token):
-        return None
+        return False
     if reference is None:
-        return token if token.strip() else None  # A few models do end a turn with a blank line.
+        return bool(token.strip())  # A few models do end a turn with a blank line.
     vocabulary = reference.vocabulary
-    own = {vocabulary.token_text(token_id) for token_id in vocabulary.eos_ids}
-    return None if token in own else token
+    return token not in {vocabulary.token_text(token_id) for token_id in vocabulary.eos_ids}
 
 
-def stopped_early(
-    reply: ProbeReply, token: str, servers_eos: str | None, reference: ModelAssets | None
-) -> ProbeVerdict:
+def hidden_stop(
+    reply: ProbeReply, plain: ProbeReply, reference: ModelAssets | None
+) -> ProbeVerdict | None:
+    """The failure of an answer that lacks the stop token, which the `plain` one lists.
+
+    llama.cpp leaves the tokens of a stop string out of its list.
+    """
+    exchange = reply.answer.exchange
+    lists_stop_token = plain.output is not None and plain.output.stop_token is not None
+    if not lists_stop_token or "stop" in reply.body or reply.is_cut or exchange.is_streamed:
+        return None
+    tokens = reply.answer.engine.tokens_in(exchange)[0].get(0, [])
+    texts = [(token.spelling or b"").decode(errors="replace") for token in tokens]
+    if not 0 < len(texts) < (reply.generated_tokens or 0) or not is_ordinary(texts[-1], reference):
+        return None
+    seen = f"The answer ends after {quote(''.join(texts)[-_SHOWN_CHARS:])}, with no stop token."
+    message = (
+        f"{seen} Other answers list theirs, and the request has no stop string. So the server or "
+        "a gateway adds one, which matches what comes next."
+    )
+    return failed(seen, reply).because([server_fault("early-stop", message)], "added-stop")
+
+
+def stopped_early(reply: ProbeReply, token: str) -> ProbeVerdict:
     """The failure of an answer that ended at ordinary text."""
     seen = f"The server ended the answer at {quote(token)}, which is ordinary text."
-    if token != servers_eos:
-        message = (
-            f"{seen} The request has no stop string, so the server or a gateway adds one that "
-            "ends so, or has it as a stop token. Every answer is cut there."
-        )
-        return failed(seen, reply).because([server_fault("early-stop", message)], "added-stop")
-    message = f"{seen} The server has it as the model's EOS token, so every answer is cut there."
+    message = (
+        f"{seen} The request has no stop string, so the server or a gateway adds one that ends "
+        "so, or has it as a stop token. Every answer is cut there."
+    )
+    return failed(seen, reply).because([server_fault("early-stop", message)], "added-stop")
+
+
+def wrong_eos(reply: ProbeReply, token: str, reference: ModelAssets | None) -> ProbeVerdict:
+    """The failure of a server that gives ordinary text as its EOS token."""
+    seen = f"The server's EOS token is {quote(token)}, which is ordinary text."
+    message = f"{seen} Every answer is cut there."
     if reference is not None and (eos := reference.vocabulary.special_tokens.get("eos_token")):
         token_id = reference.vocabulary.added_ids.get(eos)
         message += f" The reference's is {eos}{'' if token_id is None else f' (id {token_id})'}."

@@ -117,6 +117,12 @@ class ServerExam:
         return list(dict.fromkeys(known or _USUAL_STOP_TOKENS))
 
     @cached_property
+    def servers_eos(self) -> str:
+        """The text of the EOS token that the server states. It is empty if it states none."""
+        template = self.server.template(self.model)
+        return template.special_tokens.get("eos_token", "") if template else ""
+
+    @cached_property
     def context_length(self) -> int | None:
         return self.server.context_length(self.model)
 
@@ -214,7 +220,7 @@ class ServerExam:
             word in finding.message for word in ("parser", "jinja", "support")
         ):
             remedy = "tool-parser"
-        # Two refusals with one status may have different causes. Counts and ids don't tell them apart.
+        # Refusals with one status may have different causes. Numbers don't tell them apart.
         words = _WORD_WITH_DIGIT.sub("…", finding.message)
         subject = remedy or f"{reply.answer.exchange.status}: {words}"
         finding = replace(finding, severity="error", subject=subject)
@@ -239,10 +245,10 @@ class ServerExam:
         """The failure of an answer that the server has ended at ordinary text."""
         token = endings.plain_stop(reply, self.reference)
         if token is None:
-            return None
-        template = self.server.template(self.model)
-        eos = template.special_tokens.get("eos_token") if template else None
-        return endings.stopped_early(reply, token, eos, self.reference)
+            return endings.hidden_stop(reply, self.plain_reply(), self.reference)
+        if token == self.servers_eos:
+            return endings.wrong_eos(reply, token, self.reference)
+        return endings.stopped_early(reply, token)
 
     def _generate(self, body: Json, prompt_tokens: int) -> ProbeReply:
         needed = prompt_tokens + body["max_tokens"]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from workbench.core.text import count, quote
 from workbench.core.values import Json
 from workbench.generation.backend import Alternative
-from workbench.probing import questions
+from workbench.probing import endings, questions
 from workbench.probing.examination import ServerExam
 from workbench.probing.probes.blame import model_failed, require_faithful
 from workbench.probing.reply import ProbeReply
@@ -25,6 +25,8 @@ def answers(exam: ServerExam) -> ProbeVerdict:
 
 def stops(exam: ServerExam) -> ProbeVerdict:
     """Generation ends where the model ends its turn. One short answer that does so is enough."""
+    if endings.is_ordinary(exam.servers_eos, exam.reference):  # A short answer may not have it.
+        return endings.wrong_eos(exam.plain_reply(), exam.servers_eos, exam.reference)
     has_seen_choices = False
     for question in questions.SHORT_QUESTIONS:
         reply = exam.ask(question)
