@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 import workbench as wb
 from tests.browsing import press
-from tests.support import assistant, call, tool, user
+from tests.support import ROOT, assistant, call, tool, user
 from tests.viewing import (
     clipboard,
     copied,
@@ -171,15 +171,17 @@ def test_the_lexer_finds_a_problem_in_any_text_that_is_no_json(page):
 
 
 def test_a_formats_error_is_marked_at_its_place(page):
-    source = shipped()["hermes"].source
+    states = (ROOT / "tests/cases/format-v1.toml").read_text()
+    syntax = shipped()["hermes"].source
     faults = [
-        ('start = "opening"', "start = opening", "opening"),
-        ('text = "json_calls"', 'text = "calls"', "text"),
-        ('{ call_end = "content", call_begin = "call" }', '{ call_end = "nowhere" }', '"nowhere"'),
-        ('{ call_end = "content", call_begin = "call" }', '{ nothing = "content" }', "nothing"),
+        (states, 'start = "content"', "start = content", "content"),
+        (states, 'text = "json"', 'text = "calls"', "text"),
+        (states, '{ end = "content" }', '{ end = "nowhere" }', '"nowhere"'),
+        (states, '{ end = "content" }', '{ nothing = "content" }', "nothing"),
+        (syntax, "in_reasoning = false", "in_thought = false", "in_thought"),
     ]
-    mount_editor(page, "toml", source)
-    for old, new, marked in faults:
+    mount_editor(page, "toml", states)
+    for source, old, new, marked in faults:
         broken = source.replace(old, new)
         with pytest.raises(FormatError) as raised:
             parse_format(broken, "Your format")
