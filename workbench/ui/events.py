@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 import gradio as gr
@@ -53,6 +53,14 @@ class StatusLine:
     view: gr.HTML
     stop_button: gr.Button | None
     tasks: RunningTasks
+    redraws: set["Action"] = field(default_factory=set)
+    """The running handlers that follow a field, in every open page."""
+
+    def keep_from_redraws(self, page: str) -> None:
+        """Don't let a redraw that began earlier clear what the status is about to say."""
+        for redraw in list(self.redraws):
+            if redraw.page == page:
+                redraw.keeps_status = True
 
 
 class Action:
@@ -66,6 +74,7 @@ class Action:
         self.request = request
         self.page = str(request.session_hash)
         self.task = Task()
+        self.keeps_status = False
         self._status = status
 
     def __getitem__(self, component: gr.Component) -> Any:
@@ -145,13 +154,17 @@ def on(
     says what becomes of an event that comes while the handler still runs.
     """
     cleared = {status.view: "" if clears_status else gr.skip()}
+    is_redraw = trigger_mode == "always_last"
 
     def run(values: Values, event: gr.EventData, request: gr.Request) -> Iterator[Updates]:
         action = Action(values, event, request, status)
         last: Updates = {}
+        if is_redraw:
+            status.redraws.add(action)
         try:
             for updates in _as_steps(handler(action)):
-                yield {**cleared, **updates}
+                kept = {status.view: gr.skip()} if action.keeps_status else {}
+                yield {**cleared, **updates, **kept}
         except TaskReplacement:
             last = {status.view: gr.skip()}
         except UserCancellation as cancellation:
@@ -159,12 +172,15 @@ def on(
         except Cancelled:
             last = {status.view: notice("Stopped.")}
         except WorkbenchError as error:
+            if not is_redraw:
+                status.keep_from_redraws(action.page)
             last = {status.view: _error_payload(error), **(on_error or {})}
         except Exception as error:
             logging.getLogger(__name__).exception("An action failed")
             message = f"The workbench failed with {type(error).__name__}. See its log."
             last = {status.view: _error_payload(WorkbenchError(message)), **(on_error or {})}
         finally:
+            status.redraws.discard(action)
             last |= action.end()
         if last:
             yield last
