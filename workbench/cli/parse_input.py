@@ -7,8 +7,6 @@ from argparse import Namespace
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from pydantic import ValidationError
-
 import workbench as wb
 from workbench.cli.output import note
 from workbench.core.errors import WorkbenchError
@@ -71,9 +69,9 @@ def _saved(text: str, name: str) -> ParseInput | None:
     else:
         try:
             parse = Parse.from_dict(data)
-        except ValidationError:
+            tools = json.loads(parse.tools_json or "null")
+        except (ValueError, RecursionError):
             return None
-        tools = parse.tools
     note("Replaying a saved parse. To read the file as plain text, add --text.")
     chunks = [step.text for step in parse.steps[:-1]]
     return ParseInput(chunks, load_format(parse), parse.thinking, tools)

@@ -1,11 +1,13 @@
 """The parser stage: from an output in any of its forms to a `Parse`."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, worst_first
-from workbench.core.values import Json, private_copy
+from workbench.core.values import Json
 from workbench.parsing.formats.from_output import (
     choose_format,
     detect_from_output,
@@ -91,7 +93,8 @@ def parse(
         parser.feed(text, ids)
     result = parser.record(notes)
     if tools:
-        result = replace(result, tools=private_copy(tools))
+        with suppress(TypeError, ValueError, RecursionError):  # Python's tools need not be JSON.
+            result = replace(result, tools_json=json.dumps(tools))
 
     hints = list(_check_stop_token(result, chunks, table))
     if format is not None:

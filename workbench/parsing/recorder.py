@@ -68,7 +68,7 @@ class Parse(Record):
 
     `segments` cover `text` exactly, and say where each character went. `served` compares the raw
     output with what a server made of it, where both are known. `format_toml` is the format's file,
-    unless its name is enough to load it. `tools` are those given to `parse`, for a replay.
+    unless its name is enough to load it. `tools_json` has the tools of `parse`, for a replay.
     """
 
     view = "Parse"
@@ -83,7 +83,7 @@ class Parse(Record):
     diagram: Diagram
     served: Annotated[ServedComparison | None, UNLESS_EMPTY] = None
     format_toml: Annotated[str, UNLESS_EMPTY] = ""
-    tools: Annotated[list[Json] | None, UNLESS_EMPTY] = None
+    tools_json: Annotated[str, UNLESS_EMPTY] = ""
 
     def to_toml(self) -> str:
         """The file of the format that made this parse. So a `Parse` works as a `format`."""
