@@ -1,11 +1,14 @@
 """The view of a raw output against a server's answer, on a page and in the app's Parser tab."""
 
+import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
 from tests.browsing import open_record, shown_script
 from tests.parsing.answers import answer, tagged
 from tests.servers import workbench_process
+
+pytestmark = pytest.mark.browser
 
 HOSTILE = "<img src=x onerror=window.pwned=1>"
 RAW = f"One {HOSTILE} moment." + tagged("edit", code="    return 1\n")

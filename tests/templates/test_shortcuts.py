@@ -51,6 +51,7 @@ def test_on_small_templates(body, monkeypatch):
     assert_same_without_shortcuts("{% for m in messages %}" + body + "{% endfor %}", monkeypatch)
 
 
+@pytest.mark.slow
 def test_on_real_templates(corpus_file, monkeypatch):
     assert_same_without_shortcuts(corpus_file.read_text(), monkeypatch)
 
