@@ -1,6 +1,9 @@
 """The content parts that carry media, in vLLM's spelling and in transformers'."""
 
+from collections.abc import Iterable
 from typing import Literal
+
+from workbench.core.values import Json
 
 Modality = Literal["image", "audio", "video"]
 
@@ -35,3 +38,12 @@ def part_type(part: object) -> str | None:
 def modality_of(part: object) -> Modality | None:
     """The kind of media that a part carries, or None if it carries none."""
     return MODALITIES.get(part_type(part) or "")
+
+
+def has_media(messages: Iterable[Json]) -> bool:
+    """Whether any message's content has a part that carries media."""
+    for message in messages:
+        content = message.get("content")
+        if isinstance(content, list) and any(map(modality_of, content)):
+            return True
+    return False

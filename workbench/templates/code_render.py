@@ -7,7 +7,7 @@ from workbench.core.errors import RenderLimitError, WorkbenchError
 from workbench.core.finding import Finding, Severity
 from workbench.core.text import common_prefix, listing, quote
 from workbench.core.values import Json
-from workbench.media.parts import modality_of
+from workbench.media.parts import has_media
 from workbench.protocol.messages import message_index
 from workbench.templates import code_call
 from workbench.templates.chat import NO_TOKEN, Chat
@@ -143,18 +143,13 @@ def reason_not_to_run(code: ChatCode, messages: list[Json]) -> Finding | None:
             "template's alone, so the model's real one may differ. If you trust the code, pass "
             "--trust-remote-code.",
         )
-    if code.is_mistral and any(map(_has_media, messages)):
+    if code.is_mistral and has_media(messages):
         return _finding(
             "warning",
             "mistral-common builds this model's prompts, and was not run, as it would fetch the "
             "media itself. This prompt is the template's, so the real one may differ.",
         )
     return None
-
-
-def _has_media(message: Json) -> bool:
-    content = message.get("content")
-    return isinstance(content, list) and any(map(modality_of, content))
 
 
 def lint_finding(code: ChatCode) -> Finding:

@@ -13,6 +13,7 @@ from workbench.core.secrets import BLANK
 from workbench.core.text import common_prefix, quote
 from workbench.generation.assets import ModelAssets
 from workbench.generation.remote.exchange import Exchange
+from workbench.media.parts import has_media
 from workbench.parsing.served.context import AnswerContext
 from workbench.protocol.lenient import read_foreign
 from workbench.protocol.read import read_request, validate
@@ -25,7 +26,6 @@ from workbench.tracing.causes.compare import (
     PromptComparison,
     compare_sides,
     compare_with_template,
-    has_media,
 )
 from workbench.tracing.causes.sides import PromptSide
 from workbench.tracing.hearing import Connector, Hearing, hearing_of
@@ -203,7 +203,7 @@ def _client_left(capture: Capture, answer_findings: list[Finding]) -> Iterator[F
 def _can_be_sent_again(trace: Trace) -> bool:
     """Whether we hold the request just as the server got it, and it names nothing to fetch."""
     is_as_sent = trace.conversion is None and trace.raw_body is None and not _is_blanked(trace)
-    return is_as_sent and not has_media(trace.request.model_dump())
+    return is_as_sent and not has_media(trace.request.model_dump()["messages"])
 
 
 def _exchange_of(trace: Trace, capture: Capture) -> Exchange:

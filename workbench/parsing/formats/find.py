@@ -9,7 +9,6 @@ from workbench.core.values import Json, private_copy
 from workbench.parsing.formats.detect import format_of_code
 from workbench.parsing.formats.inference.examine import Examination, examine
 from workbench.parsing.formats.inference.proof import ProofPart
-from workbench.parsing.formats.inference.samples import with_needed_variables
 from workbench.parsing.formats.load import shipped
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.recorder import Diagram, diagram_of
@@ -34,7 +33,7 @@ class FoundFormat(Record):
 
     `sample` is a call as the template writes it. `proof` says, for each kind of answer, whether
     the format reads back what the template writes for it. With `opens_reasoning`, the generation
-    prompt ends inside a think block, so parse with `thinking=True`. `servers` has the flags with
+    prompt ends inside a think block, so stream with `thinking=True`. `servers` has the flags with
     which vLLM and SGLang read the model. `response_template` is there only if it was asked for, and
     `response_template_note` then says what transformers misreads with it, or why there is none.
     """
@@ -97,9 +96,8 @@ def find_format(
     `response_template`, one is written for transformers, whose parser takes seconds to import.
     """
     template = as_template(template, trust_remote_code=trust_remote_code)
-    program = template.program(tools=True)
-    examined = examine(program)
-    program = with_needed_variables(program)
+    examined = examine(template.program(tools=True))
+    program = examined.program
     spec = format_of_code(template) or examined.format
     if spec is None and not examined.writes_calls:
         return None
@@ -117,7 +115,7 @@ def find_format(
         proof=list(examined.proof),
         diagram=diagram_of(spec),
         toml=spec.source,
-        findings=_findings(examined, spec, program),
+        findings=_findings(examined, spec),
         servers=server_flags(spec, answers.all, python),
         response_template=written.template,
         response_template_note=written.note,
@@ -134,7 +132,7 @@ def _opens_reasoning(program: Program, spec: Format) -> bool:
     return opened > closed
 
 
-def _findings(examined: Examination, spec: Format, program: Program) -> list[Finding]:
+def _findings(examined: Examination, spec: Format) -> list[Finding]:
     findings = [replace(found, request=private_copy(found.request)) for found in examined.findings]
     if examined.writes_calls and not examined.reads_calls:
         return [replace(finding, severity="error") for finding in findings]
@@ -144,7 +142,7 @@ def _findings(examined: Examination, spec: Format, program: Program) -> list[Fin
             "and is not proved. Try it on one of the model's outputs."
         )
         findings.append(Finding("detected-format", "info", message, "parser"))
-    elif spec.writing is None and not examined.writes_calls and probe(program).tools:
+    elif spec.writing is None and not examined.writes_calls and probe(examined.program).tools:
         message = (
             "The template lists tools but writes no calls, so this format reads only reasoning. "
             "Parse one of the model's calls without a format, to have theirs detected."

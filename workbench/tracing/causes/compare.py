@@ -8,7 +8,7 @@ from workbench.core.values import Json
 from workbench.generation.assets import ModelAssets
 from workbench.generation.remote.answer import ServerAnswer
 from workbench.generation.remote.server import RemoteServer
-from workbench.media.parts import modality_of
+from workbench.media.parts import has_media
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.vocabulary import Vocabulary
 from workbench.tracing.causes.ids import bos_causes, count_causes, id_causes, other_model
@@ -84,7 +84,7 @@ def compare_with_template(
 
 def compare_sides(expected: PromptSide | None, actual: PromptSide) -> PromptComparison:
     """The comparison of two prompts for one request."""
-    if has_media(actual.request):
+    if has_media(actual.request["messages"]):
         reason = "the request has media, which each engine puts into the prompt in its own way"
         return PromptComparison(expected, actual, why_unchecked=reason)
     if expected is None:
@@ -122,11 +122,3 @@ def _why_not_told(actual: PromptSide) -> str:
     if actual.engine is not None and actual.engine.has_prompt_route:
         return "the route at which this engine shows its prompt gave none"
     return "the server does not tell its prompt"
-
-
-def has_media(request: Json) -> bool:
-    for message in request["messages"]:
-        content = message.get("content")
-        if isinstance(content, list) and any(map(modality_of, content)):
-            return True
-    return False

@@ -35,6 +35,8 @@ _NOTHING = _Tried(None, Fit(reads_a_call=False, right=-1, clean=-1))
 class Examination:
     """What a template's own renderings show. `format` is None if none is needed, or none fits."""
 
+    program: Program
+    """The template as it was rendered, with any variables that it needs."""
     format: Format | None
     is_inferred: bool
     trials: Trials
@@ -82,7 +84,7 @@ def examine(program: Program, *, uses_shipped: bool = True) -> Examination:
         mentioned = _mentioned(program, common) or _mentioned(program, _rare(program.literals))
         if mentioned is not None:
             spec = _with_reasoning(mentioned, outline.reasoning)
-            return Examination(spec, False, trials, is_mentioned=True)
+            return Examination(program, spec, False, trials, is_mentioned=True)
 
     best = _best(_NOTHING, _fitting(common, outline, trials), outline, trials)
     if call is not None and uses_shipped and not best.fit.is_perfect(trials):
@@ -90,13 +92,16 @@ def examine(program: Program, *, uses_shipped: bool = True) -> Examination:
     if not best.fit.is_perfect(trials):
         inferred = infer(writer, outline, trials)
         if inferred is not None and inferred.fit > best.fit:
+            # A shipped format may lack only the stop marker that inference has found.
             stopping = _with_stops(common, inferred.data.get("content", {}).get("stops"))
             best = _best(best, _fitting(stopping, outline, trials), outline, trials)
-        if inferred is not None and inferred.fit > best.fit:
-            return Examination(write_format(inferred.data), True, trials)
+            if inferred.fit > best.fit:
+                return Examination(program, write_format(inferred.data), True, trials)
     if best.format is None:
-        return Examination(None, False, trials)
-    return Examination(_writing_as(best.format, CallCandidates(writer, outline)), False, trials)
+        return Examination(program, None, False, trials)
+    return Examination(
+        program, _writing_as(best.format, CallCandidates(writer, outline)), False, trials
+    )
 
 
 def _rare(text: str) -> list[Format]:
