@@ -29,6 +29,34 @@ def open_record(page, record, path):
     page.goto(path.as_uri())
 
 
+class OpenRequests:
+    """The requests that a page has begun to Gradio's queue, and that have not ended."""
+
+    def __init__(self, page):
+        self._page = page
+        self._open = set()
+        page.on("request", self._begin)
+        page.on("requestfinished", self._end)
+        page.on("requestfailed", self._end)
+
+    def _begin(self, request):
+        if "/queue/" in request.url:
+            self._open.add(request)
+
+    def _end(self, request):
+        self._open.discard(request)
+
+    def wait_for_none(self):
+        """Wait until none has been open for half a second, as the end of one may begin another."""
+        quiet_checks = 0
+        for _ in range(2400):
+            self._page.wait_for_timeout(50)  # Playwright reports events only while it is called.
+            quiet_checks = 0 if self._open else quiet_checks + 1
+            if quiet_checks == 10:
+                return
+        raise AssertionError(f"Still open: {self._open}")
+
+
 def open_tab(page, name):
     page.get_by_role("tab", name=name, exact=True).click()
 

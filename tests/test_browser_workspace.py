@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.browsing import choose, download, open_tab, press, set_request, upload
+from tests.browsing import OpenRequests, choose, download, open_tab, press, set_request, upload
 from tests.servers import free_port, wait_until, workbench_process
 from tests.support import GRANITE, ROOT, SMOL, user
 from workbench.ui.workspace import Workspace
@@ -124,18 +124,23 @@ def test_an_open_page_outlasts_a_restart_of_the_server(browser, tmp_path):
     flags = ("--port", str(free_port()))
     folder = {"WORKBENCH_DATA_DIR": str(tmp_path / "data")}
     with another_browser(browser) as page:
+        requests = OpenRequests(page)
         with workbench_process(*flags, **folder) as url:
             page.goto(url)
             upload(page, "Open a trace", tmp_path / "mine.json")
             expect(page.locator("#trace-view")).to_contain_text("Opened from mine.json")
             expect_saved(page)
             open_tab(page, "Parser")
-            page.wait_for_load_state("networkidle")
+            expect(page.locator("#parser-view")).not_to_be_empty()
+            requests.wait_for_none()  # If one breaks off, Gradio reloads the page later.
+            page.evaluate("window.isFirstLoad = true")
         with workbench_process(*flags, **folder):
             open_tab(page, "Trace")
             saved = wb.Trace.load(download(page, "Save", tmp_path))
             assert saved.request.messages == [user("From a file.")]
             assert "From a file." in download(page, "Export HTML", tmp_path).read_text("utf-8")
+            assert page.evaluate("window.isFirstLoad")
+            requests.wait_for_none()
         page.get_by_label("Message 0 text").fill("Typed while it was down.")
         expect(page.locator("#saving")).to_contain_text("Not saved")
         address = page.url
