@@ -21,6 +21,7 @@ RENDER_CHARS = 32 * MB
 RENDER_ITEMS = 2_000_000
 RENDER_NUMBER_BITS = 16_384
 RENDER_MEMORY_BYTES = 1024 * MB
+MINIJINJA_STEPS = 2_000_000  # Its "fuel", for one render.
 
 WORKERS = 3
 WORK_SECONDS = 5.0  # More than RENDER_SECONDS, whose error can name the template's line.

@@ -66,17 +66,21 @@ class Chat:
         earlier = items(self.messages[:end], "messages", None)
         return replace(self, messages=earlier, generation_prompt=generation_prompt, continued=False)
 
-    def render(self, program: Program) -> Rendering:
-        """Run a template on the chat."""
-        if self.renderer is not None:
-            return self.renderer(self, program)
-        variables = {
+    def template_variables(self) -> Json:
+        """All that a template can read."""
+        return {
             "documents": None,
             **self.variables,
             "messages": self.messages,
             "tools": self.tools,
             "add_generation_prompt": self.generation_prompt,
         }
+
+    def render(self, program: Program) -> Rendering:
+        """Run a template on the chat."""
+        if self.renderer is not None:
+            return self.renderer(self, program)
+        variables = self.template_variables()
         if not self.continued:
             return program.render(variables)
         field = "content" if self.continued is True else self.continued

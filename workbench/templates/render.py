@@ -143,7 +143,7 @@ class PromptBuilder:
         self._code_findings: list[Finding] = []
         has_tools = bool(request.tools) if adapt else request.tools is not None
         try:
-            self._chat = _chat_for(request, template)
+            self._chat = chat_for(request, template)
             # Tracing has refused a request that is too deep to copy, or that holds itself.
             self._request = RequestSnapshot(request, is_plain=self._chat.is_plain)
             self._program = template.program(tools=has_tools)
@@ -282,7 +282,8 @@ def _collector_paused(messages: int) -> AbstractContextManager[object]:
     return stack
 
 
-def _chat_for(request: ChatRequest, template: Template) -> Chat:
+def chat_for(request: ChatRequest, template: Template) -> Chat:
+    """What transformers gives a template for a request."""
     variables: Json = dict(template.special_tokens)
     if request.reasoning_effort is not None:
         variables["reasoning_effort"] = request.reasoning_effort

@@ -27,6 +27,11 @@ def clock_stopped_at(moment: datetime) -> Iterator[None]:
         _STOPPED_AT.reset(token)
 
 
+def now() -> datetime:
+    """The moment that templates are told."""
+    return _STOPPED_AT.get() or datetime.now()
+
+
 def _raise_exception(message: object) -> None:
     text = str.__str__(CURRENT.get().text(message))
     raise TemplateRefusal(text[:_REFUSAL_CHARS])
@@ -35,9 +40,9 @@ def _raise_exception(message: object) -> None:
 def _strftime_now(format: str) -> str:
     run = CURRENT.get()
     run.allot_widths(format)
-    now = (_STOPPED_AT.get() or datetime.now()).strftime(format)
-    run.notes.add(("date", now))
-    return from_field(now, None)
+    text = now().strftime(format)
+    run.notes.add(("date", text))
+    return from_field(text, None)
 
 
 def _lipsum(n: int = 5, html: bool = True, min: int = 20, max: int = 100) -> str:

@@ -1,0 +1,1 @@
+"""How other Jinja engines render a template, and where they part from transformers."""
