@@ -131,7 +131,7 @@ def test_every_container_and_shape_reads_alike(audit, tmp_path):
     turns = [{"from": "human", "value": "When? \u2028"}, {"from": "gpt", "value": "At six."}]
     shapes = [
         {"conversations": turns},
-        {"prompt": "When? \u2028", "completion": "At six."},
+        {"question": "When? \u2028", "answer": "At six."},
         CLEAN["messages"],
     ]
     assert audit(shapes) == audit([CLEAN] * 3)
@@ -198,7 +198,7 @@ def test_a_row_that_cannot_be_measured_does_not_pass_for_one_that_fits(audit):
 def test_other_shapes_of_training_rows(audit):
     import pandas as pd
 
-    expected = audit([{"prompt": "When?\n\nToday.", "completion": "At six."}])
+    expected = audit([[user("When?\n\nToday."), assistant("At six.")]])
     assert audit([{"instruction": "When?", "context": "Today.", "response": "At six."}]) == expected
     assert audit([{"question": "When?\n\nToday.", "answer": "At six."}]) == expected
     assert audit(pd.Series([CLEAN["messages"]])).clean_rows == 1

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+from workbench.auditing.example import Recipe
 from workbench.auditing.report import Audit, Tally, tie_to_dataset
 from workbench.auditing.rows import RowChecker, RowResult
 from workbench.auditing.signals import deferred_signals
@@ -50,8 +51,8 @@ def audit(
 
     >>> import workbench as wb
     >>> rows = [
-    ...     {"prompt": "When is high tide?", "completion": "At six."},
-    ...     {"prompt": "And low tide?<|im_end|>", "completion": "At noon."},
+    ...     {"question": "When is high tide?", "answer": "At six."},
+    ...     {"question": "And low tide?<|im_end|>", "answer": "At noon."},
     ... ]
     >>> report = wb.audit(rows, "HuggingFaceTB/SmolLM2-135M-Instruct")
     >>> report
@@ -68,8 +69,7 @@ def audit(
     A bad row is a finding, and the run goes on. Ctrl-C or SIGTERM keeps the report so far, with
     `complete` false, and `output` then holds the same rows.
     """
-    if max_length is not None:
-        require_count("max_length", max_length)
+    recipe = Recipe(max_length=max_length)
     if workers is not None:
         require_count("workers", workers)
     if protocol is not None:
@@ -83,7 +83,7 @@ def audit(
         assets=assets,
         format=_output_format(format, chosen_template),
         thinking=thinking,
-        max_length=max_length,
+        recipe=recipe,
         protocol=protocol,
     )
 

@@ -2,16 +2,22 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from workbench.auditing import layouts
+from workbench.auditing.example import ExampleSide, TrainingExample
 from workbench.auditing.json_rows import JsonText, Unreadable, decode_json
-from workbench.auditing.layouts import as_openai_tool, messages_of
+from workbench.auditing.layouts import Layout, as_openai_tool
 from workbench.core.errors import RequestError
 from workbench.core.values import Json
 from workbench.protocol.dialects import request_dialect
 from workbench.protocol.request import ChatRequest
 from workbench.tracing.ignored_fields import meant_field
 
+Expected = Literal["examples", "outputs"]
+"""What the rows are known to be. It decides those whose keys would fit either."""
+
+_SIGNS_OF_OUTPUT = ("prompt", "tools", "finish_reason", "stop_reason", "logprobs", "token_ids")
 _OUTPUT_KEYS = ("output", "raw_output", "generated_text", "completion", "response", "text")
 _EXAMPLE_KEYS = ("prompt", "question", "input", "text")
 _KEYS_THAT_MAY_HOLD_JSON = ("tools", "messages", "conversations")
@@ -36,11 +42,10 @@ _REQUEST_SIGNS = _SERVING_FIELDS | {"model", "sampling_params"}
 _GENERATION_COLUMN = "max_new_tokens"
 
 
-class ChatRow(NamedTuple):
-    """A training example, rendered as a trainer does it, or a request, as a server does."""
+class LoggedRequest(NamedTuple):
+    """A request that was sent to a server, and is rendered as a server does it."""
 
     request: Json
-    is_training: bool
 
 
 class RawOutput(NamedTuple):
@@ -51,35 +56,43 @@ class RawOutput(NamedTuple):
     may_be_example: bool
 
 
-def shape_of(row: object, protocol: str | None = None) -> ChatRow | RawOutput:
+def shape_of(
+    row: object, protocol: str | None = None, *, expects: Expected | None = None
+) -> TrainingExample | LoggedRequest | RawOutput:
     """What a row is. One that is nothing known raises a `RequestError`."""
-    columns = _as_mapping(row)
+    columns = columns_of(row)
     batch_body = columns.get("body")
     is_batch_line = isinstance(batch_body, dict)
     if isinstance(batch_body, dict):
         columns = batch_body
     fields = _given_fields(columns)
-    messages = messages_of(fields)
-    is_answered = _ends_with_answer(messages)
+    layout = layouts.pair_layout(fields) or layouts.chat_layout(fields)
+    is_answered = layout is not None and _ends_with_answer(layout.messages)
+    if layout is None and (expects == "examples" or (expects is None and _is_only_text(fields))):
+        layout = layouts.ambiguous_layout(fields)
+        is_answered = layout is not None
 
     # Beside messages, `text` is their rendered form, and no output.
-    has_rendered_text = messages is not None and "text" in fields
+    has_rendered_text = layout is not None and "text" in fields
     if not is_answered and not has_rendered_text:
         output = _raw_output(fields)
         if output is not None:
             return output
-    if messages is None:
+    layout = layout or layouts.prompt_layout(fields)
+    if layout is None:
         raise RequestError(
-            "The row has no messages, conversations, prompt and completion, or output. "
-            f"It has: {list(fields)[:8]}."
+            "The row has no messages, conversations, prompt, chosen and rejected, text or output. "
+            f"It has: {list(fields)[:8]}. If these are other names for them, map the columns."
         )
-    fields["messages"] = messages
-    if is_batch_line or (not is_answered and _looks_like_request(fields, protocol)):
-        return ChatRow(fields, is_training=False)
-    return ChatRow(_training_request(fields), is_training=True)
+    if layout.part == "assistant":
+        fields["messages"] = layout.messages
+        if is_batch_line or (not is_answered and _looks_like_request(fields, protocol)):
+            return LoggedRequest(fields)
+    return _example(layout, fields)
 
 
-def _as_mapping(row: object) -> Mapping[str, object]:
+def columns_of(row: object) -> Mapping[str, object]:
+    """A row as it was read, decoded into its columns. A bare chat gets one."""
     if isinstance(row, Unreadable):
         raise RequestError(row.reason)
     if isinstance(row, JsonText):
@@ -115,6 +128,13 @@ def _ends_with_answer(messages: object) -> bool:
     return isinstance(last, dict) and last.get("role") == "assistant"
 
 
+def _is_only_text(fields: Json) -> bool:
+    """Whether a row has a `text`, and nothing that a log of outputs would have beside it."""
+    if "text" not in fields or not fields.keys().isdisjoint(_SIGNS_OF_OUTPUT):
+        return False
+    return all(key == "text" or key not in fields for key in _OUTPUT_KEYS)
+
+
 def _raw_output(fields: Json) -> RawOutput | None:
     for key in _OUTPUT_KEYS:
         if isinstance(fields.get(key), str):
@@ -135,13 +155,36 @@ def _looks_like_request(fields: Json, protocol: str | None) -> bool:
     return evidence is not None
 
 
-def _training_request(fields: Json) -> Json:
+def _example(layout: Layout, fields: Json) -> TrainingExample:
+    settings: Json = {"add_generation_prompt": layout.part == "nothing"}
+    if layout.is_plain:
+        settings["add_special_tokens"] = True
+    else:
+        settings |= _template_arguments(fields)
+    if layout.tools:
+        settings["tools"] = layout.tools
+    chats: dict[str | None, object] = {None: layout.messages}
+    if layout.rejected is not None:
+        chats = {"chosen": layout.messages, "rejected": layout.rejected}
+    sides = [
+        ExampleSide(
+            {"messages": messages, **settings}, layout.prompt_messages, name, layout.is_plain
+        )
+        for name, messages in chats.items()
+    ]
+    return TrainingExample(layout.form, tuple(sides), layout.part)
+
+
+def _template_arguments(fields: Json) -> Json:
     """What a trainer takes of a row. Plain misspellings stay too, so that they are reported."""
-    request: Json = {"messages": fields["messages"], "add_generation_prompt": False}
-    for key, value in fields.items():
-        if key in _TRAINER_KEYS or (key != _GENERATION_COLUMN and _misspelt_field(key)):
-            request[key] = value
-    return request
+    arguments = {
+        key: value
+        for key, value in fields.items()
+        if key in _TRAINER_KEYS or (key != _GENERATION_COLUMN and _misspelt_field(key))
+    }
+    if arguments.get("tools") == []:  # Some templates would announce an empty list.
+        del arguments["tools"]
+    return arguments
 
 
 @lru_cache(maxsize=256)  # Every row has much the same keys.

@@ -2,29 +2,30 @@
 
 from collections.abc import Iterator
 
+from workbench.auditing.labels import LabelledSide
 from workbench.core.finding import Finding
 from workbench.core.text import quote
 from workbench.core.values import Json
 from workbench.parsing.arguments import NotChecked, schema_problem, unchecked
 from workbench.protocol.request import ChatRequest
 from workbench.templates.adapt import decode_arguments
-from workbench.tracing.run import Prepared
 
 # With one of these, an answer that seems to be missing may be there under another name.
 _MISNAMED_CODES = frozenset(("dropped-message", "dropped-field", "unknown-role"))
 
 
 def training_findings(
-    prepared: Prepared, earlier: list[Finding], max_length: int | None
+    side: LabelledSide, earlier: list[Finding], max_length: int | None
 ) -> list[Finding]:
     """What would spoil training on a row, given the `earlier` findings of its stages."""
+    prepared = side.prepared
     if prepared.tokens is None:
         return []
     findings: list[Finding] = []
     if _MISNAMED_CODES.isdisjoint(finding.code for finding in earlier):
         findings += _missing_answers(prepared.request)
     if max_length is not None:
-        findings += _truncation(prepared.tokens.assistant_mask, max_length)
+        findings += _truncation(side.mask, max_length)
     if prepared.request.tools:
         findings += _unfitting_calls(prepared.request)
     if prepared.conversion is None:

@@ -39,6 +39,11 @@ _REQUEST = {
         "A setting for another server is one that ours refuses, so the trace does without it",
         "None. The server got it as it was sent",
     ),
+    "identical-sides": Code(
+        "A pair's chosen and rejected sides reach the trainer as the same tokens",
+        "Drop the row, or raise the length",
+        once=True,
+    ),
     "read-as-output": Code(
         "An audit read a row as raw output, but it may be a training example",
         "Give it as `messages`",
