@@ -7,12 +7,12 @@ from workbench.auditing.example import ExampleSide, Part, Recipe, TrainingExampl
 from workbench.core.text import common_prefix
 from workbench.generation.assets import ModelAssets
 from workbench.protocol.read import read_request
-from workbench.templates.render import PromptBuilder
 from workbench.templates.template import Template
 from workbench.tokens.mask_comparison import IGNORED_LABEL
 from workbench.tokens.tokenize import Tokens, encode_prompt
 from workbench.tokens.vocabulary import Vocabulary
 from workbench.tracing.run import Prepared, Purpose, prepare
+from workbench.tracing.template_work import unchecked_prompt
 
 _JOINED = "{% for message in messages %}{{ message.content }}{% endfor %}"
 _ENDED = (
@@ -129,8 +129,7 @@ def _prompt_ids(
         request = whole.request.model_copy(update=asking)
     else:
         request, _ = read_request(side.request | asking, protocol)
-    adapt = whole.conversion is not None
-    prompt = PromptBuilder(request, whole.template, adapt=adapt, checks=()).prompt()
+    prompt = unchecked_prompt(request, whole.template, adapt=whole.conversion is not None)
     if whole.prompt is not None and whole.template.code is None and not prompt.add_special_tokens:
         ids = _ids_by_reuse(prompt.text, whole.prompt.text, tokens, vocabulary)
         if ids is not None:

@@ -79,3 +79,8 @@ def run_template(work: TemplateWork) -> Rendered:
     )
     prompt = builder.prompt()
     return Rendered(prompt, (time.perf_counter() - start) * 1000, output_plan)
+
+
+def unchecked_prompt(request: ChatRequest, template: Template, *, adapt: bool) -> Prompt:
+    """The prompt alone, for a part of a request that has been prepared and checked as a whole."""
+    return PromptBuilder(request, template, adapt=adapt, checks=()).prompt()
