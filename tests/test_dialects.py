@@ -115,7 +115,7 @@ def test_the_protocol_argument_overrides_the_evidence():
 
 @pytest.mark.parametrize("request_", [chat(), as_request(chat())])
 def test_an_unknown_protocol_is_refused_with_the_choices(request_):
-    with pytest.raises(wb.WorkbenchError, match=r"'llama' is unknown.*openai_chat and llama_stack"):
+    with pytest.raises(wb.WorkbenchError, match=r"'llama' is unknown.*openai_chat, llama_stack"):
         read_request(request_, "llama")
 
 

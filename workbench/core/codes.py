@@ -55,6 +55,12 @@ _REQUEST = {
     "llama-stack-difference": Code(
         "Llama Stack's own converter would lose this", "Expect another result there"
     ),
+    "lost-in-conversion": Code(
+        "A part of a request has no place in a chat prompt", "Follow the message"
+    ),
+    "vllm-difference": Code(
+        "vLLM's converter would lose or refuse this", "Expect another prompt there"
+    ),
     "media-error": Code(
         "A media item was refused, or the model can't take it", "Follow the message"
     ),

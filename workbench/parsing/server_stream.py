@@ -12,8 +12,8 @@ from workbench.core.finding import Finding, Severity, merge_findings
 from workbench.core.text import quote
 from workbench.core.values import Json
 from workbench.parsing.deltas import Model
-from workbench.protocol.dialects import EventReader
-from workbench.protocol.dialects.openai_chat import OpenAIChat
+from workbench.protocol.dialects import EventReader, event_reader
+from workbench.protocol.dialects.answers import ENDS_STREAM
 from workbench.protocol.events import decode_event, has_half_character, storable
 from workbench.protocol.known_errors import advice_for_error
 from workbench.protocol.pasted import PastedAnswer
@@ -69,7 +69,7 @@ class ServerChoice:
 
 
 class Reassembly:
-    """What a client holds after each event of one stream, which by default is OpenAI's.
+    """What a client holds after each event of one stream. By default, its events tell its protocol.
 
     `head` has the stream's id, time and model. A whole response counts as a stream of one event.
     """
@@ -83,7 +83,7 @@ class Reassembly:
         self.is_unstreamed = False
         self.is_excerpt = False  # Whether the user left events out.
         self.request: ChatRequest | None = None  # That of the `curl` command above a capture.
-        self._reader = reader or OpenAIChat()
+        self._reader = reader
         self._event_number = 0
         self._problems: list[Finding] = []
 
@@ -113,11 +113,19 @@ class Reassembly:
                 what = "has half of a character, shown here as '?': a UTF-16 pair was split"
                 self._note("garbled-text", what, "half of a character", "warning")
             if isinstance(event, dict):
-                return self._add_chunk(self._reader.read_event(event))
+                return self._add_chunk(self._as_chunk(event))
         except (ValueError, RecursionError):
             pass
         self._note("broken-stream", f"is not a JSON chunk: {quote(data)}", None)
         return None
+
+    def _as_chunk(self, event: Json) -> Json:
+        if self._reader is None:
+            reader = event_reader(event)
+            if reader is None or event.get("error"):  # Any protocol's server may send this error.
+                return event if reader is None else reader().read_event(event)
+            self._reader = reader()
+        return self._reader.read_event(event)
 
     def _add_chunk(self, chunk: Json) -> Delta | None:
         """Take an event in OpenAI's shape. A part that can't be read costs only that part."""
@@ -125,6 +133,8 @@ class Reassembly:
         if error:
             reason = str(error.get("message", error) if isinstance(error, dict) else error)
             self._note("server-error", f"is an error: {reason.rstrip('.')}", reason[:400])
+        if chunk.get(ENDS_STREAM) is True:
+            self.is_closed = True
         if not self.head:
             self.head = storable({key: chunk[key] for key in _HEAD_KEYS if chunk.get(key)})
         if isinstance(chunk.get("usage"), dict):

@@ -88,10 +88,15 @@ def _read_body(body: Json, dialect: Dialect | None) -> tuple[ChatRequest, Conver
         request = validate(ChatRequest, private_copy(conversion.converted))
     except RequestError as error:
         problem = conversion.as_sent(Finding.from_error(error, "request"))
-        message = f"{problem.message} It was read as a {dialect.title} request."
+        message = f"{problem.message} It was read as {_request_of(dialect)}."
         raise RequestError(message, path=problem.path) from error
     notice = _conversion_notice(dialect, evidence, conversion.left_out)
     return request, replace(conversion, findings=[notice, *conversion.findings])
+
+
+def _request_of(dialect: Dialect) -> str:
+    article = "an" if dialect.title[0] in "AEIOU" else "a"
+    return f"{article} {dialect.title} request"
 
 
 def _conversion_notice(dialect: Dialect, evidence: str | None, left_out: list[str]) -> Finding:
@@ -99,7 +104,7 @@ def _conversion_notice(dialect: Dialect, evidence: str | None, left_out: list[st
     cause = f"it has {evidence}"
     if evidence is None:
         cause = f"its protocol was given as {dialect.name}"
-    message = f"This was converted from a {dialect.title} request, because {cause}."
+    message = f"This was converted from {_request_of(dialect)}, because {cause}."
     if left_out:
         message += f" OpenAI's form has no place for {listing(left_out)}."
     message += " To read it unconverted, name the protocol openai_chat."
@@ -146,7 +151,7 @@ def _is_request_list(value: object) -> bool:
 def _is_whole_request(value: object) -> bool:
     if not isinstance(value, dict) or _is_message(value):
         return False
-    return "messages" in value or "body" in value
+    return "messages" in value or "body" in value or request_dialect(value)[1] is not None
 
 
 def _without_batch_wrapper(value: object) -> object:

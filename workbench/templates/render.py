@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Literal
 
-from workbench.core.errors import RenderError, RenderLimitError, WorkbenchError
+from workbench.core.errors import RenderError, RenderLimitError, RequestError, WorkbenchError
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.record import AS_OBJECT, Record
 from workbench.core.values import Json
@@ -26,6 +26,8 @@ from workbench.templates.engine.program import Branch
 from workbench.templates.engine.source_map import Span, span_at
 from workbench.templates.template import Template, TemplateLike, as_template
 
+VERBATIM = Template("{{ messages[0].content }}", name="the prompt as given")
+"""For a request that gives its whole prompt, which its one message then holds."""
 _LONG_CHAT_MESSAGES = 200
 _NO_PAUSE = nullcontext()
 
@@ -108,6 +110,10 @@ def render(
     that is given by name, that code runs only with `trust_remote_code`.
     """
     chat_request, conversion = read_request(request, protocol)
+    if conversion is not None and conversion.given_prompt is not None:
+        if not isinstance(conversion.given_prompt, str):
+            raise RequestError("prompt is token ids, so there is nothing to render. Trace it.")
+        template = VERBATIM
     template = as_template(template, trust_remote_code=trust_remote_code)
     with _collector_paused(len(chat_request.messages)):
         builder = PromptBuilder(chat_request, template, adapt=adapt, conversion=conversion)

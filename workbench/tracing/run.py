@@ -34,7 +34,7 @@ from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion
 from workbench.templates.adapt import MediaLayout
 from workbench.templates.checks import ALL_CHECKS, ROW_CHECKS
-from workbench.templates.render import Prompt
+from workbench.templates.render import VERBATIM, Prompt
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.tokenize import Tokenization, Tokens, tokenize
 from workbench.tracing import ignored_fields
@@ -53,7 +53,7 @@ Purpose = Literal["generation", "inspection", "audit"]
 - "audit": an inspection, without the checks that would say the same of every row of a dataset.
 """
 
-_VERBATIM = Template("{{ messages[0].content }}", name="token ids")
+_GIVEN_IDS = Template(VERBATIM.sources, name="token ids")
 _HOST_CLOCK = Clock()
 _TEMPLATE_BUDGET = Budget(subject="The template")
 
@@ -231,11 +231,16 @@ def prepare(
     chat, conversion = read_request(request, protocol)
     if purpose != "audit":  # An audit is done with a row before anyone can change it.
         chat = _private(chat)
+    given_prompt = conversion.given_prompt if conversion else None
+    if isinstance(given_prompt, list):
+        token_ids = given_prompt
+    elif given_prompt is not None:
+        template = VERBATIM
     if token_ids is not None:
         token_ids = assets.vocabulary.check_ids(token_ids)
         message = {"role": "user", "content": assets.vocabulary.text_of(token_ids)}
         chat = chat.model_copy(update={"messages": [message]})
-        template = _VERBATIM
+        template = _GIVEN_IDS
     stopwatch.switch(WAITING)  # Loading and probing a template are paid once.
     chosen_template = assets.template(template)
     named_format = None if format is None else load_format(format)
@@ -292,7 +297,7 @@ def prepare(
         failure=failure,
         phases=stopwatch.phases() if purpose == "generation" else [],
         is_queued=is_queued,
-        has_given_ids=token_ids is not None,
+        has_given_ids=token_ids is not None or given_prompt is not None,
     )
 
 

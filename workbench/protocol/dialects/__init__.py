@@ -8,11 +8,14 @@ from collections.abc import Mapping
 from workbench.core.errors import WorkbenchError
 from workbench.core.text import listing
 from workbench.core.values import Json
+from workbench.protocol.dialects.anthropic import Anthropic
+from workbench.protocol.dialects.completions import Completions
 from workbench.protocol.dialects.conversion import Conversion
 from workbench.protocol.dialects.interface import Dialect, EventReader
 from workbench.protocol.dialects.llama_stack import LlamaStack
 from workbench.protocol.dialects.ollama_answers import OllamaAnswers
 from workbench.protocol.dialects.openai_chat import OpenAIChat
+from workbench.protocol.dialects.responses import Responses
 from workbench.protocol.events import decode_event
 from workbench.protocol.sse import looks_like_sse, split_events
 
@@ -31,7 +34,12 @@ _DEFAULT: Dialect = OpenAIChat()
 _ALL: tuple[Dialect, ...] = (
     _DEFAULT,
     LlamaStack(),
+    Anthropic(),
+    Responses(),
+    Completions(),
 )
+# OpenAI's reader is last, since it takes any event that has a usage or an error.
+_READERS = (*_ALL[1:], _DEFAULT)
 DIALECTS: Mapping[str, Dialect] = {dialect.name: dialect for dialect in _ALL}
 
 
@@ -54,7 +62,7 @@ def request_dialect(body: Json) -> tuple[Dialect, str | None]:
 
 def event_reader(event: Json) -> type[EventReader] | None:
     """The class that reads answers with such an event, if the protocol is one that we know."""
-    readers: tuple[EventReader, ...] = (*_ALL, OllamaAnswers())
+    readers: tuple[EventReader, ...] = (*_READERS, OllamaAnswers())
     for reader in readers:
         if reader.recognises_event(event):
             return type(reader)
@@ -74,7 +82,7 @@ def stream_dialect(text: str) -> Dialect | None:
             event = decode_event(data)
         except (ValueError, RecursionError):
             continue
-        for dialect in _ALL:
+        for dialect in _READERS:
             if isinstance(event, dict) and dialect.recognises_event(event):
                 return type(dialect)()
     return None

@@ -12,6 +12,7 @@ Pieces = list[tuple[int, str]]
 """A text's parts in order: the length of each, and its path in the request as it was sent."""
 
 _NESTED_PATH = r"(?:messages|tools)\[\d+\](?:\.[\w-]+|\[\d+\])*"
+_REASONING_ALIAS = re.compile(r"\.(?:reasoning_content|thinking)$")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class Conversion(Record):
     left_out: list[str] = field(default_factory=list)
     """The paths in `original` that OpenAI's form has no place for."""
 
+    @property
+    def given_prompt(self) -> str | list[int] | None:
+        """The whole prompt, as text or ids, if the request gave one in place of messages."""
+        if self.protocol != "completions":
+            return None
+        prompt = follow(self.original, self.paths["messages[0]"])[1]
+        return prompt if isinstance(prompt, str | list) else None
+
     def sent_path(self, path: str) -> str:
         """Where a path of the converted request came from. The result exists in `original`.
 
@@ -56,7 +65,7 @@ class Conversion(Record):
         belongs to their common parent.
         """
         if path in self.joins:
-            whole = str(follow(self.converted, path)[1])
+            whole = str(follow(self.converted, _REASONING_ALIAS.sub(".reasoning", path))[1])
             if text and text in whole:
                 first = _slice(self.joins[path], whole.find(text), len(text))
                 last = _slice(self.joins[path], whole.rfind(text), len(text))

@@ -28,6 +28,8 @@ class Dialect(EventReader, Protocol):
 
     name: str
     """What users give as `protocol`."""
+    route: str | None
+    """Where servers of open models take it, under their base URL. None if they don't."""
 
     def request_evidence(self, body: Json) -> str | None:
         """What shows that a request is in this protocol, in words that follow "it has"; or None.

@@ -29,6 +29,7 @@ class LlamaStack:
 
     name = "llama_stack"
     title = "Llama Stack"
+    route: str | None = None
 
     def __init__(self) -> None:
         self._calls_read = 0

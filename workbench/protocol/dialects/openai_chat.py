@@ -11,6 +11,7 @@ class OpenAIChat:
 
     name = "openai_chat"
     title = "OpenAI chat"
+    route: str | None = "chat/completions"
 
     def request_evidence(self, body: Json) -> None:
         """None: a request is OpenAI's when no other dialect has evidence."""
