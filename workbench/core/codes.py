@@ -61,6 +61,21 @@ _REQUEST = {
     "vllm-difference": Code(
         "vLLM's converter would lose or refuse this", "Expect another prompt there"
     ),
+    "unanswered-call": Code(
+        "A call has no result", "Add its result, or remove the call", blame="client"
+    ),
+    "orphan-result": Code(
+        "A result answers no call", "Correct its id, or put its call before it", blame="client"
+    ),
+    "results-out-of-order": Code(
+        "Results are not in their calls' order, and the template writes no ids",
+        "Send them in that order",
+        blame="client",
+    ),
+    "repeated-call": Code("A call is made again, and brings nothing new", "Check for a loop"),
+    "mistyped-switch": Code(
+        "A template's switch is a string or a number", "Send true or false", blame="client"
+    ),
     "media-error": Code(
         "A media item was refused, or the model can't take it", "Follow the message"
     ),

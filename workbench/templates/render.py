@@ -237,6 +237,8 @@ class PromptBuilder:
             found = [*self._checked(), *self._code_findings]
         if self._conversion is None:
             return merge_findings(found, self._adaptations)
+        if self._conversion.lacks_turns:  # A result's call may be among those.
+            found = [finding for finding in found if finding.code != "orphan-result"]
         as_sent = self._conversion.as_sent
         return merge_findings(
             map(as_sent, found), self._conversion.findings, map(as_sent, self._adaptations)

@@ -45,6 +45,11 @@ class Conversion(Record):
         prompt = follow(self.original, self.paths["messages[0]"])[1]
         return prompt if isinstance(prompt, str | list) else None
 
+    @property
+    def lacks_turns(self) -> bool:
+        """Whether the request refers to earlier turns that only its server has."""
+        return any(finding.subject == "stored" for finding in self.findings)
+
     def sent_path(self, path: str) -> str:
         """Where a path of the converted request came from. The result exists in `original`.
 

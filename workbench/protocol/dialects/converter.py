@@ -1,7 +1,7 @@
 """What the converters of Anthropic's and the Responses API's requests share.
 
-Both protocols spread one turn over blocks or items. A converter gathers those into `SentTurn`s, whose
-every text knows where it was sent, and `RequestConverter` writes them as OpenAI's messages.
+Both protocols spread one turn over blocks or items. A converter gathers those into a `SentTurn`,
+whose every text knows where it was sent, and `RequestConverter` writes OpenAI's messages of them.
 """
 
 import json

@@ -7,7 +7,7 @@ without an error gets the blame, and the client gets it only for what no templat
 from collections.abc import Callable, Iterable
 
 from workbench.core.finding import Finding
-from workbench.templates.checks import distortions, drops, loss_mask, stability
+from workbench.templates.checks import conversation, distortions, drops, loss_mask, stability
 from workbench.templates.checks.evidence import Evidence
 
 Check = Callable[[Evidence], Iterable[Finding]]
@@ -29,6 +29,8 @@ ROW_CHECKS: tuple[Check, ...] = (
     loss_mask.generation_tags,
     drops.misplaced_fields,
     drops.unread_variables,
+    conversation.calls_and_results,
+    conversation.mistyped_switches,
 )
 """The checks for a dataset's row. The others say the same of every row, or are about serving."""
 

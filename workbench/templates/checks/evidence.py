@@ -7,6 +7,7 @@ from functools import cached_property
 from operator import itemgetter
 
 from workbench.core.values import Json, private_copy
+from workbench.protocol.calls import asks_for_answer
 from workbench.protocol.request import ChatRequest
 from workbench.templates import masks
 from workbench.templates.chat import Chat
@@ -36,6 +37,7 @@ class RequestSnapshot:
         self.quoted_tool_names = list(map(_quoted_name, request.tools or ()))
         self.has_documents = bool(request.documents)
         self.sets_generation_prompt = request.add_generation_prompt is not None
+        self.asks_for_answer = not is_plain and asks_for_answer(request)
         self.variable_names = list(request.chat_template_kwargs or ())
         extra = request.model_extra or {}
         self.unknown_fields = [name for name, value in extra.items() if value is not None]

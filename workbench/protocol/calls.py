@@ -1,0 +1,260 @@
+"""A chat's calls, each paired with its result, and the faults that show without a template."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from workbench.core.finding import Finding, Severity
+from workbench.core.text import listing, quote
+from workbench.core.values import Json
+from workbench.protocol.request import ChatRequest
+
+_RESULT_ROLES = frozenset({"tool", "function", "ipython", "observation", "tool_response"})
+_SPEAKING_ROLES = frozenset({"system", "developer", "user", "assistant"})
+# Datasets often write calls and results as text, in the model's own markers.
+_WRITTEN_CALL = re.compile(r"[{<]|\w\(|^Action:", re.MULTILINE)
+_WRITTEN_RESULT = re.compile(r"\s*(?:[{<\[]|(?:observation|(?:tool|function)[ _]\w+):)", re.I)
+
+
+@dataclass(eq=False, slots=True)
+class PairedCall:
+    """A call, and the index of the message that holds its result."""
+
+    message: int
+    path: str
+    id: str | None
+    function: Json
+    batch: int
+    """Calls that were made before any of them was answered share this number."""
+    result: int | None = None
+    is_excused: bool = False
+    """Whether its result may be there in a form that we can't pair, or is reported otherwise."""
+
+    @property
+    def name(self) -> str:
+        return str(self.function.get("name"))
+
+    def canonical_arguments(self) -> str:
+        """The arguments, whatever their spacing and the order of their keys."""
+        arguments = self.function.get("arguments") or {}
+        with suppress(ValueError, TypeError, RecursionError):
+            if isinstance(arguments, str):
+                arguments = json.loads(arguments)
+            return json.dumps(arguments, sort_keys=True)
+        return str(arguments)
+
+
+@dataclass
+class CallPairing:
+    """The calls of a chat in order, and the indexes of the results that answer none."""
+
+    messages: list[Json]
+    calls: list[PairedCall] = field(default_factory=list)
+    strays: list[int] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._by_id: dict[str, list[PairedCall]] = {}
+        self._batch: list[PairedCall] = []
+        self._has_written_call = False
+        self._meant: dict[int, list[PairedCall]] = {}
+        """For each stray result, the calls before it."""
+        role = None
+        for index, message in enumerate(self.messages):
+            if message["role"] == "assistant" and role != "assistant":
+                self._batch = []
+            role = message["role"]
+            if role in _RESULT_ROLES:
+                self._add_result(index, message)
+            elif role not in _SPEAKING_ROLES or _may_be_result(message, role, self._batch):
+                self._excuse_batch()
+            if role == "assistant" or message.get("tool_calls"):
+                self._add_calls(index, message)
+
+    def _add_calls(self, index: int, message: Json) -> None:
+        path = f"messages[{index}]"
+        given = enumerate(message.get("tool_calls") or ())
+        calls = {f"{path}.tool_calls[{position}]": call for position, call in given}
+        if not calls and isinstance(message.get("function_call"), dict):
+            calls = {f"{path}.function_call": message["function_call"]}
+        self._has_written_call = not calls and _may_hold_call(message)
+        for call_path, call in calls.items():
+            batch = self._batch[0].batch if self._batch else index
+            call_id = _id_in(call, "id")
+            paired = PairedCall(index, call_path, call_id, call.get("function", call), batch)
+            paired.is_excused = bool(message.get("tool_responses"))  # As Gemma's template has them.
+            self.calls.append(paired)
+            self._batch.append(paired)
+            if call_id is not None:
+                self._by_id.setdefault(call_id, []).append(paired)
+
+    def _add_result(self, index: int, message: Json) -> None:
+        call_id = _id_in(message, "tool_call_id")
+        waiting = [call for call in self._by_id.get(call_id or "", ()) if call.result is None]
+        waiting = [call for call in waiting if call.batch == waiting[-1].batch]
+        if not waiting:
+            waiting = [
+                call for call in self._batch if call.result is None and None in (call_id, call.id)
+            ]
+            waiting = [call for call in waiting if call.name == message.get("name")] or waiting
+            if call_id is None and _may_hold_several(message.get("content")):
+                self._excuse_batch()
+        if waiting:
+            waiting[0].result = index
+        elif not self._has_written_call:
+            self.strays.append(index)
+            self._meant[index] = self._batch
+
+    def _excuse_batch(self) -> None:
+        for call in self._batch:
+            call.is_excused = True
+
+    # Findings
+
+    def findings(self, *, wants_answer: bool) -> Iterator[Finding]:
+        """The chat's faults. Without `wants_answer`, its last calls may still await results."""
+        if self.strays:
+            yield self._stray_results()
+        # A result with a wrong id, and the call that it was meant for, are one fault.
+        misaddressed = set()
+        for index in self.strays:
+            misaddressed.update(self._unanswered_before(index)[:1])
+        unanswered = [
+            call
+            for call in self.calls
+            if call.result is None and not call.is_excused and call not in misaddressed
+        ]
+        if not wants_answer and self.messages[-1]["role"] in ("assistant", *_RESULT_ROLES):
+            unanswered = [call for call in unanswered if call not in self._batch]
+        if unanswered:
+            yield _no_result(unanswered)
+        yield from self._repeats()
+
+    def _unanswered_before(self, index: int) -> list[PairedCall]:
+        return [call for call in self._meant[index] if call.result is None]
+
+    def _stray_results(self) -> Finding:
+        index = self.strays[0]
+        call_id = _id_in(self.messages[index], "tool_call_id")
+        path = f"messages[{index}]"
+        earlier = [call for call in self._by_id.get(call_id or "", ()) if call.message < index]
+        unanswered = self._unanswered_before(index)
+        if earlier:
+            problem = f"is a second result for {earlier[-1].path}"
+        elif call_id is None:
+            problem = "is a result, but no call before it awaits one"
+        else:
+            problem = f"answers the call {quote(call_id)}, which no message before it makes"
+        advice = "Put its call before it, or remove it"
+        if unanswered and unanswered[0].id is not None:
+            problem += f", and {unanswered[0].path} has no result"
+            advice = f"If they belong together, give it the id {quote(unanswered[0].id, 200)}"
+        elif earlier:
+            advice = "Join the two, or remove one"
+        message = f"{path} {problem}. {advice}."
+        if len(self.strays) > 1:
+            others = [f"messages[{other}]" for other in self.strays[1:]]
+            message += f" No call awaits {listing(others, 3)} either."
+        return Finding("orphan-result", "warning", message, "request", path=path)
+
+    def _repeats(self) -> Iterator[Finding]:
+        """Calls that were made before, and that brought nothing new. Polling is no repeat."""
+        by_name: dict[str, list[tuple[int, PairedCall]]] = {}
+        for position, call in enumerate(self.calls):
+            by_name.setdefault(call.name, []).append((position, call))
+        repeats: list[tuple[PairedCall, PairedCall, bool]] = []
+        for namesakes in by_name.values():
+            latest: dict[str, tuple[int, PairedCall]] = {}
+            for position, call in namesakes if len(namesakes) > 1 else ():
+                arguments = call.canonical_arguments()
+                if arguments in latest:
+                    earlier_position, earlier = latest[arguments]
+                    is_in_a_row = self._is_in_a_row(earlier, call, position - earlier_position)
+                    if self._is_wasted(earlier, call, is_in_a_row=is_in_a_row):
+                        repeats.append((earlier, call, is_in_a_row))
+                latest[arguments] = (position, call)
+        if repeats:
+            repeats.sort(key=lambda repeat: (not repeat[2], repeat[1].message))
+            yield _repeated(*repeats[0], others=[call.path for _, call, _ in repeats[1:]])
+
+    def _is_in_a_row(self, earlier: PairedCall, call: PairedCall, distance: int) -> bool:
+        """Whether nothing happened between two calls that could be a reason to call again."""
+        if earlier.batch == call.batch:
+            return True
+        between = self.messages[earlier.message + 1 : call.message] if distance == 1 else None
+        return between is not None and all(message["role"] != "user" for message in between)
+
+    def _is_wasted(self, earlier: PairedCall, call: PairedCall, *, is_in_a_row: bool) -> bool:
+        if earlier.result is None or call.result is None:
+            return is_in_a_row and earlier.batch == call.batch
+        first, second = self.messages[earlier.result], self.messages[call.result]
+        return bool(first.get("content") == second.get("content"))
+
+
+def asks_for_answer(request: ChatRequest) -> bool:
+    """Whether a request is surely for a server. Bare messages may be a training example."""
+    if request.add_generation_prompt is not None:
+        return request.add_generation_prompt
+    signs = (request.model, request.max_tokens, request.max_completion_tokens, request.stream)
+    return any(signs) or request.messages[-1]["role"] != "assistant"
+
+
+def _id_in(owner: Json, key: str) -> str | None:
+    value = owner.get(key)
+    return None if value is None or value == "" else str(value)
+
+
+def _may_hold_call(message: Json) -> bool:
+    content = message.get("content")
+    if isinstance(content, list):
+        parts = [part.get("text", "{") if isinstance(part, dict) else part for part in content]
+        content = "".join(map(str, parts))
+    return isinstance(content, str) and _WRITTEN_CALL.search(content) is not None
+
+
+def _may_be_result(message: Json, role: str, batch: list[PairedCall]) -> bool:
+    """Whether a user's message may be the results of calls that have no ids, as text."""
+    if role != "user" or not batch:
+        return False
+    content = message.get("content")
+    if message.get("tool_responses") or (isinstance(content, str) and "<tool_res" in content):
+        return True
+    is_written = isinstance(content, str) and _WRITTEN_RESULT.match(content) is not None
+    return is_written and batch[0].id is None
+
+
+def _may_hold_several(content: object) -> bool:
+    if isinstance(content, str):
+        return content.lstrip().startswith(("[", "<")) or "}\n{" in content
+    return isinstance(content, list | dict)
+
+
+def _no_result(calls: list[PairedCall]) -> Finding:
+    first = calls[0]
+    named = listing([f"{call.path} ({quote(call.name)})" for call in calls], 3)
+    advice = "Add a result for each call, even one that failed or was cancelled, or remove the call"
+    message = f"No result answers {named}, so the model must go on without one. {advice}."
+    return Finding("unanswered-call", "warning", message, "request", path=first.path)
+
+
+def _repeated(
+    earlier: PairedCall, call: PairedCall, is_in_a_row: bool, *, others: list[str]
+) -> Finding:
+    message = f"{call.path} calls {quote(call.name)} with the same arguments as {earlier.path}"
+    if call.result is not None and earlier.result is not None:
+        message += ", and gets the same result"
+    if not is_in_a_row:
+        advice = "Unless it checks for a change, it only costs tokens"
+    elif earlier.batch == call.batch:
+        advice = "Remove one of them. If the model wrote it once, check how its stream is joined"
+    else:
+        advice = (
+            "Nothing happened in between, so the model may be in a loop. Check that the result "
+            "says what to do next, or have the client stop such repeats"
+        )
+    message += f". {advice}."
+    if others:
+        message += f" Other repeats: {listing(others, 3)}."
+    severity: Severity = "warning" if is_in_a_row else "info"
+    return Finding("repeated-call", severity, message, "request", path=call.path)
