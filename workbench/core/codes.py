@@ -34,6 +34,9 @@ _REQUEST = {
     "unreadable-row": Code(
         "A dataset's row can't be read", "Repair or remove the row", blame="data"
     ),
+    "unread-log-entry": Code(
+        "A part of a log can't be read, and was left out or mended", "Follow the message"
+    ),
     "ignored-field": Code("A field changes nothing", "Check its spelling, or remove it"),
     "unread-field": Code(
         "A setting for another server is one that ours refuses, so the trace does without it",

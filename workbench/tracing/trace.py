@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Self
 
+from workbench.core import packing
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.record import UNLESS_EMPTY, Stored, encodable_json
@@ -17,7 +18,7 @@ from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion
 from workbench.templates.render import Prompt
 from workbench.tokens.tokenize import Tokens
-from workbench.tracing import integrity, packing
+from workbench.tracing import integrity
 from workbench.tracing.server_record import ServerRecord
 
 _MOST_PLAIN_ROWS = 4000

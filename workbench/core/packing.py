@@ -61,10 +61,12 @@ def pack(trace: Json) -> Json:
     return trace | {"schema_version": VERSION, "packed": packed}
 
 
-def unpack(saved: Json) -> Json:
-    """Format 1 of a trace that `pack` wrote."""
+def unpack(saved: Json, *, with_prompt: bool = True) -> Json:
+    """Format 1 of a trace that `pack` wrote. Without its prompt and tokens it is much quicker."""
     try:
         (bulk,) = parse_json_values(_decompressed(saved["packed"]).decode(), "The packed part")
+        if not with_prompt:
+            bulk |= {"prompt": None, "tokens": None}
         if bulk["tokens"] is not None:
             _unpack_tokens(bulk["tokens"])
         for owner, name in _tables(bulk):
