@@ -13,9 +13,8 @@ import workbench as wb
 from tests.released.samples import CASES
 from tests.support import assistant, user
 from tests.tracing.scripted import TEMPLATE, byte_assets
-from workbench.core import limits
+from workbench.core import limits, packing
 from workbench.measuring.stats import Stat
-from workbench.tracing import packing
 from workbench.tracing.run import prepare
 from workbench.views.terminal import as_text
 

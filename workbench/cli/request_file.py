@@ -14,6 +14,7 @@ from workbench.core.files import display_name, read_text
 from workbench.core.finding import Finding
 from workbench.media.parts import modality_of
 from workbench.protocol.dialects import Conversion
+from workbench.protocol.logs.single import as_sent, request_of
 from workbench.protocol.read import RequestLike, parse_requests, read_request
 from workbench.protocol.request import ChatRequest
 
@@ -52,6 +53,7 @@ def choose_request(
     if changes:
         from workbench.tracing.replay import with_changes
 
+        sent, arguments.protocol = as_sent(sent, arguments.protocol)
         sent = with_changes(sent, changes)
     return replace(_checked(sent, arguments, name, is_for_server=is_for_server), saved=saved)
 
@@ -93,7 +95,6 @@ def _without_trace(
     """The request itself, and the saved trace that held it, if one did."""
     if not isinstance(data, dict) or data.get("kind") != "trace":
         return data, None
-    from workbench.tracing.replay import request_of
     from workbench.tracing.trace import Trace
 
     saved = Trace.from_saved(data, name)

@@ -11,6 +11,9 @@ from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.values import Json
 from workbench.generation.remote.options import ConnectionOptions
+from workbench.protocol.logs.entry import LogPlace
+from workbench.protocol.logs.shapes import items_of
+from workbench.protocol.logs.single import TracedRequest
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.tracing.pipeline import ModelLike
@@ -77,8 +80,8 @@ def several_requests(request: RequestLike) -> list[RequestLike] | None:
 
 def _is_request(value: object) -> bool:
     if isinstance(value, Mapping):
-        return "role" not in value and "messages" in value
-    return isinstance(value, ChatRequest | list | tuple)
+        return "role" not in value and items_of(dict(value), LogPlace("")) is not None
+    return isinstance(value, ChatRequest | TracedRequest | list | tuple)
 
 
 def served_name(model: ModelLike | None) -> str | None:

@@ -8,10 +8,11 @@ from workbench.protocol.shell_words import split_words
 
 _SHELL_PROMPT = r"(?:[^\n]{0,120}?[$#%>❯] ?)?"
 _START = rf"\s*+(?:```\w*\s++)?{_SHELL_PROMPT}curl(?:\.exe)? "
-COMMAND_START = re.compile(_START)
+CURL_START = re.compile(_START)
 # The command runs to the first line end that is not escaped, inside quotes or in a here-document.
-COMMAND = re.compile(
-    _START + r"""(?P<words>(?x:
+CURL_COMMAND = re.compile(
+    _START
+    + r"""(?P<words>(?x:
         <<-?[ ]*(?P<quote>['"]?)(?P<mark>\w++)(?P=quote)[^\n]*+\n(?s:.*?)^[ \t]*(?P=mark)(?=\r?$)
         | \$'(?:[^'\\]++|\\(?s:.))*+'
         | [^\n'"\\$<]++ | \$(?!') | <(?!<-?[ ]*['"]?\w)

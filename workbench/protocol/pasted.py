@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.values import Json
+from workbench.protocol.curl import CURL_COMMAND
 from workbench.protocol.dialects import EventReader, event_reader, stream_dialect
 from workbench.protocol.events import decode_start
 from workbench.protocol.lenient import read_foreign
@@ -18,13 +19,6 @@ from workbench.protocol.read import as_request, parse_requests
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.sse import split_events
 
-_SHELL_PROMPT = r"(?:[^\n]{0,120}?[$#%>❯] ?)?"
-# The command runs to the first line end that is neither escaped nor inside quotes.
-_CURL_COMMAND = re.compile(
-    rf"""\s*+(?:```\w*\s++)?{_SHELL_PROMPT}curl(?:\.exe)?[ ]
-    (?P<words>(?:[^\n'"\\]++|\\[ \r]*+\n|\\.|'[^']*+'|"(?:[^"\\]++|\\.)*+")*+)""",
-    re.VERBOSE | re.DOTALL,
-)
 # The first line of what `curl -i`, `curl -v`, its progress meter or a browser's tools show.
 _OTHER_PREAMBLE = re.compile(
     r"""\s*+(?:```|(?:<[ ])?HTTP/\d|(?:>[ ])?POST[ ](?:/|http)|%[ ]Total|Note:[ ]Unnecessary
@@ -72,7 +66,7 @@ def read_pasted(text: str, *, is_expected: bool = False) -> PastedAnswer | None:
 
     With `is_expected`, the user has said that it is an answer, so anything may stand above it.
     """
-    command = _CURL_COMMAND.match(text)
+    command = CURL_COMMAND.match(text)
     has_preamble = command is not None or _OTHER_PREAMBLE.match(text) is not None
     is_expected = is_expected or (has_preamble and not text.lstrip().startswith("```"))
     text = _PRINTED_BYTES.sub(_decoded_line, text)
@@ -103,7 +97,7 @@ def read_values(values: list[object], *, is_expected: bool) -> PastedAnswer | No
 
 def command_above(text: str) -> str:
     """The `curl` command with which a text begins, or ""."""
-    command = _CURL_COMMAND.match(text)
+    command = CURL_COMMAND.match(text)
     return "" if command is None else command[0]
 
 

@@ -20,8 +20,15 @@ _ENUM = re.compile(r"<[\w.]+: (?=['\"\d])")
 _OPAQUE = re.compile(r"<(?:[^<>\n]++|<(?:[^<>\n]++|<[^<>\n]*+>)*+>)*+>")
 _UNSET = re.compile(r"NOT_GIVEN|omit|<[\w.]*\b(?:Omit|NotGiven) object at \w+>")
 _CONSTANTS = {
-    **{"None": None, "True": True, "False": False, "null": None, "true": True, "false": False},
-    **{"nan": None, "inf": None, "-inf": None},
+    "None": None,
+    "True": True,
+    "False": False,
+    "null": None,
+    "true": True,
+    "false": False,
+    "nan": None,
+    "inf": None,
+    "-inf": None,
 }
 _LEFT_OUT = object()  # An argument that a client was not given.
 

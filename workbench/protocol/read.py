@@ -1,25 +1,35 @@
 """The request stage: from a dict, a message list, a file or a curl command to a `ChatRequest`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from workbench.core.errors import RequestError
+from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import parse_json_values
 from workbench.core.finding import Finding
 from workbench.core.text import listing
 from workbench.core.validation import first_problem
 from workbench.core.values import Json, private_copy
+from workbench.protocol.curl import read_curl
 from workbench.protocol.dialects import Conversion, Dialect, named_dialect, request_dialect
+from workbench.protocol.logs.entry import LogPlace
+from workbench.protocol.logs.fields import decoded, is_answer, is_request_body, logged_message
+from workbench.protocol.logs.shapes import items_of
+from workbench.protocol.logs.single import TracedRequest, as_sent, bodies_in_text, logged_bodies
 from workbench.protocol.request import ChatRequest
-from workbench.protocol.shell_words import split_words
 
-RequestLike = ChatRequest | Mapping[str, Any] | Sequence[Any]
+RequestLike = ChatRequest | Mapping[str, Any] | Sequence[Any] | TracedRequest
 Model = TypeVar("Model", bound=BaseModel)
 
-_CURL_BODY_FLAGS = ("-d", "--data", "--data-raw", "--data-binary", "--json")
+_CURL_START = re.compile(r"\s*curl ")
+_JSON_START = re.compile(r"""[\s\[{]*+(?:"|\Z)""")
+# With `messages` and none of these, a request is no record of a log. Most are told so, quickly.
+_RECORD_SIGNS = frozenset(
+    ("model_parameters", "optional_params", "proxy_server_request", "standard_logging_object")
+)
 
 
 def as_request(request: RequestLike, protocol: str | None = None) -> ChatRequest:
@@ -34,7 +44,11 @@ def read_request(
 
     `protocol` names a dialect. Without it, a request is OpenAI's unless it has keys or shapes
     that only another protocol has. A `ChatRequest` has been read already, and is returned as it is.
+    A trace, or a record of a log, stands for the request that it holds.
     """
+    is_plain = type(request) is dict and "messages" in request and _RECORD_SIGNS.isdisjoint(request)
+    if not is_plain and not isinstance(request, ChatRequest):
+        request, protocol = as_sent(request, protocol)
     dialect = None
     if protocol is not None:
         dialect = named_dialect(protocol)
@@ -126,16 +140,44 @@ def validate(model: type[Model], data: object) -> Model:
 def parse_requests(text: str, name: str) -> list[Any]:
     """The requests in a text, not yet validated. `name` is what errors call the text.
 
-    It may be a curl command, JSON, or JSONL of requests, of batch lines or of single messages.
+    It may be JSON, JSONL of requests or of single messages, a curl command, or a log in any format
+    that `protocol/logs` reads. A saved trace stays whole, since it also names a model.
     """
-    if text.lstrip().startswith("curl "):
-        text = _curl_body(text, name)
-    values = parse_json_values(text, name)
+    try:
+        values = parse_json_values(text, name)
+    except WorkbenchError as error:
+        return _requests_in_other_text(text, name, error)
     if all(_is_message(value) for value in values):
         return [values]
+    is_spread = any(is_answer(value) or logged_message(value) for value in values)
+    if is_spread and (requests := bodies_in_text(text, name, is_json=False)):
+        return requests
     if len(values) == 1 and _is_request_list(values[0]):
         values = values[0]
-    return [_without_batch_wrapper(value) for value in values]
+    requests = [request for value in values for request in _requests_in(value, name)]
+    if not requests:
+        raise RequestError(f"{name} is a log with no chat request in it.")
+    return requests
+
+
+def _requests_in_other_text(text: str, name: str, json_error: WorkbenchError) -> list[Any]:
+    if _CURL_START.match(text) and text.count("curl ") == 1:
+        try:
+            command = read_curl(text)
+        except RequestError as error:
+            raise RequestError(f"{name}: {error}") from error
+        if not is_request_body(decoded(command.body)):  # Its own error says more.
+            return parse_requests(command.body, name)
+    is_json = _JSON_START.match(text) is not None
+    try:
+        requests = bodies_in_text(text, name, is_json=is_json)
+    except WorkbenchError:
+        if not is_json:
+            raise
+        requests = []
+    if not requests:
+        raise json_error
+    return requests
 
 
 def _is_message(value: object) -> bool:
@@ -151,28 +193,11 @@ def _is_request_list(value: object) -> bool:
 def _is_whole_request(value: object) -> bool:
     if not isinstance(value, dict) or _is_message(value):
         return False
-    return "messages" in value or "body" in value or request_dialect(value)[1] is not None
+    return "body" in value or items_of(value, LogPlace("")) is not None
 
 
-def _without_batch_wrapper(value: object) -> object:
-    """The request itself, where a line of OpenAI's batch files holds it under `body`."""
-    if isinstance(value, dict):
-        return value.get("body", value)
-    return value
-
-
-def _curl_body(command: str, name: str) -> str:
-    try:
-        words = split_words(command.replace("\\\n", " "))
-    except ValueError as error:
-        message = f"{name}: the curl command has an unclosed quote. Paste all of it."
-        raise RequestError(message) from error
-    for word, next_word in zip(words, [*words[1:], ""], strict=True):
-        flag, _, attached = word.partition("=")
-        body = attached or next_word
-        if flag in _CURL_BODY_FLAGS and not body.startswith("@"):
-            return body
-    raise RequestError(
-        f"{name}: the curl command has no inline body. "
-        "Paste one with -d '{...}', or its JSON alone."
-    )
+def _requests_in(value: object, name: str) -> list[Any]:
+    if not isinstance(value, dict) or value.get("kind") == "trace":
+        return [value]
+    bodies = logged_bodies(value, name)
+    return [value.get("body", value)] if bodies is None else bodies

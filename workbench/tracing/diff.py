@@ -9,12 +9,12 @@ from workbench.core.files import PathLike
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.urls import is_server_url
 from workbench.generation.remote.options import ConnectionOptions
+from workbench.protocol.logs.single import as_sent
 from workbench.protocol.read import RequestLike
 from workbench.tokens.diff import Diff, compared, diff_of_tokenizers
 from workbench.tracing.causes.pairs import Party, causes_between
 from workbench.tracing.keyless import diff_without_keys
 from workbench.tracing.parties import PartyMaker, party_of_trace
-from workbench.tracing.replay import request_of
 from workbench.tracing.trace import Trace
 
 
@@ -69,10 +69,8 @@ def diff(
         if any(map(is_server_url, (left, right))):
             raise RequestError("A server is compared on a request, and this is plain text.")
         return diff_of_tokenizers(source, left, right, trust_remote_code=trust_remote_code)
-    if isinstance(source, Trace):
-        source, saved_protocol = request_of(source)
-        protocol = protocol or saved_protocol
-    maker = PartyMaker(source, protocol, adapt, trust_remote_code, options, cancel)
+    request, protocol = as_sent(source, protocol)
+    maker = PartyMaker(request, protocol, adapt, trust_remote_code, options, cancel)
     return diff_without_keys(_diff_of(*maker.parties(left, right, model)), maker.keys)
 
 

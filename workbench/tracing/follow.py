@@ -12,12 +12,13 @@ from workbench.generation.remote.options import ConnectionOptions
 from workbench.generation.remote.server import RemoteServer
 from workbench.media.policy import MediaPolicy
 from workbench.parsing.formats.load import FormatLike, load_format
+from workbench.protocol.logs.single import as_sent
 from workbench.protocol.read import RequestLike, as_request
 from workbench.protocol.response import Delta
 from workbench.templates.template import TemplateLike
 from workbench.tracing.on_server import OutgoingRequest, trace_on_server
 from workbench.tracing.pipeline import ModelLike, setup_of
-from workbench.tracing.replay import model_of, request_of, template_of, with_changes
+from workbench.tracing.replay import model_of, template_of, with_changes
 from workbench.tracing.run import complete, prepare
 from workbench.tracing.setup import DEFAULT_MODEL
 from workbench.tracing.trace import Trace
@@ -69,12 +70,12 @@ def trace(
     spec = None if format is None else load_format(format)
     if url is None and is_server_url(model):
         url, model = str(model), None
-    if isinstance(request, Trace):
-        if model is None:
-            model = model_of(request, url)
-            template = template or template_of(request)
-        request, saved_protocol = request_of(request)
-        protocol = protocol or saved_protocol
+    if isinstance(request, dict) and request.get("kind") == Trace.kind:
+        request = Trace.from_saved(request, "The request")
+    if isinstance(request, Trace) and model is None:
+        model = model_of(request, url)
+        template = template or template_of(request)
+    request, protocol = as_sent(request, protocol)
     if set is not None:
         request = with_changes(request, set)
 

@@ -33,7 +33,7 @@ def read_log(source: LogSource) -> Iterator[LogItem]:
     >>> lines = ['{"messages": [{"role": "user", "content": "Hi"}]}', '{"messages": [']
     >>> entry, unread = read_log(lines)
     >>> entry.body["messages"][0]["content"], str(unread)
-    ('Hi', 'entry 2: the file ends inside this value.')
+    ('Hi', 'entry 2: this value is never closed.')
 
     Only a source that can't be opened raises. docs/logs.md lists the formats.
     """

@@ -19,6 +19,7 @@ from workbench.parsing.server_stream import Reassembly
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.events import TimedChunk
 from workbench.protocol.lenient import read_foreign
+from workbench.protocol.logs.single import as_sent
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import Delta
@@ -65,6 +66,7 @@ class OutgoingRequest:
 
     @classmethod
     def of(cls, request: RequestLike, protocol: str | None = None) -> "OutgoingRequest":
+        request, protocol = as_sent(request, protocol)
         readable, unread = request, list[Finding]()
         try:
             chat, conversion = read_request(request, protocol)

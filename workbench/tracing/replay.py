@@ -1,4 +1,4 @@
-"""A saved trace's request, and a request with some of its fields changed."""
+"""A saved trace's model and template, and a request with some of its fields changed."""
 
 import json
 import re
@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 from workbench.core.errors import RequestError, WorkbenchError
-from workbench.core.files import parse_json_values
 from workbench.core.text import count, quote
 from workbench.core.values import Json, private_copy
 from workbench.protocol.read import RequestLike, as_request
@@ -16,15 +15,6 @@ from workbench.templates.template import Template
 from workbench.tracing.trace import Trace
 
 _STEP = re.compile(r"\[(-?\d{1,9})\]|(?:^|\.)([^.\[\]]+)")
-
-
-def request_of(trace: Trace) -> tuple[RequestLike, str | None]:
-    """A trace's request as it was sent, and its protocol if that was not OpenAI's."""
-    if trace.raw_body is not None:
-        return parse_json_values(trace.raw_body, "The trace's request")[0], None
-    if trace.conversion is not None:
-        return trace.conversion.original, trace.conversion.protocol
-    return trace.request.model_dump(), None
 
 
 def model_of(trace: Trace, url: str | None) -> str | None:

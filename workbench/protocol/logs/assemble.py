@@ -148,7 +148,7 @@ class _Assembler:
         self._is_in_record = True
         self._text_start = None
         if _HIDDEN_BODY.search(text):
-            self._say_once(UnreadPart(place, _HIDDEN_REASON, may_be_request=False))
+            self._say_once(UnreadPart(place, _HIDDEN_REASON))
         status = _STATUS.search(text)
         has_failed = _NO_ANSWER.search(text) is not None
         if not has_failed and (status is None or is_other_route(status["url"])):
@@ -190,7 +190,7 @@ class _Assembler:
             self._is_in_record = is_amid_text
             for item in items:
                 self._hold(_with_moment(item, piece.lead))
-        elif (message := _logged_message(piece.value)) is not None:
+        elif (message := fields.logged_message(piece.value)) is not None:
             for inner in pieces_in(TextCursor(iter([message])), ""):
                 self._is_in_record = True
                 self.add(replace(inner, place=piece.place))
@@ -207,9 +207,11 @@ class _Assembler:
 
     def _add_told(self, piece: ValuePiece, teller: Teller, words: str) -> None:
         value = piece.value
-        if teller not in (Teller.SDK, Teller.LITELLM_RECORD):
-            url = _SENT_URL.match(words)
-            value = {"url": url and url[1], "body": without_own_fields(fields.as_object(value))}
+        if url := _SENT_URL.match(words):
+            body = dict(fields.as_object(value))
+            value = {"url": url[1], "extra_json": body.pop("extra_body", None), "body": body}
+        elif teller in (Teller.LITELLM_PROXY, Teller.LITELLM_CALL):
+            value = without_own_fields(fields.as_object(value))
         for item in items_of(value, piece.place) or ():
             item = _with_moment(item, words)
             if isinstance(item, UnreadPart) or not self._merge(item, teller):
@@ -224,7 +226,9 @@ class _Assembler:
                 continue
             if _last_words(held.entry) != _last_words(entry):
                 continue
-            nearer, other = (entry, held.entry) if teller > max(held.tellers) else (held.entry, entry)
+            nearer, other = held.entry, entry
+            if teller > max(held.tellers):
+                nearer, other = entry, held.entry
             known = {name: value for name, value in vars(other).items() if not vars(nearer)[name]}
             held.entry = replace(nearer, **known | {"protocol": nearer.protocol})
             held.tellers.add(teller)
@@ -299,13 +303,6 @@ def _teller_of(value: object, words: str) -> Teller | None:
 
 def _kind_of(value: object) -> object:
     return fields.first_of(value, "object")
-
-
-def _logged_message(value: object) -> str | None:
-    """The text in a line of a structured log, such as Docker's or a JSON formatter's."""
-    message = fields.first_of(value, "message", "msg", "log")
-    is_record = fields.first_of(value, "level", "levelname", "severity", "stream") is not None
-    return message if is_record and isinstance(message, str) else None
 
 
 def _with_moment(item: LogItem, words: str) -> LogItem:

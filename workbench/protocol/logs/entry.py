@@ -8,12 +8,17 @@ from typing import Self
 from workbench.core.finding import Finding
 from workbench.core.secrets import blank_url, is_secret_name, secrets_in_field, secrets_in_url
 from workbench.core.values import Json
-from workbench.protocol.dialects import DIALECTS
 from workbench.protocol.events import TimedChunk
 
 _QUERY = re.compile(r"[?#].*", re.DOTALL)
-_PROTOCOL_OF_ROUTE = {"/messages": "anthropic", "/responses": "responses"}
-_CHAT_ROUTES = ("/chat/completions", "/chat-completion", "/api/chat", *_PROTOCOL_OF_ROUTE)
+_PROTOCOL_OF_ROUTE = {
+    "/chat/completions": None,  # It is the default, and servers take other dialects there too.
+    "/chat-completion": None,
+    "/api/chat": None,
+    "/completions": "completions",
+    "/messages": "anthropic",
+    "/responses": "responses",
+}
 # These take a body like a chat's, but are no step of a conversation.
 _OTHER_ROUTES = (
     *("/count_tokens", "/input_tokens", "/render", "/tokenize", "/apply-template"),
@@ -85,7 +90,7 @@ class LogEntry:
 
 @dataclass(frozen=True)
 class UnreadPart:
-    """A part of a log that was left out or mended. `reason` is a sentence that quotes none of it."""
+    """A part of a log that was left out or mended. `reason` quotes none of its values."""
 
     place: LogPlace
     reason: str
@@ -104,7 +109,7 @@ LogItem = LogEntry | UnreadPart
 
 def is_chat_route(url: object) -> bool:
     """Whether a URL or a path is one at which chats are answered."""
-    return _route_of(url).endswith(_CHAT_ROUTES)
+    return _route_of(url).endswith(tuple(_PROTOCOL_OF_ROUTE))
 
 
 def is_other_route(url: object) -> bool:
@@ -133,6 +138,6 @@ def _route_of(url: object) -> str:
 def _protocol_of(url: str) -> str | None:
     route = _route_of(url)
     for ending, protocol in _PROTOCOL_OF_ROUTE.items():
-        if route.endswith(ending) and protocol in DIALECTS:
+        if route.endswith(ending):
             return protocol
     return None

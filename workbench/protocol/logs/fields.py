@@ -9,12 +9,12 @@ from datetime import datetime
 from typing import Any
 
 from workbench.core.values import Json
+from workbench.protocol.dialects import request_dialect
 from workbench.protocol.events import TimedChunk, decode_event
 from workbench.protocol.logs.entry import LogEntry
 from workbench.protocol.python_repr import read_repr
 from workbench.protocol.sse import looks_like_sse, split_events
 
-_BESIDE_INPUT = ("model", "instructions", "previous_response_id", "tools")
 _ANSWER_TYPES = ("message_", "content_block_", "response.", "ping", "error")
 _LATEST_SECONDS = 1e11  # A larger time is in milli-, micro- or nanoseconds.
 
@@ -48,8 +48,7 @@ def is_request_body(value: object) -> bool:
         return True
     if "encoding_format" in value or "embed" in str(value.get("model")):
         return False
-    has_input = isinstance(value.get("input"), str | list)
-    return has_input and any(name in value for name in _BESIDE_INPUT)
+    return request_dialect(value)[1] is not None
 
 
 def is_message(value: object) -> bool:
@@ -59,13 +58,20 @@ def is_message(value: object) -> bool:
 
 def is_answer(value: object) -> bool:
     """Whether a value is a server's whole answer, or an event of its stream."""
-    if not isinstance(value, dict) or "messages" in value:
+    if not isinstance(value, dict) or "messages" in value or "schema_version" in value:
         return False
     if isinstance(value.get("choices"), list) or value.get("object") in ("response", "error"):
         return True
     if "stop_reason" in value and "usage" in value:
         return True
     return value.keys() == {"error"} or str(value.get("type")).startswith(_ANSWER_TYPES)
+
+
+def logged_message(value: object) -> str | None:
+    """The text in a line of a structured log, such as Docker's or a JSON formatter's."""
+    message = first_of(value, "message", "msg", "log")
+    is_record = first_of(value, "level", "levelname", "severity", "stream") is not None
+    return message if is_record and isinstance(message, str) else None
 
 
 def with_answer(entry: LogEntry, answer: object) -> LogEntry:

@@ -7,7 +7,6 @@ and the `kwargs` of a callback.
 from dataclasses import replace
 
 from workbench.core.values import Json
-from workbench.protocol.dialects import DIALECTS
 from workbench.protocol.logs import fields
 from workbench.protocol.logs.entry import LogEntry, LogItem, LogPlace, UnreadPart
 
@@ -74,7 +73,7 @@ def without_own_fields(arguments: Json) -> Json:
 
 def _protocol_of(call_type: str) -> str | None:
     for protocol in ("anthropic", "responses"):
-        if protocol in call_type and protocol in DIALECTS:
+        if protocol in call_type:
             return protocol
     return None
 
@@ -88,7 +87,19 @@ def _joined_body(record: Json, protocol: str | None) -> Json:
         first, *others = messages
         if fields.first_of(first, "role") == "system":  # LiteLLM has put `system` there.
             body |= {"system": first.get("content"), "messages": others}
-    return without_own_fields(body | fields.as_object(fields.first_of(record, *_SETTINGS)))
+    body |= fields.as_object(fields.first_of(record, *_SETTINGS))
+    if protocol is None and isinstance(body.get("tools"), list):
+        body["tools"] = [_as_given(tool) for tool in body["tools"]]
+        body.pop("system", None)  # It is still among the messages.
+    return without_own_fields(body)
+
+
+def _as_given(tool: object) -> object:
+    """A tool in OpenAI's form, like the messages. `optional_params` has it in the provider's."""
+    if not isinstance(tool, dict) or "input_schema" not in tool:
+        return tool
+    function = {name: tool[name] for name in ("name", "description") if name in tool}
+    return {"type": "function", "function": function | {"parameters": tool["input_schema"]}}
 
 
 def _with_outcome(entry: LogEntry, record: Json) -> LogEntry:

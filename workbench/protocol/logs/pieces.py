@@ -8,7 +8,7 @@ from itertools import count
 
 from workbench.core import limits
 from workbench.core.json_scanner import Scanner
-from workbench.protocol.curl import COMMAND, COMMAND_START
+from workbench.protocol.curl import CURL_COMMAND, CURL_START
 from workbench.protocol.events import decode_start
 from workbench.protocol.logs.cursor import TextCursor
 from workbench.protocol.logs.entry import LogPlace, UnreadPart
@@ -81,7 +81,7 @@ def pieces_in(cursor: TextCursor, source: str) -> Iterator[LogPiece]:
         elif cursor.match(_VALUE):
             yield from _value_or_fault(cursor, place)
             cursor.take(_COMMA)
-        elif cursor.match(COMMAND_START) and not cursor.match(_PRINTED_CURL):
+        elif cursor.match(CURL_START) and not cursor.match(_PRINTED_CURL):
             yield _command(cursor, place)
         else:
             yield from _line(cursor, place)
@@ -160,7 +160,7 @@ def _decode(cursor: TextCursor) -> tuple[object, int]:
         if is_cut and cursor.is_full:
             raise _BrokenValue(f"this is over the limit of {limits.BODY_BYTES // limits.MB} MB.")
         if is_open or position >= len(cursor.text):
-            raise _BrokenValue("the file ends inside this value.")
+            raise _BrokenValue("this value is never closed.")
         if cursor.text[position] in "\r\n":
             raise _BrokenValue("the line is cut short, inside a string.")
         line = cursor.line + cursor.text.count("\n", cursor.position, position)
@@ -205,7 +205,7 @@ def _skip_value(cursor: TextCursor, *, is_item: bool) -> None:
 
 def _command(cursor: TextCursor, place: LogPlace) -> LogPiece:
     while True:
-        command = COMMAND.match(cursor.text, cursor.position)
+        command = CURL_COMMAND.match(cursor.text, cursor.position)
         is_whole = command is not None and cursor.text.startswith("\n", command.end())
         if is_whole or not cursor.read_more():
             break

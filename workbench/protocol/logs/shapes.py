@@ -64,8 +64,6 @@ def no_request(value: object, place: LogPlace) -> UnreadPart:
     if "custom_id" in value and ("response" in value or "result" in value):
         reason = "this is a line of a batch's output, which has no request. Give its input file."
         return UnreadPart(place, reason, may_be_request=False)
-    if "prompt" in value and "model" in value:
-        return UnreadPart(place, "this request has a prompt and no messages, so it is no chat.")
     # A long name may be data, such as an address or a key.
     names = [name for name in value if str(name).isidentifier() and len(str(name)) < 20]
     reason = "no request was found in this object."
