@@ -23,7 +23,7 @@ SOURCE = "{{ messages[0].content }}"
         (lambda: wb.parse("a", 3), "not int"),
         (lambda: wb.StreamParser("hermes").feed(b"a"), "not bytes"),
         (lambda: wb.audit([CHAT], None, max_length="64"), "max_length is '64'"),
-        (lambda: wb.audit("rows.csv", None), "spreadsheet"),
+        (lambda: wb.audit([CHAT], None, mode="answer"), "mode 'answer' is unknown"),
         (lambda: wb.profile(CHAT, runs="2"), "runs is '2'"),
         (lambda: wb.compare_prefix(CHAT, None, block_size=0), "block_size is 0"),
     ],

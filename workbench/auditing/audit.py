@@ -1,34 +1,42 @@
 """`audit`: which rows of a dataset will train wrongly, and why."""
 
-import os
 import threading
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from itertools import chain, islice
+from typing import NamedTuple
 
-from workbench.auditing.example import Recipe
+from workbench.auditing import preparing
+from workbench.auditing.columns import checked_columns, find_id_column, renamed, require_columns
+from workbench.auditing.example import Mode, Packing, Recipe
+from workbench.auditing.forms import CsvForm, SourceRow
+from workbench.auditing.intake import Intake, TakenRow, readable_columns
+from workbench.auditing.notes import reading_notes
+from workbench.auditing.repairs import Repairer, chosen_repairs, repairable_columns
 from workbench.auditing.report import Audit, Tally, tie_to_dataset
 from workbench.auditing.rows import RowChecker, RowResult
-from workbench.auditing.signals import deferred_signals
-from workbench.auditing.sources import Dataset, numbered_rows
-from workbench.auditing.tables import row_writer
+from workbench.auditing.signals import StopSignal, deferred_signals
+from workbench.auditing.sorting import RowSorter, refuse_overwriting, row_sorter
+from workbench.auditing.sources import Dataset, NumberedRow, RowSource
+from workbench.auditing.tables import RowWriter, row_writer
 from workbench.auditing.workers import check_rows
 from workbench.core.errors import WorkbenchError
-from workbench.core.files import PathLike, display_name
+from workbench.core.files import PathLike
 from workbench.core.progress import ProgressReport, progress_bar
 from workbench.core.validation import require_count
 from workbench.generation.model_cache import load_assets
-from workbench.parsing.formats.inference.examine import examine
-from workbench.parsing.formats.load import FormatLike, load_format
-from workbench.parsing.formats.spec import Format
+from workbench.parsing.formats.load import FormatLike
 from workbench.parsing.recorder import Parse
 from workbench.protocol.dialects import named_dialect
-from workbench.templates.template import Template, TemplateLike
+from workbench.templates.template import TemplateLike
 from workbench.tracing.trace import Trace
 
 _ROWS_PER_REPORT = 100
+_FIRST_ROWS = 100  # They tell the dataset's columns, and what its rows are.
 
 
 def audit(
@@ -36,18 +44,27 @@ def audit(
     model: object,
     *,
     template: TemplateLike | None = None,
+    mode: Mode | None = None,
     max_length: int | None = None,
+    packing: bool | Packing | None = None,
+    columns: Mapping[str, str] | None = None,
+    id_column: str | None = None,
+    split: str | None = None,
+    subset: str | None = None,
     format: FormatLike | None = None,
     thinking: bool | None = None,
     protocol: str | None = None,
     output: PathLike | None = None,
+    keep: PathLike | None = None,
+    drop: PathLike | None = None,
+    repair: bool | str | Iterable[str] | None = None,
     workers: int | None = None,
     scheduler: str | Executor | None = None,
     progress: Callable[[int, None], object] | None = None,
     cancel: threading.Event | None = None,
     trust_remote_code: bool = False,
 ) -> Audit:
-    """Check every row of a JSONL, JSON or Parquet file, or of any iterable.
+    """Check every row of a file, a folder, a glob, a Hub dataset or any iterable.
 
     >>> import workbench as wb
     >>> rows = [
@@ -62,103 +79,180 @@ def audit(
     >>> report.trace(2).findings[0].path
     'messages[0].content'
 
-    `model` is a Hub id, a folder or a tokenizer: no weights are loaded. `output` is a .csv or
+    `model` is a Hub id, a folder or a tokenizer: no weights are loaded. `mode` is what the trainer
+    computes its loss on: "whole", "completion" or "assistant". Without it, each row's form
+    decides. `packing` is True or one of TRL's strategies. `columns` maps our names to the
+    dataset's, as in `{"prompt": "query"}`.
+
+    `keep` gets the clean rows and `drop` the others with their reasons, in their original form.
+    `repair` is True, or names "null-padding" or "double-encoded-arguments". `output` is a .csv or
     .parquet file for each row's results. `workers` processes are used, by default one for each
-    core. `scheduler` is a Dask scheduler's address, or any `concurrent.futures` executor.
+    core. `scheduler` is a Dask client or address, or any `concurrent.futures` executor.
 
     A bad row is a finding, and the run goes on. Ctrl-C or SIGTERM keeps the report so far, with
-    `complete` false, and `output` then holds the same rows.
+    `complete` false, and the files then hold the same rows.
     """
-    recipe = Recipe(max_length=max_length)
+    recipe = Recipe(mode, max_length, "bfd" if packing is True else packing or None)
+    columns = checked_columns({} if columns is None else columns)
+    repairs = chosen_repairs(repair)
     if workers is not None:
         require_count("workers", workers)
     if protocol is not None:
         named_dialect(protocol)  # Or else every row would be blamed for an unknown one.
-    _refuse_overwriting(dataset, output)
-    rows = numbered_rows(dataset)
+    own_names = {*columns.values(), *filter(None, [id_column])}
+    source = RowSource(dataset, split=split, subset=subset, own_names=own_names)
+    refuse_overwriting(source.files, {"output": output, "keep": keep, "drop": drop})
     assets = load_assets(model, trust_remote_code=trust_remote_code)
     chosen_template = assets.template(template)
     checker = RowChecker(
         template=chosen_template,
         assets=assets,
-        format=_output_format(format, chosen_template),
+        format=preparing.output_format(format, chosen_template),
         thinking=thinking,
         recipe=recipe,
         protocol=protocol,
+        expects=preparing.stated_rows(recipe, columns, bool(format) or thinking is not None),
     )
 
     tally = Tally(max_length)
-    is_complete = False
-    portable_checker = checker.portable()
-    with (
-        deferred_signals() as stop,
-        row_writer(output) as write,
-        progress_bar("Auditing", progress, "row") as report,
-    ):
-        results = check_rows(portable_checker, rows, workers, scheduler, stop)
-        with suppress(KeyboardInterrupt), closing(results):
-            is_complete = _collect(results, tally, write, report, cancel or threading.Event())
-        if is_complete and not tally.rows:  # Raised in here, so that no output file is left.
-            name = _file_name(dataset) or "The dataset"
-            raise WorkbenchError(f"{name} has no rows. Check that it is the right one.")
-        source = _file_name(dataset) or type(dataset).__name__
-        result = tally.report(source, assets.vocabulary.name, complete=is_complete)
-    tie_to_dataset(result, partial(_open_row, dataset, checker))
+    with deferred_signals() as stop:
+        rows = source.rows(is_lossless=keep is not None or drop is not None)
+        first_rows = _first_rows(rows, source.name, stop)
+        checker, intake = _fit(checker, first_rows, columns, id_column, repairs)
+        with (
+            row_writer(output, intake, has_files=len(source.files) > 1) as write,
+            _sorter(keep, drop, source, first_rows, intake) as sorter,
+            progress_bar("Auditing", progress, "row") as report,
+        ):
+            unchecked: deque[TakenRow] = deque()
+            taken = _taken_in(chain(first_rows, rows) if first_rows else (), intake, unchecked)
+            results = check_rows(checker.portable(), taken, workers, scheduler, stop)
+            is_complete = False
+            with suppress(KeyboardInterrupt), closing(results):
+                outlets = _Outlets(tally, write, sorter, report)
+                is_complete = _collect(results, unchecked, intake, outlets, cancel)
+        result = replace(
+            tally.report(
+                source.name, assets.vocabulary.name, complete=is_complete and tally.rows > 0
+            ),
+            mode=recipe.mode,
+            packing=recipe.packing,
+            id_column=intake.id_column,
+            files=[file.name for file in source.files] if len(source.files) > 1 else [],
+            sorted=sorter.summary() if sorter else None,
+        )
+        notes = [*source.notes, *_encoding_notes(first_rows), *reading_notes(result, checker)]
+        result = replace(result, notes=notes)
+    tie_to_dataset(result, partial(_open_row, source, intake, checker))
     return result
+
+
+class _Outlets(NamedTuple):
+    """Where each row's result goes."""
+
+    tally: Tally
+    write: RowWriter
+    sorter: RowSorter | None
+    report: ProgressReport
+
+
+def _first_rows(rows: Iterator[SourceRow], name: str, stop: StopSignal) -> list[SourceRow]:
+    """The dataset's first rows, or none if a signal comes while they are read."""
+    try:
+        first_rows = stop.allow(lambda: list(islice(rows, _FIRST_ROWS)))
+    except KeyboardInterrupt:
+        return []
+    if not first_rows:
+        raise WorkbenchError(f"{name} has no rows. Check that it is the right one.")
+    return first_rows
+
+
+def _fit(
+    checker: RowChecker,
+    first_rows: list[SourceRow],
+    columns: Mapping[str, str],
+    id_column: str | None,
+    repairs: frozenset[str],
+) -> tuple[RowChecker, Intake]:
+    """The checker and the intake for a dataset that begins with these rows."""
+    samples = list(readable_columns(first_rows))
+    require_columns(columns, id_column, samples)
+    id_column = id_column or find_id_column(samples)
+    samples = [renamed(sample, columns) for sample in samples]
+    checker = preparing.with_trainers_template(checker, samples)
+    if checker.expects is None:
+        checker = replace(checker, expects=preparing.apparent_rows(samples, checker))
+    repairer = None
+    if repairs:
+        repairer = Repairer(repairs, columns, preparing.wants_objects(checker))
+    return checker, Intake(columns, id_column, repairer)
+
+
+def _sorter(
+    keep: PathLike | None,
+    drop: PathLike | None,
+    source: RowSource,
+    first_rows: list[SourceRow],
+    intake: Intake,
+) -> AbstractContextManager[RowSorter | None]:
+    if not first_rows or (keep is None and drop is None):
+        return nullcontext()
+    first = first_rows[0]
+    forms = dict(source.later_forms()) | {first.file or source.name: first.form}
+    return row_sorter(
+        keep, drop, forms, repairable_columns(intake.columns) if intake.repairer else ()
+    )
+
+
+def _taken_in(
+    rows: Iterable[SourceRow], intake: Intake, unchecked: deque[TakenRow]
+) -> Iterator[NumberedRow]:
+    """Each row as it is to be checked. All that is known of it waits in `unchecked` meanwhile."""
+    for row in rows:
+        taken = intake.take(row)
+        unchecked.append(taken)
+        yield row.line, taken.checked
 
 
 def _collect(
     results: Iterator[RowResult],
-    tally: Tally,
-    write: Callable[[RowResult], None],
-    report: ProgressReport,
-    cancel: threading.Event,
+    unchecked: deque[TakenRow],
+    intake: Intake,
+    outlets: _Outlets,
+    cancel: threading.Event | None,
 ) -> bool:
     """Count and write each row's result, and return whether the last row was reached."""
+    tally = outlets.tally
     for result in results:
+        row = unchecked.popleft()
         tally.add(result)
-        write(result)
+        if result.findings or row.repairs:
+            tally.add_origin(row, intake)
+        outlets.write(result, row)
+        if outlets.sorter is not None:
+            outlets.sorter.add(row, result.findings)
         if tally.rows % _ROWS_PER_REPORT == 0:
-            report(tally.rows, None)
-            if cancel.is_set():
+            outlets.report(tally.rows, None)
+            if cancel is not None and cancel.is_set():
                 return False
     return True
 
 
-def _file_name(dataset: Dataset) -> str | None:
-    if isinstance(dataset, str | os.PathLike):
-        return display_name(dataset)
-    return None
+def _encoding_notes(first_rows: list[SourceRow]) -> list[str]:
+    if any(isinstance(row.form, CsvForm) and row.form.is_ansi for row in first_rows):
+        return ["The file is not UTF-8, and was read as Windows-1252. Trainers expect UTF-8."]
+    return []
 
 
-def _refuse_overwriting(dataset: Dataset, output: PathLike | None) -> None:
-    if output is None or not isinstance(dataset, str | os.PathLike):
-        return
-    if Path(dataset).expanduser().resolve() == Path(output).expanduser().resolve():
-        raise WorkbenchError(
-            f"The results would overwrite the dataset {dataset}. Choose another file."
-        )
-
-
-def _output_format(named: FormatLike | None, template: Template) -> Format | None:
-    """The format of raw outputs. With None, each output's own is detected."""
-    program = template.program(tools=True)  # A broken template fails here, not in every row.
-    if named:
-        return load_format(named)
-    examined = examine(program)
-    if examined.is_inferred or examined.reads_calls or examined.is_mentioned:
-        return examined.format
-    return None
-
-
-def _open_row(dataset: Dataset, checker: RowChecker, line: int) -> Parse | Trace:
+def _open_row(
+    source: RowSource, intake: Intake, checker: RowChecker, line: int, side: str | None
+) -> Parse | Trace:
     """Read the dataset again up to a row, and trace that row."""
-    is_standard_input = isinstance(dataset, str) and dataset == "-"
-    if is_standard_input or isinstance(dataset, Iterator):
+    if source.is_stream:
         raise WorkbenchError(
             "A stream can be read only once. Audit a file or a list to open its rows."
         )
-    for number, row in numbered_rows(dataset):
-        if number == line:
-            return checker.trace(row)
+    for row in source.rows():
+        if row.line == line:
+            return checker.trace(intake.take(row).checked, side)
     raise WorkbenchError(f"There is no row at line {line}.")

@@ -4,15 +4,16 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import chain
-from typing import NamedTuple, TextIO
+from typing import Literal, NamedTuple
 
 from workbench.core import limits
 from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import require_whole_characters
 from workbench.core.json_scanner import Scanner
 
-_HEAD_CHARS = 4096
-_BLOCK_CHARS = 2**20
+HEAD_CHARS = 4096
+"""So much of a file tells its layout."""
+
 # An array whose first item is a message is one row of JSONL, not an array of rows.
 _ARRAY_OF_ROWS = re.compile(r'\s*\[\s*(\]|\[|null|\{(?!\s*"(role|content|from|value)"\s*:))')
 _SPREAD_OVER_LINES = re.compile(r"\s*[\[{][ \t\r]*\n")
@@ -27,21 +28,31 @@ class JsonText(NamedTuple):
 
 
 class Unreadable(NamedTuple):
-    """What stands in for a row that could not be read."""
+    """What stands in for a row that could not be read, with as much of its text as is known."""
 
     reason: str
+    text: str = ""
 
 
-def json_rows(file: TextIO) -> Iterator[tuple[int, JsonText | Unreadable]]:
-    """The numbered rows of JSONL, of a JSON array, or of indented JSON values in a series."""
-    head = file.read(_HEAD_CHARS)
-    later_blocks = iter(lambda: file.read(_BLOCK_CHARS), "")
+def json_layout(head: str) -> Literal["lines", "array", "series"]:
+    """Whether a text begins as JSONL, as an array of rows, or as indented rows in a series."""
     if _ARRAY_OF_ROWS.match(head):
-        _, _, items = head.partition("[")
-        return enumerate(_values(chain([items], later_blocks), in_array=True), 1)
+        return "array"
     if _SPREAD_OVER_LINES.match(head):
-        return enumerate(_values(chain([head], later_blocks), in_array=False), 1)
-    return _lines(chain([head], later_blocks))
+        return "series"
+    return "lines"
+
+
+def json_rows(
+    blocks: Iterator[str], layout: str, *, is_lossless: bool
+) -> Iterator[tuple[int, JsonText | Unreadable]]:
+    """The numbered rows in a text. With `is_lossless`, one that is too long keeps its text."""
+    if layout == "lines":
+        return _lines(blocks, is_lossless)
+    if layout == "array":
+        _, _, items = next(blocks).partition("[")
+        blocks = chain([items], blocks)
+    return enumerate(_values(blocks, is_lossless, in_array=layout == "array"), 1)
 
 
 def decode_json(text: str, name: str) -> object:
@@ -64,31 +75,33 @@ def decode_json(text: str, name: str) -> object:
     return value
 
 
-def _too_long() -> Unreadable:
-    return Unreadable(f"It is over the limit of {limits.ROW_CHARS:,} characters. Split it.")
+def too_long(text: str) -> Unreadable:
+    return Unreadable(f"It is over the limit of {limits.ROW_CHARS:,} characters. Split it.", text)
 
 
-def _lines(blocks: Iterator[str]) -> Iterator[tuple[int, JsonText | Unreadable]]:
+def _lines(blocks: Iterator[str], is_lossless: bool) -> Iterator[tuple[int, JsonText | Unreadable]]:
     """Each line that is not blank, with its number."""
     number = 0
     unfinished = ""
-    is_too_long = False
+    overflow: list[str] = []  # The start of a line that is too long.
     for block in chain(blocks, ["\n"]):
         # Not splitlines(), which also cuts at U+2028.
         *lines, unfinished = (unfinished + block).split("\n")
         for line in lines:
             number += 1
-            if is_too_long:
-                yield number, _too_long()
-                is_too_long = False
+            if overflow:
+                yield number, too_long("".join([*overflow, line]) if is_lossless else "")
+                overflow.clear()
             elif line.strip():
                 yield number, JsonText(line.removeprefix("\ufeff"))
         if len(unfinished) > limits.ROW_CHARS:
+            overflow.append(unfinished if is_lossless else "")
             unfinished = ""
-            is_too_long = True
 
 
-def _values(blocks: Iterator[str], *, in_array: bool) -> Iterator[JsonText | Unreadable]:
+def _values(
+    blocks: Iterator[str], is_lossless: bool, *, in_array: bool
+) -> Iterator[JsonText | Unreadable]:
     """Each value, found by its brackets. `in_array` says that a closing bracket must follow."""
     value: _OpenValue | None = None
     for block in blocks:
@@ -102,7 +115,7 @@ def _values(blocks: Iterator[str], *, in_array: bool) -> Iterator[JsonText | Unr
                     in_array = False
                     position = first.end()
                     continue
-                value = _OpenValue(first[0])
+                value = _OpenValue(first[0], is_lossless)
                 position = first.start()
             end = value.read(block, position)
             if end is None:
@@ -111,15 +124,17 @@ def _values(blocks: Iterator[str], *, in_array: bool) -> Iterator[JsonText | Unr
             value = None
             position = end
     if value is not None or in_array:
-        yield Unreadable(
+        reason = (
             "The file ends inside this row, or a quote or bracket in it is never closed. Repair it."
         )
+        yield Unreadable(reason, value.row().text if value else "")
 
 
 class _OpenValue:
     """A JSON value that is being read, perhaps over several blocks."""
 
-    def __init__(self, first_char: str) -> None:
+    def __init__(self, first_char: str, is_lossless: bool) -> None:
+        self._is_lossless = is_lossless
         self._is_scalar = first_char not in '{["'
         self._scanner = Scanner()
         self._parts: list[str] = []
@@ -130,13 +145,13 @@ class _OpenValue:
         end = self._find_end(block, start)
         part = block[start:end]
         self._chars += len(part)
-        if self._chars <= limits.ROW_CHARS:
+        if self._chars <= limits.ROW_CHARS or self._is_lossless:
             self._parts.append(part)
         return end
 
     def row(self) -> JsonText | Unreadable:
         if self._chars > limits.ROW_CHARS:
-            return _too_long()
+            return too_long("".join(self._parts) if self._is_lossless else "")
         return JsonText("".join(self._parts))
 
     def _find_end(self, block: str, start: int) -> int | None:

@@ -186,7 +186,7 @@ def _sharegpt_message(turn: object) -> object:
         return turn
     speaker = turn["from"]
     value = turn.get("value")
-    message = _said(_SHAREGPT_ROLES.get(speaker, speaker), value)
+    message = _said(_SHAREGPT_ROLES.get(speaker) or speaker, value)
     if speaker == "function_call":
         if isinstance(value, str):
             value = decode_json(value, "A function_call")

@@ -115,7 +115,7 @@ class RowChecker:
             return parsed.findings
         message = (
             "The row was parsed as a model's raw output, so no template, mask or length check ran. "
-            "If it is a training example, give it as messages, or as prompt and completion."
+            "If it is a training example, give the trainer's mode."
         )
         notice = Finding("read-as-output", self._unmeasured_severity, message, "request")
         return merge_findings(parsed.findings, [notice])

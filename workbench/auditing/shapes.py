@@ -17,7 +17,10 @@ from workbench.tracing.ignored_fields import meant_field
 Expected = Literal["examples", "outputs"]
 """What the rows are known to be. It decides those whose keys would fit either."""
 
-_SIGNS_OF_OUTPUT = ("prompt", "tools", "finish_reason", "stop_reason", "logprobs", "token_ids")
+WEIGHTED = " with weights"
+"""The end of the name of a form in which a turn has `weight: 0`."""
+
+_SIGNS_OF_OUTPUT = ("prompt", "finish_reason", "stop_reason", "logprobs", "token_ids")
 _OUTPUT_KEYS = ("output", "raw_output", "generated_text", "completion", "response", "text")
 _EXAMPLE_KEYS = ("prompt", "question", "input", "text")
 _KEYS_THAT_MAY_HOLD_JSON = ("tools", "messages", "conversations")
@@ -68,7 +71,7 @@ def shape_of(
     fields = _given_fields(columns)
     layout = layouts.pair_layout(fields) or layouts.chat_layout(fields)
     is_answered = layout is not None and _ends_with_answer(layout.messages)
-    if layout is None and (expects == "examples" or (expects is None and _is_only_text(fields))):
+    if layout is None and (expects == "examples" or (expects is None and is_only_text(fields))):
         layout = layouts.ambiguous_layout(fields)
         is_answered = layout is not None
 
@@ -128,11 +131,11 @@ def _ends_with_answer(messages: object) -> bool:
     return isinstance(last, dict) and last.get("role") == "assistant"
 
 
-def _is_only_text(fields: Json) -> bool:
-    """Whether a row has a `text`, and nothing that a log of outputs would have beside it."""
-    if "text" not in fields or not fields.keys().isdisjoint(_SIGNS_OF_OUTPUT):
-        return False
-    return all(key == "text" or key not in fields for key in _OUTPUT_KEYS)
+def is_only_text(columns: Mapping[str, object]) -> bool:
+    """Whether a row has a `text`, and nothing that a chat or a log of outputs has beside it."""
+    others = (*_SIGNS_OF_OUTPUT, *_OUTPUT_KEYS, *_KEYS_THAT_MAY_HOLD_JSON)
+    is_alone = all(columns.get(key) is None for key in others if key != "text")
+    return is_alone and isinstance(columns.get("text"), str)
 
 
 def _raw_output(fields: Json) -> RawOutput | None:
@@ -172,7 +175,14 @@ def _example(layout: Layout, fields: Json) -> TrainingExample:
         )
         for name, messages in chats.items()
     ]
-    return TrainingExample(layout.form, tuple(sides), layout.part)
+    form = layout.form + WEIGHTED if _has_unweighted_turn(layout.messages) else layout.form
+    return TrainingExample(form, tuple(sides), layout.part)
+
+
+def _has_unweighted_turn(messages: object) -> bool:
+    if not isinstance(messages, list):
+        return False
+    return any(isinstance(turn, dict) and turn.get("weight") == 0 for turn in messages)
 
 
 def _template_arguments(fields: Json) -> Json:

@@ -1,24 +1,20 @@
 """Rows from files and iterables, one at a time."""
 
-import gzip
-import io
-import json
 import os
-import sys
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
-from typing import Protocol, cast, runtime_checkable
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
-from workbench.auditing.json_rows import Unreadable, json_rows
-from workbench.core import files
+from workbench.auditing.file_rows import file_rows
+from workbench.auditing.forms import Form, SourceRow
+from workbench.auditing.locations import DataFile, locate
+from workbench.auditing.splits import chosen_split
 from workbench.core.errors import WorkbenchError
+from workbench.core.files import PathLike, display_name, unreadable
+from workbench.core.text import listing
 
-_SPREADSHEET_SUFFIXES = (".csv", ".tsv", ".xlsx")
-_PARQUET_MAGIC = b"PAR1"
-_GZIP_MAGIC = b"\x1f\x8b"
-_ARROW_BATCH_ROWS = 1000
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @runtime_checkable
@@ -28,92 +24,152 @@ class Indexed(Protocol):
     def __getitem__(self, index: int, /) -> object: ...
 
 
-Dataset = files.PathLike | Iterable[object] | Indexed
+Dataset = PathLike | Iterable[object] | Indexed
 NumberedRow = tuple[int, object]
 
 
+class RowSource:
+    """A dataset, with its files found. `name` is what the report calls it.
+
+    `own_names` are the columns that the user has named, by which a spreadsheet's header is found.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        *,
+        split: str | None = None,
+        subset: str | None = None,
+        own_names: Collection[str] = (),
+    ) -> None:
+        self.files: list[DataFile] = []
+        self.notes: list[str] = []
+        self._own_names = own_names
+        names = _file_names(dataset)
+        if names:
+            self.name = listing([display_name(name) for name in names], 3)
+            self.files, self.notes = locate(names, split, subset)
+            _require_existing(self.files)
+        else:
+            self.name = type(dataset).__name__
+            dataset = _one_split(dataset, split, subset)
+        self._dataset = dataset
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether the rows can be read only once."""
+        return isinstance(self._dataset, Iterator) or any(file.path == "-" for file in self.files)
+
+    def rows(self, *, is_lossless: bool = False) -> Iterator[SourceRow]:
+        """Each row with its number: the line in JSONL, else the position. Both count from 1.
+
+        With `is_lossless`, each row has all that it takes to write it back.
+        """
+        if len(self.files) == 1:
+            return file_rows(self.files[0], self._own_names, is_lossless=is_lossless)
+        if self.files:
+            return self._rows_of_files(is_lossless)
+        dataset = cast(Any, self._dataset)
+        if is_lossless and _is_arrow_dataset(dataset):
+            return _arrow_dataset_rows(dataset)
+        if hasattr(dataset, "columns") and hasattr(dataset, "iloc"):
+            dataset = _dataframe_rows(dataset)
+        return (SourceRow(line, value) for line, value in enumerate(dataset, 1))
+
+    def later_forms(self) -> Iterator[tuple[str, Form | None]]:
+        """The name and form of each file with rows, if there are several files."""
+        for file in self.files if len(self.files) > 1 else ():
+            if file.path != "-":
+                with closing(file_rows(file, self._own_names, is_lossless=False)) as rows:
+                    first = next(rows, None)
+                if first is not None:
+                    yield file.name, first.form
+
+    def _rows_of_files(self, is_lossless: bool) -> Iterator[SourceRow]:
+        line = 0
+        for file in self.files:
+            lines_before = line
+            for row in file_rows(file, self._own_names, is_lossless=is_lossless):
+                line = lines_before + row.line
+                yield SourceRow(line, row.value, row.form, row.record, file.name, row.line)
+
+
 def numbered_rows(dataset: Dataset) -> Iterator[NumberedRow]:
-    """Each row with its number: the line in JSONL, else the position. Both count from 1."""
+    """Each row of a dataset with its number, and nothing of its file."""
+    return ((row.line, row.value) for row in RowSource(dataset).rows())
+
+
+def _file_names(dataset: Dataset) -> list[PathLike]:
+    """The names that a dataset is given by. A list of texts is one only if all of them exist."""
     if isinstance(dataset, str | os.PathLike):
-        _refuse_spreadsheet(dataset)
-        return _file_rows(dataset)
-    if hasattr(dataset, "columns") and hasattr(dataset, "iloc"):
-        return enumerate(_dataframe_rows(dataset), 1)
+        return [dataset]
+    if isinstance(dataset, list | tuple) and all(map(_is_file_name, dataset)):
+        return list(dataset)
+    return []
+
+
+def _is_file_name(value: object) -> bool:
+    if isinstance(value, str):
+        return os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111 (never raise)
+    return isinstance(value, os.PathLike)
+
+
+def _require_existing(files: list[DataFile]) -> None:
+    """Refuse a missing file now, and not when the rows before it have been checked."""
+    for file in files:
+        try:
+            if file.path != "-":
+                os.stat(os.path.expanduser(file.path))  # noqa: PTH111, PTH116
+        except (OSError, ValueError) as error:
+            raise unreadable(file.path, error) from error
+
+
+def _one_split(dataset: Dataset, split: str | None, subset: str | None) -> Dataset:
+    if isinstance(dataset, dict) and split is not None and subset is None:
+        splits = cast(Mapping[str, Dataset], dataset)
+        dataset = splits[chosen_split(list(map(str, splits)), split, "The dataset")]
+    elif split is not None or subset is not None:
+        raise WorkbenchError("These rows have no splits or subsets to choose from.")
     if isinstance(dataset, dict) or not isinstance(dataset, Iterable | Indexed):
         raise WorkbenchError(
             "A dataset is a file, or an iterable of rows. Of several splits, choose one."
         )
-    return enumerate(iter(dataset), 1)
+    return dataset
 
 
-def _refuse_spreadsheet(path: files.PathLike) -> None:
-    if os.fspath(path).lower().removesuffix(".gz").endswith(_SPREADSHEET_SUFFIXES):
-        raise WorkbenchError(
-            f"{files.display_name(path)} is a spreadsheet, which is not read. "
-            "Save it as JSONL or Parquet, or pass a pandas DataFrame."
-        )
+def _is_arrow_dataset(dataset: object) -> bool:
+    """Whether it is a Hugging Face dataset whose rows are its table's, with no transform."""
+    shown = getattr(dataset, "format", None)
+    return hasattr(dataset, "with_format") and isinstance(shown, dict) and not shown.get("type")
 
 
-def _dataframe_rows(frame: object) -> Iterator[object]:
-    """The rows of a pandas DataFrame, which itself iterates over its column names."""
-    import pyarrow
+def _arrow_dataset_rows(dataset: Any) -> Iterator[SourceRow]:
+    from workbench.auditing.arrow_rows import BATCH_ROWS, batch_rows
 
-    for batch in pyarrow.Table.from_pandas(frame).to_batches(_ARROW_BATCH_ROWS):
-        yield from batch.to_pylist()
-
-
-def _file_rows(path: files.PathLike) -> Iterator[NumberedRow]:
-    """A file's rows. If it is damaged part of the way in, the last row says so."""
-    with _open(path) as file:
-        number = 0
-        try:
-            for number, row in _rows_by_content(file, files.display_name(path)):
-                yield number, row
-        except (OSError, EOFError, zlib.error, UnicodeError) as error:
-            reason = f"The file is cut or damaged from here on ({error}). Copy it again."
-            yield number + 1, Unreadable(reason)
+    tables = dataset.with_format("arrow").iter(BATCH_ROWS)
+    return batch_rows(batch for table in tables for batch in table.combine_chunks().to_batches())
 
 
-def _open(path: files.PathLike) -> AbstractContextManager[io.BufferedReader]:
-    if path == "-":
-        return nullcontext(cast(io.BufferedReader, sys.stdin.buffer))  # Its stub lacks `peek`.
-    try:
-        return Path(path).expanduser().open("rb")
-    except (OSError, ValueError) as error:
-        raise files.unreadable(path, error) from error
+def _dataframe_rows(frame: "DataFrame") -> Iterator[object]:
+    """The rows of a pandas DataFrame, without their missing cells. A named index is a column."""
+    import pandas as pd
+
+    if all(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    for cells in frame.itertuples(index=False, name=None):
+        yield {
+            name: _without_arrays(cell)
+            for name, cell in zip(frame.columns, cells, strict=True)
+            if not (pd.api.types.is_scalar(cell) and pd.isna(cell))
+        }
 
 
-def _rows_by_content(file: io.BufferedReader, name: str) -> Iterator[NumberedRow]:
-    """The rows of Parquet, or of plain or gzipped text. Its first bytes say which it is."""
-    head = file.peek(len(_PARQUET_MAGIC))
-    if head.startswith(_PARQUET_MAGIC):
-        return enumerate(_parquet_rows(file, name), 1)
-    if head.startswith(_GZIP_MAGIC):
-        return _text_rows(gzip.GzipFile(fileobj=file))
-    return _text_rows(file)
-
-
-def _parquet_rows(file: io.BufferedIOBase, name: str) -> Iterator[object]:
-    import pyarrow
-    import pyarrow.parquet
-
-    if not file.seekable():  # Parquet's index is at its end.
-        file = io.BytesIO(file.read())
-    try:
-        for batch in pyarrow.parquet.ParquetFile(file).iter_batches(_ARROW_BATCH_ROWS):
-            yield from batch.to_pylist()
-    except pyarrow.ArrowException as error:
-        message = f"{name} is a damaged Parquet file: {error}. Copy it again."
-        raise WorkbenchError(message) from error
-
-
-def _text_rows(file: io.BufferedReader | gzip.GzipFile) -> Iterator[NumberedRow]:
-    encoding = json.detect_encoding(file.peek(4)[:4])
-    # A bad byte becomes a surrogate, which spoils its own row and not the whole file.
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
-    text = io.TextIOWrapper(file, encoding, errors=errors)
-    try:
-        yield from json_rows(text)
-    finally:
-        if not file.closed:
-            text.detach()  # Or it would close the file, which may be standard input.
+def _without_arrays(value: object) -> object:
+    """A value with lists in place of the arrays as which pandas reads those of Parquet."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [_without_arrays(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _without_arrays(item) for key, item in value.items()}
+    return value

@@ -247,11 +247,37 @@ def _doctor(flags: Flags) -> None:
 
 
 def _audit(flags: Flags) -> None:
-    flags.input("dataset", metavar="DATASET", help="JSONL, gzipped JSONL, a JSON array or Parquet")
+    flags.input(
+        "dataset",
+        nargs="+",
+        metavar="DATASET",
+        help="JSONL, JSON, CSV, TSV or Parquet files, a folder, a glob, or a Hub id",
+    )
+    flags.setting("--split", help="of a folder or a Hub id; for the latter, train by default")
+    flags.setting("--subset", help="one of the configs that the dataset's card lists")
+    flags.setting(
+        "--column",
+        action="append",
+        metavar="OURS=YOURS",
+        help="read a column under another name, as in prompt=query",
+    )
+    flags.setting("--id-column", metavar="NAME", help="your ids; by default id, uuid or the like")
     _protocol(flags)
     _model(flags, is_required=True)
     _template(flags)
+    flags.setting(
+        "--mode",
+        choices=("whole", "completion", "assistant"),
+        help="what the trainer computes its loss on; by default a row's form decides",
+    )
     flags.number("--max-length", "report answers that truncation would cut")
+    flags.setting(
+        "--packing",
+        nargs="?",
+        const="bfd",
+        choices=("bfd", "bfd_split", "wrapped"),
+        help="the trainer packs rows to --max-length; by default with TRL's bfd",
+    )
     flags.input("--format", help=f"for rows of raw output: {_FORMAT}")
     flags.yes_or_no("--thinking", "whether raw outputs start in a think block")
     flags.number("--workers", "processes; by default one for each core")
@@ -259,6 +285,16 @@ def _audit(flags: Flags) -> None:
     flags.switch("--strict", "exit with 1 for warnings too")
     _trust(flags)
     flags.output("--output", "write per-row results, as .csv or .parquet")
+    flags.output("--keep", "write the clean rows, in their original form")
+    flags.output("--drop", "write the other rows, with their reasons")
+    flags.setting(
+        "--repair",
+        action="append",
+        nargs="?",
+        const="all",
+        choices=("all", "null-padding", "double-encoded-arguments"),
+        help="make these safe repairs before a row is checked and kept; by default all",
+    )
     _result(flags)
 
 

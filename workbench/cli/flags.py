@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
 
     action: str
     choices: tuple[str, ...]
+    const: str
     default: object
     help: str
     metavar: str | tuple[str, ...]

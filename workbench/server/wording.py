@@ -31,7 +31,6 @@ PAGE_WORDS = {
     "name its interpreter with --python": 'name its interpreter in "Its Python"',
     "Remove it, or tokenize with sanitize_control_tokens=True": "Remove it from the request",
     "Give a file that `--save` or `.save()` wrote": "Choose a file that a Save button wrote",
-    "Save it as JSONL or Parquet, or pass a pandas DataFrame": "Save it as JSONL or Parquet",
     "Use --unique-prefixes": 'Tick "Unique prefixes"',
     "Raise the time-out": "Restart the app with a longer --timeout",
     "give that one's CA file": "restart the app with that one's file as --ca-file",

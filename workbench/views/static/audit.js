@@ -15,7 +15,7 @@ function isTruncated(audit) {
 
 function trainedShare({ trained_tokens: trained, kept_tokens: kept }) {
   if (!kept) return null;
-  return `${formatNumber((100 * trained) / kept)}%`;
+  return `${formatNumber(trained)} (${formatNumber((100 * trained) / kept)}%)`;
 }
 
 function rateFact([code, rate]) {
@@ -28,6 +28,7 @@ function auditFacts(audit) {
     ".facts",
     fact("Dataset", fileName),
     fact("Model", audit.model),
+    fact("Files", audit.files && formatNumber(audit.files.length)),
     fact("Rows", formatNumber(audit.rows)),
     fact("Clean", formatNumber(audit.clean_rows)),
     fact("Raw outputs", audit.kinds.output && formatNumber(audit.kinds.output)),
@@ -35,7 +36,21 @@ function auditFacts(audit) {
     isTruncated(audit) && fact("After truncation", formatNumber(audit.kept_tokens)),
     fact("Trained", trainedShare(audit)),
     Object.entries(audit.rates).map(rateFact),
+    audit.sorted && fact("Kept", plural(audit.sorted.kept_rows, "row")),
+    audit.sorted && fact("Dropped", plural(audit.sorted.dropped_rows, "row")),
   );
+}
+
+function stoppedNotice({ sorted }) {
+  let text = "Stopped early: this covers only the rows read so far.";
+  if (sorted) text += ` Every row after line ${sorted.last_line} is neither kept nor dropped.`;
+  return h(".notice", text);
+}
+
+function readingCard({ notes }) {
+  if (!notes) return null;
+  const lines = notes.map((note) => h("div", note));
+  return card("How the rows were read", null, lines);
 }
 
 /** A row's number: a button that opens the row, if the host can do that. */
@@ -44,20 +59,35 @@ function rowNumber(line, act) {
   return button(String(line), () => act("open", line), { "aria-label": `Open row ${line}` });
 }
 
-function exampleParagraph([line, message]) {
-  return h("p", h("span.note", `row ${line} `), message);
+/** A row's number, with the user's own id for it and its place among several files. */
+function rowName(cause, index) {
+  const names = [cause.ids?.[index], cause.places?.[index]].filter((name) => name || name === 0);
+  const number = `row ${cause.lines[index]}`;
+  return names.length ? `${number} (${names.join(", ")})` : number;
+}
+
+function exampleParagraph(cause, [line, message]) {
+  return h("p", h("span.note", `${rowName(cause, cause.lines.indexOf(Number(line)))} `), message);
 }
 
 function causeRow(cause, act) {
   const rowNumbers = cause.lines.slice(0, MOST_ROW_NUMBERS).map((line) => rowNumber(line, act));
   const examples = Object.entries(cause.examples).slice(0, MOST_EXAMPLES);
   const blame = describeBlame(cause);
+  const ids = cause.ids?.slice(0, MOST_ROW_NUMBERS).filter((id) => id !== null) ?? [];
   return [
     [badge(cause.severity, cause.code), blame && h("div.note", blame)],
     cause.count,
-    h("span.lines", rowNumbers),
-    examples.map(exampleParagraph),
+    [h("span.lines", rowNumbers), ids.length > 0 && h("div.note", `ids: ${ids.join(", ")}`)],
+    examples.map((example) => exampleParagraph(cause, example)),
   ];
+}
+
+function repairsCard({ repairs }, act) {
+  if (!repairs) return null;
+  const rows = repairs.map((repair) => causeRow(repair, act));
+  const hint = "made before the rows were checked and kept; the input is unchanged";
+  return card("Repairs", hint, table(["Repair", "Rows", "First rows", "Examples"], rows));
 }
 
 function causesCard(causes, act) {
@@ -99,11 +129,15 @@ function trainedShareCard(audit) {
 
 /** The cards of an audit. `act(action, value)` asks the host for something; a file has none. */
 export function auditView(audit, act) {
-  const lengths = histogramCard("Tokens in a row", audit.lengths, " tokens", audit.max_length);
+  const cutsRows = !audit.packing || audit.packing === "bfd";
+  const cutAt = cutsRows && audit.max_length;
+  const lengths = histogramCard("Tokens in a row", audit.lengths, " tokens", cutAt);
   return [
     auditFacts(audit),
-    !audit.complete && h(".notice", "Stopped early: this covers only the rows read so far."),
+    !audit.complete && stoppedNotice(audit),
+    readingCard(audit),
     causesCard(audit.findings, act),
+    repairsCard(audit, act),
     h(".grid", lengths, trainedShareCard(audit)),
   ];
 }

@@ -1,0 +1,84 @@
+"""What an audit settles before it checks a row: its templates, and what its rows are."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from workbench.auditing.example import Recipe
+from workbench.auditing.repairs import DOUBLE_ENCODING
+from workbench.auditing.rows import RowChecker
+from workbench.auditing.shapes import Expected, is_only_text
+from workbench.auditing.trl_templates import trl_training_template
+from workbench.parsing.formats.inference.examine import examine
+from workbench.parsing.formats.load import FormatLike, load_format
+from workbench.parsing.formats.spec import Format
+from workbench.parsing.parse import parse
+from workbench.templates.template import Template
+
+_SNIFFED_CHARS = 20_000
+_SHARE_OF_MARKED_OUTPUTS = 0.1
+
+
+def output_format(named: FormatLike | None, template: Template) -> Format | None:
+    """The format of raw outputs. With None, each output's own is detected."""
+    program = template.program(tools=True)  # A broken template fails here, not in every row.
+    if named:
+        return load_format(named)
+    examined = examine(program)
+    if examined.is_inferred or examined.reads_calls or examined.is_mentioned:
+        return examined.format
+    return None
+
+
+def with_trainers_template(checker: RowChecker, rows: list[Mapping[str, object]]) -> RowChecker:
+    """The checker with the template that TRL swaps in for assistant turns, if it has one.
+
+    Its trainer for pairs has no such setting, so the first `rows` must not be pairs.
+    """
+    if checker.recipe.mode != "assistant" or any(row.get("chosen") for row in rows):
+        return checker
+    swapped = trl_training_template(checker.template)
+    if swapped is None:
+        return checker
+    return replace(
+        checker, template=checker.assets.template(swapped), served_template=checker.template
+    )
+
+
+def stated_rows(recipe: Recipe, columns: Mapping[str, str], is_parsed: bool) -> Expected | None:
+    """What the options say the rows are. `is_parsed` says that one is for a parser."""
+    if recipe.mode is not None or recipe.packing is not None:
+        return "examples"
+    if "text" in columns or {"input", "output"} <= columns.keys() or "response" in columns:
+        return "examples"
+    return "outputs" if is_parsed else None
+
+
+def apparent_rows(rows: list[Mapping[str, object]], checker: RowChecker) -> Expected | None:
+    """Whether texts look like a model's outputs: they hold calls or reasoning, and no turns."""
+    texts = [str(row["text"])[:_SNIFFED_CHARS].rstrip() for row in rows if is_only_text(row)]
+    stops = checker.template.stop_tokens
+    if any(stop in text.removesuffix(stop) for text in texts for stop in stops):
+        return None
+    marked = sum(_holds_markers(text, checker.format) for text in texts)
+    if texts and marked >= _SHARE_OF_MARKED_OUTPUTS * len(texts):
+        return "outputs"
+    return None
+
+
+def _holds_markers(text: str, spec: Format | None) -> bool:
+    parsed = parse([text], spec)
+    if parsed.message.tool_calls or parsed.message.reasoning_content:
+        return True
+    return bool(text) and any(finding.severity != "info" for finding in parsed.findings)
+
+
+def wants_objects(checker: RowChecker) -> bool:
+    """Whether the template spoils a call's arguments if they are JSON text, and not an object."""
+    function = {"name": "tide", "arguments": '{"port": "Brest"}'}
+    call = {"id": "a1b2c3d4e", "type": "function", "function": function}
+    messages = [
+        {"role": "user", "content": "When?"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+    ]
+    result = replace(checker, protocol=None).check(1, {"messages": messages})
+    return result.tokens is None or any(one.code == DOUBLE_ENCODING for one in result.findings)
