@@ -2,8 +2,10 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.server.agents import TEMPLATE, ScriptedModel
 from tests.server.recording import canned_server
 from tests.servers import api_server
+from tests.support import SMOL
 from workbench.core.isolation import Workers
 from workbench.server import services
 from workbench.server.settings import Settings
@@ -36,5 +38,20 @@ def running_proxy(services_for):
             services = services_for(upstream=upstream.replace("//", f"//{userinfo}"), **settings)
             with api_server(services) as url:
                 yield url, services
+
+    return start
+
+
+@pytest.fixture
+def scripted(services_for):
+    """A context with the URL and the services of an endpoint, and the model that it plays."""
+
+    @contextmanager
+    def start(**settings):
+        model = ScriptedModel()
+        settings = {"model": SMOL, "template": TEMPLATE, "format": "hermes", **settings}
+        services = model.answer_for(services_for(**settings))
+        with api_server(services) as url:
+            yield url, services, model
 
     return start

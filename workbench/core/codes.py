@@ -260,6 +260,16 @@ _SERVER = {
         explains=("broken-stream", "invalid-arguments"),
     ),
     "queue-full": Code("The endpoint refused the request, as too many were waiting", "Retry it"),
+    "passed-on": Code("The proxy passed a request on to a route that it does not trace", "None"),
+    "token-count": Code("The request only asked how many tokens its prompt has", "None"),
+    "continued-response": Code(
+        "The turns before `previous_response_id` were taken from the history", "None"
+    ),
+    "mended-stream": Code(
+        "The proxy added indexes that a Responses stream lacks, for OpenAI's client",
+        "Without the proxy, read the events without the stream helper",
+        blame="server",
+    ),
     "not-recorded": Code(
         "The history lacks a part of the exchange", "None. The message says which part, and why"
     ),

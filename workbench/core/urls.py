@@ -1,10 +1,12 @@
 """The base URL and the key of someone else's OpenAI-compatible server."""
 
+import re
 from urllib.parse import urlsplit
 
 from workbench.core.errors import WorkbenchError
 
 UPSTREAM_KEY_VARIABLE = "OPENAI_API_KEY"
+_ENDPOINT = re.compile(r"/(?:chat/completions|completions|messages|responses)\Z")
 
 
 def is_server_url(value: object) -> bool:
@@ -18,7 +20,7 @@ def api_base(url: str) -> str:
     if not _is_http_url(url):
         raise WorkbenchError("The server's URL should look like http://127.0.0.1:8000/v1.")
     parts = urlsplit(url)
-    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    path = _ENDPOINT.sub("", parts.path.rstrip("/"))
     return f"{parts.scheme}://{parts.netloc}{path or '/v1'}"
 
 

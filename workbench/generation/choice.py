@@ -35,16 +35,15 @@ class StopStrings:
         self._stops = stops
         self._longest = max(map(len, stops), default=0)
         self._held = ""
-        self.matched = False
+        self.matched: str | None = None
 
     def push(self, text: str) -> str:
         """The text that is now known to come before any stop string."""
         text = self._held + text
-        stop_start = self._first_stop(text)
-        if stop_start is not None:
+        self.matched = self._first_stop(text)
+        if self.matched is not None:
             self._held = ""
-            self.matched = True
-            return text[:stop_start]
+            return text[: text.index(self.matched)]
         for start in range(max(len(text) - self._longest, 0), len(text)):
             if any(stop.startswith(text[start:]) for stop in self._stops):
                 self._held = text[start:]
@@ -58,13 +57,10 @@ class StopStrings:
         self._held = ""
         return held
 
-    def _first_stop(self, text: str) -> int | None:
-        """Where the stop string that ends first begins: a reader of characters meets that one."""
-        found = [(text.index(stop), stop) for stop in self._stops if stop in text]
-        if not found:
-            return None
-        _, start = min((start + len(stop), start) for start, stop in found)
-        return start
+    def _first_stop(self, text: str) -> str | None:
+        """The stop string that ends first: a reader of characters meets that one."""
+        found = [stop for stop in self._stops if stop in text]
+        return min(found, key=lambda stop: (text.index(stop) + len(stop), -len(stop)), default=None)
 
 
 class ChoiceBuilder:
@@ -86,6 +82,11 @@ class ChoiceBuilder:
     def text(self) -> str:
         """The output, without the stop token or the stop string."""
         return "".join(self._texts)
+
+    @property
+    def stop_string(self) -> str | None:
+        """The stop string that ended it, if one did."""
+        return self._stops.matched
 
     @property
     def token_ids(self) -> list[int]:

@@ -79,6 +79,8 @@ class Generation(Record):
     metrics: MetricsField
     findings: list[Finding]
     is_reassembled: Annotated[bool, UNLESS_EMPTY] = False
+    stop_string: Annotated[str | None, UNLESS_EMPTY] = None
+    """The stop string that ended a local model's output, if one did."""
 
     def to_dataframe(self) -> "DataFrame":
         """One row for each token, with a column for each phase."""
@@ -133,6 +135,7 @@ class Summary:
             waterfall_ms=self._waterfall(),
             metrics=Metrics.of(self._run_samples() | _milestones(tokens, parse)),
             findings=findings,
+            stop_string=builder.stop_string,
         )
 
     def _bounds(self, step_ends: Mapping[int, int]) -> list[int]:

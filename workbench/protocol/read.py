@@ -32,20 +32,23 @@ _RECORD_SIGNS = frozenset(
 )
 
 
-def as_request(request: RequestLike, protocol: str | None = None) -> ChatRequest:
+def as_request(request: RequestLike | Conversion, protocol: str | None = None) -> ChatRequest:
     """The request in OpenAI's form, for callers that have no use for its conversion."""
     return read_request(request, protocol)[0]
 
 
 def read_request(
-    request: RequestLike, protocol: str | None = None
+    request: RequestLike | Conversion, protocol: str | None = None
 ) -> tuple[ChatRequest, Conversion | None]:
     """The request in OpenAI's form, and its conversion if it was sent in another protocol.
 
     `protocol` names a dialect. Without it, a request is OpenAI's unless it has keys or shapes
     that only another protocol has. A `ChatRequest` has been read already, and is returned as it is.
-    A trace, or a record of a log, stands for the request that it holds.
+    A trace, or a record of a log, stands for the request that it holds. A `Conversion` is only
+    validated.
     """
+    if isinstance(request, Conversion):
+        return _validated(request, named_dialect(request.protocol)), request
     is_plain = type(request) is dict and "messages" in request and _RECORD_SIGNS.isdisjoint(request)
     if not is_plain and not isinstance(request, ChatRequest):
         request, protocol = as_sent(request, protocol)
@@ -98,14 +101,18 @@ def _read_body(body: Json, dialect: Dialect | None) -> tuple[ChatRequest, Conver
     conversion = dialect.convert_request(body)
     if conversion is None:
         return validate(ChatRequest, body), None
+    request = _validated(conversion, dialect)
+    notice = _conversion_notice(dialect, evidence, conversion.left_out)
+    return request, replace(conversion, findings=[notice, *conversion.findings])
+
+
+def _validated(conversion: Conversion, dialect: Dialect) -> ChatRequest:
     try:
-        request = validate(ChatRequest, private_copy(conversion.converted))
+        return validate(ChatRequest, private_copy(conversion.converted))
     except RequestError as error:
         problem = conversion.as_sent(Finding.from_error(error, "request"))
         message = f"{problem.message} It was read as {_request_of(dialect)}."
         raise RequestError(message, path=problem.path) from error
-    notice = _conversion_notice(dialect, evidence, conversion.left_out)
-    return request, replace(conversion, findings=[notice, *conversion.findings])
 
 
 def _request_of(dialect: Dialect) -> str:

@@ -22,6 +22,8 @@ class Answer:
     status: int
     encoding: str = ""
     content_type: str = ""
+    is_mended: bool = False
+    """Whether the client got it with indexes that it lacks."""
     _chunks: list[tuple[float, bytearray]] = field(default_factory=list)
     _size_bytes: int = 0
 

@@ -31,7 +31,7 @@ def guarded_app(settings: Settings, lifespan: Lifespan[FastAPI] | None = None) -
 
 
 def _error_response(request: Request, error: Exception) -> Response:
-    return HttpError.of(error).response()
+    return HttpError.of(error).response(request.scope)
 
 
 def api_app(services: Services) -> FastAPI:

@@ -1,4 +1,4 @@
-"""The OpenAI-compatible routes."""
+"""The routes on which local models answer, in OpenAI's and Anthropic's protocols."""
 
 import asyncio
 import uuid
@@ -6,23 +6,42 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from workbench.core.errors import RequestError
 from workbench.core.files import parse_json_values
+from workbench.core.text import listing
 from workbench.core.values import Json
 from workbench.protocol.read import as_request, validate
 from workbench.protocol.request import GenerateRequest
+from workbench.protocol.routes import (
+    API_PATHS,
+    CHAT,
+    COMPLETIONS,
+    COUNT_TOKENS,
+    MESSAGES,
+    RESPONSES,
+    TOKEN_IDS,
+    TracedRoute,
+    api_path,
+)
 from workbench.server import events
 from workbench.server.body import Body
-from workbench.server.connections import unless_disconnected
 from workbench.server.errors import HttpError
 from workbench.server.model_cards import ModelCards
+from workbench.server.prompt_batch import PromptBatch
+from workbench.server.reading import read_chat, read_completion, read_turn
 from workbench.server.recorder import Recording, refusal_finding
-from workbench.server.served_request import Event, ServedRequest
+from workbench.server.served_request import CountedRequest, Event, ServedRequest
 from workbench.server.services import Services
+from workbench.server.writers.blocks import BlockWriter
+from workbench.server.writers.messages import MessageWriter
+from workbench.server.writers.responses import ResponseWriter
 from workbench.tracing.trace import Trace
+
+_METHODS = ["GET", "POST", "PUT", "DELETE"]
+_MODELS = "/v1/models"
 
 
 class Endpoint:
@@ -31,12 +50,25 @@ class Endpoint:
     def __init__(self, services: Services) -> None:
         self._services = services
         self.cards = ModelCards(services.settings.models)
-        self.routes = [
-            Route("/v1/chat/completions", self._chat, methods=["POST"]),
-            Route("/v1/models", self._models),
-            Route("/inference/v1/generate", self._generate, methods=["POST"]),
-            Route("/v1/{rest:path}", self._unknown, methods=["GET", "POST", "PUT", "DELETE"]),
-        ]
+        self._posted = {
+            CHAT.path: self._chat,
+            MESSAGES.path: self._message,
+            COUNT_TOKENS.path: self._count_tokens,
+            RESPONSES.path: self._response,
+            COMPLETIONS.path: self._completion,
+            TOKEN_IDS.path: self._generate,
+        }
+        self.routes = [Route(path, self._route, methods=_METHODS) for path in API_PATHS]
+
+    async def _route(self, request: Request) -> Response:
+        path = api_path(request.scope["path"]).rstrip("/")
+        if request.method == "POST" and path in self._posted:
+            return await self._posted[path](request)
+        if request.method in ("GET", "HEAD") and path == _MODELS:
+            return JSONResponse({"object": "list", "data": await self.cards.cards()})
+        status = 405 if path in (*self._posted, _MODELS) else 404
+        known = listing(list(self._posted), most=len(self._posted))
+        raise HttpError(status, f"There is no {request.method} {path}. POST to one of {known}.")
 
     @asynccontextmanager
     async def _arrival(self, request: Request) -> AsyncIterator[tuple[Recording, Json]]:
@@ -51,10 +83,10 @@ class Endpoint:
 
     async def _chat(self, request: Request) -> Response:
         async with self._arrival(request) as (recording, body):
-            chat = await asyncio.to_thread(as_request, body)
+            chat = await asyncio.to_thread(read_chat, body)
             served = ServedRequest(self._services, recording, body, chat)
             served.submit()
-        first = await _first_event(request, served)
+        first = await served.first_event(request)
         if isinstance(first, Trace) and first.response:
             return JSONResponse(first.response.model_dump())
         return _streamed(served, first, events.ChatChunks(served))
@@ -69,7 +101,7 @@ class Endpoint:
                 self._services, recording, body, chat, protocol=protocol, token_ids=given.token_ids
             )
             served.submit()
-        first = await _first_event(request, served)
+        first = await served.first_event(request)
         head = {"request_id": given.request_id or uuid.uuid4().hex}
         if not isinstance(first, Trace) or not first.response or not first.response.usage:
             return _streamed(served, first, events.TokenChunks(served, head))
@@ -81,14 +113,41 @@ class Endpoint:
         usage = first.response.usage.model_dump()
         return JSONResponse({**head, "choices": choices, "usage": usage})
 
-    async def _models(self, request: Request) -> Response:
-        return JSONResponse({"object": "list", "data": await self.cards.cards()})
+    async def _message(self, request: Request) -> Response:
+        served, _ = await self._queued_turn(request, MESSAGES, ServedRequest, "msg")
+        first = await served.first_event(request)
+        prompt_tokens = len(served.prepared.tokens or ())
+        writer = MessageWriter(served.head, prompt_tokens, served.prepared.assets.context_length)
+        return _in_blocks(served, first, writer)
 
-    async def _unknown(self, request: Request) -> Response:
-        path = request.url.path
-        status = 405 if path in ("/v1/chat/completions", "/v1/models") else 404
-        message = f"There is no {request.method} {path}. Use POST /v1/chat/completions."
-        raise HttpError(status, message)
+    async def _count_tokens(self, request: Request) -> Response:
+        served, _ = await self._queued_turn(request, COUNT_TOKENS, CountedRequest, "msg")
+        await served.first_event(request)
+        return JSONResponse({"input_tokens": len(served.prepared.tokens or ())})
+
+    async def _response(self, request: Request) -> Response:
+        served, body = await self._queued_turn(request, RESPONSES, ServedRequest, "resp")
+        first = await served.first_event(request)
+        return _in_blocks(served, first, ResponseWriter(served.head, body))
+
+    async def _queued_turn(
+        self, request: Request, route: TracedRoute, kind: type[ServedRequest], id_prefix: str
+    ) -> tuple[ServedRequest, Json]:
+        """A request to one of Anthropic's routes or to /v1/responses, and its body."""
+        async with self._arrival(request) as (recording, body):
+            conversion = await asyncio.to_thread(read_turn, body, route, self._services.history)
+            chat = await asyncio.to_thread(as_request, conversion)
+            response_id = f"{id_prefix}_{uuid.uuid4().hex}"
+            served = kind(self._services, recording, conversion, chat, response_id=response_id)
+            served.submit()
+        return served, body
+
+    async def _completion(self, request: Request) -> Response:
+        async with self._arrival(request) as (recording, body):
+            conversions = await asyncio.to_thread(read_completion, body)
+            batch = PromptBatch(self._services, request, conversions)
+            served = await batch.queue(recording)
+        return await batch.respond(served, await served.first_event(request))
 
 
 def _json_of(body: Body) -> Json:
@@ -113,14 +172,11 @@ def _as_chat(given: GenerateRequest) -> Json:
     }
 
 
-async def _first_event(request: Request, served: ServedRequest) -> Event:
-    """Wait for a queued request. Headers wait too, so that an early error has its own status."""
-    event = await unless_disconnected(request, served.next_event())
-    if event is None:
-        served.stop()
-        raise HttpError(499, "The client has gone.")
-    return event
-
-
 def _streamed(served: ServedRequest, first: Event, writer: events.ChunkWriter) -> Response:
-    return StreamingResponse(events.stream(served, first, writer), media_type="text/event-stream")
+    return events.as_response(events.stream(events.StartedRun(served, first, writer)))
+
+
+def _in_blocks(served: ServedRequest, first: Event, writer: BlockWriter) -> Response:
+    if isinstance(first, Trace):
+        return JSONResponse(writer.whole(first))
+    return events.as_response(events.named_stream(served, first, writer))

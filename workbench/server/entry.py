@@ -4,18 +4,26 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.core import limits
+from workbench.core.errors import WorkbenchError
 from workbench.core.record import encodable_json
 from workbench.core.values import Json
+from workbench.generation.remote.exchange import Exchange, objects_in
+from workbench.protocol.dialects.chains import previous_id
+from workbench.protocol.routed import convert_routed
+from workbench.protocol.routes import CHAT, RESPONSES, TracedRoute, is_turn
+from workbench.tracing.capture import Capture
 from workbench.tracing.trace import Trace
 
 _SUMMARY_BYTES = 10_000
 _SHOWN_CHARS = 100
 _LISTED_CODES = 100
 _LISTED_TURNS = 16
+_EVENTS_WITH_ID = 4
 
 
 @dataclass(frozen=True)
@@ -54,17 +62,20 @@ def read_summary(path: Path) -> Json | None:
     return None
 
 
-def request_summary(sent: object, body: str, time: float) -> tuple[Json, str]:
+def request_summary(
+    sent: object,
+    body: str,
+    time: float,
+    route_name: str = CHAT.name,
+    route: TracedRoute | None = CHAT,
+) -> tuple[Json, str]:
     """The summary and the searched text of a request that has not been validated.
 
     `sent` is the decoded `body`, or None if it was not decoded.
     """
     request = sent if isinstance(sent, dict) else {}
-    messages = request.get("messages")
-    if not isinstance(messages, list):
-        messages = []
-    messages = [message for message in messages if isinstance(message, dict)]
-    texts = [_message_text(message) for message in messages] or [body]
+    messages = _messages_of(request, route)
+    texts = [_message_text(message) for message in messages] or [body if route else route_name]
     model = str(request.get("model") or "")
     summary = {
         "time": time,
@@ -74,8 +85,33 @@ def request_summary(sent: object, body: str, time: float) -> tuple[Json, str]:
         "findings": {},
         "turns": list(_turn_hashes(model, messages))[-_LISTED_TURNS:],
         "message_count": len(messages),
+        "route": route_name,
     }
+    if route is not None:
+        summary["protocol"] = route.protocol
+    if not is_turn(route_name):
+        summary["turns"] = []
+    if route is RESPONSES and (earlier_id := previous_id(request)):
+        summary["continues"] = response_key(earlier_id)
     return summary, _ends("\n".join(texts))
+
+
+def answer_summary(capture: Capture) -> Json:
+    """What a summary gains from an answer, before that has been analysed."""
+    if capture.status is None:
+        return {}
+    summary: Json = {"status": capture.status}
+    if capture.route == RESPONSES.name:
+        start = Exchange(body={}, chunks=capture.chunks[:_EVENTS_WITH_ID])
+        response_id = start.first("response", "id") or start.first("id")
+        if isinstance(response_id, str):
+            summary["response"] = response_key(response_id)
+    return summary
+
+
+def response_key(response_id: str) -> str:
+    """A response's id as summaries hold it. Some gateways' ids are too long for them."""
+    return hashlib.blake2b(response_id.encode(errors="replace"), digest_size=16).hexdigest()
 
 
 def trace_summary(trace: Trace, earlier: Json) -> tuple[Json, str]:
@@ -94,6 +130,8 @@ def trace_summary(trace: Trace, earlier: Json) -> tuple[Json, str]:
         "findings": Counter(finding.severity for finding in trace.findings),
         "codes": codes[:_LISTED_CODES],
     }
+    if trace.route == RESPONSES.name and trace.response is not None:
+        summary.setdefault("response", response_key(trace.response.id))
     summary.pop("owner", None)
     return summary, "\n".join([_ends("\n".join(texts)), _ends("\n".join(answers))])
 
@@ -109,6 +147,15 @@ def _ends(text: str) -> str:
         return text
     half = limits.SEARCHED_CHARS // 2
     return f"{text[:half]}\n{text[-half:]}"
+
+
+def _messages_of(request: Json, route: TracedRoute | None) -> list[Json]:
+    """A request's messages in OpenAI's form, or as they are if it can't be converted."""
+    if route is not None:
+        with suppress(WorkbenchError, RecursionError):
+            conversion = convert_routed(request, route)
+            request = conversion.converted if conversion else request
+    return objects_in(request.get("messages"))
 
 
 def _turn_hashes(model: str, messages: list[Json]) -> Iterator[str]:

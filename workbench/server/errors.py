@@ -1,9 +1,12 @@
-"""Errors as OpenAI's clients expect them."""
+"""Errors as the clients of OpenAI and of Anthropic expect them."""
 
 from starlette.responses import JSONResponse
+from starlette.types import Scope
 
 from workbench.core.errors import ModelError, WorkbenchError
+from workbench.core.values import Json
 from workbench.protocol.response import ErrorInfo, ErrorResponse
+from workbench.protocol.routes import MESSAGES, api_path
 
 _TYPES = {
     400: "BadRequestError",
@@ -15,6 +18,15 @@ _TYPES = {
     429: "RateLimitError",
     502: "BadGatewayError",
 }
+_ANTHROPIC_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    405: "invalid_request_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
 _HEADERS = {
     401: {"WWW-Authenticate": 'Basic realm="chat-workbench"'},
     429: {"Retry-After": "1"},
@@ -22,12 +34,18 @@ _HEADERS = {
 
 
 class HttpError(Exception):
-    """An error with its status. `param` is the request field at fault."""
+    """An error with its status. `param` is the request field at fault.
 
-    def __init__(self, status: int, message: str, param: str | None = None) -> None:
+    `code` is OpenAI's word for it, where clients act on that.
+    """
+
+    def __init__(
+        self, status: int, message: str, param: str | None = None, code: str | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.param = param
+        self.code = code
 
     @classmethod
     def of(cls, error: Exception) -> "HttpError":
@@ -43,8 +61,23 @@ class HttpError(Exception):
     @property
     def body(self) -> ErrorResponse:
         kind = _TYPES.get(self.status, "InternalServerError")
-        info = ErrorInfo(message=str(self), type=kind, param=self.param, code=self.status)
-        return ErrorResponse(error=info)
+        code = self.code or self.status
+        return ErrorResponse(
+            error=ErrorInfo(message=str(self), type=kind, param=self.param, code=code)
+        )
 
-    def response(self) -> JSONResponse:
-        return JSONResponse(self.body.model_dump(), self.status, _HEADERS.get(self.status))
+    @property
+    def anthropic_body(self) -> Json:
+        kind = _ANTHROPIC_TYPES.get(self.status, "api_error")
+        return {"type": "error", "error": {"type": kind, "message": str(self)}}
+
+    def response(self, scope: Scope) -> JSONResponse:
+        """The response to a request, in that request's protocol."""
+        body = self.anthropic_body if _is_anthropics(scope) else self.body.model_dump()
+        return JSONResponse(body, self.status, _HEADERS.get(self.status))
+
+
+def _is_anthropics(scope: Scope) -> bool:
+    if api_path(scope["path"]).startswith(MESSAGES.path):
+        return True
+    return any(name == b"anthropic-version" for name, _ in scope["headers"])

@@ -27,7 +27,7 @@ class Guard:
         limit_bytes = limits.FILE_BYTES if is_upload else limits.BODY_BYTES
         refusal = self._refusal(Headers(scope=scope), limit_bytes)
         if refusal:
-            await refusal.response()(scope, receive, send)
+            await refusal.response(scope)(scope, receive, send)
         else:
             await self._app(scope, _limited(receive, limit_bytes), send)
 
@@ -41,8 +41,8 @@ class Guard:
         if _is_from_another_page(headers):
             fix = "Call the API from a program."
             return HttpError(403, f"Requests from other web pages are refused. {fix}")
-        if key and not hmac.compare_digest(_key_in(headers), key.encode()):
-            fix = "Send it as a bearer token, or as the password."
+        if key and not any(hmac.compare_digest(sent, key.encode()) for sent in _keys_in(headers)):
+            fix = "Send it as a bearer token, as x-api-key, or as the password."
             return HttpError(401, f"The key is missing or wrong. {fix}")
         length = headers.get("content-length", "")
         if length.isdecimal() and int(length[:18]) > limit_bytes:
@@ -86,7 +86,11 @@ def _host_name(host: str) -> str:
         return ""
 
 
-def _key_in(headers: Headers) -> bytes:
+def _keys_in(headers: Headers) -> list[bytes]:
+    return [_authorization_in(headers), headers.get("x-api-key", "").encode("latin-1")]
+
+
+def _authorization_in(headers: Headers) -> bytes:
     """The bearer token, or the password of basic authentication."""
     scheme, _, value = headers.get("authorization", "").partition(" ")
     try:

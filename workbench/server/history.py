@@ -5,6 +5,7 @@ which is the entry's name from the start. An empty `trace-N.pin` beside it pins 
 """
 
 import logging
+import math
 import os
 import re
 import threading
@@ -25,6 +26,7 @@ from workbench.server.analysis import analyse, damaged, unanalysed
 from workbench.server.entry import (
     Entry,
     read_summary,
+    response_key,
     trace_entry,
     trace_summary,
     with_whole_characters,
@@ -140,15 +142,18 @@ class History:
     def open(self, name: str) -> Trace:
         """An entry's trace. One that is still waiting is analysed now."""
         self.refresh()
-        while True:
-            state = self._index.transact(lambda entries: entries.state_of(name))
-            if state == "analysed":
-                return Trace.load(self.folder / name)
-            if state is None or state == "open":
-                raise WorkbenchError(_GONE)
-            if not self._analyse_entry(name):  # Another thread or app is at it.
-                time.sleep(_POLL_SECONDS)
-                self._index.transact(_release_orphans)
+        if not self._await_analysis(name):
+            raise WorkbenchError(_GONE)
+        return Trace.load(self.folder / name)
+
+    def open_response(self, response_id: str) -> Trace | None:
+        """The trace of the request to /v1/responses whose answer has this id, if it is there."""
+        self.refresh()
+        key = response_key(response_id)
+        name = self._index.transact(lambda entries: entries.answered_with(key, math.inf))
+        if name is None or not self._await_analysis(name):
+            return None
+        return Trace.load(self.folder / name)
 
     def pin(self, name: str, is_pinned: bool = True) -> None:
         """Keep an entry whatever the cap, or let the cap evict it again."""
@@ -248,6 +253,16 @@ class History:
         self._index.transact(update)
         return True
 
+    def _await_analysis(self, name: str) -> bool:
+        """See to it that an entry has its trace. False if it is gone, or still being recorded."""
+        while True:
+            state = self._index.transact(lambda entries: entries.state_of(name))
+            if state in (None, "open", "analysed"):
+                return state == "analysed"
+            if not self._analyse_entry(name):  # Another thread or app is at it.
+                time.sleep(_POLL_SECONDS)
+                self._index.transact(_release_orphans)
+
     def _analyse_entry(self, name: str) -> bool:
         """Analyse an entry, and return True, unless it is not waiting."""
         attempt = self._index.transact(lambda entries: entries.claim(name, self.owner))
@@ -271,6 +286,8 @@ class History:
             if attempt > _MOST_ATTEMPTS:
                 failure = f"{_MOST_ATTEMPTS} analyses of it were begun, and none was finished."
                 return unanalysed(captured, failure)
+            for earlier in self._index.transact(lambda entries: entries.waiting_before(summary)):
+                self._await_analysis(earlier)
             previous = self._index.transact(lambda entries: entries.previous(summary))
             return self._analyse(captured, self._bytes_of_entry(previous))
         except WorkbenchError as error:

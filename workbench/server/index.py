@@ -105,6 +105,7 @@ class Entries:
         summary = row.summary
         turns = summary.get("turns") or [None]
         searched = [str(summary["model"]), row.searched or str(summary["text"])]
+        searched += [str(summary[key]) for key in ("route", "protocol") if key in summary]
         searched += summary.get("codes", [])
         searched += summary["findings"]
         values = (
@@ -172,7 +173,9 @@ class Entries:
         return self._name("WHERE state = 'analysed' AND is_searchable = 0")
 
     def previous(self, summary: Json) -> str | None:
-        """The latest earlier request of the same conversation."""
+        """The request that this one continues, or else its conversation's latest earlier one."""
+        if "continues" in summary:
+            return self.answered_with(summary["continues"], summary["time"])
         turns = summary.get("turns", [])
         marks = ", ".join("?" * len(turns))
         return self._name(
@@ -180,6 +183,25 @@ class Entries:
             "ORDER BY time DESC",
             [*turns, summary.get("message_count"), summary["time"]],
         )
+
+    def answered_with(self, response_key: str, before_time: float) -> str | None:
+        """The latest entry before a time whose answer is this response."""
+        return self._name(
+            "INDEXED BY by_time WHERE time < ? AND json_extract(summary, '$.response') = ? "
+            "ORDER BY time DESC",
+            [before_time, response_key],
+        )
+
+    def waiting_before(self, summary: Json) -> list[str]:
+        """The responses that a request goes on from and that lack their traces, oldest first."""
+        names = []
+        while "continues" in summary:
+            name = self.previous(summary)
+            if name is None or self.state_of(name) == "analysed":
+                break
+            names.append(name)
+            summary = self.summary_of(name) or {}
+        return names[::-1]
 
     def claim(self, name: str, owner: str) -> int | None:
         """Take a waiting entry, and return which attempt this is. None if it is not waiting."""

@@ -11,6 +11,7 @@ from starlette.routing import Route
 
 from workbench.core.finding import Finding
 from workbench.core.urls import UPSTREAM_KEY_VARIABLE, api_base, without_secrets
+from workbench.protocol.routes import API_PATHS, RESPONSES, api_path
 from workbench.server.body import Body
 from workbench.server.connections import unless_disconnected
 from workbench.server.errors import HttpError
@@ -18,6 +19,7 @@ from workbench.server.keys import Keys, is_distinctive, keys_in_header, operator
 from workbench.server.recorder import Recording, refusal_finding
 from workbench.server.relay import HOP_BY_HOP, KeyPatterns, Relay, accepted_encodings
 from workbench.server.services import Services
+from workbench.server.stream_mender import StreamMender
 
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 _KEPT_TLS_SOCKETS = 20
@@ -45,24 +47,18 @@ class Proxy:
         self._operator_keys = operator_keys(services.settings)
         self._patterns = KeyPatterns(self._operator_keys)
         self._own_key = _OwnKey(services.settings.key) if services.settings.key else None
-        self.routes = [
-            Route(f"{prefix}/{{rest:path}}", self._forward, methods=_METHODS)
-            for prefix in ("/v1", "/inference/v1")
-        ]
+        self.routes = [Route(path, self._forward, methods=_METHODS) for path in API_PATHS]
 
     async def _forward(self, request: Request) -> Response:
         body = await Body.receive(request)
-        recording = None
-        if request.url.path == "/v1/chat/completions":
-            recording = self._services.recorder.begin(request, body)
+        recording = self._services.recorder.begin(request, body)
         try:
             return await self._relay(request, body, recording)
         except Exception as error:
-            if recording is not None:
-                await recording.finish(failure=refusal_finding(error))
+            await recording.finish(failure=refusal_finding(error))
             raise
 
-    async def _relay(self, request: Request, body: Body, recording: Recording | None) -> Relay:
+    async def _relay(self, request: Request, body: Body, recording: Recording) -> Relay:
         if body.error:
             raise body.error
         start_s = time.perf_counter()
@@ -75,19 +71,18 @@ class Proxy:
             message = (
                 f"Cannot reach the upstream at {upstream}: {reason}. Check that it is running."
             )
-            if recording is not None:
-                await recording.finish(
-                    failure=Finding("server-error", "error", message, "response")
-                )
+            await recording.finish(failure=Finding("server-error", "error", message, "response"))
             raise HttpError(502, message) from None
         if response is None:
             raise HttpError(499, "The client has gone.")
-        return Relay(response, self._patterns, recording, start_s)
+        is_official_client = "OpenAI/" in request.headers.get("user-agent", "")
+        mender = StreamMender() if recording.route is RESPONSES and is_official_client else None
+        return Relay(response, self._patterns, recording, start_s, mender)
 
     def _outgoing(self, request: Request, body: bytes) -> httpx.Request:
         if ".." in request.url.path.split("/"):
             raise HttpError(400, "The path must not climb out of the API.")
-        path = request.scope["raw_path"].decode("latin-1")
+        path = api_path(request.scope["raw_path"].decode("latin-1"))
         if path.startswith("/v1"):
             url = self._base + path.removeprefix("/v1")
         else:
@@ -119,6 +114,8 @@ class Proxy:
             upstream_key = os.environ.get(UPSTREAM_KEY_VARIABLE, "").strip()
             if upstream_key:
                 headers.append((b"authorization", f"Bearer {upstream_key}".encode()))
+                if "x-api-key" in request.headers and b"x-api-key" not in dict(headers):
+                    headers.append((b"x-api-key", upstream_key.encode()))  # In place of our own.
         kept = [(name, value) for name, value in headers if name not in self._added_headers]
         return [*kept, *self._added_headers.items()]
 

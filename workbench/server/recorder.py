@@ -14,20 +14,24 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.secrets import prompt_parts
 from workbench.core.urls import api_base, without_secrets
+from workbench.protocol.dialects.chains import PREVIOUS_ID
 from workbench.protocol.events import TimedChunk
+from workbench.protocol.routes import CHAT, TOKEN_IDS, api_path, route_named
 from workbench.server.answer import Answer
 from workbench.server.body import Body
-from workbench.server.entry import Entry, request_summary, trace_entry
+from workbench.server.entry import Entry, answer_summary, request_summary, trace_entry
 from workbench.server.errors import HttpError
 from workbench.server.history import History
 from workbench.server.index import State
 from workbench.server.keys import Keys, body_keys, client_keys, decoded_if_small, operator_keys
 from workbench.server.settings import Settings
+from workbench.server.stream_mender import MENDED
 from workbench.tracing.capture import Capture
 from workbench.tracing.served import client_left, not_recorded
 from workbench.tracing.trace import Trace
 
 _WRITING_THREADS = 8
+_ROUTE_CHARS = 200
 _IDLE_SECONDS = 2.0  # Between looks for what other apps have left in the folder.
 _INTERRUPTED = not_recorded("The workbench stopped before it had recorded the whole answer.")
 _REFUSAL_CODES = {
@@ -56,7 +60,8 @@ class Recorder:
         if self.settings.key:
             our_keys.add(self.settings.key)
         their_keys = client_keys(request.headers.items(), request.url.query)
-        return Recording(self, body, [our_keys, their_keys])
+        route_name = f"{request.method} {api_path(request.scope['path'])}"
+        return Recording(self, body, [our_keys, their_keys], route_name)
 
     def start(self) -> None:
         """Analyse in the background whatever waits, also from before a restart."""
@@ -95,13 +100,23 @@ class Recording:
 
     The request is written when it arrives, and again with its outcome. Await that second write
     before the client has the end of its answer: then no kill can lose an answered request.
+
+    Of a route that is not traced, only the name and the status are kept: its bodies may be files,
+    or keys that we don't know.
     """
 
-    def __init__(self, recorder: Recorder, body: Body, key_groups: list[set[str]]) -> None:
+    def __init__(
+        self, recorder: Recorder, body: Body, key_groups: list[set[str]], route_name: str
+    ) -> None:
+        self.route = route_named(route_name)
+        if self.route is TOKEN_IDS and recorder.settings.upstream:
+            self.route = None
+        self.is_traced = self.route is not None
+        self._route_name = self.route.name if self.route else route_name
         self._recorder = recorder
         self._history = recorder.history
         self._name, self._time = recorder.history.new_name()
-        self._body = body
+        self._body = body if self.is_traced else Body(b"", "")
         self._key_groups = key_groups
         self._keys = Keys(*key_groups)  # `_open` adds those in the body.
         self._is_finished = False
@@ -181,9 +196,17 @@ class Recording:
             blanked = decoded_if_small(text)
             is_prompt_blanked = sent is None or prompt_parts(blanked) != prompt_parts(sent)
             sent = blanked
-        self._summary, self._searched = request_summary(sent, text, self._time)
+        route_name = self.blank(self._route_name)[:_ROUTE_CHARS]
+        self._summary, self._searched = request_summary(
+            sent, text, self._time, route_name, self.route
+        )
         settings = self._recorder.settings
-        capture = Capture(body=text, is_readable=error is None, is_prompt_blanked=is_prompt_blanked)
+        capture = Capture(
+            body=text,
+            is_readable=error is None,
+            is_prompt_blanked=is_prompt_blanked,
+            route=None if self.route is CHAT else route_name,
+        )
         if error is not None:
             capture = replace(capture, findings=[self._blanked(refusal_finding(error))])
         if settings.upstream:
@@ -204,9 +227,12 @@ class Recording:
             if cut is not None:
                 findings = [*capture.findings, self._blanked(cut)]
                 capture = replace(capture, findings=findings, is_cut=True)
+            if answer.is_mended:
+                capture = replace(capture, findings=[*capture.findings, MENDED])
         self._store("waiting", capture)
 
     def _store_trace(self, trace: Trace) -> None:
+        trace = replace(trace, route=self._capture.route)
         if trace.failure is not None and not trace.choices:
             trace = replace(trace, raw_body=self._capture.body)
         entry = trace_entry(trace, self._summary)
@@ -237,7 +263,7 @@ class Recording:
         return replace(capture, status=200, chunks=self._keys.events([TimedChunk(0, response)]))
 
     def _store(self, state: State, capture: Capture) -> None:
-        summary = dict(self._summary)
+        summary = self._summary | answer_summary(capture)
         if state == "open":
             summary["owner"] = self._history.owner
         self._history.store(self._name, state, Entry.of(capture.to_json(), summary, self._searched))
@@ -256,4 +282,6 @@ def refusal_finding(error: Exception) -> Finding:
     if refusal.status == 499:
         return client_left("before the answer began")
     code = _REFUSAL_CODES.get(refusal.status, "server-error")
+    if refusal.param == PREVIOUS_ID:
+        code = "invalid-request"
     return Finding(code, "error", str(refusal), "request", path=refusal.param)

@@ -1,4 +1,4 @@
-"""An upstream's answer on its way to the client: unchanged, except for the operator's key."""
+"""An upstream's answer on its way to the client: unchanged, but for keys and missing indexes."""
 
 import asyncio
 import re
@@ -23,6 +23,7 @@ from workbench.server.compression import (
 from workbench.server.errors import HttpError
 from workbench.server.keys import is_distinctive, spelling_pattern
 from workbench.server.recorder import Recording
+from workbench.server.stream_mender import StreamMender
 from workbench.tracing.served import client_left
 
 HOP_BY_HOP = {
@@ -35,8 +36,10 @@ HOP_BY_HOP = {
     b"transfer-encoding",
     b"upgrade",
 }
-_LAST_EVENT = re.compile(rb"(?:^|\n)data: ?\[DONE\]\s*\Z")
-_LAST_EVENT_BYTES = 32
+_LAST_TYPES = rb"(?:message_stop|response\.(?:completed|incomplete|failed))"
+_LAST_EVENT_START = re.compile(rb'\n(?:event: ?%b\s|data: ?\{"type": ?"%b")' % ((_LAST_TYPES,) * 2))
+_DONE = re.compile(rb"\ndata: ?\[DONE\]\s*\Z")
+_OVERLAP_BYTES = 64
 _LONGEST_ESCAPE_BYTES = 12
 
 
@@ -90,6 +93,22 @@ class KeyFilter:
         return data[:end]
 
 
+class _EndWatch:
+    """Tells when a stream's last event has come, at which a client may hang up or ask again."""
+
+    def __init__(self) -> None:
+        self._tail = b"\n"
+        self._is_in_last_event = False
+
+    def is_end(self, chunk: bytes) -> bool:
+        data = self._tail + chunk
+        self._tail = data[-_OVERLAP_BYTES:]
+        self._is_in_last_event = self._is_in_last_event or bool(_LAST_EVENT_START.search(data))
+        if self._is_in_last_event and data.endswith((b"\n\n", b"\r\n\r\n")):
+            return True
+        return bool(_DONE.search(self._tail))
+
+
 class BrokenUpstream(Exception):
     """Raised into the server, which then drops the connection: the client must see a break too."""
 
@@ -101,17 +120,20 @@ class Relay(Response):
         self,
         upstream: httpx.Response,
         patterns: KeyPatterns,
-        recording: Recording | None,
+        recording: Recording,
         start_s: float,
+        mender: StreamMender | None = None,
     ) -> None:
         super().__init__(status_code=upstream.status_code)
         self._upstream = upstream
         self._patterns = patterns
         self._recording = recording
         self._start_s = start_s
+        self._mender = mender
         self._encoding = upstream.headers.get("content-encoding", "")
         content_type = upstream.headers.get("content-type", "").lower()
         self._answer = Answer(upstream.status_code, self._encoding, content_type)
+        self._is_stream = content_type.startswith("text/event-stream")
         self._has_begun = False
         self.raw_headers = [
             (patterns.blank(name).lower(), patterns.blank(value))
@@ -126,13 +148,12 @@ class Relay(Response):
             await asyncio.wait([passing, gone], return_when=asyncio.FIRST_COMPLETED)
             if passing.done():
                 passing.result()
-            elif self._recording is not None:
+            else:
                 is_whole = self._answer.status == 200 or self._upstream.is_closed
                 failure = None if is_whole else client_left("before the answer was whole")
                 self._recording.finish_soon(self._answer, failure=failure, is_abandoned=True)
         finally:
-            if self._recording is not None:  # If the app is stopping, this keeps what has come.
-                self._recording.interrupt(self._answer)
+            self._recording.interrupt(self._answer)  # A stopping app keeps what has come.
             passing.cancel()
             gone.cancel()
             await asyncio.wait([passing])
@@ -140,7 +161,7 @@ class Relay(Response):
 
     async def _pass_on(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            await self._send(await self._body(), send)
+            await self._send(self._mended(await self._body()), send)
             return
         except httpx.HTTPError as error:
             problem = f"The upstream's stream broke: {error!r}. Check its log."
@@ -151,14 +172,12 @@ class Relay(Response):
                 "The upstream's answer was withheld: it can't be checked for the operator's key, "
                 f"because {error}."
             )
-        problem = self._patterns.blank(problem.encode()).decode()
-        if self._recording is not None:
-            problem = self._recording.blank(problem)
-            failure = Finding(code, "error", problem, "response")
-            await self._recording.finish(self._answer, failure=failure)
+        problem = self._recording.blank(self._patterns.blank(problem.encode()).decode())
+        failure = Finding(code, "error", problem, "response")
+        await self._recording.finish(self._answer, failure=failure)
         if self._has_begun:
             raise BrokenUpstream(problem.partition(":")[0])
-        await HttpError(502, problem).response()(scope, receive, send)
+        await HttpError(502, problem).response(scope)(scope, receive, send)
 
     async def _send(self, body: AsyncIterator[bytes], send: Send) -> None:
         start = {"status": self.status_code, "headers": self.raw_headers}
@@ -168,18 +187,37 @@ class Relay(Response):
             await self._record()
         await send({"type": "http.response.start", **start})
         self._has_begun = True
+        watch = _EndWatch()
         async for chunk in body:
             if left_bytes is not None:
                 left_bytes -= len(chunk)
-            if left_bytes == 0 or _LAST_EVENT.search(chunk[-_LAST_EVENT_BYTES:]):
+            if left_bytes == 0 or watch.is_end(chunk):
                 await self._record()
             await send({"type": "http.response.body", "body": chunk, "more_body": True})
         await self._record()
         await send({"type": "http.response.body"})
 
     async def _record(self) -> None:
-        if self._recording is not None:
-            await self._recording.finish(self._answer)
+        await self._recording.finish(self._answer)
+
+    def _mended(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """The bytes with what the mender adds, if they are a stream that it can read."""
+        is_packed = any(name == b"content-encoding" for name, _ in self.raw_headers)
+        if self._mender is None or is_packed or not self._is_stream:
+            return chunks
+        self.raw_headers = [header for header in self.raw_headers if header[0] != b"content-length"]
+        return self._through(self._mender, chunks)
+
+    async def _through(
+        self, mender: StreamMender, chunks: AsyncIterator[bytes]
+    ) -> AsyncIterator[bytes]:
+        async for chunk in chunks:
+            ready = mender.feed(chunk)
+            self._answer.is_mended = mender.has_mended
+            if ready:
+                yield ready
+        if mender.held:
+            yield bytes(mender.held)
 
     async def _body(self) -> AsyncIterator[bytes]:
         """The bytes for the client. Choosing them may change the headers."""
@@ -190,7 +228,7 @@ class Relay(Response):
             return self._blanked(chunks)
         unpacker = Unpacker(self._encoding, limits.CHECKED_BYTES)
         # A stream can't wait until it is known to hold no key.
-        if not self._answer.content_type.startswith("text/event-stream"):
+        if not self._is_stream:
             packed = await _first_bytes(chunks, limits.BODY_BYTES)
             is_whole = len(packed) <= limits.BODY_BYTES
             chunks = _after(packed, chunks)
@@ -202,7 +240,7 @@ class Relay(Response):
 
     async def _received(self) -> AsyncIterator[bytes]:
         async for chunk in self._upstream.aiter_raw():
-            if self._recording is not None:
+            if self._recording.is_traced:
                 self._answer.add((time.perf_counter() - self._start_s) * 1000, chunk)
             yield chunk
 

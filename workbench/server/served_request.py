@@ -1,25 +1,31 @@
 """One request to the endpoint: generated on the scheduler's thread, and heard on the event loop."""
 
 import asyncio
+import sys
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from workbench.core.errors import ModelError
+from starlette.requests import Request
+
+from workbench.core.errors import ModelError, WorkbenchError
 from workbench.core.finding import merge_findings
 from workbench.core.text import listing
 from workbench.core.values import Json
+from workbench.generation.assets import ModelAssets
 from workbench.generation.choice import ChoiceUpdate
+from workbench.protocol.dialects import Conversion
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion
+from workbench.server.connections import unless_disconnected
 from workbench.server.errors import HttpError
 from workbench.server.recorder import Recording, refusal_finding
 from workbench.server.services import Services
 from workbench.tracing.response import empty_response
 from workbench.tracing.run import Prepared, complete, prepare
 from workbench.tracing.served import client_left
-from workbench.tracing.setup import ModelSetup
+from workbench.tracing.served_routes import token_count
 from workbench.tracing.trace import Trace
 
 Event = ChoiceUpdate | Trace
@@ -29,6 +35,7 @@ class ServedRequest:
     """A request in the queue. Its events are updates, if it streams, and then its trace.
 
     `request` is what was read from `body`. `token_ids` are fed in place of the body's messages.
+    Without a `response_id`, the answer has a chat completion's.
     """
 
     # These are set before the first event.
@@ -39,11 +46,12 @@ class ServedRequest:
         self,
         services: Services,
         recording: Recording,
-        body: Json,
+        body: Json | Conversion,
         request: ChatRequest,
         *,
         protocol: str | None = None,
         token_ids: Sequence[int] | None = None,
+        response_id: str | None = None,
     ) -> None:
         self.request = request
         self._recording = recording
@@ -51,6 +59,7 @@ class ServedRequest:
         self._body = body
         self._protocol = protocol
         self._token_ids = token_ids
+        self._response_id = response_id
         self._loop = asyncio.get_running_loop()
         self._cancel = threading.Event()
         self._events: asyncio.Queue[Event | HttpError] = asyncio.Queue()
@@ -58,6 +67,14 @@ class ServedRequest:
     def submit(self) -> None:
         """Join the queue. A full one raises."""
         self._services.scheduler.submit(self._run, self.request.priority or 0)
+
+    async def first_event(self, client: Request) -> Event:
+        """Wait in the queue. Headers wait too, so that an early error has its own status."""
+        event = await unless_disconnected(client, self.next_event())
+        if event is None:
+            self.stop()
+            raise HttpError(499, "The client has gone.")
+        return event
 
     async def next_event(self) -> Event:
         """The next event. If the run has failed, its error is raised."""
@@ -89,20 +106,10 @@ class ServedRequest:
             self._emit(failure)
 
     def _answer(self) -> Trace | HttpError:
-        setup = self._setup()
-        name = setup.assets.name
-        self.head = empty_response(name)
-        self.prepared = prepare(
-            self._body,
-            setup.assets,
-            protocol=self._protocol,
-            template=setup.template,
-            format=self._services.settings.format_of(name),
-            media=setup.media,
-            token_ids=self._token_ids,
-            is_queued=True,
-            runner=setup.runner,
-        )
+        with self._model_or_404():
+            setup = self._services.setup(self.request.model)
+            self._require_template(setup.assets)
+        self._prepare(setup.assets)
         listener = self._emit if self.request.stream else None
         completed = complete(self.prepared, setup.backend, listener=listener, cancel=self._cancel)
         trace = completed.to_trace(self.head)
@@ -111,21 +118,69 @@ class ServedRequest:
             trace = replace(trace, findings=merge_findings(trace.findings, [left]))
         self._recording.finish_with(trace)
         if completed.error:
-            path = trace.failure.path if trace.failure else None
-            return HttpError(HttpError.of(completed.error).status, str(completed.error), path)
+            return _refusal(completed.error, trace)
         if self.prepared.keys:  # Only what is stored is blanked, and not the client's own answer.
             return completed.exact_trace(self.head)
         return trace
 
-    def _setup(self) -> ModelSetup:
+    def _prepare(self, assets: ModelAssets) -> None:
+        settings = self._services.settings
+        self.head = empty_response(assets.name)
+        if self._response_id is not None:
+            self.head = self.head.model_copy(update={"id": self._response_id})
+        self.prepared = prepare(
+            self._body,
+            assets,
+            protocol=self._protocol,
+            template=self._services.template(assets.name),
+            format=settings.format_of(assets.name),
+            media=settings.media,
+            token_ids=self._token_ids,
+            is_queued=True,
+            runner=self._services.workers,
+        )
+
+    def _require_template(self, assets: ModelAssets) -> None:
+        """Without one, a model can't answer a chat."""
+        is_verbatim = isinstance(self._body, Conversion) and self._body.given_prompt is not None
+        if self._token_ids is None and not is_verbatim:
+            assets.template(self._services.template(assets.name))
+
+    @contextmanager
+    def _model_or_404(self) -> Iterator[None]:
         try:
-            setup = self._services.setup(self.request.model)
-            if self._token_ids is None:
-                setup.assets.template(setup.template)  # Without one, a model can't answer a chat.
+            yield
         except ModelError as error:
             message = str(error)
             settings = self._services.settings
             if not settings.is_shared:  # A shared server's refusal lists its models already.
                 message += f" This server serves {listing(settings.models)}."
             raise HttpError(404, message, "model") from error
-        return setup
+
+
+class CountedRequest(ServedRequest):
+    """A request that only counts its prompt's tokens. It needs no weights, and is next in line."""
+
+    def submit(self) -> None:
+        self._services.scheduler.submit(self._run, -sys.maxsize)
+
+    def _answer(self) -> Trace | HttpError:
+        with self._model_or_404():
+            assets = self._services.assets(self._services.settings.model_named(self.request.model))
+            self._require_template(assets)
+        self._prepare(assets)
+        trace = self.prepared.to_trace()
+        if trace.tokens is None:
+            self._recording.finish_with(trace)
+            return _refusal(self.prepared.error, trace)
+        # A prompt that is too long is counted all the same: finding that out is the purpose.
+        findings = merge_findings(trace.findings, [token_count(len(trace.tokens))])
+        trace = replace(trace, failure=None, findings=findings)
+        self._recording.finish_with(trace)
+        return trace
+
+
+def _refusal(error: WorkbenchError | None, trace: Trace) -> HttpError:
+    """What a client is told of the error that ended a stage."""
+    status = HttpError.of(error).status if error else 500
+    return HttpError(status, str(error), trace.failure.path if trace.failure else None)

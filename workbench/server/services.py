@@ -56,7 +56,7 @@ class Services:
     def setup(self, name: str | None) -> ModelSetup:
         """A model that can generate. Without a name, it is the operator's."""
         settings = self.settings
-        name = (name or "").strip() or settings.models[0]
+        name = settings.model_named(name)
         settings.require_allowed(name)
         model = load_model(
             name,

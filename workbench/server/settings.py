@@ -71,6 +71,10 @@ class Settings:
         """The media policy of the app, whose user is the operator unless it is shared."""
         return replace(self.media, trusted=not self.is_shared)
 
+    def model_named(self, name: str | None) -> str:
+        """The model that a request names, or else the default one."""
+        return (name or "").strip() or self.models[0]
+
     def template_of(self, name: str) -> str | None:
         """The operator's template, which is only for the default model."""
         return self.template if name == self.models[0] else None

@@ -1,9 +1,10 @@
 """One exchange between a client and a server, as it is kept until it has been analysed."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
 from workbench.core.finding import Finding
-from workbench.core.record import Stored
+from workbench.core.record import UNLESS_EMPTY, Stored
 from workbench.protocol.events import TimedChunk
 
 
@@ -37,3 +38,5 @@ class Capture(Stored):
     """The model with which to render the request, if any."""
     template: str | None = None
     """The operator's template for that model, as it was given."""
+    route: Annotated[str | None, UNLESS_EMPTY] = None
+    """What the client asked for, such as "POST /v1/messages". None for a chat completion."""

@@ -204,7 +204,7 @@ class Completed:
 
 
 def prepare(
-    request: RequestLike,
+    request: RequestLike | Conversion,
     assets: ModelAssets,
     *,
     purpose: Purpose = "generation",

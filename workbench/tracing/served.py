@@ -6,18 +6,32 @@ from dataclasses import replace
 
 from workbench.core import limits
 from workbench.core.codes import Blame
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import parse_json_values
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.secrets import BLANK
 from workbench.core.text import common_prefix, quote
 from workbench.generation.assets import ModelAssets
+from workbench.generation.remote.engines import UNKNOWN_ENGINE
 from workbench.generation.remote.exchange import Exchange
+from workbench.generation.remote.facts import ServerPrompt
 from workbench.media.parts import has_media
 from workbench.parsing.served.context import AnswerContext
+from workbench.protocol.dialects import Conversion
+from workbench.protocol.dialects.chains import stored_elsewhere
 from workbench.protocol.lenient import read_foreign
 from workbench.protocol.read import read_request, validate
 from workbench.protocol.request import ChatRequest
+from workbench.protocol.routed import convert_native
+from workbench.protocol.routes import (
+    CHAT,
+    COMPLETIONS,
+    COUNT_TOKENS,
+    RESPONSES,
+    TOKEN_IDS,
+    TracedRoute,
+    route_named,
+)
 from workbench.templates.template import Template
 from workbench.tokens.prefix import compare_ids
 from workbench.tracing import ignored_fields
@@ -27,7 +41,8 @@ from workbench.tracing.causes.compare import (
     compare_sides,
     compare_with_template,
 )
-from workbench.tracing.causes.sides import PromptSide
+from workbench.tracing.causes.sides import PromptSide, told_side
+from workbench.tracing.earlier_turns import continue_from
 from workbench.tracing.hearing import Connector, Hearing, hearing_of
 from workbench.tracing.portable import as_json
 from workbench.tracing.run import prepare
@@ -39,6 +54,7 @@ from workbench.tracing.served_prompt import (
     shared_vocabulary,
     with_prompts,
 )
+from workbench.tracing.served_routes import as_chat_chunk, as_unparsed, passed_on, token_count
 from workbench.tracing.trace import Trace
 
 Reference = Callable[[], tuple[ModelAssets, Template]]
@@ -66,15 +82,22 @@ def trace_capture(
 
     Without `connect`, the server's prompt and raw output are known only if its answer has them.
     `previous` may be the request before this one in its conversation, to see a broken prefix.
+    If the request names it as `previous_response_id`, the prompt goes on from it.
     """
-    trace, expected = _request_side(capture, reference)
-    trace = replace(trace, upstream=capture.upstream, chunks=capture.chunks)
+    route = route_named(capture.route)
+    if route is None or (route is TOKEN_IDS and capture.upstream):
+        findings = [passed_on(capture), *filter(None, [capture.failure])]
+        return replace(unread_trace(capture), failure=capture.failure, findings=findings)
+    trace, expected = _request_side(capture, route, reference, previous)
+    trace = replace(trace, upstream=capture.upstream, chunks=capture.chunks, route=capture.route)
     failure = _failure(capture)
     if capture.upstream is None and failure:
         trace = replace(trace, raw_body=capture.body)
     prefix_findings = _prefix_findings(trace, previous, reference)
     cuts = list(capture.findings)
-    if capture.status == 200:
+    if capture.status == 200 and route is COUNT_TOKENS:
+        trace = _with_count(trace, capture, expected)
+    elif capture.status == 200:
         exchange = _exchange_of(trace, capture)
         with hearing_of(exchange, connect if _can_be_sent_again(trace) else None) as hearing:
             trace, has_too_many = _with_answer(trace, capture, expected, hearing)
@@ -103,6 +126,7 @@ def unread_trace(capture: Capture) -> Trace:
         raw_body=capture.body,
         upstream=capture.upstream,
         chunks=capture.chunks,
+        route=capture.route,
         failure=failure,
         findings=merge_findings([failure] if failure else (), capture.findings),
     )
@@ -118,13 +142,18 @@ def client_left(moment: str) -> Finding:
     return Finding("client-left", "info", f"The client left {moment}.", "response")
 
 
-def _request_side(capture: Capture, reference: Reference | None) -> tuple[Trace, PromptSide | None]:
+def _request_side(
+    capture: Capture, route: TracedRoute, reference: Reference | None, previous: Trace | None
+) -> tuple[Trace, PromptSide | None]:
     """The trace before the answer, and the reference's prompt if there is one."""
     if not capture.is_readable:
         return unread_trace(capture), None
     try:
         sent, *others = parse_json_values(capture.body, "The body")
-        sent, unread = read_foreign(sent) if capture.upstream else (sent, [])
+        if route in (CHAT, TOKEN_IDS):
+            sent, unread = read_foreign(sent) if capture.upstream else (sent, [])
+        else:
+            sent, unread = _converted(sent, route, previous, is_foreign=bool(capture.upstream))
         request, conversion = read_request(sent)
     except WorkbenchError as error:
         trace = unread_trace(capture)
@@ -134,7 +163,7 @@ def _request_side(capture: Capture, reference: Reference | None) -> tuple[Trace,
         return replace(trace, findings=findings), None
     model = request.model or capture.model or ""
     notes = [_BLANKED_PROMPT, *unread] if capture.is_prompt_blanked else unread
-    raw_body = capture.body if others or unread else None
+    raw_body = capture.body if others or (unread and conversion is None) else None
     findings = ignored_fields.misspelt(request)
     if reference is not None:
         try:
@@ -160,6 +189,30 @@ def _request_side(capture: Capture, reference: Reference | None) -> tuple[Trace,
     return trace, None
 
 
+def _converted(
+    sent: object, route: TracedRoute, previous: Trace | None, *, is_foreign: bool
+) -> tuple[Conversion, list[Finding]]:
+    """A request to another protocol's route, and a note on each setting that it does without."""
+    if not isinstance(sent, dict):
+        raise RequestError("The body should be one JSON object.")
+    conversion = convert_native(sent, route)
+    if route is RESPONSES:
+        conversion = continue_from(previous, conversion) or conversion
+    if not is_foreign:
+        return conversion, []
+    usable, notes = read_foreign(conversion.converted)
+    return replace(conversion, converted=usable), list(map(conversion.as_sent, notes))
+
+
+def _is_partial(trace: Trace) -> bool:
+    """Whether the prompt is known to lack something that the server's has."""
+    findings = trace.conversion.findings if trace.conversion else []
+    return any(
+        finding.code in ("lost-in-conversion", "not-recorded") and finding.severity != "info"
+        for finding in findings
+    )
+
+
 def _is_blanked(trace: Trace) -> bool:
     """Whether the prompt differs from the one that was sent, which may explain any mismatch."""
     return any(finding.code == _BLANKED_PROMPT.code for finding in trace.findings)
@@ -173,6 +226,8 @@ def _prefix_findings(
         return []
     if _is_blanked(trace) or _is_blanked(previous):
         return []
+    if stored_elsewhere(trace.conversion) or stored_elsewhere(previous.conversion):
+        return []
     if not _continues(trace.request, previous.request):
         return []
     if reference and previous.tokens and previous.prompt and trace.prompt:
@@ -181,7 +236,8 @@ def _prefix_findings(
             assets, _ = reference()
             cached = previous.tokens.ids
             return compare_ids(cached, previous.prompt, trace.prompt, assets.vocabulary).findings
-    return list(_changed_history(previous.request, trace.request))
+    changes = list(_changed_history(previous.request, trace.request))
+    return list(map(trace.conversion.as_sent, changes)) if trace.conversion else changes
 
 
 def _failure(capture: Capture) -> Finding | None:
@@ -207,13 +263,42 @@ def _can_be_sent_again(trace: Trace) -> bool:
 
 
 def _exchange_of(trace: Trace, capture: Capture) -> Exchange:
+    chunks = capture.chunks
+    if capture.route == COMPLETIONS.name:
+        chunks = list(map(as_chat_chunk, chunks))
     return Exchange(
         body=trace.request.model_dump(),
         status=capture.status,
-        chunks=capture.chunks,
+        chunks=chunks,
         is_streamed=bool(trace.request.stream),
         is_abandoned=capture.is_abandoned or capture.is_cut,
     )
+
+
+def _comparison(trace: Trace, expected: PromptSide | None, actual: PromptSide) -> PromptComparison:
+    if trace.request.messages == _NO_REQUEST["messages"] or _is_blanked(trace):
+        return PromptComparison(expected, actual, why_unchecked="the request has changed")
+    if _is_partial(trace):
+        return PromptComparison(expected, actual, why_unchecked="our prompt lacks a part")
+    if expected is None:
+        return compare_with_template(actual.template, None, actual)
+    return compare_sides(expected, actual)
+
+
+def _with_count(trace: Trace, capture: Capture, expected: PromptSide | None) -> Trace:
+    """The trace of a request that only counts tokens, with the count checked against ours."""
+    exchange = _exchange_of(trace, capture)
+    counted = exchange.first("input_tokens")
+    if type(counted) is not int:
+        return replace(trace, findings=[*trace.findings, token_count(None)])
+    trace = replace(trace, findings=[*trace.findings, token_count(counted)])
+    if capture.upstream is None:
+        return trace
+    actual = told_side(exchange.body, ServerPrompt(), UNKNOWN_ENGINE, counted)
+    record = server_record(capture.upstream, ServerPrompt(), actual)
+    record = replace(record, reference=capture.model if expected else None)
+    trace, _ = with_prompts(trace, record, _comparison(trace, expected, actual), None)
+    return trace
 
 
 def _with_answer(
@@ -223,12 +308,7 @@ def _with_answer(
     request = trace.request
     is_read = request.messages != _NO_REQUEST["messages"]
     actual = hearing.side
-    if not is_read or _is_blanked(trace):
-        comparison = PromptComparison(expected, actual, why_unchecked="the request has changed")
-    elif expected is None:
-        comparison = compare_with_template(actual.template, None, actual)
-    else:
-        comparison = compare_sides(expected, actual)
+    comparison = _comparison(trace, expected, actual)
     record = server_record(capture.upstream or "", hearing.prompt, actual)
     prompt = trace.prompt
     if is_read:
@@ -244,7 +324,10 @@ def _with_answer(
         is_cut=capture.is_cut,
     )
     server = served.server if capture.upstream else None
-    trace = replace(trace, choices=served.choices, response=served.response, server=server)
+    choices = served.choices
+    if capture.route == COMPLETIONS.name:
+        choices = list(map(as_unparsed, choices))
+    trace = replace(trace, choices=choices, response=served.response, server=server)
     return trace, served.has_too_many
 
 

@@ -60,6 +60,8 @@ class Trace(Stored):
     raw_body: str | None = None
     """A rejected request's body, as it was sent. If it can't be read, `request` is a blank one."""
     server: Annotated[ServerRecord | None, UNLESS_EMPTY] = None
+    route: Annotated[str | None, UNLESS_EMPTY] = None
+    """What a client asked for, such as "POST /v1/messages". None for a chat completion."""
 
     @property
     def generation(self) -> Generation | None:

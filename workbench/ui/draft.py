@@ -8,6 +8,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.files import parse_json_values
 from workbench.core.record import Record
 from workbench.protocol.dialects import request_dialect
+from workbench.protocol.dialects.chains import standing_alone
 from workbench.protocol.dialects.openai_chat import OpenAIChat
 from workbench.protocol.read import RequestLike, parse_requests
 from workbench.server.uploads import inlined, referenced
@@ -89,8 +90,7 @@ class Draft:
             request = trace.request.model_dump()
             protocol = OpenAIChat.name
         else:
-            request = trace.conversion.original
-            protocol = trace.conversion.protocol
+            request, protocol = standing_alone(trace.conversion)
         detected, _ = request_dialect(request)
         return cls(
             model=trace.model or fallback_model,

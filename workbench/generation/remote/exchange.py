@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from workbench.core.finding import Finding
 from workbench.core.values import Json
+from workbench.protocol.dialects import event_reader
 from workbench.protocol.events import TimedChunk, decode_event
 
 
@@ -57,11 +58,19 @@ class Exchange:
 
     def counted(self, name: str) -> int | None:
         """A count in the answer's last usage, such as "prompt_tokens"."""
-        for _, event in reversed(self.events):
-            number = value_at(event, "usage", name)
+        for usage in reversed(self._usages):
+            number = value_at(usage, name)
             if type(number) is int:
                 return number
         return None
+
+    @cached_property
+    def _usages(self) -> list[object]:
+        """Each event's usage in OpenAI's words, whatever the protocol."""
+        values = [event for _, event in self.events]
+        reader_class = next(filter(None, map(event_reader, values)), None)
+        chunks = map(reader_class().read_event, values) if reader_class else values
+        return [chunk.get("usage") for chunk in chunks]
 
 
 # A server's JSON may have any shape, so it is read only through these.

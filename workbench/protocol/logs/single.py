@@ -6,6 +6,7 @@ from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import parse_json_values
 from workbench.core.values import Json
 from workbench.protocol.dialects import Conversion
+from workbench.protocol.dialects.chains import standing_alone
 from workbench.protocol.logs.assemble import assemble
 from workbench.protocol.logs.cursor import TextCursor
 from workbench.protocol.logs.entry import LogEntry, LogItem, LogPlace, UnreadPart
@@ -40,7 +41,7 @@ def request_of(trace: TracedRequest) -> tuple[Any, str | None]:
     if trace.raw_body is not None:
         return parse_json_values(trace.raw_body, "The trace's request")[0], None
     if trace.conversion is not None:
-        return trace.conversion.original, trace.conversion.protocol
+        return standing_alone(trace.conversion)
     return trace.request.model_dump(), None
 
 

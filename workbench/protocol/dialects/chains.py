@@ -1,0 +1,109 @@
+"""`previous_response_id`: a request that goes on from a response, with the turns before it."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from workbench.core.finding import Finding
+from workbench.core.text import count
+from workbench.core.values import Json, private_copy
+from workbench.protocol.dialects.conversion import Conversion
+from workbench.protocol.dialects.openai_chat import OpenAIChat
+from workbench.protocol.dialects.responses import Responses
+from workbench.protocol.dialects.responses_request import CUSTOM_INPUT_KEY
+from workbench.protocol.dialects.responses_tools import custom_input, declared_tools
+from workbench.protocol.response import Message, ToolCall
+
+PREVIOUS_ID = "previous_response_id"
+
+_MESSAGE_INDEX = re.compile(r"(?<=^messages\[)\d+")
+_Value = TypeVar("_Value")
+
+
+def previous_id(body: Json) -> str | None:
+    """The id of the response that a request goes on from."""
+    given = body.get(PREVIOUS_ID)
+    return str(given) if given else None
+
+
+def conversation_after(conversion: Conversion, answer: Message) -> list[Json]:
+    """A request's messages and its answer. Its instructions don't carry over to the next."""
+    messages = conversion.converted["messages"][_instruction_count(conversion) :]
+    return [*messages, _as_sent_back(answer, declared_tools(conversion.original))]
+
+
+def continued(conversion: Conversion, earlier: list[Json]) -> Conversion:
+    """The conversion with earlier messages between the instructions and the request's own input.
+
+    They were not sent, so their spans and findings point at `previous_response_id`.
+    """
+    sent = conversion.original
+    own = Responses().convert_request({**sent, PREVIOUS_ID: None, "input": sent.get("input") or []})
+    start = _instruction_count(own)
+    messages = own.converted["messages"]
+    messages[start:start] = private_copy(earlier)
+    paths = _shifted(own.paths, start, len(earlier))
+    paths |= {f"messages[{start + index}]": PREVIOUS_ID for index in range(len(earlier))}
+    text = (
+        f"This request goes on from an earlier response. Its prompt has "
+        f"{count(len(earlier), 'message')} from the record of that one, without its instructions."
+    )
+    note = Finding("continued-response", "info", text, "request", path=PREVIOUS_ID)
+    notices = [finding for finding in conversion.findings if finding.code == "converted-request"]
+    return replace(
+        own,
+        original=sent,
+        findings=[*notices, note, *own.findings],
+        paths=paths,
+        joins=_shifted(own.joins, start, len(earlier)),
+    )
+
+
+def stored_elsewhere(conversion: Conversion | None) -> Finding | None:
+    """The finding that a prompt lacks something which only a server has stored, if it does."""
+    for finding in conversion.findings if conversion else ():
+        if finding.code == "lost-in-conversion" and finding.subject == "stored":
+            return finding
+    return None
+
+
+def standing_alone(conversion: Conversion) -> tuple[Json, str]:
+    """A body that gives this conversion's prompt without any history, and its protocol."""
+    if any(finding.code == "continued-response" for finding in conversion.findings):
+        return conversion.converted, OpenAIChat.name
+    return conversion.original, conversion.protocol
+
+
+def _instruction_count(conversion: Conversion) -> int:
+    return int(conversion.paths.get("messages[0]") == "instructions")
+
+
+def _shifted(by_path: Mapping[str, _Value], start: int, by: int) -> dict[str, _Value]:
+    """The mapping, with the messages from `start` on moved back."""
+
+    def moved(index: re.Match[str]) -> str:
+        return index[0] if int(index[0]) < start else str(int(index[0]) + by)
+
+    return {_MESSAGE_INDEX.sub(moved, path): value for path, value in by_path.items()}
+
+
+def _as_sent_back(answer: Message, tools: Mapping[str, Json]) -> Json:
+    """An answer as the message that its items convert to, when a client sends them back."""
+    message: Json = {"role": "assistant"}
+    if answer.content or not (answer.reasoning or answer.tool_calls):
+        message["content"] = answer.content or ""
+    if answer.reasoning:
+        message["reasoning"] = answer.reasoning
+    if answer.tool_calls:
+        message["tool_calls"] = [_call(call, tools) for call in answer.tool_calls]
+    return message
+
+
+def _call(call: ToolCall, tools: Mapping[str, Json]) -> Json:
+    written = call.model_dump()
+    if tools.get(call.function.name, {}).get("type") == "custom":
+        arguments = {CUSTOM_INPUT_KEY: custom_input(call.function.arguments)}
+        written["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
+    return written
