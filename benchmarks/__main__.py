@@ -8,6 +8,7 @@ NAMES = (
     "generation",
     "proxy",
     "audit",
+    "log",
     "startup",
     "ui",
     "photo",

@@ -32,6 +32,7 @@ SETTINGS = {
     "--mode",
     "--only",
     "--packing",
+    "--prices",
     "--protocol",
     "--repair",
     "--scheduler",

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from workbench.agents.log import trace_log
     from workbench.auditing.audit import audit
     from workbench.core.errors import WorkbenchError
     from workbench.core.finding import Finding
@@ -53,6 +54,7 @@ __all__ = [
     "sweep",
     "tokenize",
     "trace",
+    "trace_log",
 ]
 
 # The module that defines each name.
@@ -79,6 +81,7 @@ _HOMES = {
     "sweep": "profiling.sweep",
     "tokenize": "tokens.tokenize",
     "trace": "tracing.follow",
+    "trace_log": "agents.log",
 }
 
 

@@ -23,6 +23,11 @@ def reading_notes(report: Audit, checker: RowChecker) -> Iterator[str]:
     recipe = checker.recipe
     for reading in report.readings:
         yield f"{count(reading.rows, 'row')} of {reading.form}: {_treatment(reading, recipe)}."
+    if report.kinds.get("request", 0) > 1:
+        yield (
+            "Each request was checked alone, so clean says nothing of what lies between them, such "
+            "as a broken prefix cache. For that, run `workbench log` on the same file."
+        )
     forms = list(dict.fromkeys(reading.form for reading in report.readings))
     converted = [form for form in forms if not form.startswith(_FORMS_OF_TRL)]
     if converted:

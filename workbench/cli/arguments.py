@@ -31,6 +31,7 @@ def build_parser() -> ArgumentParser:
     _profile(command("profile", "time a request on a model or on a server"))
     _doctor(command("doctor", "probe a server, and say what is wrong with its set-up"))
     _check(command("check", "compare the prompts, ids and findings of cases with a snapshot"))
+    _log(command("log", "follow an agent's run, and find what breaks its prefix cache"))
     _audit(command("audit", "check every row of a dataset or a request log"))
     _ui(command("ui", "open the app, with an OpenAI-compatible endpoint on its port"))
     return parser
@@ -242,6 +243,22 @@ def _doctor(flags: Flags) -> None:
         help="the most to spend, in prompts and outputs (default 60000)",
     )
     _connection(flags)
+    _trust(flags)
+    _result(flags)
+
+
+def _log(flags: Flags) -> None:
+    forms = "a log's file or folder: JSONL, HAR, LiteLLM's, SDK debug lines; - for standard input"
+    flags.input("source", nargs="?", metavar="SOURCE", help=forms)
+    flags.switch("--history", "read the requests that the app and the proxy have recorded")
+    _protocol(flags)
+    _model(flags, f"{_MODEL}; without one, the requests' text is compared")
+    _template(flags)
+    flags.setting(
+        "--prices", metavar="LIST", help="for a million tokens: input=3,cached=0.3,output=15"
+    )
+    flags.number("--step", "whose prompt to break down, from 0; by default the longest")
+    flags.switch("--strict", "exit with 1 for warnings too")
     _trust(flags)
     _result(flags)
 

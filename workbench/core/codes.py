@@ -183,6 +183,9 @@ _TOKENS = {
     ),
     "mask-mismatch": Code("A mask holds the wrong tokens", "Mend the tags or the collator"),
     "truncated-answer": Code("Truncation cuts trained tokens", "Raise the length, or drop the row"),
+    "base64-as-text": Code(
+        "An image or a file is in the prompt as base64 text", "Send it as an image part"
+    ),
     "uncounted-media": Code(
         "A media item is counted as its placeholder alone",
         "Trace the request, which runs the processor",
@@ -369,12 +372,32 @@ _SERVER = {
     ),
 }
 
+_RUN = {
+    "cache-miss": Code(
+        "The server reused less of a prompt than it could have", "Follow the message", once=True
+    ),
+    "uncached-history": Code(
+        "Requests repeat history that no cache breakpoint covers",
+        "Put `cache_control` on the last block",
+        blame="client",
+        once=True,
+    ),
+    "unused-tool": Code("No answer in a log calls a tool", "Leave it out", once=True),
+    "repeated-result": Code(
+        "A prompt holds the same tool result twice", "Have the tool say that nothing has changed"
+    ),
+    "estimated-tokens": Code(
+        "A log was not counted with its model's tokenizer", "Give the model", once=True
+    ),
+}
+
 GROUPS = {
     "Request and media": _REQUEST,
     "Template": _TEMPLATE,
     "Tokens and masks": _TOKENS,
     "Parser": _PARSER,
     "Generation and servers": _SERVER,
+    "An agent's run": _RUN,
 }
 CODES = {name: code for group in GROUPS.values() for name, code in group.items()}
 

@@ -22,6 +22,11 @@ def prefixes(path: str) -> Iterator[str]:
         yield path[: step.start()]
 
 
+def is_within(path: str, parent: str) -> bool:
+    """Whether a path is another, or leads into it."""
+    return path == parent or path.startswith((f"{parent}.", f"{parent}["))
+
+
 def common_parent(paths: Sequence[str]) -> str:
     """The longest path that is, or is a parent of, each of these."""
     shared = set(prefixes(paths[0]))

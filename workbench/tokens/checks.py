@@ -9,9 +9,10 @@ from itertools import compress
 
 from workbench.core.codes import Blame
 from workbench.core.finding import Finding, Severity
-from workbench.core.text import common_prefix, listing, quote
+from workbench.core.text import common_prefix, count, listing, quote
 from workbench.templates.masks import MARKER
 from workbench.templates.render import Prompt
+from workbench.tokens.base64_text import SHORTEST_CHARS, base64_finding, base64_runs
 from workbench.tokens.characters import quoted_token, whole_text
 from workbench.tokens.vocabulary import Offsets, Vocabulary
 
@@ -96,7 +97,8 @@ class PromptChecks:
         """The findings of every check but `uncounted_media`."""
         return [
             *self._double_bos(),
-            *self._control_tokens(),
+            *self.control_tokens(),
+            *self._base64(),
             *self._unknown_tokens(),
             *self._training(),
         ]
@@ -173,7 +175,21 @@ class PromptChecks:
         where = " and again at line ".join(map(str, lines))
         return f"The template writes it at line {where}. Write it once.", "template"
 
-    def _control_tokens(self) -> Iterator[Finding]:
+    def _base64(self) -> Iterator[Finding]:
+        prompt = self._prompt
+        for span in prompt.spans:
+            if span.end - span.start < SHORTEST_CHARS or span.path is None:
+                continue
+            runs = list(base64_runs(prompt.text, span.start, span.end))
+            if not runs:
+                continue
+            ranges = [(self._token_from(run.start), self._token_from(run.end)) for run in runs]
+            tokens = count(sum(after - first for first, after in ranges), "token")
+            finding = base64_finding(span.path, runs[0].content, tokens)
+            yield replace(finding, line=span.line, offset=runs[0].start, token=ranges[0][0])
+
+    def control_tokens(self) -> Iterator[Finding]:
+        """A finding if the request's own text holds any."""
         typed = list(typed_control_tokens(self._prompt, self._ids, self._offsets, self._vocabulary))
         if not typed:
             return

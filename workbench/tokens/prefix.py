@@ -8,12 +8,21 @@ from workbench.core.finding import Finding, merge_findings
 from workbench.core.record import Record
 from workbench.core.text import common_prefix, count, quote
 from workbench.core.validation import require_count
+from workbench.protocol.changes import changes_between
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
+from workbench.templates.engine.source_map import span_at
 from workbench.templates.render import Prompt, render
 from workbench.templates.template import Template, TemplateLike
 from workbench.tokens.characters import is_whole, whole_range, whole_text
 from workbench.tokens.models import load_text_parts
+from workbench.tokens.prefix_cause import (
+    TEMPLATE_ADVICE,
+    PrefixCause,
+    PrefixTrial,
+    advice_for,
+    describe_change,
+)
 from workbench.tokens.vocabulary import Vocabulary
 
 _CONTEXT_TOKENS = 12
@@ -90,7 +99,7 @@ def compare_prefix(
     earlier = asked
     if completion is None:
         index = len(earlier_chat.messages)
-        answer, earlier = _rendered_answer(chat, index, asked, chat_template)
+        answer, earlier = rendered_answer(chat, index, asked, chat_template)
         cached = _cached_ids(asked, answer, vocabulary)
     else:
         cached = _cached_ids(asked, completion, vocabulary)
@@ -100,9 +109,11 @@ def compare_prefix(
         earlier = asked
     comparison = compare_ids(cached, earlier, prompt, vocabulary, block_size)
     findings = comparison.findings
-    if previous is None and completion is None:
-        # Both texts are the template's writing of the same messages.
-        findings = [_blamed_on_template(finding) for finding in findings]
+    # Without a completion, both texts are the template's writing of the same answer.
+    cause = find_cause(earlier_chat, asked, chat, prompt, chat_template)
+    if cause is None and completion is None:
+        cause = PrefixCause("template")
+    findings = [with_cause(finding, cause) for finding in findings]
     if conversion is not None:
         findings = [*map(conversion.as_sent, findings), *conversion.findings]
     return replace(comparison, findings=merge_findings(findings, notes))
@@ -124,10 +135,40 @@ def _read_previous(
     return chat, notes
 
 
-def _blamed_on_template(finding: Finding) -> Finding:
-    if finding.code == "prefix-break":
-        return replace(finding, blame="template")
-    return finding
+def find_cause(
+    earlier: ChatRequest, asked: Prompt, request: ChatRequest, prompt: Prompt, template: Template
+) -> PrefixCause | None:
+    """Why `prompt` does not begin with the `earlier` request's, or None if it does."""
+    offset = common_prefix(asked.text, prompt.text)
+    if offset == len(asked.text):
+        return None
+    trial = PrefixTrial(
+        earlier=earlier,
+        request=request,
+        cached_text=asked.text,
+        offset=offset,
+        spans=[span_at(side.spans, offset) for side in (prompt, asked) if side.spans],
+        render=lambda chat: render(chat, template).text,
+    )
+    return trial.cause(changes_between(earlier, request))
+
+
+def with_cause(finding: Finding, cause: PrefixCause | None) -> Finding:
+    """A finding of `compare_ids`, with who broke the prefix and what mends it."""
+    if finding.code != "prefix-break":
+        return finding
+    if cause is None:
+        advice = (
+            "The answer in the history is not what the model wrote: the server's parser, the "
+            "client or the template has changed it. Keep it as it was generated."
+        )
+        return replace(finding, message=f"{finding.message} {advice}")
+    change = cause.change
+    if change is None:
+        return replace(finding, message=f"{finding.message} {TEMPLATE_ADVICE}", blame=cause.blame)
+    message = f"{finding.message} {describe_change(change, change.path)} {advice_for(change)}"
+    path = change.path if change.message is None else f"messages[{change.message}]"
+    return replace(finding, message=message, blame=cause.blame, path=path, line=None)
 
 
 def _previous_turn(request: ChatRequest) -> ChatRequest:
@@ -159,7 +200,7 @@ def _cached_ids(
     return prompt_ids + vocabulary.check_ids(completion)
 
 
-def _rendered_answer(
+def rendered_answer(
     chat: ChatRequest, index: int, asked: Prompt, template: Template
 ) -> tuple[str, Prompt]:
     """A message's text as a final turn, and a rendering that begins with `asked`.
@@ -180,7 +221,10 @@ def _rendered_answer(
 def compare_ids(
     cached: list[int], earlier: Prompt, prompt: Prompt, vocabulary: Vocabulary, block_size: int = 16
 ) -> PrefixComparison:
-    """Compare cached ids with a prompt's. `earlier` is the rendering that `cached` begins with."""
+    """Compare cached ids with a prompt's. `earlier` is the rendering that `cached` begins with.
+
+    A finding of a break says only what is lost: `with_cause` adds the rest.
+    """
     ids, offsets = vocabulary.encode(prompt.text)
     shared = common_prefix(cached, ids)
     cached_bytes = list(map(vocabulary.token_bytes, cached))
@@ -252,8 +296,4 @@ def _loss(
         return Finding(
             "retokenization-drift", "info", message, "tokens", token=token, subject="cached prefix"
         )
-    message = (
-        f"{loss} Some templates do this on purpose; to avoid the cost, keep history as it was "
-        "generated."
-    )
-    return Finding("prefix-break", "info", message, "tokens", token=token)
+    return Finding("prefix-break", "info", loss, "tokens", token=token)

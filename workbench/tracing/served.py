@@ -1,6 +1,5 @@
 """A request that someone else's server answered, as a trace."""
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -10,13 +9,14 @@ from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import parse_json_values
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.secrets import BLANK
-from workbench.core.text import common_prefix, quote
+from workbench.core.text import quote
 from workbench.generation.assets import ModelAssets
 from workbench.generation.remote.engines import UNKNOWN_ENGINE
 from workbench.generation.remote.exchange import Exchange
 from workbench.generation.remote.facts import ServerPrompt
 from workbench.media.parts import has_media
 from workbench.parsing.served.context import AnswerContext
+from workbench.protocol.changes import changes_between
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.dialects.chains import stored_elsewhere
 from workbench.protocol.lenient import read_foreign
@@ -33,7 +33,8 @@ from workbench.protocol.routes import (
     route_named,
 )
 from workbench.templates.template import Template
-from workbench.tokens.prefix import compare_ids
+from workbench.tokens.prefix import compare_ids, find_cause, with_cause
+from workbench.tokens.prefix_cause import advice_for, describe_change
 from workbench.tracing import ignored_fields
 from workbench.tracing.capture import Capture
 from workbench.tracing.causes.compare import (
@@ -230,14 +231,22 @@ def _prefix_findings(
         return []
     if not _continues(trace.request, previous.request):
         return []
+    findings = _breaks(trace, previous, reference)
+    if trace.conversion is None:
+        return findings
+    return [trace.conversion.as_sent(finding) for finding in findings]
+
+
+def _breaks(trace: Trace, previous: Trace, reference: Reference | None) -> list[Finding]:
     if reference and previous.tokens and previous.prompt and trace.prompt:
         is_same_template = previous.prompt.template_source == trace.prompt.template_source
         if is_same_template and previous.prompt.template_name == trace.prompt.template_name:
-            assets, _ = reference()
-            cached = previous.tokens.ids
-            return compare_ids(cached, previous.prompt, trace.prompt, assets.vocabulary).findings
-    changes = list(_changed_history(previous.request, trace.request))
-    return list(map(trace.conversion.as_sent, changes)) if trace.conversion else changes
+            assets, template = reference()
+            asked = previous.prompt
+            comparison = compare_ids(previous.tokens.ids, asked, trace.prompt, assets.vocabulary)
+            cause = find_cause(previous.request, asked, trace.request, trace.prompt, template)
+            return [with_cause(finding, cause) for finding in comparison.findings]
+    return list(_changed_history(previous.request, trace.request))
 
 
 def _failure(capture: Capture) -> Finding | None:
@@ -345,14 +354,13 @@ def _user_turns(request: ChatRequest) -> list[object]:
 
 def _changed_history(earlier: ChatRequest, request: ChatRequest) -> Iterator[Finding]:
     """Without a template, a broken prefix shows only in what the client sent."""
-    before = [json.dumps(part) for part in (earlier.tools, *earlier.messages)]
-    now = [json.dumps(part) for part in (request.tools, *request.messages)]
-    shared = common_prefix(before, now)
-    if shared == len(before):
+    changes = changes_between(earlier, request)
+    if not changes:
         return
-    path = f"messages[{shared - 1}]" if shared else "tools"
+    change = changes[0]
+    path = str(change.keys[0]) if change.message is None else f"messages[{change.message}]"
     message = (
         f"{path} has changed since this conversation's previous request, so a prefix cache stops "
-        "there. Keep what was sent as it was."
+        f"there. {describe_change(change, change.path)} {advice_for(change)}"
     )
     yield Finding("prefix-break", "info", message, "request", path=path, blame="client")

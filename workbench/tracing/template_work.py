@@ -84,3 +84,8 @@ def run_template(work: TemplateWork) -> Rendered:
 def unchecked_prompt(request: ChatRequest, template: Template, *, adapt: bool) -> Prompt:
     """The prompt alone, for a part of a request that has been prepared and checked as a whole."""
     return PromptBuilder(request, template, adapt=adapt, checks=()).prompt()
+
+
+def adapted_prompt(request: ChatRequest, template: Template, checks: tuple[Check, ...]) -> Prompt:
+    """The prompt alone, for a step of a log, which shares its tokens with the other steps."""
+    return PromptBuilder(request, template, adapt=True, checks=checks).prompt()

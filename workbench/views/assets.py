@@ -4,7 +4,7 @@ import re
 from functools import cache
 from importlib import resources
 
-_STYLESHEETS = ("palette.css", "views.css", "editors.css", "filling.css")
+_STYLESHEETS = ("palette.css", "views.css", "editors.css", "filling.css", "log.css")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+?)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=const|function)", re.MULTILINE)
 

@@ -11,6 +11,7 @@ import { findingsView } from "./findings.js";
 import { foundFormatView } from "./found-format.js";
 import { historyView } from "./history.js";
 import { jsonPane } from "./json-pane.js";
+import { logView } from "./log.js";
 import { mediaView } from "./media.js";
 import { messageView } from "./message.js";
 import { parserView } from "./parser.js";
@@ -79,6 +80,7 @@ const VIEWS = {
   History: (history, { act }) => historyView(history, act),
   Lint: ({ capabilities }) => capabilities && capabilitiesView(capabilities),
   Live: ({ state, message }) => card("Streaming", `parser state: ${state}`, messageView(message)),
+  Log: (log, { selection }) => logView(log, selection),
   Media: (media, { selection }) => mediaView(media, selection),
   Parse: parsePage,
   ParserComparison: parserComparisonView,
@@ -97,7 +99,7 @@ const VIEWS = {
   Trace: (trace, { selection, act }) => traceView(trace, selection, act),
   UnreadableRow: ({ text }) => text && card("The row", "as it is in the file", h("pre", text)),
 };
-const KINDS_THAT_LIST_OWN_FINDINGS = new Set(["Trace", "Audit"]);
+const KINDS_THAT_LIST_OWN_FINDINGS = new Set(["Trace", "Log", "Audit"]);
 const KINDS_THAT_SAY_WHEN_CLEAN = new Set(["Lint", "Report", "Parse", "Editing"]);
 // Where the host gives a view the class `wb-fill`, the panes of these share its height.
 const KINDS_THAT_FILL = new Set(["Diff", "Editing", "Parse", "Prompt", "Tokens", "Trace"]);
@@ -109,6 +111,7 @@ const REPORT_FILES = {
   Diff: "diff.json",
   FoundFormat: "format.json",
   Lint: "lint.json",
+  Log: "log.json",
   ParserComparison: "parser-comparison.json",
   PrefixComparison: "prefix-cache.json",
   Profile: "profile.json",

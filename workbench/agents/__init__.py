@@ -1,0 +1,1 @@
+"""A log of an agent's requests: its conversations, its cache breaks, and where its context goes."""
