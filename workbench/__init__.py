@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from workbench.profiling.report import Profile
     from workbench.profiling.sweep import sweep
     from workbench.templates.render import render
+    from workbench.templates.repair.fix import fix
     from workbench.templates.template import Template
     from workbench.tokens.prefix import compare_prefix
     from workbench.tokens.tokenize import tokenize
@@ -47,6 +48,7 @@ __all__ = [
     "diff",
     "doctor",
     "find_format",
+    "fix",
     "lint",
     "parse",
     "profile",
@@ -74,6 +76,7 @@ _HOMES = {
     "diff": "tracing.diff",
     "doctor": "probing.doctor",
     "find_format": "parsing.formats.find",
+    "fix": "templates.repair.fix",
     "lint": "parsing.formats.lint",
     "parse": "parsing.parse",
     "profile": "profiling.profile",

@@ -44,6 +44,8 @@ def _apply_base(arguments: Namespace) -> None:
         arguments.templates = [with_base(adapter, base) for adapter in arguments.templates]
         return
     flag = "tokenizer" if arguments.command == "parse" else "model"
+    if arguments.command == "fix" and not arguments.model:
+        flag = "template"
     adapter = getattr(arguments, flag)
     if not adapter:
         raise WorkbenchError(

@@ -25,6 +25,7 @@ def build_parser() -> ArgumentParser:
     _render(command("render", "render a request with a source map"))
     _tokens(command("tokens", "show a request's tokens and its assistant mask"))
     _lint(command("lint", "find a template's faults on built-in conversations"))
+    _fix(command("fix", "mend a template, with a proof that nothing else changes"))
     _diff(command("diff", "compare two templates, models, servers or traces, token by token"))
     _format(command("format", "find how a model writes calls, and the parsers that read them"))
     _parse(command("parse", "step through a model's output, or put a parser on trial"))
@@ -101,6 +102,26 @@ def _lint(flags: Flags) -> None:
     )
     flags.switch("--strict", "exit with 1 for warnings too")
     _base(flags)
+    _result(flags)
+
+
+def _fix(flags: Flags) -> None:
+    flags.input("template", role="model", metavar="TEMPLATE", help="a template's file, or a model")
+    flags.setting(
+        "--only",
+        action="append",
+        default=[],
+        metavar="CODE",
+        help="mend only these findings; 'default' stands for all that need no asking",
+    )
+    flags.input("--requests", metavar="FILE", help="your own, as JSON or JSONL, for the proof")
+    _model(flags, "the model of a template's file, for its special tokens")
+    flags.output(
+        "--output",
+        "write a .jinja file, a copy of the config (.json), or a folder of the model's small files",
+        may_be_folder=True,
+    )
+    flags.switch("--strict", "exit with 1 for warnings that are left too")
     _result(flags)
 
 

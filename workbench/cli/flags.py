@@ -21,6 +21,7 @@ class FileFlag(NamedTuple):
     name: str
     dest: str
     role: Role
+    may_be_folder: bool = False
 
 
 class Options(TypedDict, total=False):
@@ -57,10 +58,12 @@ class Flags:
             name = str(action.metavar)
         self._file_flags.append(FileFlag(name, action.dest, role))
 
-    def output(self, name: str, help: str, *, is_required: bool = False) -> None:
+    def output(
+        self, name: str, help: str, *, is_required: bool = False, may_be_folder: bool = False
+    ) -> None:
         """Add a flag whose value is a file that the command writes."""
         action = self._parser.add_argument(name, metavar="FILE", help=help, required=is_required)
-        self._file_flags.append(FileFlag(name, action.dest, "output"))
+        self._file_flags.append(FileFlag(name, action.dest, "output", may_be_folder))
 
     def setting(self, name: str, **options: Unpack[Options]) -> None:
         """Add a flag whose value names no file."""

@@ -37,6 +37,8 @@ def check_outputs(arguments: Namespace) -> None:
     """
     written_by: dict[FileId | Path, str] = {}
     for flag, name in _outputs(arguments):
+        if flag.may_be_folder and os.path.isdir(name):  # noqa: PTH112 (never raises)
+            continue  # The command checks each file that it puts there.
         target = _writable_path(name)
         if target.exists() and not target.is_file():
             continue  # A device or a pipe, such as /dev/stdout, has no content to lose.

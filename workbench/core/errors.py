@@ -78,6 +78,8 @@ class RenderError(WorkbenchError):
     """The template can't be compiled, or fails on this request."""
 
     code = "render-error"
+    reached: list[bool] | None = None
+    """For each checkpoint of the template, whether the render got there before it failed."""
 
 
 class TemplateRefusal(RenderError):

@@ -54,6 +54,7 @@ class Template:
         self.stops: StopSource | None = None
         self.is_replacement = False
         self.code: ChatCode | None = None
+        self.location: str | None = None  # What `load` took all of its sources from.
 
     @classmethod
     def load(
@@ -84,6 +85,8 @@ class Template:
             stop_tokens=stop_tokens,
         )
         template.code = code
+        if name is None and location != "-":
+            template.location = os.fspath(location)
         if not load.is_only_template(location):
             template.stops = StopsInFiles(os.fspath(location), special_tokens.get("eos_token"))
         return template

@@ -10,6 +10,7 @@ from jinja2.exceptions import SecurityError
 from jinja2.utils import Namespace, generate_lorem_ipsum
 
 from workbench.core.errors import TemplateRefusal
+from workbench.templates.engine.inputs import Fields, fields
 from workbench.templates.engine.run import CURRENT
 from workbench.templates.engine.traced import from_field
 
@@ -54,6 +55,10 @@ class _Dict:
     """A stand-in for `dict`. The type itself would lead a template to Python's internals."""
 
     def __call__(self, /, *args: Any, **kwargs: object) -> object:
+        if len(args) == 1 and type(args[0]) is Fields:  # A changed copy keeps its origin.
+            (original,) = args
+            CURRENT.get().literal(kwargs)
+            return fields([*dict.items(original), *kwargs.items()], original._path, original._scope)
         return CURRENT.get().literal(dict(*args, **kwargs))
 
     def fromkeys(self, /, *args: Any) -> object:

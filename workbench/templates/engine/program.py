@@ -110,7 +110,9 @@ class Program:
             context = self._template.new_context({**self._globals, **variables}, shared=True)
             return _collect(self._template.root_render_func(context), run)
         except Exception as error:
-            raise self._explain(error, run) from error
+            explained = self._explain(error, run)
+            explained.reached = run.reached
+            raise explained from error
         finally:
             CURRENT.reset(token)
 
@@ -124,8 +126,12 @@ class Program:
 
     def branches(self, run: Run) -> list[Branch]:
         """Every branch of the template, in order."""
+        return self.branches_reached(run.reached)
+
+    def branches_reached(self, reached: list[bool]) -> list[Branch]:
+        """The same for a flag at each checkpoint, which may stand for several runs."""
         branches = []
-        for checkpoint, was_reached in zip(self._checkpoints, run.reached, strict=True):
+        for checkpoint, was_reached in zip(self._checkpoints, reached, strict=True):
             line, column, _, kind = checkpoint
             if kind:
                 branches.append(Branch(line, column, kind, was_reached))

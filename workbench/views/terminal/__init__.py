@@ -13,6 +13,7 @@ from workbench.core.record import Record
 from workbench.views.terminal import (
     audits,
     checkups,
+    fixes,
     formats,
     logs,
     parsers,
@@ -31,6 +32,7 @@ _BODIES: dict[str, Callable[..., Lines]] = {
     "Audit": audits.audit_lines,
     "Checkup": checkups.checkup_lines,
     "Diff": prompts.diff_lines,
+    "Fix": fixes.fix_lines,
     "FoundFormat": formats.format_lines,
     "Generation": traces.timing_lines,
     "Lint": prompts.lint_lines,

@@ -1,0 +1,1 @@
+"""Mending a template with small edits, each under a proof that nothing else changed."""

@@ -1,0 +1,1 @@
+"""The mends: each finds one kind of fault, and proposes edits for it."""

@@ -1,0 +1,169 @@
+"""Generation tags with which transformers' own mask is the one that we infer."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from jinja2 import nodes
+
+from workbench.core.errors import RenderError
+from workbench.core.finding import Finding
+from workbench.core.text import listing
+from workbench.templates.checks import loss_mask
+from workbench.templates.engine.program import Program
+from workbench.templates.engine.run import CURRENT
+from workbench.templates.repair.cases import ProofCase, TemplateTrial
+from workbench.templates.repair.edits import EditLog, Splice, applied
+from workbench.templates.repair.mend import Mend, NoEdit, Proposal, first_of_each, found_by
+from workbench.templates.repair.mends.respellings import damage
+from workbench.templates.repair.removal import generation_tags, removal
+from workbench.templates.repair.tags.planning import MaskExample, Planner
+from workbench.templates.repair.tags.regions import Ranges, Region
+from workbench.templates.repair.tags.units import Cut, insertions
+from workbench.templates.repair.tags.watching import Watcher
+
+_BUFFERING = (nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.CallBlock)
+
+
+class GenerationTags(Mend):
+    """Adds the tags. Tags that give a wrong mask are taken out first."""
+
+    name = "generation-tags"
+    codes = ("empty-mask", "mask-mismatch", "stop-token-untrained")
+
+    def faults(self, trial: TemplateTrial) -> list[Finding]:
+        cases = [case for case in trial.probes if _is_usual(trial, case)]
+        if not trial.program.has_generation_tags:
+            return first_of_each(found_by(loss_mask.missing_tags, trial, cases))
+        faults = list(found_by(loss_mask.generation_tags, trial, cases))
+        return first_of_each([*faults, *_misplaced(trial, cases)])
+
+    def proposals(self, trial: TemplateTrial) -> Iterator[Proposal]:
+        removals = removal(trial.outline, generation_tags(trial.outline))
+        bare = TemplateTrial(applied(trial.source, removals), trial.bench) if removals else trial
+        for splits_outputs in (True, False):
+            try:
+                watcher = Watcher(bare, splits_outputs=splits_outputs)
+            except RenderError:
+                continue  # A cut has made it invalid, or too large.
+            examples = _examples(bare, watcher)
+            if examples is None:
+                continue
+            regions, fitted = _regions(bare, watcher, examples)
+            log = EditLog(self.name, trial.source)
+            log.add(removals, self.name, "")
+            log.add(_changes(bare, regions), self.name, "")
+            changes = [Splice(edit.start, edit.end, edit.new) for edit in log.edits()]
+            yield _proposal(changes, examples, fitted)
+        raise NoEdit("Its outputs can't be cut apart without changing its prompts.")
+
+
+def _is_usual(trial: TemplateTrial, case: ProofCase) -> bool:
+    is_continued = bool(case.request.get("continue_final_message"))
+    return not case.is_unusual and not is_continued and not damage(trial.outcome(case))
+
+
+def _misplaced(trial: TemplateTrial, cases: list[ProofCase]) -> Iterator[Finding]:
+    """A block in a macro or the like, to which transformers gives the offset of the outer call."""
+    outer = trial.program.tree.find_all(_BUFFERING)
+    inner = [block for node in outer for block in node.find_all(nodes.CallBlock)]
+    inner = [block for block in inner if isinstance(block.call.node, nodes.ExtensionAttribute)]
+    if not inner:
+        return
+    openings = [tag for tag in generation_tags(trial.outline) if tag.keyword == "generation"]
+    note = "%}{% set noted = note_start() %}{% generation"
+    changes = [
+        Splice(tag.tokens[0].start, tag.tokens[0].end, f"set noted = none {note}")
+        for tag in openings
+    ]
+    program = Program(applied(trial.source, changes), True)
+    starts: set[int] = set()
+    for case in cases:
+        starts.clear()
+        _, chat = trial.bench.inputs(case)
+        variables = {
+            **chat.variables,
+            "note_start": lambda: starts.add(CURRENT.get().source_map.end),
+        }
+        rendering = replace(chat, variables=variables).render(program)
+        if any(start not in starts for start, _ in rendering.generated):
+            message = (
+                "A generation block stands in a macro or another block, so transformers masks as "
+                "many characters from where the outer text begins. Move it to the loop."
+            )
+            line = int(inner[0].lineno)
+            finding = Finding("mask-mismatch", "warning", message, line=line, blame="template")
+            yield trial.fault(case, replace(finding, subject="misplaced"))
+            return
+
+
+def _joined(ranges: list[tuple[int, int]]) -> Ranges:
+    joined: list[tuple[int, int]] = []
+    for start, end in ranges:
+        if joined and start <= joined[-1][1]:
+            start, _ = joined.pop()
+        joined.append((start, end))
+    return tuple(joined)
+
+
+def _examples(trial: TemplateTrial, watcher: Watcher) -> dict[ProofCase, MaskExample] | None:
+    """The inferred mask of each case that has one, or None if watching changes a prompt."""
+    examples = {}
+    for case in trial.cases:
+        evidence = trial.outcome(case).evidence
+        if evidence is None or evidence.chat.continued:  # transformers gives no mask for that.
+            continue
+        stretches = watcher.watch(evidence.chat, evidence.rendering.text)
+        if stretches is None:
+            return None
+        examples[case] = MaskExample(evidence.rendering.text, _joined(evidence.mask), stretches)
+    return examples
+
+
+def _regions(
+    trial: TemplateTrial, watcher: Watcher, examples: dict[ProofCase, MaskExample]
+) -> tuple[list[Region], list[ProofCase]]:
+    """The regions, and the cases that they fit: all, or else the usual ones and what more fits."""
+
+    def plan(cases: list[ProofCase]) -> list[Region] | None:
+        return Planner(watcher, [examples[case] for case in cases]).regions()
+
+    regions = plan(list(examples))
+    if regions:
+        return regions, list(examples)
+    fitted = [case for case in examples if _is_usual(trial, case)]
+    regions = plan(fitted)
+    if not regions:
+        raise NoEdit("No generation blocks were found that give the inferred mask.")
+    pending = [[case for case in examples if case not in fitted]]
+    while pending:  # Most of them fit, so they are tried by halves.
+        cases = pending.pop()
+        half = len(cases) // 2
+        if wider := plan([*fitted, *cases]):
+            regions = wider
+            fitted += cases
+        elif half:
+            pending += [cases[half:], cases[:half]]
+    return regions, fitted
+
+
+def _changes(trial: TemplateTrial, regions: list[Region]) -> list[Splice]:
+    tokens = trial.bench.template.special_tokens
+    tokens = {name: text for name, text in tokens.items() if name in trial.program.variables}
+    tags: dict[Cut, list[str]] = {}
+    for region in regions:
+        opening, closing = region.tags(tokens)
+        tags.setdefault(region.start, []).extend(opening)
+        tags.setdefault(region.end, []).extend(closing)
+    return insertions(trial.outline, tags)
+
+
+def _proposal(
+    changes: list[Splice], examples: dict[ProofCase, MaskExample], fitted: list[ProofCase]
+) -> Proposal:
+    masks = {case: list(examples[case].mask) for case in fitted}
+    others = list(dict.fromkeys(case.title for case in examples if case not in masks))
+    caveat = None
+    if others:
+        caveat = f"The tags' mask may differ from the inferred one with {listing(others)}."
+    reason = "Put the assistant's text and its stop token in generation tags."
+    return Proposal(changes, reason, mask=masks.get, caveat=caveat)
