@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from workbench.profiling.profile import profile
     from workbench.profiling.report import Profile
     from workbench.profiling.sweep import sweep
+    from workbench.scoring.score import score
     from workbench.templates.render import render
     from workbench.templates.repair.fix import fix
     from workbench.templates.template import Template
@@ -53,6 +54,7 @@ __all__ = [
     "parse",
     "profile",
     "render",
+    "score",
     "sweep",
     "tokenize",
     "trace",
@@ -81,6 +83,7 @@ _HOMES = {
     "parse": "parsing.parse",
     "profile": "profiling.profile",
     "render": "templates.render",
+    "score": "scoring.score",
     "sweep": "profiling.sweep",
     "tokenize": "tokens.tokenize",
     "trace": "tracing.follow",

@@ -34,6 +34,7 @@ def build_parser() -> ArgumentParser:
     _check(command("check", "compare the prompts, ids and findings of cases with a snapshot"))
     _log(command("log", "follow an agent's run, and find what breaks its prefix cache"))
     _audit(command("audit", "check every row of a dataset or a request log"))
+    _score(command("score", "show a model's loss on a conversation, or rank a dataset's rows"))
     _ui(command("ui", "open the app, with an OpenAI-compatible endpoint on its port"))
     return parser
 
@@ -291,23 +292,11 @@ def _audit(flags: Flags) -> None:
         metavar="DATASET",
         help="JSONL, JSON, CSV, TSV or Parquet files, a folder, a glob, or a Hub id",
     )
-    flags.setting("--split", help="of a folder or a Hub id; for the latter, train by default")
-    flags.setting("--subset", help="one of the configs that the dataset's card lists")
-    flags.setting(
-        "--column",
-        action="append",
-        metavar="OURS=YOURS",
-        help="read a column under another name, as in prompt=query",
-    )
-    flags.setting("--id-column", metavar="NAME", help="your ids; by default id, uuid or the like")
+    _dataset(flags)
     _protocol(flags)
     _model(flags, is_required=True)
     _template(flags)
-    flags.setting(
-        "--mode",
-        choices=("whole", "completion", "assistant"),
-        help="what the trainer computes its loss on; by default a row's form decides",
-    )
+    _mode(flags)
     flags.number("--max-length", "report answers that truncation would cut")
     flags.setting(
         "--packing",
@@ -333,6 +322,27 @@ def _audit(flags: Flags) -> None:
         choices=("all", "null-padding", "double-encoded-arguments"),
         help="make these safe repairs before a row is checked and kept; by default all",
     )
+    _result(flags)
+
+
+def _score(flags: Flags) -> None:
+    forms = "a conversation with its answers, a saved trace, or a dataset; - for standard input"
+    flags.input("request", metavar="REQUEST", help=forms)
+    flags.number("--row", "show this row of a dataset token by token")
+    _dataset(flags)
+    _protocol(flags)
+    _model(flags, is_required=True)
+    flags.input(
+        "--against",
+        role="model",
+        metavar="MODEL",
+        help="compare with this model; base is the same one with its adapter off",
+    )
+    _mode(flags)
+    flags.number("--max-length", "cut each sequence here, as the trainer does")
+    flags.switch("--strict", "exit with 1 for warnings too")
+    _running(flags)
+    flags.output("--csv", "write a line for each token, or for each row of a dataset")
     _result(flags)
 
 
@@ -385,6 +395,26 @@ def _request(flags: Flags, *, is_optional: bool = False) -> None:
         flags.input("request", metavar="REQUEST", help=forms)
     flags.number("--row", "which of several requests in the file, from 1")
     _protocol(flags)
+
+
+def _dataset(flags: Flags) -> None:
+    flags.setting("--split", help="of a folder or a Hub id; for the latter, train by default")
+    flags.setting("--subset", help="one of the configs that the dataset's card lists")
+    flags.setting(
+        "--column",
+        action="append",
+        metavar="OURS=YOURS",
+        help="read a column under another name, as in prompt=query",
+    )
+    flags.setting("--id-column", metavar="NAME", help="your ids; by default id, uuid or the like")
+
+
+def _mode(flags: Flags) -> None:
+    flags.setting(
+        "--mode",
+        choices=("whole", "completion", "assistant"),
+        help="what the trainer computes its loss on; by default a row's form decides",
+    )
 
 
 def _model(flags: Flags, help: str = _MODEL, *, is_required: bool = False) -> None:

@@ -391,6 +391,17 @@ _RUN = {
     ),
 }
 
+_SCORES = {
+    "unlikely-stop": Code(
+        "Where an answer ends, the model gives its stop tokens less than 5%",
+        "Check that the stop token is trained",
+    ),
+    "other-tokens": Code(
+        "Two scored models get different tokens", "Compare summed losses, not single tokens"
+    ),
+    "unscored-rows": Code("Some of a dataset's rows have no scores", "Follow the message"),
+}
+
 GROUPS = {
     "Request and media": _REQUEST,
     "Template": _TEMPLATE,
@@ -398,6 +409,7 @@ GROUPS = {
     "Parser": _PARSER,
     "Generation and servers": _SERVER,
     "An agent's run": _RUN,
+    "Scores": _SCORES,
 }
 CODES = {name: code for group in GROUPS.values() for name, code in group.items()}
 

@@ -1,21 +1,23 @@
-"""The Tokens tab: a request, plain text or ids as tokens, and comparisons of them."""
+"""The Tokens tab: a request, plain text or ids as tokens, their comparisons and their scores."""
 
 from collections.abc import Iterator
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Report
 from workbench.core.record import Record
+from workbench.scoring.given import as_row
 from workbench.server.wording import in_page_words, page_findings
 from workbench.tokens.pasted_ids import read_pasted
 from workbench.tokens.prefix import compare_prefix
 from workbench.tokens.tokenize import GivenIds, Tokens, tokenize
 from workbench.tracing.diff import diff
-from workbench.ui.controls import column, pane, switch, text_box, toolbar
+from workbench.ui.controls import button, column, pane, switch, text_box, toolbar
 from workbench.ui.draft import Draft
 from workbench.ui.draft_panel import DraftPanel
 from workbench.ui.events import Action, Updates, notice
 from workbench.ui.mount import code_editor, slot
 from workbench.ui.results import LiveResult, RequestedResult
+from workbench.ui.scoring import against_box, scorer_for, scoring_progress
 from workbench.ui.scripts import call
 from workbench.ui.tab import Tab
 from workbench.ui.workspace import Caption
@@ -25,6 +27,7 @@ _REQUEST = "The request"
 _TEXT = "Plain text"
 _IDS = "Token ids"
 _PREFIX = "Check the prefix cache"
+_SCORE = "Score"
 _LABELS_HINT = "[0, 0, 1, …] or [-100, 42, …]; press Enter"
 _ALWAYS_ADAPTED = "This check adapts the request, as a server does."
 
@@ -38,6 +41,8 @@ class TokensTab:
         field = self._frame.field
         self.tab = Tab(self._frame, "Tokens", _PREFIX, "request", "template", "protocol", "adapt")
         with self.tab.toolbar:
+            self._score_button = button(_SCORE)
+            self._against = field("score_against", against_box())
             self._source = field("tokens_source", switch("Source", [_REQUEST, _TEXT, _IDS], "far"))
         # What the box holds. It differs from the source only until it has been converted.
         self._held = field("tokens_held", slot("tokens-held", _TEXT))
@@ -57,12 +62,12 @@ class TokensTab:
 
     def wire(self) -> None:
         tab = self.tab
-        self._report.wire(self._fields)
+        self._report.wire([*self._fields, self._against])
         tab.follow(
             self._fields,
             self._show,
             [*self._live.outputs, self._report.banner, tab.code],
-            more_inputs=[self._report.field],
+            more_inputs=[self._report.field, self._against],
             on_error=self._live.on_error,
         )
         converted = self._frame.replacing(self._source, self._held, self._text)
@@ -70,6 +75,7 @@ class TokensTab:
         tab.on([tab.primary_button.click], self._compare_prefix, [self._report.field])
         tab.on([self._other.submit], self._compare_tokenizers, [self._report.field])
         tab.on([self._labels.submit], self._compare_mask, [self._report.field])
+        tab.on([self._score_button.click, self._against.submit], self._score, [self._report.field])
 
     def _show(self, action: Action) -> Iterator[Updates]:
         """Show the tokens of the request, or of the tab's own text or ids."""
@@ -192,6 +198,35 @@ class TokensTab:
         code = self._script(action, draft, f"wb.diff(tokens.text, model, {other!r})")
         caption = self._caption(action, "Two tokenizers", code, "Another tokenizer")
         yield self._report.show(action, difference, caption)
+
+    def _score(self, action: Action) -> Iterator[Updates]:
+        """Show the model's loss on the request's answers, or on the tab's own text or ids."""
+        panel = self._panel
+        draft = panel.draft(action)
+        against = action[self._against].strip() or None
+        is_request = action[self._source] == _REQUEST
+        yield action.begin()
+        if is_request:
+            row = as_row(draft.request, "The request")
+        else:
+            tokens = yield from action.load(lambda: self._tokens(action, draft), draft.model)
+            row = {"input_ids": tokens.ids}
+            if tokens.mask_method:
+                row["assistant_masks"] = tokens.assistant_mask
+        scores = yield from action.wait_for(
+            lambda: scorer_for(panel, draft, against, action.task.cancel).scores(row),
+            scoring_progress,
+        )
+        given = "request" if is_request else repr(row)
+        options = {"against": against, "protocol": draft.protocol}
+        line = call("wb.score", given, "model", "template=template", **options)
+        caption = Caption(
+            title="Scores",
+            script=panel.script(draft, line, with_request=is_request),
+            button=f'"{_SCORE}"',
+            made_from=self._report.made_from(action, [*self._fields, self._against]),
+        )
+        yield self._report.show(action, scores, caption)
 
     def _compare_mask(self, action: Action) -> Updates:
         draft = self._panel.draft(action)

@@ -21,6 +21,8 @@ from workbench.probing.report import Checkup
 from workbench.profiling.report import Profile, ProfileComparison
 from workbench.profiling.sweep import Sweep
 from workbench.protocol.pasted import command_above
+from workbench.scoring.ranking import Ranking
+from workbench.scoring.scores import Scores
 from workbench.server.actions import UnreadableRow
 from workbench.server.key_scan import keys_in_text
 from workbench.server.keys import Keys, decoded_if_small
@@ -41,8 +43,10 @@ _RECORD_TYPES: tuple[type[Record], ...] = (
     PrefixComparison,
     Profile,
     ProfileComparison,
+    Ranking,
     ReplayCheck,
     Report,
+    Scores,
     Sweep,
     Trace,
     UnreadableRow,

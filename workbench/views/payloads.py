@@ -16,6 +16,7 @@ from workbench.core.values import Json
 if TYPE_CHECKING:  # Showing one record loads no other stage.
     from workbench.parsing.recorder import Parse
     from workbench.profiling.sweep import Sweep
+    from workbench.scoring.scores import Scores
     from workbench.templates.render import Prompt
     from workbench.tokens.tokenize import Tokens
     from workbench.tracing.trace import Trace
@@ -164,6 +165,25 @@ def _parse_data(parse: Parse) -> Json:
     }
 
 
+def _scores_data(scores: Scores) -> Json:
+    from workbench.scoring.checks import same_turn
+    from workbench.tokens.characters import is_whole
+
+    spelled = {token_id: bytes.fromhex(data) for token_id, data in scores.spellings.items()}
+    return {
+        **vars(scores),
+        "alternatives": [
+            [(one.text, round(one.logprob, 3)) for one in top] for top in scores.alternatives
+        ],
+        "texts": dict(zip(scores.ids, scores.pieces, strict=True)),
+        "partial_ids": [token_id for token_id, data in spelled.items() if not is_whole(data)],
+        "changes": scores.changes,
+        "worst_token": scores.worst_token,
+        "other_turns": [same_turn(scores.against, scores, turn) for turn in scores.turns],
+        "against": view_data(scores.against),
+    }
+
+
 def _sweep_data(sweep: Sweep) -> Json:
     """The sweep, with a margin and a verdict for throughput too, which its rows don't hold."""
     from workbench.measuring.stats import differs, margin
@@ -182,6 +202,7 @@ def _sweep_data(sweep: Sweep) -> Json:
 _COMPACT_FORMS: dict[str, Callable[..., Json]] = {
     "Parse": _parse_data,
     "Prompt": _prompt_data,
+    "Scores": _scores_data,
     "Sweep": _sweep_data,
     "Tokens": _tokens_data,
     "Trace": _trace_data,

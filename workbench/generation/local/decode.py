@@ -28,6 +28,7 @@ from workbench.generation.local.hooks import (
     timing_prefill,
 )
 from workbench.generation.local.prefill import Prefill
+from workbench.generation.local.weights import require_known_ids
 from workbench.measuring.stopwatch import REMAINDER
 from workbench.tokens.vocabulary import IncrementalDecoder
 
@@ -170,22 +171,8 @@ class Decoder:
             return failure
         return None
 
-    def _require_known_ids(self) -> None:
-        """Refuse a token that has no embedding. On CUDA, looking it up ruins the process."""
-        table = self._model.weights.get_input_embeddings()
-        rows: int = getattr(table, "num_embeddings", None) or table.weight.shape[0]
-        # Some models replace their media tokens before the lookup.
-        items = self._inputs.media.token_ranges if self._inputs.media else ()
-        for position, token_id in enumerate(self._inputs.ids):
-            if token_id >= rows and not any(position in item for item in items):
-                raise ModelError(
-                    f"The prompt has {self._vocabulary.token_text(token_id)!r} (id {token_id}), "
-                    f"but the model has embeddings only for ids below {rows}. Call "
-                    "resize_token_embeddings after adding tokens, and save the embeddings too."
-                )
-
     def _generate(self) -> None:
-        self._require_known_ids()
+        require_known_ids(self._model, self._inputs)
         prefill = Prefill(
             self._model,
             self._inputs,

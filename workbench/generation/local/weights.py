@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from workbench.core.errors import ModelError
 from workbench.core.finding import Finding
 from workbench.generation.assets import ModelAssets
+from workbench.generation.backend import ModelInputs
 from workbench.generation.local.prefix_cache import PrefixCache
 
 if TYPE_CHECKING:
@@ -196,3 +197,18 @@ class LocalModel:
         device.synchronize()
         self.load_ms = (time.perf_counter() - start) * 1000
         return weights
+
+
+def require_known_ids(model: LocalModel, inputs: ModelInputs) -> None:
+    """Refuse a token that has no embedding. On CUDA, looking it up ruins the process."""
+    table = model.weights.get_input_embeddings()
+    rows: int = getattr(table, "num_embeddings", None) or table.weight.shape[0]
+    # Some models replace their media tokens before the lookup.
+    items = inputs.media.token_ranges if inputs.media else ()
+    for position, token_id in enumerate(inputs.ids):
+        if token_id >= rows and not any(position in item for item in items):
+            raise ModelError(
+                f"The prompt has {model.assets.vocabulary.token_text(token_id)!r} (id {token_id}), "
+                f"but the model has embeddings only for ids below {rows}. Call "
+                "resize_token_embeddings after adding tokens, and save the embeddings too."
+            )

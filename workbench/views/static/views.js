@@ -20,6 +20,7 @@ import { profileComparisonView, profileView } from "./profile.js";
 import { promptView } from "./prompt.js";
 import { parserComparisonView, replayCheckView } from "./replay.js";
 import { runComparisonView } from "./run-comparison.js";
+import { rankingView, scoresView } from "./scores.js";
 import { servedView } from "./served.js";
 import { serverView } from "./server.js";
 import { snapshotCheckView } from "./snapshot-check.js";
@@ -88,9 +89,11 @@ const VIEWS = {
   Profile: (profile, { selection }) => profileView(profile, selection),
   ProfileComparison: profileComparisonView,
   Prompt: promptPage,
+  Ranking: (ranking, { act }) => rankingView(ranking, act),
   ReplayCheck: replayCheckView,
   Report: () => null, // It has only findings.
   RunComparison: (comparison, { selection }) => runComparisonView(comparison, selection),
+  Scores: (scores, { selection }) => scoresView(scores, selection),
   ServerRecord: serverView,
   SnapshotCheck: snapshotCheckView,
   Stale: (text) => h(".notice.stale", { role: "status" }, text),
@@ -116,6 +119,7 @@ const REPORT_FILES = {
   PrefixComparison: "prefix-cache.json",
   Profile: "profile.json",
   ProfileComparison: "profile-comparison.json",
+  Ranking: "ranking.json",
   ReplayCheck: "replay-check.json",
   SnapshotCheck: "check.json",
   Sweep: "sweep.json",

@@ -19,6 +19,7 @@ from workbench.views.terminal import (
     parsers,
     profiles,
     prompts,
+    scores,
     snapshots,
     traces,
 )
@@ -43,8 +44,10 @@ _BODIES: dict[str, Callable[..., Lines]] = {
     "Profile": profiles.profile_lines,
     "ProfileComparison": profiles.comparison_lines,
     "Prompt": prompts.prompt_lines,
+    "Ranking": scores.ranking_lines,
     "ReplayCheck": parsers.replay_lines,
     "Report": lambda report: iter(()),  # It has only findings.
+    "Scores": scores.scores_lines,
     "ServerRecord": traces.server_lines,
     "SnapshotCheck": snapshots.check_lines,
     "Sweep": profiles.sweep_lines,

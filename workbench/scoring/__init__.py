@@ -1,0 +1,1 @@
+"""Scoring: how well a model predicts given conversations, token by token."""
