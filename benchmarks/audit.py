@@ -1,6 +1,8 @@
 """The audit's speed against a plain `apply_chat_template` loop, and its memory as rows grow."""
 
 import json
+import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -9,14 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from distributed import Client, LocalCluster
 from transformers import AutoTokenizer
 
 import workbench as wb
-from benchmarks.measure import report, seconds
+from benchmarks.measure import interleaved, report, seconds
 from benchmarks.templates import MASKED, chat
-from tests.support import SMOL, assistant, user
+from tests.support import ROOT, SMOL, assistant, user
 
 TIMED_ROWS = 40_000
+LONG_ROWS = 20_000
+WORDS_PER_MESSAGE = 75
 MEMORY_ROWS = 100_000
 
 
@@ -55,6 +60,42 @@ def compare_speed(folder: Path) -> None:
     report("audit's rows a second / a plain loop's", audit_rate / loop_rate, detail, at_least=1)
 
 
+def write_prose(path: Path) -> Path:
+    """Write rows of four messages and 300 words, which are drawn from the manual."""
+    manual = " ".join(page.read_text("utf-8") for page in sorted(ROOT.glob("docs/*.md")))
+    words = re.findall(r"[A-Za-z]+[.,]?", manual)
+    chance = random.Random(0)
+    with path.open("w") as file:
+        for _ in range(LONG_ROWS):
+            texts = [" ".join(chance.choices(words, k=WORDS_PER_MESSAGE)) for _ in range(4)]
+            messages = [user(texts[0]), assistant(texts[1]), user(texts[2]), assistant(texts[3])]
+            print(json.dumps({"messages": messages}), file=file)
+    return path
+
+
+def compare_with_batches(folder: Path) -> None:
+    """Report the audit's rate against one batched call, which tokenizes on all cores."""
+    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    dataset = write_prose(folder / "prose.jsonl")
+    chats = [json.loads(line)["messages"] for line in dataset.read_text().splitlines()]
+    reports = []
+
+    def audit(scheduler: object = None) -> None:
+        reports.append(wb.audit(dataset, SMOL, scheduler=scheduler, progress=lambda *_: None))
+
+    batched, audited = interleaved(lambda: tokenizer.apply_chat_template(chats), audit, rounds=3)
+    detail = f"{LONG_ROWS / audited:,.0f} against {LONG_ROWS / batched:,.0f}"
+    name = "audit's rows a second / batched apply_chat_template's"
+    report(name, batched / audited, detail, at_least=0.75)
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        audit(client)
+    assert reports[0].clean_rows == LONG_ROWS
+    report("reports that differ on Dask", reports[-1] != reports[0], "", at_most=0)
+
+
 def peak_megabytes(folder: Path, rows: int) -> float:
     """The most memory that the command and its workers hold together, on so many short rows."""
     dataset = write_dataset(folder / "short.jsonl", rows, [assistant("Yes.")])
@@ -82,4 +123,5 @@ def compare_memory(folder: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         compare_speed(Path(scratch))
+        compare_with_batches(Path(scratch))
         compare_memory(Path(scratch))

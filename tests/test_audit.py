@@ -32,16 +32,18 @@ PLANTED = {
     31_337: ("control-token-in-input", TYPED_MARKER),
     50_000: (
         "double-encoded-arguments",
-        {"messages": [user("a"), assistant("", tool_calls=[call("f", '{"a": 1}')])]},
+        {"messages": [user('Call "f".'), assistant("", tool_calls=[call("f", '{"a": 1}')])]},
     ),
     64_000: ("empty-mask", UNANSWERED),
+    70_000: ("duplicate-row", {"messages": [user("When? \u2028"), assistant("At 0.")]}),
     77_777: ("render-error", {"messages": [user([text("a")]), assistant("b")]}),
     100_000: ("truncated-answer", TOO_LONG),
 }
 
 
 def planted_file(path, rows):
-    lines = [json.dumps(CLEAN, ensure_ascii=False)] * rows
+    clean = json.dumps(CLEAN, ensure_ascii=False)
+    lines = [clean.replace("six", str(number)) for number in range(rows)]
     for line, (_, row) in PLANTED.items():
         if line <= rows:
             lines[line - 1] = json.dumps(row, ensure_ascii=False)
@@ -73,7 +75,7 @@ def test_faults_planted_in_100_000_rows_are_reported_at_their_lines(audit, tmp_p
     report = audit(planted_file(tmp_path / "rows.jsonl", 100_000))
     assert found(report) == [(line, code) for line, (code, _) in PLANTED.items()]
     assert report.rows == 100_000
-    assert report.clean_rows == 99_992
+    assert report.clean_rows == 99_991
     assert sum(report.lengths.counts) == 99_998
     assert report.trace(2001).findings[0].code == "dropped-message"
 
@@ -140,8 +142,11 @@ def test_every_container_and_shape_reads_alike(audit, tmp_path):
 
 def test_a_bad_row_does_not_end_the_run(audit, tmp_path):
     good = json.dumps(CLEAN).encode()
-    (tmp_path / "a.jsonl").write_bytes(b"\n".join([good, b"", b'{"messages": "\xff"}', b"{", good]))
-    (tmp_path / "b.json").write_bytes(b"[" + b", ".join([good, b"{oops}", b"12", good, good[:9]]))
+    other = good.replace(b"six", b"ten")
+    (tmp_path / "a.jsonl").write_bytes(
+        b"\n".join([good, b"", b'{"messages": "\xff"}', b"{", other])
+    )
+    (tmp_path / "b.json").write_bytes(b"[" + b", ".join([good, b"{oops}", b"12", other, good[:9]]))
     assert found(audit(tmp_path / "a.jsonl")) == [(line, "unreadable-row") for line in (3, 4)]
     assert found(audit(tmp_path / "b.json")) == [(line, "unreadable-row") for line in (2, 3, 5)]
 

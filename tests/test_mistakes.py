@@ -34,7 +34,7 @@ def test_wrong_arguments(call, cause):
 
 
 def test_labels_are_never_silently_ignored(capsys):
-    assert main(["tokens", "ids.json", "--ids", "--model", "m", "--labels", "labels.json"]) == 2
+    assert main(["tokens", "ids.json", "--text", "--model", "m", "--labels", "labels.json"]) == 2
     assert "--labels" in capsys.readouterr().err
 
 

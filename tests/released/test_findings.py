@@ -143,7 +143,7 @@ WITH_MODEL = {
     "control-token-in-input": lambda model: tokens_of([user("<|end|>")], model),
     "double-bos": double_bos,
     "empty-answer": lambda model: audit_of([user("Tide?"), assistant(" ")], model),
-    "empty-mask": lambda model: audit_of(QUESTION, model),
+    "empty-mask": lambda model: tokens_of(EXAMPLE, model).compare_mask([0] * 13),
     "llama-stack-difference": lambda model: wb.trace(samples.LLAMA_STACK_REQUEST, model),
     "marker-missing": marker_missing,
     "mask-mismatch": lambda model: tokens_of(EXAMPLE, model).compare_mask([1] * 13),

@@ -77,7 +77,7 @@ def test_a_mask_that_differs_for_a_known_reason(tokenizer):
     assert "add_generation_prompt" in finding.message
     assert finding.blame == "client"
     with pytest.raises(wb.WorkbenchError, match="no roles"):
-        wb.tokenize(trained.ids, tokenizer).compare_mask(trained.assistant_mask)
+        wb.tokenize("hi yes", tokenizer).compare_mask([0, 1])
 
     early = (
         "{{ messages[0].content }}"

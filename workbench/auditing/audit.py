@@ -3,15 +3,15 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Executor
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from workbench.auditing import preparing
 from workbench.auditing.columns import checked_columns, find_id_column, renamed, require_columns
+from workbench.auditing.duplicates import Duplicates
 from workbench.auditing.example import Mode, Packing, Recipe
 from workbench.auditing.forms import CsvForm, SourceRow
 from workbench.auditing.intake import Intake, TakenRow, readable_columns
@@ -23,16 +23,18 @@ from workbench.auditing.signals import StopSignal, deferred_signals
 from workbench.auditing.sorting import RowSorter, refuse_overwriting, row_sorter
 from workbench.auditing.sources import Dataset, NumberedRow, RowSource
 from workbench.auditing.tables import RowWriter, row_writer
-from workbench.auditing.workers import check_rows
+from workbench.auditing.trainers import TrainerLike, TrainerRows, is_trainer, refuse_options
+from workbench.auditing.workers import Scheduler, check_rows
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike
+from workbench.core.finding import merge_findings
 from workbench.core.progress import ProgressReport, progress_bar
 from workbench.core.validation import require_count
 from workbench.generation.model_cache import load_assets
 from workbench.parsing.formats.load import FormatLike
 from workbench.parsing.recorder import Parse
 from workbench.protocol.dialects import named_dialect
-from workbench.templates.template import TemplateLike
+from workbench.templates.template import Template, TemplateLike
 from workbench.tracing.trace import Trace
 
 _ROWS_PER_REPORT = 100
@@ -40,8 +42,8 @@ _FIRST_ROWS = 100  # They tell the dataset's columns, and what its rows are.
 
 
 def audit(
-    dataset: Dataset,
-    model: object,
+    dataset: Dataset | TrainerLike,
+    model: object = None,
     *,
     template: TemplateLike | None = None,
     mode: Mode | None = None,
@@ -59,7 +61,7 @@ def audit(
     drop: PathLike | None = None,
     repair: bool | str | Iterable[str] | None = None,
     workers: int | None = None,
-    scheduler: str | Executor | None = None,
+    scheduler: Scheduler | None = None,
     progress: Callable[[int, None], object] | None = None,
     cancel: threading.Event | None = None,
     trust_remote_code: bool = False,
@@ -84,6 +86,9 @@ def audit(
     decides. `packing` is True or one of TRL's strategies. `columns` maps our names to the
     dataset's, as in `{"prompt": "query"}`.
 
+    Given a trainer of TRL's or transformers', it checks what the collator yields, and needs no
+    `model`. There, `mode="whole"` says that you mean to train the user's turns too.
+
     `keep` gets the clean rows and `drop` the others with their reasons, in their original form.
     `repair` is True, or names "null-padding" or "double-encoded-arguments". `output` is a .csv or
     .parquet file for each row's results. `workers` processes are used, by default one for each
@@ -100,20 +105,32 @@ def audit(
     if protocol is not None:
         named_dialect(protocol)  # Or else every row would be blamed for an unknown one.
     own_names = {*columns.values(), *filter(None, [id_column])}
-    source = RowSource(dataset, split=split, subset=subset, own_names=own_names)
+    batches = None
+    if is_trainer(dataset):
+        refuse_options(max_length=max_length, packing=packing, columns=columns, repair=repair)
+        refuse_options(keep=keep, drop=drop, id_column=id_column, mode=mode not in (None, "whole"))
+        dataset = batches = TrainerRows(dataset)
+    source = RowSource(cast(Dataset, dataset), split=split, subset=subset, own_names=own_names)
     refuse_overwriting(source.files, {"output": output, "keep": keep, "drop": drop})
-    assets = load_assets(model, trust_remote_code=trust_remote_code)
-    chosen_template = assets.template(template)
-    checker = RowChecker(
-        template=chosen_template,
-        assets=assets,
-        format=preparing.output_format(format, chosen_template),
-        thinking=thinking,
-        recipe=recipe,
-        protocol=protocol,
-        expects=preparing.stated_rows(recipe, columns, bool(format) or thinking is not None),
-    )
+    load = load_assets if batches is None else batches.assets
+    assets = load(model, trust_remote_code=trust_remote_code)
 
+    def checker_of(chosen_template: Template) -> RowChecker:
+        return RowChecker(
+            template=chosen_template,
+            assets=assets,
+            format=preparing.output_format(format, chosen_template),
+            thinking=thinking,
+            recipe=recipe,
+            protocol=protocol,
+            expects=preparing.stated_rows(recipe, columns, bool(format) or thinking is not None),
+        )
+
+    if batches is None:
+        checker = checker_of(assets.template(template))
+    else:
+        checker = batches.checker(assets, template, checker_of)
+    duplicates = Duplicates()
     tally = Tally(max_length)
     with deferred_signals() as stop:
         rows = source.rows(is_lossless=keep is not None or drop is not None)
@@ -126,11 +143,13 @@ def audit(
         ):
             unchecked: deque[TakenRow] = deque()
             taken = _taken_in(chain(first_rows, rows) if first_rows else (), intake, unchecked)
-            results = check_rows(checker.portable(), taken, workers, scheduler, stop)
+            results = check_rows(checker, taken, workers, scheduler, stop)
             is_complete = False
             with suppress(KeyboardInterrupt), closing(results):
                 outlets = _Outlets(tally, write, sorter, report)
-                is_complete = _collect(results, unchecked, intake, outlets, cancel)
+                is_complete = _collect(
+                    duplicates.marked(results), unchecked, intake, outlets, cancel
+                )
         result = replace(
             tally.report(
                 source.name, assets.vocabulary.name, complete=is_complete and tally.rows > 0
@@ -143,7 +162,9 @@ def audit(
         )
         notes = [*source.notes, *_encoding_notes(first_rows), *reading_notes(result, checker)]
         result = replace(result, notes=notes)
-    tie_to_dataset(result, partial(_open_row, source, intake, checker))
+    if batches is not None:
+        result = batches.completed(result)
+    tie_to_dataset(result, partial(_open_row, source, intake, checker, duplicates))
     return result
 
 
@@ -245,7 +266,12 @@ def _encoding_notes(first_rows: list[SourceRow]) -> list[str]:
 
 
 def _open_row(
-    source: RowSource, intake: Intake, checker: RowChecker, line: int, side: str | None
+    source: RowSource,
+    intake: Intake,
+    checker: RowChecker,
+    duplicates: Duplicates,
+    line: int,
+    side: str | None,
 ) -> Parse | Trace:
     """Read the dataset again up to a row, and trace that row."""
     if source.is_stream:
@@ -254,5 +280,7 @@ def _open_row(
         )
     for row in source.rows():
         if row.line == line:
-            return checker.trace(intake.take(row).checked, side)
+            opened = checker.trace(intake.take(row).checked, side)
+            findings = merge_findings(opened.findings, duplicates.findings_of(line))
+            return replace(opened, findings=findings)
     raise WorkbenchError(f"There is no row at line {line}.")

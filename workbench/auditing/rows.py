@@ -1,14 +1,23 @@
 """Checking one row. Its result in the report and its trace come from the same findings."""
 
-from dataclasses import dataclass, replace
+from array import array
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress, filterfalse
 from typing import NamedTuple
 
+from workbench.auditing.answers import AnswerReader
+from workbench.auditing.duplicates import digest, media_of
 from workbench.auditing.example import Recipe, TrainingExample
+from workbench.auditing.given_labels import Batching, SequenceCheck
+from workbench.auditing.known_chats import KnownChats
 from workbench.auditing.labels import LabelledSide, label
 from workbench.auditing.preferences import pair_findings
-from workbench.auditing.shapes import Expected, LoggedRequest, RawOutput, shape_of
-from workbench.auditing.training import training_findings
+from workbench.auditing.shapes import Expected, LoggedRequest, RawOutput, columns_of, shape_of
+from workbench.auditing.token_rows import TokenRow, token_row
+from workbench.auditing.training import SideCheck, truncation
 from workbench.core.errors import RenderError, WorkbenchError
 from workbench.core.finding import Finding, Severity, merge_findings
 from workbench.generation.assets import ModelAssets
@@ -21,10 +30,20 @@ from workbench.tracing.run import Prepared, Purpose, prepare
 from workbench.tracing.trace import Trace
 
 _TRAINING_CODES = ("empty-mask", "stop-token-untrained")
+_LABEL_CODES = ("double-bos", "context-length", "empty-mask")
 # Plain strings may be a chat that is rendered already, so its markers belong in them.
 _CHAT_CODES = ("control-token-in-input", "dropped-message", *_TRAINING_CODES)
 # The other infos of a chat are about the template, and would be the same for every row.
-_LISTED_INFOS = ("converted-request", "ignored-field", "tokenizer-code", "uncounted-media")
+_LISTED_INFOS = (
+    "converted-request",
+    "ignored-field",
+    "split-example",
+    "swapped-template",
+    "tokenizer-code",
+    "uncounted-media",
+    "unknown-roles",
+    "untrained-answer",
+)
 
 
 class RowResult(NamedTuple):
@@ -32,7 +51,8 @@ class RowResult(NamedTuple):
 
     `tokens` is None for a row that gave no prompt, and `trained_tokens` for all but training rows.
     A pair counts both sides, and `longest` is the longer one's length. `kept_tokens` reach a
-    batch. `reading` is an example's form, and the part of it that is trained.
+    batch. `reading` is an example's form, and the part of it that is trained. Duplicates have one
+    `digest`.
     """
 
     line: int
@@ -43,6 +63,7 @@ class RowResult(NamedTuple):
     kept_tokens: int | None = None
     longest: int | None = None
     reading: tuple[str, str] | None = None
+    digest: bytes | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,16 +78,21 @@ class RowChecker:
     protocol: str | None
     expects: Expected | None = None
     served_template: Template | None = None
+    batching: Batching = field(default_factory=Batching)
 
     def portable(self) -> "RowChecker":
         """A checker with the same results that is cheap to pickle, for the workers."""
         assets = ModelAssets(detached(self.assets.vocabulary))
-        return replace(self, assets=assets, template=assets.template(self.template))
+        served = self.served_template and assets.template(self.served_template)
+        template = assets.template(self.template)
+        return replace(self, assets=assets, template=template, served_template=served)
 
     def check(self, line: int, row: object) -> RowResult:
         """A row's result. A row that can't be used gives a finding, and raises nothing."""
         try:
-            shape = shape_of(row, self.protocol, expects=self.expects)
+            shape = self._shape_of(row)
+            if isinstance(shape, TokenRow):
+                return self._check_tokens(line, shape)
             if isinstance(shape, RawOutput):
                 return self._check_output(line, shape)
             if isinstance(shape, LoggedRequest):
@@ -80,7 +106,12 @@ class RowChecker:
 
         Of a pair, it is the record of the `side` that is named, or else of the chosen one.
         """
-        shape = shape_of(row, self.protocol, expects=self.expects)
+        shape = self._shape_of(row)
+        if isinstance(shape, TokenRow):
+            checks = self._sequence_checks(shape)
+            named = next((check for check in checks if check.sequence.name == side), checks[0])
+            trace = named.trace(self.assets.name, self._token_findings(checks))
+            return _cut(trace, self.recipe.cut)
         if isinstance(shape, RawOutput):
             parsed = self._parse(shape)
             return replace(parsed, findings=self._output_findings(shape, parsed))
@@ -96,6 +127,37 @@ class RowChecker:
         if trace.failure is not None:
             trace = replace(trace, failure=_blaming_data(trace.failure))
         return _cut(_with_mask(trace, shown), self.recipe.cut)
+
+    def _shape_of(self, row: object) -> TokenRow | TrainingExample | LoggedRequest | RawOutput:
+        columns = columns_of(row)
+        tokens = token_row(columns, self.recipe.mode)
+        return tokens or shape_of(columns, self.protocol, expects=self.expects)
+
+    @cached_property
+    def _reader(self) -> AnswerReader:
+        return AnswerReader(self.format)
+
+    @cached_property
+    def _known_chats(self) -> KnownChats | None:
+        """The short cut, unless a setting makes more of a row matter than it looks at."""
+        if self.protocol not in (None, "openai_chat") or "default" not in self.template.sources:
+            return None
+        vocabulary = self.assets.vocabulary
+        limits = [self.recipe.max_length, vocabulary.context_length]
+        most_tokens = min(filter(None, limits), default=None)
+        served = self.served_template or self.template
+        return KnownChats(self.template, served, vocabulary, self._reader, most_tokens)
+
+    @cached_property
+    def _swap_notes(self) -> list[Finding]:
+        if self.served_template is None:
+            return []
+        message = (
+            f"The row is rendered with {self.template.name}, which TRL swaps in for "
+            "assistant_only_loss. A server uses the model's own template, and the row was "
+            "compared with that wherever its messages are known."
+        )
+        return [Finding("swapped-template", "info", message)]
 
     @property
     def _unmeasured_severity(self) -> Severity:
@@ -163,7 +225,24 @@ class RowChecker:
         )
 
     def _check_example(self, line: int, example: TrainingExample) -> RowResult:
+        known = self._known_chats
+        chat = known.plain_chat(example) if known else None
+        clean = known.measure(chat) if known and chat else None
+        if chat is not None and clean is not None:
+            tokens, trained = clean
+            reading = (example.form, self.recipe.part_of(example))
+            key = digest(chat.rendering.text, str(trained), "")
+            notes = self._swap_notes
+            return RowResult(line, "chat", tokens, trained, notes, tokens, tokens, reading, key)
         sides = self._label(example, "audit")
+        result = self._result_of(line, example, sides)
+        if known and chat and result.tokens and result.findings == self._swap_notes:
+            known.learn(chat, sides[0])
+        return result
+
+    def _result_of(
+        self, line: int, example: TrainingExample, sides: list[LabelledSide]
+    ) -> RowResult:
         listed = list(filter(_is_listed, self._example_findings(sides)))
         reading = (example.form, sides[0].part)
         for side in sides:
@@ -174,26 +253,119 @@ class RowChecker:
         trained_tokens = None
         if example.part != "nothing":
             trained_tokens = sum(sum(side.kept_mask) for side in sides)
-        kept = sum(side.kept for side in sides)
         return RowResult(
-            line, example.kind, sum(lengths), trained_tokens, listed, kept, max(lengths), reading
+            line=line,
+            kind=example.kind,
+            tokens=sum(lengths),
+            trained_tokens=trained_tokens,
+            findings=listed,
+            kept_tokens=sum(side.kept for side in sides),
+            longest=max(lengths),
+            reading=reading,
+            digest=_digest_of(sides),
         )
 
     def _example_findings(self, sides: list[LabelledSide]) -> list[Finding]:
-        if len(sides) == 1:
-            return self._side_findings(sides[0])
-        return merge_findings(pair_findings(*sides), *map(self._side_findings, sides))
+        of_pair = pair_findings(*sides) if len(sides) > 1 else ()
+        return merge_findings(of_pair, *map(self._side_findings, sides), self._swap_notes)
 
-    def _side_findings(self, side: LabelledSide) -> list[Finding]:
+    def _side_findings(self, side: LabelledSide, cut: int | None = None) -> list[Finding]:
         """The stages' findings as they apply to a training row, with the audit's own."""
         findings = list(map(_blaming_data, self._stage_findings(side.prepared)))
         if side.side.is_plain:
             findings = [finding for finding in findings if finding.code not in _CHAT_CODES]
-        elif side.part != "assistant":  # These are about the assistant mask, which is not used.
-            findings = [finding for finding in findings if finding.code not in _TRAINING_CODES]
-        if side.part != "nothing":
-            findings += training_findings(side, findings, self.recipe.cut)
-        return merge_findings(findings)
+        elif side.part != "assistant":
+            findings = list(filterfalse(_is_about_assistant_mask, findings))
+        served = self.served_template or self.template
+        own = SideCheck(side, findings, self._reader, served, cut or self.recipe.cut).findings()
+        return merge_findings(findings, own)
+
+    def _check_tokens(self, line: int, row: TokenRow) -> RowResult:
+        checks = self._sequence_checks(row)
+        lengths = [len(sequence.ids) for sequence in row.sequences]
+        kept_masks = [check.mask[: self.recipe.cut] for check in checks]
+        numbers = [values for sequence in row.sequences for values in sequence[:2]]
+        # Pieces of different examples may well be the same, and so may the ids of other images.
+        is_whole = not self.batching.splits and not self.batching.has_media
+        return RowResult(
+            line=line,
+            kind=row.kind,
+            tokens=sum(lengths),
+            trained_tokens=sum(map(sum, kept_masks)),
+            findings=list(filter(_is_listed, self._token_findings(checks))),
+            kept_tokens=sum(map(len, kept_masks)),
+            longest=max(lengths),
+            reading=("token ids", "labels"),
+            digest=digest(*(array("q", one).tobytes() for one in numbers)) if is_whole else None,
+        )
+
+    def _sequence_checks(self, row: TokenRow) -> list[SequenceCheck]:
+        vocabulary = self.assets.vocabulary
+        for sequence in row.sequences:
+            sequence.require_usable(vocabulary)
+        return [
+            SequenceCheck(
+                sequence=sequence,
+                rendered=rendered,
+                vocabulary=vocabulary,
+                template=self.template,
+                reader=self._reader,
+                batching=self.batching,
+                means_whole=self.recipe.mode == "whole",
+            )
+            for sequence, rendered in zip(row.sequences, self._rendered(row), strict=True)
+        ]
+
+    def _rendered(self, row: TokenRow) -> Sequence[LabelledSide | None]:
+        """For each sequence, what the template makes of the columns that it was made from."""
+        with suppress(WorkbenchError):  # The ids are audited all the same.
+            example = shape_of(row.source, self.protocol, expects="examples")
+            if (
+                isinstance(example, TrainingExample)
+                and example.part != "nothing"
+                and len(example.sides) == len(row.sequences)
+            ):
+                return label(example, self.assets, self.template, Recipe(), protocol=self.protocol)
+        return [None] * len(row.sequences)
+
+    def _token_findings(self, checks: list[SequenceCheck]) -> list[Finding]:
+        findings = []
+        for check in checks:
+            findings += check.findings()
+            if check.source is not None:
+                findings += self._source_findings(check.source, findings)
+            if self.recipe.cut is not None:
+                findings += truncation(check.mask, self.recipe.cut)
+        sources = [check.source for check in checks if check.source is not None]
+        if len(sources) > 1:
+            findings += pair_findings(*sources)
+        elif len(checks) > 1 and checks[0].sequence.ids == checks[1].sequence.ids:
+            message = "Both sides have the same ids, so the pair teaches nothing. Drop the row."
+            findings.append(Finding("identical-sides", "error", message, "tokens"))
+        return merge_findings(findings, self._swap_notes)
+
+    def _source_findings(self, source: LabelledSide, of_labels: list[Finding]) -> list[Finding]:
+        """The findings of the chat that gave some ids, but for what its labels have shown."""
+        shown = {finding.code for finding in of_labels if finding.code in _LABEL_CODES}
+        found = self._side_findings(source, cut=source.kept)
+        return [finding for finding in found if finding.code not in shown]
+
+
+def _digest_of(sides: list[LabelledSide]) -> bytes | None:
+    parts = []
+    for side in sides:
+        media = media_of(side.prepared.request.messages)
+        if media is None or side.prepared.prompt is None:
+            return None
+        parts += [side.prepared.prompt.text, str(sum(side.mask)), media]
+    return digest(*parts)
+
+
+def _is_about_assistant_mask(finding: Finding) -> bool:
+    """Whether a finding matters only if the template's mask is used. A missing EOS always does."""
+    if finding.code == "stop-token-untrained":
+        return finding.blame is not None
+    return finding.code in ("empty-mask", "mask-mismatch")
 
 
 def _kind_after(failed: Prepared, kind: str) -> str:

@@ -1,74 +1,286 @@
-"""The checks that only a training example gets: its answers, its calls and its truncation."""
+"""The checks that only a training example gets. Nothing trained may be lost or added in silence."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import itemgetter
+from typing import NamedTuple
 
+from workbench.auditing import conversation
+from workbench.auditing.answers import AnswerReader, squeezed, text_of
 from workbench.auditing.labels import LabelledSide
+from workbench.auditing.padding import padded_paths, without_padding
+from workbench.auditing.serving import ServingCheck, plain_prefix
+from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
-from workbench.core.text import quote
+from workbench.core.text import common_prefix, listing, quote
 from workbench.core.values import Json
 from workbench.parsing.arguments import NotChecked, schema_problem, unchecked
+from workbench.parsing.formats.detect import thinking_of
 from workbench.protocol.request import ChatRequest
+from workbench.templates import masks
 from workbench.templates.adapt import decode_arguments
+from workbench.templates.capabilities import probe
+from workbench.templates.chat import REASONING_FIELDS
+from workbench.templates.render import Prompt
+from workbench.templates.template import Template
+from workbench.tracing.run import Prepared
+from workbench.tracing.template_work import unchecked_prompt
 
 # With one of these, an answer that seems to be missing may be there under another name.
 _MISNAMED_CODES = frozenset(("dropped-message", "dropped-field", "unknown-role"))
+_MOST_SERVED_TURNS = 100  # Each renders the chat again, so the cost is quadratic.
 
 
-def training_findings(
-    side: LabelledSide, earlier: list[Finding], max_length: int | None
-) -> list[Finding]:
-    """What would spoil training on a row, given the `earlier` findings of its stages."""
-    prepared = side.prepared
-    if prepared.tokens is None:
-        return []
-    findings: list[Finding] = []
-    if _MISNAMED_CODES.isdisjoint(finding.code for finding in earlier):
-        findings += _missing_answers(prepared.request)
-    if max_length is not None:
-        findings += _truncation(side.mask, max_length)
-    if prepared.request.tools:
-        findings += _unfitting_calls(prepared.request)
-    if prepared.conversion is None:
-        return findings
-    return [prepared.conversion.as_sent(finding) for finding in findings]
+class _TrainedTurn(NamedTuple):
+    """A trained turn. The model writes from `start` to `end`, and its header begins earlier."""
+
+    message: int
+    header_start: int
+    start: int
+    end: int
+
+    @property
+    def path(self) -> str:
+        return f"messages[{self.message}]"
 
 
-def _missing_answers(request: ChatRequest) -> Iterator[Finding]:
-    has_answer = False
+@dataclass(frozen=True)
+class SideCheck:
+    """What would spoil training on one side of a row. `earlier` has its stages' findings.
+
+    `served` is the template that a server would use, and `cut` the most tokens that are kept.
+    """
+
+    side: LabelledSide
+    earlier: list[Finding]
+    reader: AnswerReader
+    served: Template
+    cut: int | None
+
+    def findings(self) -> list[Finding]:
+        """The findings, which point into the row as it is written."""
+        prepared = self.side.prepared
+        found = list(_null_padding(prepared))
+        if prepared.tokens is not None and self.side.part != "nothing":
+            found += self._of_mask()
+            found += self._of_plain_text() if self.side.side.is_plain else self._of_chat(found)
+        if prepared.conversion is None:
+            return found
+        return list(map(prepared.conversion.as_sent, found))
+
+    @property
+    def _request(self) -> ChatRequest:
+        return self.side.prepared.request
+
+    @property
+    def _prompt(self) -> Prompt:
+        assert self.side.prepared.prompt is not None
+        return self.side.prepared.prompt
+
+    def _of_mask(self) -> Iterator[Finding]:
+        if 1 not in self.side.mask:
+            yield self._nothing_trained()
+        elif self.cut is not None:
+            yield from truncation(self.side.mask, self.cut)
+
+    def _nothing_trained(self) -> Finding:
+        causes = ("empty-mask", "unknown-role", "dropped-message")
+        known = next((found for found in self.earlier if found.code in causes), None)
+        if known is not None:
+            return replace(known, severity="error")
+        answers = [message for message in self._request.messages if message["role"] == "assistant"]
+        text = "The row has no assistant turn, so it trains nothing. Add one."
+        if answers and all(message.get("weight") == 0 for message in answers):
+            text = "Every answer has weight 0, so the row trains nothing. Drop it."
+        elif answers:
+            text = "No token follows the row's prompt, so it trains nothing. Add a completion."
+        return Finding("empty-mask", "error", text, "tokens", blame="data")
+
+    def _of_plain_text(self) -> Iterator[Finding]:
+        yield from _empty_answers(self._request)
+        yield from plain_prefix(self.side)
+
+    def _of_chat(self, found: list[Finding]) -> list[Finding]:
+        messages = self._request.messages
+        faults = [fault for fault in (*self.earlier, *found) if fault.severity != "info"]
+        findings = list(conversation.repeated_roles(messages))
+        if _MISNAMED_CODES.isdisjoint(fault.code for fault in faults):
+            findings += _empty_answers(self._request)
+            if 1 in self.side.mask:
+                findings += conversation.unanswered_ending(messages)
+        elif any(fault.code == "dropped-message" for fault in faults):
+            findings = []  # The model sees another order than the row's.
+        if self._request.tools:
+            findings += _unfitting_calls(self._request)
+        else:
+            findings += conversation.undeclared_calls(messages)
+
+        for answer in self._answers:
+            findings += self._of_answer(answer)
+        if any(fault.code == "dropped-message" for fault in faults):  # A server may keep it.
+            return findings
+        faulty_paths = [fault.path for fault in (*faults, *findings) if fault.path]
+        return [*findings, *self._of_serving(faulty_paths)]
+
+    @cached_property
+    def _answers(self) -> list[_TrainedTurn]:
+        """The assistant's turns of which any token is trained."""
+        prompt = self._prompt
+        assert self.side.prepared.tokens is not None
+        offsets = self.side.prepared.tokens.offsets
+        assistants = {index for index, role in enumerate(prompt.roles) if role == "assistant"}
+        answers: dict[int, _TrainedTurn] = {}
+        for turn in masks.turns(prompt.spans, assistants):
+            start = min(turn.words_start, turn.words_end)
+            end = turn.end
+            for span_start, span_end in prompt.assistant_spans:
+                if span_start < turn.end and span_end > turn.start:
+                    start = min(start, max(span_start, turn.start))
+                    end = min(span_end, max(turn.end, turn.next_start))
+            first = bisect_right(offsets, start, key=itemgetter(1))
+            after = bisect_left(offsets, end, key=itemgetter(0))
+            if 1 in self.side.mask[first:after]:
+                begun = answers.get(
+                    turn.message, _TrainedTurn(turn.message, turn.start, start, end)
+                )
+                answers[turn.message] = begun._replace(end=end)
+        return list(answers.values())
+
+    def _of_answer(self, answer: _TrainedTurn) -> list[Finding]:
+        """Faults of an answer's own text: reasoning that is lost, and markers that are wrong."""
+        message = self._request.messages[answer.message]
+        content = text_of(message)
+        found = list(self._lost_reasoning(answer, message))
+        opening, closing = self.reader.think_markers
+        if opening in content or closing in content:
+            text = self._prompt.text
+            start = text.find(opening, answer.header_start, answer.start)  # The prompt's, perhaps.
+            turn = text[answer.start if start < 0 else start : answer.end]
+            program = self.side.prepared.template.program(tools=bool(self._request.tools))
+            has_field = probe(program).reasoning
+            found += self.reader.think_faults(turn, answer.path, has_field=has_field)
+        return found + self.reader.inline_call_faults(content, answer.path, self._request.tools)
+
+    def _lost_reasoning(self, answer: _TrainedTurn, message: Json) -> Iterator[Finding]:
+        """What the template's checks only mention is a fault in a turn that is trained."""
+        if answer.message == len(self._request.messages) - 1:
+            return
+        reasoning, _ = self.reader.reasoning_and_answer(message)
+        if not reasoning.strip():
+            return
+        turn = self._prompt.text[answer.header_start : answer.end]
+        fields = tuple(f"{answer.path}.{name}" for name in REASONING_FIELDS)
+        if squeezed(reasoning) in squeezed(turn):
+            return
+        if any(span.path in fields for span in self._prompt.spans):
+            return
+        advice = (
+            "Give each answer a row of its own, as the completion of the messages before it, or "
+            "train with a template that keeps earlier reasoning."
+        )
+        program = self.side.prepared.template.program(tools=bool(self._request.tools))
+        if not probe(program).reasoning:
+            advice = "Train with a template that writes reasoning."
+        yield Finding(
+            "dropped-field",
+            "warning",
+            f"The template drops the reasoning of {answer.path}, {quote(reasoning.strip(), 40)}, "
+            f"so that answer is trained without it. {advice}",
+            line=self._prompt.span_at(min(answer.start, len(self._prompt.text) - 1)).line,
+            path=answer.path,
+            blame="template",
+            subject="earlier reasoning",
+        )
+
+    def _of_serving(self, faulty_paths: list[str]) -> Iterator[Finding]:
+        """The first answer that a server would ask for otherwise, and any that it would misread."""
+        serving = ServingCheck(self.side.prepared, self.served)
+        answers = self._answers
+        if len(answers) > _MOST_SERVED_TURNS:
+            answers = answers[: _MOST_SERVED_TURNS // 2] + answers[-_MOST_SERVED_TURNS // 2 :]
+        for answer in answers:
+            asking = serving.prompt_for(answer.message)
+            if asking is None:
+                continue
+            difference = serving.difference(answer.message, asking)
+            if difference is not None:
+                yield difference
+                return
+            if not any(path.startswith(answer.path) for path in faulty_paths):
+                yield from self._misreadings(answer, asking)
+
+    def _misreadings(self, answer: _TrainedTurn, asking: Prompt) -> Iterator[Finding]:
+        output = self._prompt.text[len(asking.text) : answer.end].rstrip()
+        program = self.served.program(tools=bool(self._request.tools))
+        for ending in (*self.served.stop_tokens, masks.frame_of(program).terminator):
+            output = output.removesuffix(ending)
+        thinking = thinking_of(asking, self._request, self.reader.spec)
+        message = self._request.messages[answer.message]
+        return self.reader.misreadings(output, message, answer.path, thinking, self._request.tools)
+
+
+def truncation(mask: list[int], max_length: int) -> Iterator[Finding]:
+    """A finding if trained tokens are cut. It has no blame: the row or the limit may be wrong."""
+    lost = sum(mask[max_length:])
+    if not lost:
+        return
+    cut = f"Cutting {len(mask):,} tokens to {max_length:,}"
+    advice = "Raise the length, or drop the row."
+    if lost == sum(mask):
+        text = f"{cut} loses all {lost:,} trained ones, so the row trains nothing. {advice}"
+        yield Finding("truncated-answer", "error", text, "tokens", token=max_length)
+    else:
+        text = f"{cut} loses {lost:,} of the {sum(mask):,} trained ones. {advice}"
+        yield Finding("truncated-answer", "warning", text, "tokens", token=max_length)
+
+
+def _null_padding(prepared: Prepared) -> Iterator[Finding]:
+    """A finding if nulls that a table may have added change the text, as a second render shows."""
+    request = prepared.request
+    paths = padded_paths(request.messages, request.tools)
+    if not paths:
+        return
+    messages, tools = without_padding(request.messages, request.tools)
+    mended = request.model_copy(update={"messages": messages, "tools": tools})
+    try:
+        text = unchecked_prompt(mended, prepared.template, adapt=bool(prepared.conversion)).text
+    except WorkbenchError:
+        return
+    effect = "the template fails on the row"
+    offset = None
+    if prepared.prompt is not None:
+        if prepared.prompt.text == text:
+            return
+        offset = min(common_prefix(prepared.prompt.text, text), len(prepared.prompt.text) - 1)
+        effect = f"the row's text gains {quote(prepared.prompt.text[offset:], 30)}"
+    message = (
+        f"With a null at {listing(paths, 2)}, {effect}. Parquet and datasets pad each object "
+        "with the keys of other rows. Remove the nulls, as the repair null-padding does, and keep "
+        "the data as JSON. If a null is meant, allow it in the tool's schema."
+    )
+    yield Finding("null-padding", "warning", message, "request", path=paths[0], offset=offset)
+
+
+def _empty_answers(request: ChatRequest) -> Iterator[Finding]:
     for index, message in enumerate(request.messages):
-        if message["role"] != "assistant":
-            continue
-        has_answer = True
-        if not _says_something(message):
+        if message["role"] == "assistant" and not _says_something(message):
             path = f"messages[{index}]"
             text = (
                 f"{path} is empty, so it teaches the model to say nothing. "
                 "Fill it, or drop the row."
             )
             yield Finding("empty-answer", "warning", text, "request", path=path)
-    if not has_answer:
-        text = "The row has no assistant turn, so it trains nothing. Add one."
-        yield Finding("empty-mask", "warning", text, "tokens", blame="data")
 
 
 def _says_something(message: Json) -> bool:
     """Whether any field but the role is neither empty nor blank."""
     for key, value in message.items():
         is_blank = isinstance(value, str) and value.isspace()
-        if key != "role" and value and not is_blank:
+        if key not in ("role", "weight") and value and not is_blank:
             return True
     return False
-
-
-def _truncation(mask: list[int], max_length: int) -> Iterator[Finding]:
-    """A finding if trained tokens are cut. It has no blame: the row or the limit may be wrong."""
-    lost = sum(mask[max_length:])
-    if lost:
-        text = (
-            f"Cutting {len(mask):,} tokens to {max_length:,} loses {lost:,} of the "
-            f"{sum(mask):,} trained ones. Raise the length, or drop the row."
-        )
-        yield Finding("truncated-answer", "warning", text, "tokens", token=max_length)
 
 
 def _unfitting_calls(request: ChatRequest) -> Iterator[Finding]:
@@ -76,7 +288,11 @@ def _unfitting_calls(request: ChatRequest) -> Iterator[Finding]:
     schemas = request.tool_schemas
     if not schemas:
         return
-    for index, message in enumerate(request.messages):
+    messages = request.messages
+    if padded_paths(messages, request.tools):  # That is a fault of its own.
+        messages, tools = without_padding(messages, request.tools)
+        schemas = request.model_copy(update={"tools": tools}).tool_schemas or {}
+    for index, message in enumerate(messages):
         for position, call in enumerate(message.get("tool_calls") or ()):
             path = f"messages[{index}].tool_calls[{position}]"
             yield from _check_call(call.get("function", call), schemas, path)
@@ -104,6 +320,5 @@ def _check_call(function: Json, schemas: dict[str, Json], path: str) -> Iterator
 def _arguments_of(function: Json) -> Json | None:
     arguments = function.get("arguments")
     if isinstance(arguments, dict):
-        # Parquet gives every row each key that any row has, as null.
-        return {key: value for key, value in arguments.items() if value is not None}
+        return arguments
     return decode_arguments(str(arguments or ""))

@@ -12,7 +12,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import cloudpickle
 
@@ -25,11 +25,23 @@ from workbench.core.errors import WorkbenchError
 _Batch = list[NumberedRow]
 
 _BATCH_ROWS = 2000
+_FEW_ROWS = 1000  # They are checked sooner than a tokenizer is copied.
 _BATCH_CHARS = 4_000_000
 _BATCHES_PER_WORKER = 2  # One to work on, and one that waits.
 _MOST_ATTEMPTS = 3
 _POLL_SECONDS = 0.2
 _DASK_CONNECT_SECONDS = 10
+
+
+class DaskClient(Protocol):
+    """`distributed.Client`."""
+
+    def get_executor(self, *, pure: bool) -> Executor: ...
+
+    def nthreads(self) -> dict[str, int]: ...
+
+
+Scheduler = str | Executor | DaskClient
 
 
 class _Pool(NamedTuple):
@@ -44,7 +56,7 @@ def check_rows(
     checker: RowChecker,
     rows: Iterator[NumberedRow],
     workers: int | None,
-    scheduler: str | Executor | None,
+    scheduler: Scheduler | None,
     stop: StopSignal,
 ) -> Generator[RowResult, None, None]:
     """Each row's result, in the order of the rows. Closing this stops the workers.
@@ -57,6 +69,8 @@ def check_rows(
     batches = chain(first_batches, batches)
     is_small = len(first_batches) < 2  # Starting processes would take longer than the work.
     if scheduler is None and (workers == 1 or is_small):
+        if sum(map(len, first_batches)) > _FEW_ROWS:
+            checker = checker.portable()  # Its tokenizer is the faster one.
         for line, row in chain.from_iterable(batches):
             yield stop.allow(checker.check, line, row)
         return
@@ -82,9 +96,12 @@ def _batches(rows: Iterator[NumberedRow]) -> Iterator[_Batch]:
 def _check_in_pool(
     pool: _Pool, checker: RowChecker, batches: Iterator[_Batch], stop: StopSignal
 ) -> Iterator[RowResult]:
+    if pool.is_killed_after:  # Our own workers start while the tokenizer is copied.
+        for _ in range(pool.workers):
+            pool.executor().submit(_warm_up)
     # The checker goes with every batch, so any executor works, and a new worker needs no setup.
     # Unlike pickle, cloudpickle takes a tokenizer whose class was written in a notebook.
-    packed_checker = zlib.compress(cloudpickle.dumps(checker), 1)
+    packed_checker = zlib.compress(cloudpickle.dumps(checker.portable()), 1)
     most_unfinished = _BATCHES_PER_WORKER * pool.workers
     unfinished: deque[_Batch] = deque()
     futures: deque[Future[list[RowResult]]] = deque()  # Of the first unfinished batches.
@@ -133,6 +150,10 @@ def _workers_died(batches: deque[_Batch]) -> WorkbenchError:
     )
 
 
+def _warm_up() -> None:
+    """Nothing. To run it, a worker imports this module."""
+
+
 def _check_batch(packed_checker: bytes, batch: _Batch) -> list[RowResult]:
     """What a worker runs."""
     checker = _unpack(packed_checker)
@@ -146,12 +167,25 @@ def _unpack(packed_checker: bytes) -> RowChecker:
     return checker
 
 
-def _pool(workers: int | None, scheduler: str | Executor | None) -> AbstractContextManager[_Pool]:
+def _pool(workers: int | None, scheduler: Scheduler | None) -> AbstractContextManager[_Pool]:
     if scheduler is None:
         return _process_pool(workers)
     if isinstance(scheduler, Executor):
         return nullcontext(_Pool(lambda: scheduler, workers or os.cpu_count() or 1))
-    return _dask_pool(scheduler)
+    if isinstance(scheduler, str):
+        return _dask_pool(scheduler)
+    if hasattr(scheduler, "get_executor"):  # The user's own client, which stays open.
+        return nullcontext(_pool_of(scheduler))
+    raise WorkbenchError(
+        f"A {type(scheduler).__name__} is no scheduler. Give a Dask client, its scheduler's "
+        "address, or a concurrent.futures executor."
+    )
+
+
+def _pool_of(client: DaskClient) -> _Pool:
+    executor = client.get_executor(pure=False)
+    threads = sum(client.nthreads().values())
+    return _Pool(lambda: executor, max(threads, 1))
 
 
 @contextmanager
@@ -198,6 +232,4 @@ def _dask_pool(address: str) -> Iterator[_Pool]:
         message = f"Cannot reach a Dask scheduler at {address}. Check the address."
         raise WorkbenchError(message) from error
     with client:
-        executor = client.get_executor(pure=False)
-        threads = sum(client.nthreads().values())
-        yield _Pool(lambda: executor, max(threads, 1))
+        yield _pool_of(client)

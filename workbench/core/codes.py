@@ -186,6 +186,58 @@ _TOKENS = {
     "base64-as-text": Code(
         "An image or a file is in the prompt as base64 text", "Send it as an image part"
     ),
+    "untrained-reasoning": Code(
+        "Labels lack an answer's reasoning", "Start them where the answer's turn starts"
+    ),
+    "untrained-answer": Code(
+        "An earlier answer is not trained", "None, if it belongs to the prompt. Else label it"
+    ),
+    "unknown-roles": Code(
+        "No turn opens in a row's ids, so its labels were not checked against roles",
+        "If they are a chat, name its template",
+    ),
+    "swapped-template": Code(
+        "TRL trains with another template than the model's",
+        "None, unless rows then differ from serving",
+    ),
+    "serving-mismatch": Code(
+        "What precedes a trained answer is not the prompt that a server builds",
+        "Follow the message",
+        once=True,
+    ),
+    "prompt-not-prefix": Code(
+        "A token joins the end of a prompt with the start of its answer",
+        "Follow the message",
+        once=True,
+    ),
+    "misread-answer": Code(
+        "A trained answer does not parse back into its message", "Reword it, or drop the row"
+    ),
+    "null-padding": Code(
+        "Nulls that a table added are written into the text",
+        "Remove them, and keep the data as JSON",
+        blame="data",
+    ),
+    "call-without-tools": Code(
+        "A training row calls a tool, and declares none", "Add `tools`", blame="data"
+    ),
+    "repeated-role": Code(
+        "A training row has two turns of one role in a row",
+        "Add the missing turn, or join them",
+        blame="data",
+    ),
+    "unanswered-ending": Code(
+        "A training row ends in a message that no answer follows",
+        "Add the answer, or end the row earlier",
+        blame="data",
+    ),
+    "duplicate-row": Code("A row repeats an earlier one", "Drop it", blame="data"),
+    "split-example": Code(
+        "Packing has cut an example into pieces", "Pack by `bfd`, with a length that fits the rows"
+    ),
+    "skipped-rows": Code(
+        "A trainer has dropped rows of which nothing was left to train", "Raise the length"
+    ),
     "uncounted-media": Code(
         "A media item is counted as its placeholder alone",
         "Trace the request, which runs the processor",

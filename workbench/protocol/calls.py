@@ -125,7 +125,9 @@ class CallPairing:
             for call in self.calls
             if call.result is None and not call.is_excused and call not in misaddressed
         ]
-        if not wants_answer and self.messages[-1]["role"] in ("assistant", *_RESULT_ROLES):
+        last = self.messages[-1]
+        is_calling = bool(self._batch) and self._batch[-1].message == len(self.messages) - 1
+        if not wants_answer and (is_calling or last["role"] in _RESULT_ROLES):
             unanswered = [call for call in unanswered if call not in self._batch]
         if unanswered:
             yield _no_result(unanswered)

@@ -13,6 +13,7 @@ from workbench.core.values import Json
 from workbench.tokens.tokenizer_copy import TokenizerCopy
 from workbench.tokens.tokenizer_types import TiktokenEncoding, TransformersTokenizer, is_fast
 from workbench.tokens.vocabulary import Offsets, Vocabulary, context_length_of
+from workbench.tokens.word_cache import WordCache, word_cache
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 # transformers writes a huge `model_max_length` where there is no limit.
@@ -178,6 +179,23 @@ class TransformersVocabulary(Vocabulary):
             return batch["input_ids"], batch.encodings[0].offsets
         ids = list(tokenizer.encode(text, add_special_tokens=add_special_tokens))
         return ids, self.align(ids, text)
+
+    @cached_property
+    def _word_cache(self) -> WordCache | None:
+        """It is only for a copy, which nobody changes."""
+        if not isinstance(self.in_use, TokenizerCopy):
+            return None
+        return word_cache(self.in_use.backend_tokenizer)
+
+    def _encode_ids(self, text: str) -> list[int]:
+        if not isinstance(self.in_use, TokenizerCopy):
+            return super()._encode_ids(text)
+        if self._word_cache is not None:
+            return self._word_cache.encode(text)
+        backend = self.in_use.backend_tokenizer
+        (encoding,) = backend.encode_batch_fast([text], add_special_tokens=False)
+        ids: list[int] = encoding.ids
+        return ids
 
     def _encode_plain(self, text: str) -> list[int]:
         tokenizer = self.in_use

@@ -315,6 +315,19 @@ def context_overflow(length: int, limit: int | None) -> list[Finding]:
     return [Finding("context-length", "error", message, "tokens", token=limit, blame="client")]
 
 
+def second_bos(ids: list[int], vocabulary: Vocabulary) -> list[Finding]:
+    """A finding if ready-made ids begin with BOS twice. A longer run of it is padding."""
+    bos_id = vocabulary.bos_id
+    if ids[:2] != [bos_id, bos_id] or ids[2:3] in ([], [bos_id]):
+        return []
+    message = (
+        f"The ids begin with {vocabulary.token_text(ids[0])} twice. That happens when a text that "
+        "has it is tokenized with special tokens. Tokenize with add_special_tokens=False, or "
+        "give the trainer messages in place of rendered text."
+    )
+    return [Finding("double-bos", "error", message, "tokens", token=1)]
+
+
 def drift(
     ids: Sequence[int], again: Sequence[int], vocabulary: Vocabulary, *, skip: int = 0
 ) -> list[Finding]:

@@ -42,6 +42,10 @@ _DEEPSEEK3 = (
     + _SPACES
 )
 
+WORD_PATTERNS = (_GPT2, _LLAMA3, _QWEN2, _QWEN35, _TEKKEN, _GPT4O)
+"""Each of these cuts a text before every space that follows a visible character."""
+NUMBER_PATTERNS = (_DIGIT, _THREE_DIGITS)
+
 DEFAULT_SPLIT = Split((_GPT2,))
 
 _NAMES = {

@@ -1,19 +1,21 @@
-"""The comparison of a trainer's loss mask with ours."""
+"""The comparison of a trainer's mask, labels or ids with ours."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from workbench.core.codes import Blame
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding
-from workbench.core.text import count, listing, quote
-from workbench.tokens.characters import whole_text
+from workbench.core.text import common_prefix, count, listing
+from workbench.tokens.label_checks import IGNORED_LABEL, LabelCheck, index_of
 from workbench.tokens.pasted_ids import MASK_KEYS, read_pasted
 
 if TYPE_CHECKING:
     from workbench.tokens.tokenize import Tokens
 
-IGNORED_LABEL = -100
+__all__ = ["IGNORED_LABEL", "ArrayLike", "compare_masks", "first_difference"]
+
+_SOUGHT_TOKENS = 3  # So many in a row show where two sequences meet again.
+_SHOWN_TOKENS = 8
 
 
 class ArrayLike(Protocol):
@@ -23,41 +25,74 @@ class ArrayLike(Protocol):
 
 
 def compare_masks(given: object, tokens: "Tokens") -> list[Finding]:
-    """How a mask of zeros and ones, or a list of labels, differs from `tokens.assistant_mask`."""
-    if tokens.mask_method in (None, "labels"):
+    """How a mask of zeros and ones, or a list of labels, differs from what should be trained."""
+    if tokens.mask_method in (None, "labels") and not tokens.expected_mask:
         raise RequestError(
-            "Plain text and ids have no roles, so there is no mask to compare with. "
-            "Give the request."
+            "These tokens have no roles, so there is no mask to compare with. "
+            "Give the request, or ids in which the model's template marks the turns."
         )
-    values = _numbers(given)
+    expected = tokens.expected_mask or tokens.assistant_mask
+    check = LabelCheck(tokens, expected, is_exact=not tokens.expected_mask)
+    values, their_ids = _values_and_ids(given)
     are_labels = not set(values) <= {0, 1}
     mask = values
     if are_labels:
         mask = [int(value != IGNORED_LABEL) for value in values]
 
     length = len(tokens)
+    if their_ids is not None and len(their_ids) == len(values):
+        padding = index_of(tokens.ids, their_ids) if length else 0
+        if padding and _is_second_bos(their_ids, tokens.ids):
+            return [_second_bos(check)]
+        if padding is None and common_prefix(their_ids, tokens.ids) < len(their_ids):
+            return [_other_tokens(check, tokens, their_ids, "ids")]
+        if padding and not any(mask[:padding]):
+            values = values[padding:]
+            mask = mask[padding:]
     if len(mask) < length or any(mask[length:]):  # Padding on the right is fine.
-        return [_wrong_length(tokens, len(mask))]
+        return [_wrong_length(check, tokens, values, are_labels)]
     if are_labels:
-        wrong_labels = list(_wrong_labels(tokens, values))
+        wrong_labels = list(check.wrong_labels(values))
+        if wrong_labels and _lacked(tokens.ids, values):  # Padding has made up the length.
+            return [_other_tokens(check, tokens, values, "labels")]
         if wrong_labels:
             return wrong_labels
-    if any(tokens.assistant_mask) and not any(mask):
-        message = "Your mask is empty, so this example trains nothing. Check its generation tags."
-        return [_finding(tokens, "empty-mask", "nothing", message)]
-    return list(_differences(tokens, mask))
+    return list(check.of_mask(mask[:length]))
+
+
+def first_difference(tokens: "Tokens", theirs: list[int]) -> tuple[int, str, bool]:
+    """Where other ids or labels part from the tokens, and how, and whether they lack reasoning."""
+    check = LabelCheck(tokens, tokens.assistant_mask, is_exact=True)
+    start = _first_other(tokens.ids, theirs)
+    lacked = _lacked(tokens.ids, theirs)
+    if lacked:
+        words = f"they lack {count(len(lacked), 'token')}, {check.quoted(lacked)}"
+        return start, words, check.is_reasoning(lacked)
+    ours = range(start, min(start + _SHOWN_TOKENS, len(tokens)))
+    known = {token_id: position for position, token_id in enumerate(tokens.ids)}
+    shown = f"id {theirs[start]}" if start < len(theirs) else "nothing"
+    if start < len(theirs) and theirs[start] in known:
+        shown = check.quoted([known[theirs[start]]])
+    words = f"they have {shown} where the request has {check.quoted(ours)}"
+    return start, words, check.is_reasoning(ours)
+
+
+def _values_and_ids(given: object) -> tuple[list[int], list[int] | None]:
+    """A mask or labels, and any ids that came with them in a dict, or in the text of one."""
+    if isinstance(given, str):
+        given = read_pasted(given, "The mask")
+    if not isinstance(given, Mapping):
+        return _numbers(given), None
+    keys = [key for key in MASK_KEYS if key in given]
+    if not keys:
+        raise RequestError(f"The mask has none of the keys {listing(MASK_KEYS)}.")
+    ids = _numbers(given["input_ids"]) if "input_ids" in given else None
+    return _numbers(given[keys[0]]), ids
 
 
 def _numbers(given: object) -> list[int]:
-    """The numbers in a list, a tensor, a batch of one or a dict, or in the text that prints one."""
+    """The numbers in a list, a tensor or a batch of one."""
     values = given
-    if isinstance(values, str):
-        values = read_pasted(values, "The mask")
-    if isinstance(values, Mapping):
-        keys = [key for key in MASK_KEYS if key in values]
-        if not keys:
-            raise RequestError(f"The mask has none of the keys {listing(MASK_KEYS)}.")
-        values = values[keys[0]]
     if hasattr(values, "tolist"):
         values = values.tolist()
     if isinstance(values, Sequence) and len(values) == 1 and isinstance(values[0], Sequence):
@@ -69,113 +104,77 @@ def _numbers(given: object) -> list[int]:
     )
 
 
-def _finding(
-    tokens: "Tokens",
-    code: str,
-    aspect: str,
-    message: str,
-    token: int | None = None,
-    blame: Blame | None = "trainer",
-) -> Finding:
-    """A finding about the given mask. Its subject keeps it from merging with others."""
-    line = None if token is None else tokens.lines[token]
-    subject = f"given mask: {aspect}"
-    return Finding(
-        code, "warning", message, "tokens", line, token=token, blame=blame, subject=subject
+def _first_other(ids: list[int], theirs: list[int]) -> int:
+    """The first position whose label is neither ignored nor its token's id."""
+    for position, (own, label) in enumerate(zip(ids, theirs, strict=False)):
+        if label not in (own, IGNORED_LABEL):
+            return position
+    return min(len(ids), len(theirs))
+
+
+def _lacked(ids: list[int], theirs: list[int]) -> range | None:
+    """The tokens that other ids or labels skip, if they go on with later ones.
+
+    A skip of one is left to the check for labels that are shifted.
+    """
+    start = _first_other(ids, theirs)
+    sought = theirs[start : start + _SOUGHT_TOKENS]
+    if IGNORED_LABEL in sought:
+        sought = sought[: sought.index(IGNORED_LABEL)]
+    found = index_of(sought, ids, start) if sought else None
+    if found is None or found <= start + 1:
+        return None
+    return range(start, found)
+
+
+def _is_second_bos(their_ids: list[int], ids: list[int]) -> bool:
+    return their_ids[0] == ids[0] and their_ids[1 : len(ids) + 1] == ids
+
+
+def _second_bos(check: LabelCheck) -> Finding:
+    message = (
+        f"Your ids begin with {check.quoted([0])} twice: the template writes it, and the "
+        "tokenizer adds another. Tokenize with add_special_tokens=False."
     )
+    return check.finding("double-bos", "second BOS", message, 0, severity="error")
 
 
-def _wrong_length(tokens: "Tokens", length: int) -> Finding:
-    lengths = f"Your mask has {count(length, 'value')} for {count(len(tokens), 'token')}."
+def _other_tokens(
+    check: LabelCheck, tokens: "Tokens", theirs: list[int], what: str, lead: str = ""
+) -> Finding:
+    start, words, lacks_reasoning = first_difference(tokens, theirs)
+    token = min(start, len(tokens) - 1) if len(tokens) else None
+    message = f"{lead}Your {what} first differ at token {start}: {words}. "
+    if not lacks_reasoning:
+        message += "Make them with this template and tokenizer."
+        return check.finding("mask-mismatch", "other tokens", message, token)
+    message += (
+        "That is the reasoning, so it is not trained. Make them from messages that have it, with "
+        "a template that writes it."
+    )
+    return check.finding("untrained-reasoning", "reasoning", message, token)
+
+
+def _wrong_length(
+    check: LabelCheck, tokens: "Tokens", values: list[int], are_labels: bool
+) -> Finding:
+    length = len(values)
+    lengths = f"Your mask has {count(length, 'value')} for {count(len(tokens), 'token')}. "
+    if are_labels and _first_other(tokens.ids, values) < min(length, len(tokens)):
+        if _first_other(tokens.ids, values[1:]) < len(tokens):
+            return _other_tokens(check, tokens, values, "labels", lengths)
+        message = (
+            f"{lengths}The labels fit after one more token at the start, as a second BOS makes "
+            "it. Tokenize with add_special_tokens=False."
+        )
+        return check.finding("mask-mismatch", "length", message)
     roles = [role for role in tokens.roles if role]
     ends_with_answer = roles[-1:] == ["assistant"] and not any(tokens.roles[length:])
     if 0 < length < len(tokens) and ends_with_answer:
-        rest = quote(whole_text(_spelled(tokens), length, len(tokens)), 40)
         message = (
-            f"{lengths} The rest, {rest}, follows the last answer. "
-            "For training, set add_generation_prompt to false."
+            f"{lengths}The rest, {check.quoted(range(length, len(tokens)))}, follows the last "
+            "answer. For training, set add_generation_prompt to false."
         )
-        return _finding(tokens, "mask-mismatch", "length", message, blame="client")
-    message = f"{lengths} Check truncation, left padding, a second BOS and the template."
-    return _finding(tokens, "mask-mismatch", "length", message)
-
-
-def _wrong_labels(tokens: "Tokens", labels: list[int]) -> Iterator[Finding]:
-    """A finding if any label is neither ignored nor its token's id."""
-    ids = tokens.ids
-    wrong = [index for index in range(len(ids)) if labels[index] not in (IGNORED_LABEL, ids[index])]
-    if not wrong:
-        return
-    cause = "Check the tokenizer"
-    if all(labels[index] == ids[index + 1] for index in wrong if index + 1 < len(ids)):
-        cause = "They are shifted by one, and the model shifts them again"
-    message = f"Your labels differ from the ids at {count(len(wrong), 'token')}. {cause}."
-    yield _finding(tokens, "mask-mismatch", "labels", message, wrong[0])
-
-
-def _differences(tokens: "Tokens", theirs: list[int]) -> Iterator[Finding]:
-    """One finding for each way in which a mask of the right length differs from ours."""
-    ours = tokens.assistant_mask
-    extra_stops: list[int] = []
-    missing_stops: list[int] = []
-    missing: list[int] = []
-    extra: list[int] = []
-    for position, token_id in enumerate(tokens.ids):
-        is_special = token_id in tokens.special_ids
-        if theirs[position] > ours[position]:
-            follows_answer = position > 0 and ours[position - 1]
-            if is_special and follows_answer:
-                extra_stops.append(position)
-            else:
-                extra.append(position)
-        elif theirs[position] < ours[position]:
-            ends_answer = not any(ours[position + 1 : position + 2])
-            if is_special and ends_answer:
-                missing_stops.append(position)
-            else:
-                missing.append(position)
-
-    if extra_stops:
-        message = (
-            f"Your mask ends an answer with {_describe(tokens, extra_stops)}, "
-            "and the template's does not. Keep a stop token."
-        )
-        # Here the given mask is the better one.
-        blame: Blame | None = None
-        if tokens.mask_method == "generation tags":
-            blame = "template"
-        yield _finding(tokens, "mask-mismatch", "extra stop", message, extra_stops[0], blame)
-    if missing_stops:
-        message = (
-            f"Your mask leaves out {_describe(tokens, missing_stops)}, "
-            "so the model never learns to stop. Check pad_token."
-        )
-        yield _finding(tokens, "stop-token-untrained", "missing stop", message, missing_stops[0])
-    if missing:
-        message = f"Your mask leaves out {_describe(tokens, missing)} that the assistant wrote."
-        yield _finding(tokens, "mask-mismatch", "missing tokens", message, missing[0])
-    if extra:
-        message = (
-            f"Your mask trains on {_describe(tokens, extra)} that the assistant did not write."
-        )
-        yield _finding(tokens, "mask-mismatch", "extra tokens", message, extra[0])
-
-
-def _spelled(tokens: "Tokens") -> list[bytes]:
-    return [tokens.token_bytes(position) for position in range(len(tokens))]
-
-
-def _describe(tokens: "Tokens", positions: list[int]) -> str:
-    """Some tokens in words, such as "2 tokens ('hi there' in the user turn)"."""
-    spelled = _spelled(tokens)
-    runs: list[list[int]] = []
-    for position in positions[:12]:
-        if runs and runs[-1][1] == position:
-            runs[-1][1] += 1
-        else:
-            runs.append([position, position + 1])
-    sample = quote("".join(whole_text(spelled, start, end) for start, end in runs), 40)
-    role = tokens.roles[positions[0]]
-    if role:
-        sample += f" in the {role} turn"
-    return f"{count(len(positions), 'token')} ({sample})"
+        return check.finding("mask-mismatch", "length", message, blame="client")
+    message = f"{lengths}Check truncation, left padding, a second BOS and the template."
+    return check.finding("mask-mismatch", "length", message)

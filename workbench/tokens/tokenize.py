@@ -2,24 +2,27 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Annotated
 
-from workbench.core.errors import RequestError
+from workbench.core.errors import RenderError, RequestError, WorkbenchError
 from workbench.core.finding import Finding, Findings, worst_first
 from workbench.core.record import UNLESS_EMPTY, Record
 from workbench.core.text import count
+from workbench.templates.recovery import recover
 from workbench.templates.render import Prompt
+from workbench.templates.template import Template, TemplateLike
 from workbench.tokens import checks
 from workbench.tokens.characters import is_whole
 from workbench.tokens.load import as_vocabulary
 from workbench.tokens.mask_comparison import IGNORED_LABEL, ArrayLike, compare_masks
+from workbench.tokens.models import template_for
 from workbench.tokens.origins import TokenOrigins
-from workbench.tokens.pasted_ids import ID_KEYS, read_pasted
+from workbench.tokens.pasted_ids import ID_KEYS, MASK_KEYS, read_pasted
 from workbench.tokens.vocabulary import Offsets, Vocabulary
 
 if TYPE_CHECKING:
@@ -40,6 +43,9 @@ class Tokens(Record):
     `items` what that span says. `straddling` lists the tokens that mix two origins, and `partial`
     those that hold part of a character. `spellings` holds each id's bytes, in hexadecimal.
     `max_length` is where an audit cuts the row: no token from there on is in the mask.
+
+    Ids get their roles from the markers of the model's template. Their `expected_mask` is what
+    should be trained, and their `assistant_mask` what their labels do train, if they have any.
     """
 
     view = "Tokens"
@@ -63,6 +69,7 @@ class Tokens(Record):
     straddling: list[int]
     partial: list[int]
     max_length: Annotated[int | None, UNLESS_EMPTY] = None
+    expected_mask: Annotated[list[int], UNLESS_EMPTY] = field(default_factory=list)
 
     def token_bytes(self, index: int) -> bytes:
         """The bytes of the token at a position."""
@@ -80,10 +87,11 @@ class Tokens(Record):
         return dict(Counter(map(_counted_under, self.messages, self.items)))
 
     def compare_mask(self, mask: GivenIds | str) -> list[Finding]:
-        """How a trainer's mask differs from `assistant_mask`.
+        """How a trainer's mask differs from what should be trained, and why.
 
         `mask` is zeros and ones, or `labels`: the ids, with -100 where a token is ignored. It may
         be in a dict, under `labels`, and it may be the text that Python printed for any of these.
+        A dict's `input_ids` are compared too.
         """
         return Findings(compare_masks(mask, self))
 
@@ -108,6 +116,8 @@ class Tokens(Record):
             "straddles": positions.isin(self.straddling),
             "partial": positions.isin(self.partial),
         }
+        if self.expected_mask:
+            columns["expected"] = self.expected_mask
         return pd.DataFrame(columns, index=positions)
 
     def __len__(self) -> int:
@@ -147,6 +157,7 @@ def tokenize(
     add_special_tokens: bool | None = None,
     sanitize_control_tokens: bool = False,
     as_ids: bool = False,
+    template: TemplateLike | None = None,
     trust_remote_code: bool = False,
 ) -> Tokens:
     """The tokens of a prompt, of plain text, or of ids that you already have.
@@ -174,6 +185,13 @@ def tokenize(
     'High tide'
     >>> wb.tokenize([-100, 17662], model).pieces
     [' tide']
+
+    The roles of ids are recovered by the markers of `template`, or else of the model's own. Labels
+    are then checked against them:
+
+    >>> labelled = wb.tokenize({"input_ids": tokens.ids, "labels": tokens.ids}, model)
+    >>> labelled.findings[0].message[:52]
+    "User turns are trained: 1 token ('Hi' in the user tu"
     """
     vocabulary = as_vocabulary(tokenizer, trust_remote_code=trust_remote_code)
     if isinstance(source, Prompt):
@@ -185,11 +203,13 @@ def tokenize(
         )
         return Tokenization(source.text, ids, offsets, vocabulary, source).record()
     if isinstance(source, str) and as_ids:
-        return _tokens_of_ids(read_pasted(source, "The ids"), vocabulary)
+        source = read_pasted(source, "The ids")
     if isinstance(source, str):
         ids, offsets = vocabulary.encode(source, add_special_tokens=bool(add_special_tokens))
         return Tokenization(source, ids, offsets, vocabulary).record()
-    return _tokens_of_ids(source, vocabulary)
+    return _tokens_of_ids(
+        source, vocabulary, partial(_template_of, tokenizer, vocabulary, template)
+    )
 
 
 def encode_prompt(
@@ -231,8 +251,24 @@ def _sanitized(
     return plain_ids, vocabulary.align(plain_ids, prompt.text)
 
 
-def _tokens_of_ids(given: GivenIds, vocabulary: Vocabulary) -> Tokens:
-    """The tokens of ids. Their `labels`, if they come with any, give the mask."""
+def _template_of(
+    model: object, vocabulary: Vocabulary, given: TemplateLike | None
+) -> Template | None:
+    """The template whose turns are looked for in ids. A tokenizer need not have one."""
+    if given is not None:
+        return template_for(model, vocabulary, given)
+    if isinstance(model, Vocabulary):  # Asking it would import transformers.
+        return None
+    try:
+        return template_for(model, vocabulary)
+    except WorkbenchError:
+        return None
+
+
+def _tokens_of_ids(
+    given: GivenIds, vocabulary: Vocabulary, find_template: Callable[[], Template | None]
+) -> Tokens:
+    """The tokens of ids. Their `labels` or their mask, if they come with any, give the mask."""
     source: object = given
     labels: Sequence[object] = ()
     if isinstance(given, Mapping):
@@ -240,18 +276,49 @@ def _tokens_of_ids(given: GivenIds, vocabulary: Vocabulary) -> Tokens:
         if keys:
             source = given[keys[0]]
         with suppress(RequestError):  # A classifier's label is one number.
-            labels = _one_sequence(given.get("labels", ()))
+            labels = _labels_in(given, _one_sequence(source))
     values = _one_sequence(source)
     if IGNORED_LABEL in values:
         return _tokens_of_labels(values, vocabulary)
 
     ids = vocabulary.check_ids(values)
     encoded_again, _ = vocabulary.encode(vocabulary.decode(ids))
-    tokens = _tokens_spelling(ids, vocabulary, checks.drift(ids, encoded_again, vocabulary))
+    found = [*checks.second_bos(ids, vocabulary), *checks.drift(ids, encoded_again, vocabulary)]
+    tokens = _tokens_spelling(ids, vocabulary, found)
+    has_markers = not vocabulary.added.keys().isdisjoint(ids)
+    template = find_template() if has_markers else None
+    if template is not None:
+        tokens = _with_roles(tokens, vocabulary, template)
     if not labels or len(labels) != len(ids):  # An encoder's ids have labels of another text.
         return tokens
+    findings = tokens.findings
+    if tokens.expected_mask:
+        findings = worst_first([*findings, *tokens.compare_mask({"labels": labels})])
     mask = [int(label != IGNORED_LABEL) for label in labels]
-    return replace(tokens, assistant_mask=mask, mask_method="labels")
+    return replace(tokens, assistant_mask=mask, mask_method="labels", findings=findings)
+
+
+def _labels_in(given: Mapping[str, object], ids: Sequence[object]) -> Sequence[object]:
+    """The labels beside some ids, or those that a mask beside them makes."""
+    key = next((key for key in MASK_KEYS if key in given), None)
+    if key is None:
+        return ()
+    values = _one_sequence(given[key])
+    if key == "labels" or len(values) != len(ids):
+        return values
+    return [token_id if bit else IGNORED_LABEL for token_id, bit in zip(ids, values, strict=True)]
+
+
+def _with_roles(tokens: Tokens, vocabulary: Vocabulary, template: Template) -> Tokens:
+    """The tokens of ids with their roles, or as they are if the template finds no turn in them."""
+    try:
+        chat = recover(tokens.text, template)
+    except RenderError:
+        return tokens
+    if not chat.turns:
+        return tokens
+    read = Tokenization(tokens.text, tokens.ids, tokens.offsets, vocabulary, chat.prompt).record()
+    return replace(read, findings=tokens.findings, expected_mask=read.assistant_mask)
 
 
 def _tokens_of_labels(labels: Sequence[object], vocabulary: Vocabulary) -> Tokens:
@@ -324,7 +391,8 @@ class Tokenization:
         self._is_expanded = is_expanded
 
     def record(self) -> Tokens:
-        return Tokens.deferred({"ids": self.ids, "offsets": self.offsets}, self.__getattribute__)
+        known = {"ids": self.ids, "offsets": self.offsets, "expected_mask": []}
+        return Tokens.deferred(known, self.__getattribute__)
 
     @property
     def context_length(self) -> int | None:

@@ -118,6 +118,17 @@ class Vocabulary(ABC):
         size_limits.require_encodable(text, self._count_tokens)
         return self._encode(text, add_special_tokens)
 
+    def encode_ids(self, text: str) -> list[int]:
+        """A text's ids alone, which some tokenizers make faster than with their offsets."""
+        if not text.isascii():
+            require_whole_characters(text, "The text")
+        size_limits.require_encodable(text, self._count_tokens)
+        return self._encode_ids(text)
+
+    def _encode_ids(self, text: str) -> list[int]:
+        ids, _ = self._encode(text, False)
+        return ids
+
     def _count_tokens(self, text: str) -> int:
         ids, _ = self._encode(text, False)
         return len(ids)

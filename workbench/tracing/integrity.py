@@ -34,6 +34,8 @@ def check_tokens(tokens: Tokens, prompt: Prompt | None) -> None:
         raise Damage("tokens.spellings", "the bytes should be hexadecimal") from error
     if not set(tokens.assistant_mask) <= {0, 1}:
         raise Damage("tokens.assistant_mask", "it should hold zeros and ones")
+    if len(tokens.expected_mask) not in (0, len(tokens.ids)):
+        raise Damage("tokens.expected_mask", "it should have a value for each token")
     _require_within("tokens.offsets", tokens.offsets, tokens.text)
     _require_indexes("tokens.straddling", tokens.straddling, len(tokens.ids))
     _require_indexes("tokens.partial", tokens.partial, len(tokens.ids))

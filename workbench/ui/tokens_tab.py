@@ -127,12 +127,27 @@ class TokensTab:
     def _tokens(self, action: Action, draft: Draft) -> Tokens:
         """The tokens of the chosen source. Raises if the request does not get that far."""
         if action[self._source] != _REQUEST:
-            return tokenize(self._text_or_ids(action), self._panel.assets(draft).vocabulary)
+            return self._tokens_of(self._text_or_ids(action), action, draft)
         prepared = self._panel.inspect(draft)
         if prepared.error is not None:
             raise prepared.error
         assert prepared.tokens is not None
         return prepared.tokens
+
+    def _tokens_of(self, source: str | GivenIds, action: Action, draft: Draft) -> Tokens:
+        """Ids get their roles from the template, which must run in a worker."""
+        panel = self._panel
+        vocabulary = panel.assets(draft).vocabulary
+        if isinstance(source, str):
+            return tokenize(source, vocabulary)
+        try:
+            template = panel.template(draft)
+        except WorkbenchError:  # Ids need none.
+            return tokenize(source, vocabulary)
+        arguments = (source, panel.tokenizer(draft.model))
+        tokens = panel.run(action, "The template", tokenize, *arguments, template=template)
+        assert isinstance(tokens, Tokens)
+        return tokens
 
     def _text_or_ids(self, action: Action) -> str | GivenIds:
         text: str = action[self._text]

@@ -145,6 +145,7 @@ def _tokens_data(tokens: Tokens) -> Json:
         "findings": tokens.findings,
         "starts": token_starts(tokens),
         "mask": tokens.assistant_mask,
+        "expected": tokens.expected_mask,
         "texts": texts_by_id(tokens),
         "origin": origin_of_token,
         "origins": list(origins),

@@ -7,13 +7,15 @@ without an error gets the blame, and the client gets it only for what no templat
 from collections.abc import Callable, Iterable
 
 from workbench.core.finding import Finding
-from workbench.templates.checks import conversation, distortions, drops, loss_mask, stability
+from workbench.templates.checks import conversation, cuts, distortions, drops, loss_mask, stability
 from workbench.templates.checks.evidence import Evidence
 
 Check = Callable[[Evidence], Iterable[Finding]]
 
 ROW_CHECKS: tuple[Check, ...] = (
     drops.dropped_messages,
+    cuts.cut_texts,
+    cuts.cut_arguments,
     drops.misspelt_keys,
     drops.dropped_tools,
     drops.dropped_documents,

@@ -67,6 +67,7 @@ function rowName(cause, index) {
 }
 
 function exampleParagraph(cause, [line, message]) {
+  if (!cause.lines.length) return h("p", message); // A trainer has dropped its rows.
   return h("p", h("span.note", `${rowName(cause, cause.lines.indexOf(Number(line)))} `), message);
 }
 

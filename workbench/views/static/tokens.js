@@ -12,6 +12,7 @@ import { tokenTexts } from "./token-text.js";
 import { fileName, transferButtons } from "./transfer.js";
 
 const MOST_COUNTS = 12;
+const MISTAKES = { overtrained: "trained, but no answer", untrained: "an answer, but not trained" };
 const TOKENS_HINT = "Click a token, or use the arrow keys. · is a space, ↵ a newline.";
 
 /** The count of tokens, and its share of the model's context if that is known. */
@@ -49,7 +50,13 @@ export function tokenReader(tokens, selection, map) {
   function trainingOf(index) {
     if (isCut(index)) return "cut off";
     if (!tokens.mask_method) return null;
-    return mask[index] ? "trained" : "not trained";
+    return MISTAKES[mistakeAt(index)] ?? (mask[index] ? "trained" : "not trained");
+  }
+
+  /** The key in `MISTAKES`, if a token's label is not what its role asks for. */
+  function mistakeAt(index) {
+    if (!tokens.expected?.length || tokens.expected[index] === mask[index]) return null;
+    return mask[index] ? "overtrained" : "untrained";
   }
 
   /** Whether a token comes from the selected span, line or field. */
@@ -87,7 +94,8 @@ export function tokenReader(tokens, selection, map) {
   }
 
   const bytesOf = (index) => tokens.spellings[ids[index]].replace(/(..)(?=.)/g, "$1 ");
-  return { texts, partial, originOf, pick, isCut, trainingOf, isFrom, locate, bytesOf };
+  const training = { isCut, trainingOf, mistakeAt };
+  return { texts, partial, originOf, pick, ...training, isFrom, locate, bytesOf };
 }
 
 /** The key to the colours and marks that these tokens have. */
@@ -96,11 +104,13 @@ function tokenLegend(tokens, reader) {
   const hasRoles = tokens.origins.some(([line]) => line !== null);
   const colourName = (colour) => (colour === "own" ? "template" : colour);
   const cutLabel = `cut off at ${formatNumber(tokens.max_length ?? 0)} tokens`;
+  const mistakes = new Set(tokens.expected?.map((_, index) => reader.mistakeAt(index)));
   return h(
     ".legend",
     hasRoles && [...colours].map((colour) => swatch([colour, "role"], colourName(colour))),
     swatch("special", "special"),
     tokens.mask_method && swatch("masked", "trained"),
+    Object.entries(MISTAKES).map(([name, label]) => mistakes.has(name) && swatch(name, label)),
     tokens.partial.length > 0 && swatch("partial", "part of a character"),
     tokens.straddling.length > 0 && swatch("odd", "two origins"),
     reader.isCut(tokens.ids.length - 1) && swatch("cut", cutLabel),
@@ -124,6 +134,7 @@ export function tokensView(tokens, selection, map, rows) {
       roleColour(role, path),
       specialIds.has(id) && "special",
       mask[index] && "masked",
+      reader.mistakeAt(index),
       straddling.has(index) && "odd",
       reader.isCut(index) && "cut",
       index === tokens.max_length && "cut-start",

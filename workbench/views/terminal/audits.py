@@ -70,6 +70,8 @@ def _cause_lines(cause: Cause, id_column: str | None) -> Lines:
 
 
 def _rows_of(cause: Cause) -> str:
+    if not cause.lines:  # A trainer has dropped them.
+        return count(cause.count, "row")
     return f"{count(cause.count, 'row')}; first at line {_first(cause.lines)}"
 
 

@@ -70,6 +70,8 @@ def token_lines(tokens: Tokens) -> Lines:
         "line": tokens.lines,
         "mask": tokens.assistant_mask,
     }
+    if tokens.expected_mask:
+        columns["expected"] = tokens.expected_mask
     yield table(list(columns), zip(*columns.values(), strict=True))
     yield from count_lines(tokens)
 
