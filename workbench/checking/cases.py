@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.files import display_name, read_text
+from workbench.protocol.dialects import Conversion
 from workbench.protocol.read import RequestLike, parse_requests, read_request
 from workbench.protocol.request import ChatRequest
 
@@ -21,6 +22,7 @@ class Case:
     name: str
     sent: RequestLike
     chat: ChatRequest
+    conversion: Conversion | None
 
 
 def case_files(location: str, snapshot: str) -> list[str]:
@@ -41,29 +43,29 @@ def read_cases(files: list[str], protocol: str | None, *, is_folder: bool) -> li
     cases = []
     uses: Counter[str] = Counter()
     for file in files:
-        for given_name, sent, chat in _requests(file, protocol):
-            name = given_name or (Path(file).stem if is_folder else _last_question(chat))
+        for case in _requests(file, protocol):
+            name = case.name or (Path(file).stem if is_folder else _last_question(case.chat))
             uses[name] += 1
             while uses[name] > 1:
                 name = f"{name} ({uses[name]})"
                 uses[name] += 1
-            cases.append(Case(name, sent, chat))
+            cases.append(replace(case, name=name))
     if not cases:
         raise WorkbenchError("There are no cases. Give requests in .json or .jsonl files.")
     return cases
 
 
-def _requests(file: str, protocol: str | None) -> Iterator[tuple[str, RequestLike, ChatRequest]]:
+def _requests(file: str, protocol: str | None) -> Iterator[Case]:
     source = display_name(file)
     for number, sent in enumerate(parse_requests(read_text(file), source), 1):
         name = ""
         if isinstance(sent, dict) and isinstance(sent.get("name"), str):
             name = sent.pop("name")
         try:
-            chat, _ = read_request(sent, protocol)
+            chat, conversion = read_request(sent, protocol)
         except RequestError as error:
             raise RequestError(f"{source}, case {number}: {error}") from error
-        yield name, sent, chat
+        yield Case(name, sent, chat, conversion)
 
 
 def _holds_requests(path: Path) -> bool:

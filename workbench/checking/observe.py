@@ -10,6 +10,7 @@ from workbench.core.errors import RenderError, RenderLimitError
 from workbench.core.finding import Finding
 from workbench.generation.assets import ModelAssets
 from workbench.generation.remote.connection import CHAT_ROUTE, ServerFailure
+from workbench.generation.remote.own_protocol import Inquiry, SentBody
 from workbench.generation.remote.server import RemoteServer
 from workbench.templates.engine.functions import clock_stopped_at
 from workbench.templates.render import Prompt, render
@@ -66,16 +67,19 @@ def from_server(case: Case, server: RemoteServer) -> Observation:
     may change chat requests, and leave the route that tells the prompt alone.
     """
     body = server.addressed(case.chat.model_dump(mode="json"))
-    prompt = server.prompt(body)
+    inquiry = Inquiry(server, body, SentBody.of(case.conversion))
+    prompt = inquiry.prompt()
     findings: list[Finding] = []
     counted = None
     if prompt.text is None and prompt.ids is None:
-        counted, findings = _counted(body, server)
+        counted, findings = _counted(inquiry)
     elif prompt.ids is not None and _is_only_text(case):
         with suppress(ServerFailure):  # It may only render, or give no usage.
-            counted, findings = _counted(body, server)
-        if counted in (0, len(prompt.ids)):
-            counted = None
+            counted, findings = _counted(inquiry)
+    inquiry.confirmed(prompt, counted)  # Both are kept: a change in either is one to report.
+    if prompt.ids is not None and counted in (0, len(prompt.ids)):
+        counted = None
+    findings += inquiry.notes
     snapshot = CaseSnapshot(
         name=case.name,
         prompt=None if prompt.text is None else as_lines(prompt.text),
@@ -95,10 +99,13 @@ def _is_only_text(case: Case) -> bool:
     return all(not isinstance(part, dict) or part.get("type") == "text" for part in parts)
 
 
-def _counted(body: dict[str, object], server: RemoteServer) -> tuple[int | None, list[Finding]]:
+def _counted(inquiry: Inquiry) -> tuple[int | None, list[Finding]]:
     """The server's count of prompt tokens, or its refusal of this request."""
-    short = {name: value for name, value in body.items() if name not in _LENGTH_FIELDS}
-    exchange = server.connection.send(CHAT_ROUTE, short | {"max_tokens": 1})
+    exchange = inquiry.short_exchange()
+    if exchange is None:
+        body = inquiry.chat_body
+        short = {name: value for name, value in body.items() if name not in _LENGTH_FIELDS}
+        exchange = inquiry.server.connection.send(CHAT_ROUTE, short | {"max_tokens": 1})
     if exchange.failure and exchange.status in _REFUSALS:
         return None, [exchange.failure]
     if exchange.failure:

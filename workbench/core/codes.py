@@ -64,6 +64,10 @@ _REQUEST = {
     "vllm-difference": Code(
         "vLLM's converter would lose or refuse this", "Expect another prompt there"
     ),
+    "asked-as-chat": Code(
+        "A server was asked in OpenAI's chat form, not in the request's protocol",
+        "None. Its own conversion may differ",
+    ),
     "unanswered-call": Code(
         "A call has no result", "Add its result, or remove the call", blame="client"
     ),

@@ -13,7 +13,7 @@ from workbench.core.text import quote
 from workbench.core.values import Json
 from workbench.parsing.deltas import Model
 from workbench.protocol.dialects import EventReader, event_reader
-from workbench.protocol.dialects.answers import ENDS_STREAM
+from workbench.protocol.dialects.answers import ENDS_STREAM, HIDES_OUTPUT
 from workbench.protocol.events import decode_event, has_half_character, storable
 from workbench.protocol.known_errors import advice_for_error
 from workbench.protocol.pasted import PastedAnswer
@@ -81,6 +81,7 @@ class Reassembly:
         self.usage: Json | None = None
         self.is_closed = False  # Whether `[DONE]` or a whole message has come.
         self.is_unstreamed = False
+        self.hides_output = False  # Whether tokens were spent on what the client does not get.
         self.is_excerpt = False  # Whether the user left events out.
         self.request: ChatRequest | None = None  # That of the `curl` command above a capture.
         self._reader = reader
@@ -135,6 +136,8 @@ class Reassembly:
             self._note("server-error", f"is an error: {reason.rstrip('.')}", reason[:400])
         if chunk.get(ENDS_STREAM) is True:
             self.is_closed = True
+        if chunk.get(HIDES_OUTPUT) is True:
+            self.hides_output = True
         if not self.head:
             self.head = storable({key: chunk[key] for key in _HEAD_KEYS if chunk.get(key)})
         if isinstance(chunk.get("usage"), dict):

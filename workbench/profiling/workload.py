@@ -11,6 +11,7 @@ from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.values import Json
 from workbench.generation.remote.options import ConnectionOptions
+from workbench.generation.remote.own_protocol import SentBody, sent_as_chat
 from workbench.protocol.logs.entry import LogPlace
 from workbench.protocol.logs.shapes import items_of
 from workbench.protocol.logs.single import TracedRequest
@@ -53,6 +54,8 @@ class Workload:
             streamed = {"stream": True, "stream_options": {"include_usage": True}}
             bodies.append(as_json(chat).model_dump(mode="json") | streamed)
             findings += conversion.findings if conversion else []
+            if (sent_body := SentBody.of(conversion)) is not None:
+                findings.append(sent_as_chat(sent_body, "A load is sent as chat completions"))
         return cls(bodies, unique_prefixes, merge_findings(findings))
 
     def with_model(self, name: str | None, fallback: str | None) -> Self:

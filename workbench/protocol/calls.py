@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from workbench.core.finding import Finding, Severity
 from workbench.core.text import listing, quote
 from workbench.core.values import Json
+from workbench.protocol.dialects import Conversion
 from workbench.protocol.request import ChatRequest
 
 _RESULT_ROLES = frozenset({"tool", "function", "ipython", "observation", "tool_response"})
@@ -192,6 +193,13 @@ class CallPairing:
             return is_in_a_row and earlier.batch == call.batch
         first, second = self.messages[earlier.result], self.messages[call.result]
         return bool(first.get("content") == second.get("content"))
+
+
+def call_faults(request: ChatRequest, conversion: Conversion | None) -> list[Finding]:
+    """The faults of a request's calls, for when there is no template. Paths are in `request`."""
+    findings = CallPairing(request.messages).findings(wants_answer=asks_for_answer(request))
+    lacks_turns = conversion is not None and conversion.lacks_turns
+    return [finding for finding in findings if not lacks_turns or finding.code != "orphan-result"]
 
 
 def asks_for_answer(request: ChatRequest) -> bool:

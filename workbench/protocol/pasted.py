@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from workbench.core.errors import WorkbenchError
 from workbench.core.values import Json
 from workbench.protocol.curl import CURL_COMMAND
-from workbench.protocol.dialects import EventReader, event_reader, stream_dialect
+from workbench.protocol.dialects import DIALECTS, EventReader, event_reader, stream_dialect
+from workbench.protocol.dialects.answers import objects_at
 from workbench.protocol.events import decode_start
 from workbench.protocol.lenient import read_foreign
 from workbench.protocol.python_repr import read_repr
@@ -27,18 +28,23 @@ _OTHER_PREAMBLE = re.compile(
     |(?:<[ ])?(?i:content-type|content-length|cache-control|transfer-encoding|date|server):[ ])""",
     re.VERBOSE,
 )
+# How the official clients print their answers and their streams' events.
+_CLIENT_CLASS = (
+    r"(?:ChatCompletion\w*\(|(?:Parsed|Beta)*(?:Message|Response|Completion)(?:\[\w+\])?\(id="
+    r"|(?:Beta|Raw|Parsed)*(?:Message|ContentBlock|Response)\w+Event\()"
+)
 _ANSWER_START = re.compile(
-    r"""^[ \t]*+(?=data:[ ]?\{|\{\s*+["']|\[\s*+\{|ChatCompletion\w*\()""", re.MULTILINE
+    rf"""^[ \t]*+(?=data:[ ]?\{{|\{{\s*+["']|\[\s*+\{{|{_CLIENT_CLASS})""", re.MULTILINE
 )
 _NEXT_VALUE = re.compile(r"[\s,]*+(?:(?:\.\.\.|…)[\s,]*+)*+")
-_PRINTED_OBJECT = re.compile(r"ChatCompletion\w*\(|\{'")
+_PRINTED_OBJECT = re.compile(rf"{_CLIENT_CLASS}|\{{'")
 _INDENTED_DATA = re.compile(r"^[ \t]+(?=data:)", re.MULTILINE)
 _SPREAD_DATA = re.compile(r"^data: ?(?=\{\s*\n(?!data:))", re.MULTILINE)
 # Older llama.cpp builds name the field of an error `error`, and others send it with no field.
 _ERROR_FIELD = re.compile(r"^error: ?(\{.*\})[ \r]*$", re.MULTILINE)
 _BARE_ERROR = re.compile(r'^(?=\{"error":)', re.MULTILINE)
 _ELISION = re.compile(r"^\W{0,3}(?:\.\.\.|…)", re.MULTILINE)
-_PRINTED_BYTES = re.compile(r"""^b(['"])data: .*\1(?=[ \r]*$)""", re.MULTILINE)
+_PRINTED_BYTES = re.compile(r"""^b(['"])(?:data|event): .*\1(?=[ \r]*$)""", re.MULTILINE)
 _DELTA_KEYS = {"role", "content", "reasoning", "reasoning_content", "tool_calls", "refusal"}
 _MOST_STARTS = 50  # Each may cost a reading of all the rest.
 
@@ -197,6 +203,11 @@ def _is_surely_an_answer(event: Json) -> bool:
         holds_answer = any(isinstance(choices[0].get(key), dict) for key in ("message", "delta"))
         return holds_answer or "finish_reason" in choices[0]
     error = event.get("error")
+    if event.get("type") == "error":
+        is_anthropic = isinstance(error, dict) and str(error.get("type")).endswith("_error")
+        return is_anthropic or "sequence_number" in event
+    if _is_typed(event):
+        return True
     if isinstance(error, dict):
         return {"message", "type", "code"} <= error.keys()
     if event.get("object") == "error":
@@ -204,7 +215,14 @@ def _is_surely_an_answer(event: Json) -> bool:
     return "event" in event or ("done" in event and "model" in event)
 
 
+def _is_typed(event: Json) -> bool:
+    """Whether it is Anthropic's or the Responses API's, whose events and bodies name their kind."""
+    return any(DIALECTS[name].recognises_event(event) for name in ("anthropic", "responses"))
+
+
 def _is_chunk(event: Json) -> bool:
+    if _is_typed(event):
+        return event.get("type") not in (None, "message", "error")
     if "done" in event:
         return not event["done"]
     choices = event.get("choices")
@@ -229,6 +247,10 @@ def _as_body(value: object) -> object:
         return value
     if value.keys() == {"detail"}:
         return {"error": str(value["detail"])}
+    if _is_typed(value):
+        return value
+    if any(block.get("type") == "tool_use" for block in objects_at(value, "content")):
+        return {**value, "type": "message", "stop_reason": "tool_use"}
     if value.get("role") == "assistant":
         reason = "tool_calls" if value.get("tool_calls") else "stop"
         return {"choices": [{"message": value, "finish_reason": reason}]}

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Set
+from itertools import takewhile
 from typing import NamedTuple
 
 from workbench.core.finding import Finding
@@ -20,6 +21,13 @@ _SHORT_ID_CHARS = 9
 # Each adaptation by its name, which is its finding's subject. `{}` stands for the paths.
 _MESSAGES = {
     "developer role": "The template has no developer role, so the role of {} became system.",
+    "joined system": (
+        "The template has no place for more than one system message here, so {} joined the first, "
+        "as in vLLM."
+    ),
+    "thinking switch": (
+        "The template is switched by enable_thinking, so {} also set that, as in vLLM."
+    ),
     "system role": "The template has no system role, so {} went in front of the next user message.",
     "joined parts": (
         "The template takes content as a string, so the parts of {} were joined with newlines."
@@ -86,6 +94,32 @@ class Adapter:
         # Most chats need nothing, and their roles tell so without a pass over the messages.
         if not self._chat.is_plain or not all(map(self._takes_plain_text, roles)):
             self._fit_messages()
+        return self.findings
+
+    def switch_thinking(self, effort: str) -> None:
+        """Let `reasoning_effort` switch a template that reads `enable_thinking`."""
+        if "enable_thinking" not in self._chat.variables:
+            self._chat.variables["enable_thinking"] = effort != "none"
+            self._note("thinking switch", "reasoning_effort")
+
+    def join_system_messages(self, separator: str, *, end: int | None = None) -> None:
+        """Make one first message of the system messages, or of those before `end`."""
+        messages = self._chat.messages
+        systems = [message for message in messages[:end] if message["role"] == "system"]
+        if not systems or (len(systems) == 1 and systems[0] is messages[0]):
+            return
+        for system in systems:
+            if system is not messages[0]:
+                self._note("joined system", system._path)
+        texts = [self._as_string(system.get("content") or "") for system in systems]
+        first = copy_of(systems[0], {"content": from_field(separator, None).join(texts)})
+        self._fit_content(first)
+        joined = set(map(id, systems))
+        messages[:] = [first, *(message for message in messages if id(message) not in joined)]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """A finding for each kind of change so far."""
         findings = []
         for name, paths in self._changed_paths.items():
             message = _MESSAGES[name].format(listing(paths, 3))
@@ -119,6 +153,9 @@ class Adapter:
                 self._fit_calls(message)
             if capabilities.needs_reasoning_key:
                 self._fit_reasoning(message)
+        if "developer role" in self._changed_paths and capabilities.system_role:
+            leading = list(takewhile(lambda message: message["role"] == "system", messages))
+            self.join_system_messages("\n\n", end=len(leading))
         if capabilities.call_ids != "any" or capabilities.needs_result_name:
             self._link_results()
         if not capabilities.system_role and capabilities.content["user"]:

@@ -30,6 +30,7 @@ VERBATIM = Template("{{ messages[0].content }}", name="the prompt as given")
 """For a request that gives its whole prompt, which its one message then holds."""
 _LONG_CHAT_MESSAGES = 200
 _NO_PAUSE = nullcontext()
+_SYSTEM_SEPARATORS = {"anthropic": "", "responses": "\n\n"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -144,6 +145,7 @@ class PromptBuilder:
         self._stop_tokens = tuple(template.stop_tokens)
         self._add_special_tokens = bool(request.add_special_tokens)
         self._adaptations: list[Finding] = []
+        self._adapter: Adapter | None = None
         self._code = template.code
         self._coded: code_render.CodeRendering | None = None
         self._code_findings: list[Finding] = []
@@ -154,7 +156,7 @@ class PromptBuilder:
             self._request = RequestSnapshot(request, is_plain=self._chat.is_plain)
             self._program = template.program(tools=has_tools)
             if adapt and self._program.source != NO_TEMPLATE:
-                self._adapt(layout)
+                self._adapt(request, layout)
             if self._code is None:
                 self._render()
             else:
@@ -164,8 +166,10 @@ class PromptBuilder:
                 _point_at_sent(error, conversion)
             raise
 
-    def _adapt(self, layout: MediaLayout | None) -> None:
-        adapter = Adapter(self._chat, probe(self._program), layout)
+    def _adapt(self, request: ChatRequest, layout: MediaLayout | None) -> None:
+        adapter = self._adapter = Adapter(self._chat, probe(self._program), layout)
+        if request.reasoning_effort and "enable_thinking" in self._program.variables:
+            adapter.switch_thinking(request.reasoning_effort)
         self._adaptations = adapter.adapt(set(self._request.roles))
         self._chat.variables.setdefault("bos_token", NO_TOKEN)
         self._chat.variables.setdefault("eos_token", NO_TOKEN)
@@ -176,9 +180,25 @@ class PromptBuilder:
         except RenderLimitError:
             raise  # Finding out whose fault it is could take as long again.
         except RenderError as error:
+            if self._render_with_one_system():
+                return
             if not renders_plain_chat(self._program):
                 error.blame = "template"
             raise
+
+    def _render_with_one_system(self) -> bool:
+        """Try again as vLLM would: agents send system text in mid-chat, which some refuse."""
+        separator = _SYSTEM_SEPARATORS.get(self._conversion.protocol if self._conversion else "")
+        roles = [message["role"] for message in self._chat.messages]
+        if self._adapter is None or separator is None or "system" not in roles[1:]:
+            return False
+        self._adapter.join_system_messages(separator)
+        try:
+            self._rendering = self._chat.render(self._program)
+        except RenderError:
+            return False
+        self._adaptations = self._adapter.findings
+        return True
 
     def _render_with(self, code: ChatCode, request: ChatRequest, template: Template) -> None:
         """Render through the model's own code, if that can run."""
@@ -201,7 +221,7 @@ class PromptBuilder:
         if self._conversion is None:
             spans = self._rendering.spans.copy()
         else:
-            spans = _sent_spans(text, self._rendering.spans, self._conversion)
+            spans = sent_spans(text, self._rendering.spans, self._conversion)
         known: dict[str, object] = {
             "text": text,
             "spans": spans,
@@ -310,10 +330,13 @@ def chat_for(request: ChatRequest, template: Template) -> Chat:
     )
 
 
-def _sent_spans(text: str, spans: list[Span], conversion: Conversion) -> list[Span]:
+def sent_spans(text: str, spans: list[Span], conversion: Conversion) -> list[Span]:
     """The spans with paths into the request as sent. One that covers joined fields is split."""
     sent = []
+    sent_items = {item: conversion.sent_item(item) for item in {span.item for span in spans}}
     for span in spans:
+        if sent_items[span.item] != span.item:
+            span = span._replace(item=sent_items[span.item])
         if span.path is None:
             sent.append(span)
             continue

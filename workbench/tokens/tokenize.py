@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Annotated
 
@@ -84,7 +85,8 @@ class Tokens(Record):
     @property
     def counts(self) -> dict[str, int]:
         """The number of tokens for each message, for `tools`, and for the `template`'s own text."""
-        return dict(Counter(map(_counted_under, self.messages, self.items)))
+        names = message_paths(self)
+        return dict(Counter(map(_counted_under, repeat(names), self.messages, self.items)))
 
     def compare_mask(self, mask: GivenIds | str) -> list[Finding]:
         """How a trainer's mask differs from what should be trained, and why.
@@ -128,9 +130,19 @@ class Tokens(Record):
         return f"Tokens({len(self.ids):,} tokens, {trained:,} in the assistant mask)"
 
 
-def _counted_under(message: int | None, item: str | None) -> str:
+def message_paths(tokens: Tokens) -> dict[int, str]:
+    """Where each message was sent: for another protocol, that may be `system` or `input[3]`."""
+    owners = set(zip(tokens.messages, tokens.items, strict=True))
+    paths = {message: f"messages[{message}]" for message, _ in owners if message is not None}
+    for message, item in sorted(owners, key=str, reverse=True):
+        if message is not None and item and not item.startswith(("tools", "documents")):
+            paths[message] = item.partition(".")[0]
+    return paths
+
+
+def _counted_under(names: dict[int, str], message: int | None, item: str | None) -> str:
     if message is not None:
-        return f"messages[{message}]"
+        return names[message]
     if item:
         return item.partition("[")[0]
     return "template"

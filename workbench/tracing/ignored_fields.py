@@ -49,7 +49,9 @@ def here(
         names.append("priority")
     if request.mm_processor_kwargs and not has_media:
         names.append("mm_processor_kwargs")
-    reads_effort = template_source is None or "reasoning_effort" in template_source
+    reads_effort = template_source is None or any(
+        name in template_source for name in ("reasoning_effort", "enable_thinking")
+    )
     if request.reasoning_effort and not reads_effort:
         names.append("reasoning_effort")
     findings = misspelt(request)

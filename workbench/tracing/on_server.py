@@ -12,10 +12,12 @@ from workbench.generation.assets import ModelAssets
 from workbench.generation.remote.answer import ServerAnswer
 from workbench.generation.remote.connection import ChunkListener, ServerFailure
 from workbench.generation.remote.facts import ServerPrompt
+from workbench.generation.remote.own_protocol import Inquiry, SentBody
 from workbench.generation.remote.server import RemoteServer
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.served.context import AnswerContext
 from workbench.parsing.server_stream import Reassembly
+from workbench.protocol.calls import call_faults
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.events import TimedChunk
 from workbench.protocol.lenient import read_foreign
@@ -23,6 +25,7 @@ from workbench.protocol.logs.single import as_sent
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import Delta
+from workbench.templates.render import VERBATIM
 from workbench.templates.template import Template, TemplateLike, as_template
 from workbench.tracing import ignored_fields
 from workbench.tracing.causes.compare import PromptComparison, compare_sides, compare_with_template
@@ -61,8 +64,10 @@ class OutgoingRequest:
     chat: ChatRequest
     conversion: Conversion | None
     body: Json
-    """What the server is sent: in OpenAI's form, with every setting."""
+    """In OpenAI's form, with every setting."""
     unread: list[Finding]
+    sent: SentBody | None
+    """What the server gets in place of `body`, if it has a route for the request's protocol."""
 
     @classmethod
     def of(cls, request: RequestLike, protocol: str | None = None) -> "OutgoingRequest":
@@ -78,7 +83,7 @@ class OutgoingRequest:
         if conversion is None and isinstance(request, dict):
             unread_fields = {note.path: request[note.path] for note in unread if note.path}
             body = {key: body.get(key) for key in request} | unread_fields
-        return cls(readable, chat, conversion, body, unread)
+        return cls(readable, chat, conversion, body, unread, SentBody.of(conversion, request))
 
     @property
     def plain(self) -> Json:
@@ -109,18 +114,27 @@ def trace_on_server(
     try:
         body = server.addressed(outgoing.body)
         trace = replace(trace, model=str(body.get("model") or trace.model))
-        told = server.prompt(body)
+        inquiry = Inquiry(server, body, outgoing.sent)
+        told = inquiry.prompt()
         actual = replace(server_side(server, outgoing.plain, told), adapt=adapt)
         version = server.version
-        answer = server.answer(body, _listener(on_delta)) if generate else None
+        answer = inquiry.answer(_listener(on_delta)) if generate else None
     except ServerFailure as error:
         findings = merge_findings([error.finding], trace.findings)
         trace = replace(trace, failure=error.finding, findings=findings)
     else:
+        confirmed = inquiry.confirmed(told, answer and answer.exchange.counted("prompt_tokens"))
+        if confirmed is not told:
+            told = confirmed
+            actual = replace(actual, ids=None, bos_count=None, measure=None)
+        trace = replace(trace, findings=merge_findings(trace.findings, inquiry.notes))
         if answer is not None:
             told, actual = _with_what_answer_tells(server, answer, told, actual)
         if assets is None:
             own = actual.template if template is None else _with_its_tokens(template, actual)
+            given_prompt = outgoing.conversion and outgoing.conversion.given_prompt
+            if given_prompt:
+                own = VERBATIM if isinstance(given_prompt, str) else None
             comparison = compare_with_template(own, None, actual)
         else:
             comparison = compare_sides(expected, actual)
@@ -149,6 +163,7 @@ def _our_side(
     expected = None
     if assets is None:
         findings = ignored_fields.misspelt(outgoing.chat)
+        findings += call_faults(outgoing.chat, conversion)
         if conversion:
             findings = [*conversion.findings, *map(conversion.as_sent, findings)]
         trace = Trace(model="", request=outgoing.chat, conversion=conversion, findings=findings)
@@ -166,7 +181,8 @@ def _our_side(
         trace = replace(prepared.exact_trace(), failure=None)
         expected = reference_side(prepared, adapt=adapt)
     if outgoing.unread:
-        trace = replace(trace, raw_body=json.dumps(outgoing.body, ensure_ascii=False))
+        body = outgoing.sent.body if outgoing.sent else outgoing.body
+        trace = replace(trace, raw_body=json.dumps(body, ensure_ascii=False))
     return replace(trace, findings=merge_findings(outgoing.unread, trace.findings)), expected
 
 

@@ -9,9 +9,11 @@ from typing import TypeGuard
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.urls import is_server_url
+from workbench.generation.remote.answer import read_answer
 from workbench.generation.remote.connection import Connection, ServerFailure
 from workbench.generation.remote.engines import engine_named
 from workbench.generation.remote.options import ConnectionOptions
+from workbench.generation.remote.own_protocol import Inquiry
 from workbench.generation.remote.server import RemoteServer
 from workbench.protocol.read import RequestLike, as_request
 from workbench.templates.load import is_jinja, is_only_template
@@ -132,19 +134,24 @@ class PartyMaker:
         """
         body = self._outgoing.body
         short = {name: value for name, value in body.items() if name not in _LIMIT_FIELDS}
-        answer = server.answer(short | {"max_tokens": 1, "stream": False})
-        told = server.prompt(body, answer)
+        inquiry = Inquiry(server, body, self._outgoing.sent)
+        exchange = inquiry.short_exchange()
+        if exchange is None:
+            answer = server.answer(short | {"max_tokens": 1, "stream": False})
+        else:
+            answer = read_answer(exchange, server.engine)
+        told = inquiry.confirmed(inquiry.prompt(answer), answer.exchange.counted("prompt_tokens"))
         failure = answer.exchange.failure
         if failure and told.text is None and told.ids is None:
             raise ServerFailure(failure)
         side = replace(server_side(server, self._outgoing.plain, told, answer), adapt=self.adapt)
         if failure is None:
-            return side, []
+            return side, inquiry.notes
         message = (
             "The server shows a prompt but did not answer the request, so it is not checked that "
             f"the model would get that prompt. {failure.message}"
         )
-        return side, [Finding("unchecked-prompt", "info", message)]
+        return side, [Finding("unchecked-prompt", "info", message), *inquiry.notes]
 
 
 def _is_only_template(side: object) -> TypeGuard[TemplateLike]:

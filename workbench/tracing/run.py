@@ -146,8 +146,7 @@ class Prepared:
     def _media_findings(self) -> list[Finding]:
         if not self.loaded_media:
             return []
-        findings = media_record(self.loaded_media).findings
-        return [_as_sent(finding, self.conversion) for finding in findings]
+        return media_record(self.loaded_media).findings
 
     def _media(self) -> Media | None:
         if self.loaded_media is None:
@@ -157,8 +156,6 @@ class Prepared:
             from workbench.generation.local.previews import fed_item
 
             items = [fed_item(self.assets, self.inputs, loaded) for loaded in self.loaded_media]
-        if self.conversion:
-            items = [replace(item, path=self.conversion.sent_path(item.path)) for item in items]
         return Media(items, self._media_findings())
 
 
@@ -250,6 +247,7 @@ def prepare(
     try:
         if purpose == "generation":
             loaded, layout = _load_media(chat, assets, media or MediaPolicy(), stopwatch)
+            loaded = [_placed_as_sent(one, conversion) for one in loaded]
 
         stage = "template"
         work = TemplateWork(
@@ -381,6 +379,13 @@ def _load_media(
     return loaded, MediaLayout(placeholders, frames)
 
 
+def _placed_as_sent(loaded: LoadedItem, conversion: Conversion | None) -> LoadedItem:
+    """An item with the path that the prompt's spans have for it."""
+    if conversion is None:
+        return loaded
+    return replace(loaded, item=replace(loaded.item, path=conversion.sent_path(loaded.item.path)))
+
+
 def _tokenize_text(
     prompt: Prompt, assets: ModelAssets, given_ids: Sequence[int] | None, sanitize: bool
 ) -> Tokens:
@@ -422,8 +427,8 @@ def _require_room(assets: ModelAssets, prompt_tokens: int) -> None:
 
 def _failure(error: WorkbenchError, stage: Stage, conversion: Conversion | None) -> Finding:
     finding = Finding.from_error(error, stage)
-    if stage == "template":  # Its errors point into the request as it was sent already.
-        return finding
+    if stage == "template" or (stage == "tokens" and finding.path != "messages"):
+        return finding  # These stages point into the request as it was sent already.
     return _as_sent(finding, conversion)
 
 

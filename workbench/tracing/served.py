@@ -178,6 +178,7 @@ def _request_side(
             # Our own rendering may fail where the server's did not.
             trace = replace(trace, model=model, failure=None, raw_body=raw_body, findings=findings)
             return trace, reference_side(prepared)
+    findings += call_faults(request, conversion)
     if conversion:
         findings = [*conversion.findings, *map(conversion.as_sent, findings)]
     trace = Trace(

@@ -9,6 +9,7 @@ from workbench.generation.remote.server import RemoteServer
 from workbench.parsing.formats.detect import format_for, thinking_of
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.served.context import AnswerContext
+from workbench.protocol.dialects import Conversion
 from workbench.protocol.request import ChatRequest
 from workbench.templates.render import Prompt
 from workbench.templates.template import Template
@@ -98,6 +99,7 @@ def with_prompts(
             record = replace(record, diff=replace(diff, left=left, right=right))
     if trace.prompt is None and prompt is not None:
         shown = _as_sent(prompt, trace)
+        tokens = tokens and _tokens_as_sent(tokens, trace)
         findings = merge_findings(trace.findings, shown.findings)
         trace = replace(trace, prompt=shown, tokens=tokens, findings=findings)
         record = replace(record, reference=None)
@@ -119,10 +121,28 @@ def _as_sent(prompt: Prompt, trace: Trace) -> Prompt:
     if conversion is None:
         return prompt
     spans = [
-        span._replace(path=conversion.sent_path(span.path) or None) if span.path else span
+        span._replace(path=_sent(span.path, conversion), item=conversion.sent_item(span.item))
         for span in prompt.spans
     ]
     return replace(prompt, spans=spans, findings=list(map(conversion.as_sent, prompt.findings)))
+
+
+def _tokens_as_sent(tokens: Tokens, trace: Trace) -> Tokens:
+    conversion = trace.conversion
+    if conversion is None:
+        return tokens
+    paths = {path: _sent(path, conversion) for path in set(tokens.paths)}
+    items = {item: conversion.sent_item(item) for item in set(tokens.items)}
+    return replace(
+        tokens,
+        paths=[paths[path] for path in tokens.paths],
+        items=[items[item] for item in tokens.items],
+        findings=list(map(conversion.as_sent, tokens.findings)),
+    )
+
+
+def _sent(path: str | None, conversion: Conversion) -> str | None:
+    return (path and conversion.sent_path(path)) or None
 
 
 def answer_context(

@@ -16,7 +16,7 @@ from workbench.generation.remote.connection import Connection
 from workbench.generation.remote.server import RemoteServer
 from workbench.parsing.formats.load import as_argument, load_format
 from workbench.parsing.formats.spec import Format
-from workbench.protocol.next_turn import with_reply
+from workbench.protocol.next_turn import APPENDERS, with_reply
 from workbench.protocol.read import read_request
 from workbench.protocol.response import Delta, assemble
 from workbench.tracing.keyless import without_keys
@@ -280,8 +280,12 @@ class TraceTab:
             )
         draft = self._panel.draft(action)
         updates: Updates = {}
+        append = with_reply
         if trace.conversion is None:
             request = read_editor(draft.request_text)
+        elif trace.conversion.protocol in APPENDERS:
+            request = read_editor(draft.request_text)
+            append = APPENDERS[trace.conversion.protocol]
         else:
             request = trace.conversion.converted
             draft = replace(draft, protocol=None)
@@ -289,7 +293,7 @@ class TraceTab:
         if not isinstance(request, dict):
             request = {"messages": request}
         reply = trace.response.choices[int(action[self.choice])].message
-        next_draft = replace(draft, request_text=as_editor_text(with_reply(request, reply)))
+        next_draft = replace(draft, request_text=as_editor_text(append(request, reply)))
         values = self._panel.values_of(next_draft)
         changed = {field: values[field] for field in (self._panel.request, self._panel.protocol)}
         return updates | self._frame.replace(action, changed)

@@ -124,7 +124,7 @@ def _prompt_data(prompt: Prompt) -> Json:
 
 
 def _tokens_data(tokens: Tokens) -> Json:
-    from workbench.tokens.tokenize import texts_by_id
+    from workbench.tokens.tokenize import message_paths, texts_by_id
 
     # Many tokens share one line, path, message and role. Each such origin is sent once.
     origins: dict[tuple[object, ...], int] = {}
@@ -149,6 +149,7 @@ def _tokens_data(tokens: Tokens) -> Json:
         "texts": texts_by_id(tokens),
         "origin": origin_of_token,
         "origins": list(origins),
+        "message_paths": message_paths(tokens),
     }
 
 

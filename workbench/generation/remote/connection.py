@@ -182,6 +182,10 @@ class Connection:
         content = json.dumps(body).encode()
         request = self.client.build_request("POST", self.url_of(route), content=content)
         request.headers.setdefault("Content-Type", "application/json")
+        if route == "messages":
+            request.headers.setdefault("anthropic-version", "2023-06-01")
+            if self._key and "authorization" not in map(str.lower, self.options.headers):
+                request.headers.setdefault("x-api-key", self._key)
         return request
 
     def _broken_off(self, exchange: Exchange, error: Exception) -> Exchange:

@@ -51,6 +51,10 @@ class OpenAICompatible:
         """The prompt for a chat request, without generating."""
         return ServerPrompt()
 
+    def prompt_at(self, connection: Connection, route: str, body: Json) -> ServerPrompt | None:
+        """The prompt for a body at another protocol's route. None if only a chat's can be told."""
+        return ServerPrompt() if route == "completions" else None
+
     def detokenize(
         self, connection: Connection, model: str | None, ids: Sequence[int]
     ) -> str | None:

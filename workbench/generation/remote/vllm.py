@@ -58,6 +58,17 @@ class Vllm(OpenAICompatible):
             return ServerPrompt()
         return ServerPrompt(ids=ids, ids_source=source)
 
+    def prompt_at(self, connection: Connection, route: str, body: Json) -> ServerPrompt | None:
+        if route == "completions":
+            return ServerPrompt()
+        if route == "messages":
+            body = {"max_tokens": 1, **body}  # A body for `count_tokens` has none.
+        exchange = connection.send(f"{route}/render", body)
+        if exchange.status in (None, 404, 405):  # Older releases lack these routes.
+            return None
+        ids = as_ids(exchange.first("token_ids"))
+        return ServerPrompt(ids=ids, ids_source=None if ids is None else f"POST /v1/{route}/render")
+
     def detokenize(
         self, connection: Connection, model: str | None, ids: Sequence[int]
     ) -> str | None:

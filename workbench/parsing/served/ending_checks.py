@@ -212,6 +212,8 @@ def _fewer_tokens_than_counted(answer: Received) -> Symptom | None:
     missing = _missing_tokens(answer)
     if not missing or not answer.context.schemas or answer.may_hide_reasoning:
         return None
+    if answer.stream.hides_output:
+        return None
     seen = f"At least {count(missing, 'token')} were generated and never arrived."
     causes = f"The server's parser swallowed a call, or the server hides reasoning. {ASK_FOR_RAW}"
     if answer.is_cut:

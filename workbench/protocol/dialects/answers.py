@@ -4,6 +4,8 @@ from workbench.core.values import Json
 
 ENDS_STREAM = "ends_stream"
 """The key, true in a chunk, that stands for `[DONE]` in a protocol that has no such event."""
+HIDES_OUTPUT = "hides_output"
+"""The key, true in a chunk, that says that the model may have written more than the client gets."""
 
 
 def chunk_with(delta: Json) -> Json:

@@ -5,6 +5,7 @@ import json
 from workbench.core.values import Json
 from workbench.protocol.dialects.answers import (
     ENDS_STREAM,
+    HIDES_OUTPUT,
     call_delta,
     chunk_with,
     counts_in,
@@ -63,7 +64,8 @@ class AnthropicAnswers:
         if kind == "message_start":
             return self._message(object_at(event, "message"), "delta")
         if kind == "content_block_start":
-            return chunk_with(self._block_start(object_at(event, "content_block"), block_key))
+            block = object_at(event, "content_block")
+            return chunk_with(self._block_start(block, block_key)) | _hiding([block])
         if kind == "content_block_delta":
             return chunk_with(self._block_delta(object_at(event, "delta"), block_key))
         if kind == "content_block_stop" and block_key in self._unsent_inputs:
@@ -84,7 +86,7 @@ class AnthropicAnswers:
         said = merged([self._whole_block(block) for block in blocks])
         choice = {"index": 0, key: {"role": "assistant", **said}, **_ending(message)}
         head = {"id": message.get("id"), "model": message.get("model")}
-        return {**head, "choices": [choice], **self._usage(message)}
+        return {**head, "choices": [choice], **self._usage(message), **_hiding(blocks)}
 
     def _whole_block(self, block: Json) -> Json:
         kind = block.get("type")
@@ -142,7 +144,17 @@ class AnthropicAnswers:
         }
         if cache_counts:
             usage["prompt_tokens_details"] = cache_counts
+        thinking = object_at(object_at(owner, "usage"), "output_tokens_details")
+        if "thinking_tokens" in counts_in(thinking):
+            usage["completion_tokens_details"] = {"reasoning_tokens": thinking["thinking_tokens"]}
         return {"usage": usage}
+
+
+def _hiding(blocks: list[Json]) -> Json:
+    """Anthropic sends only a summary of the thinking that it counts."""
+    if all(block.get("type") in ("text", "tool_use") for block in blocks):
+        return {}
+    return {HIDES_OUTPUT: True}
 
 
 def _as_text(tool_input: object) -> str:

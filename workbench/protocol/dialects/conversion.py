@@ -63,6 +63,15 @@ class Conversion(Record):
         existing, _ = follow(self.original, path)
         return existing
 
+    def sent_item(self, item: str | None) -> str | None:
+        """Where a span's item came from. A message that was one block belongs to its holder."""
+        if item is None:
+            return None
+        sent = self.sent_path(item)
+        if item.startswith("messages[") and "." not in item:
+            sent = sent.partition(".")[0]
+        return sent or None
+
     def sent_pieces(self, path: str, text: str) -> Pieces:
         """The sent fields that make up `text`, which is a span of the converted field at `path`.
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from workbench.core.values import Json
 from workbench.protocol.dialects.answers import (
     ENDS_STREAM,
+    HIDES_OUTPUT,
     call_delta,
     chunk_with,
     counts_in,
@@ -177,6 +178,8 @@ class ResponsesAnswers:
             whole["role"] = "assistant"
         choice = {"index": 0, key: whole, "finish_reason": self._finish_reason(response)}
         chunk = {**_head(response), "error": response.get("error"), **_usage(response)}
+        if any(item.kind not in ("message", *_CALLS) for item in self._items):
+            chunk[HIDES_OUTPUT] = True  # A summary of reasoning, or a tool that the server ran.
         if response.get("status") == "failed":
             chunk["error"] = chunk["error"] or "The response failed"
             if not any(said):

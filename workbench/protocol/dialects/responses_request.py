@@ -55,6 +55,7 @@ _FUNCTION_KEYS = ("name", "description", "parameters", "strict", "defer_loading"
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 _BUILT_IN_RESULTS = tuple(f"{kind}_output" for kind in BUILT_IN_CALLS)
 _TEXT_PARTS = ("input_text", "output_text", "text", "reasoning_text", "summary_text")
+_SYSTEM_ROLES = ("system", "developer")
 _STORED_FIELDS = ("previous_response_id", "conversation", "prompt")
 _READ_FIELDS = frozenset(
     """
@@ -192,6 +193,9 @@ class ResponsesConverter(RequestConverter):
 
     def _add_message(self, item: Json, path: str) -> None:
         role = self.text(item, "role", path).text
+        if role == "developer" and any(turn.role not in _SYSTEM_ROLES for turn in self.turns[-1:]):
+            theirs = "move a later developer message to the front, if the template lacks that role"
+            self.differs(path, theirs, "it stays in its place wherever the template allows")
         turn = self._open_answer()
         if role != "assistant" or turn is None or turn.content or turn.parts:
             turn = SentTurn(role, path)

@@ -285,6 +285,13 @@ def misplaced_fields(evidence: Evidence) -> Iterator[Finding]:
             )
             yield Finding("ignored-field", "warning", message, "request", path=name, blame="client")
             continue
+        if name == "system":
+            message = (
+                "system never reaches the prompt: a request in OpenAI's form has no such field. "
+                "Make it the first message, with the role system."
+            )
+            yield Finding("ignored-field", "warning", message, "request", path=name, blame="client")
+            continue
         close = get_close_matches(name, _TEMPLATE_FIELDS, 1, _TYPO_RATIO)
         if close:
             message = (

@@ -12,13 +12,36 @@ import { mediaChip } from "./media-chip.js";
 import { transferButtons } from "./transfer.js";
 import { longDataUrlsIn, referencesIn, upload, withUploadsInlined } from "./uploads.js";
 
+const ANTHROPIC_BLOCKS = /^(tool_use|tool_result|server_tool_use|redacted_thinking)$/;
+const ONLY_AS_JSON = "The chat form writes OpenAI's chat shapes, so edit this request as JSON.";
+
+/** Whether a request is in a protocol that the form's buttons would mix OpenAI's shapes into. */
+function isOtherProtocol({ messages, input, prompt, system, stop_sequences, tools }) {
+  if (!messages) return Boolean(input || prompt);
+  const blocks = messages.flatMap(({ content }) => (Array.isArray(content) ? content : []));
+  return Boolean(
+    system ||
+      stop_sequences ||
+      (Array.isArray(tools) && tools.some((tool) => tool?.input_schema)) ||
+      blocks.some((block) => block?.source || block?.signature || ANTHROPIC_BLOCKS.test(block?.type)),
+  );
+}
+
+function holdsOtherProtocol(text) {
+  try {
+    return isOtherProtocol(readJson(text));
+  } catch {
+    return false;
+  }
+}
+
 /** The request in a text, or null if the chat form can't show it. */
 function readChat(text) {
   try {
     const value = readJson(text);
     const request = Array.isArray(value) ? { messages: value } : value;
     const hasRoles = request.messages.every((message) => typeof message.role === "string");
-    return hasRoles ? request : null;
+    return hasRoles && !isOtherProtocol(request) ? request : null;
   } catch {
     return null;
   }
@@ -109,6 +132,10 @@ export function requestEditor(root, { send, remember, normalise }) {
     const request = readChat(text);
     const messages = request?.messages ?? [];
     const message = messages[messageIndex] ?? messages.findLast(({ role }) => role === "user");
+    if (holdsOtherProtocol(text)) {
+      showProblem(`The image was not added. ${ONLY_AS_JSON}`);
+      return;
+    }
     if (!request) {
       showProblem("An image needs a request to go in. Mend the JSON first.");
       return;
@@ -183,7 +210,7 @@ export function requestEditor(root, { send, remember, normalise }) {
 
   async function switchMode(newMode) {
     showProblem(null);
-    if (newMode === "Chat" && !readChat(text)) {
+    if (newMode === "Chat" && !readChat(text) && !holdsOtherProtocol(text)) {
       const answer = await normalise(text);
       if (answer.text) {
         changeText(answer.text);
@@ -191,6 +218,7 @@ export function requestEditor(root, { send, remember, normalise }) {
         showProblem(answer.error);
       }
     }
+    if (newMode === "Chat" && holdsOtherProtocol(text)) showProblem(ONLY_AS_JSON);
     mode = newMode;
     draw();
   }

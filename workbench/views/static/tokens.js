@@ -34,7 +34,7 @@ export function tokenReader(tokens, selection, map) {
 
   function originOf(index) {
     const [line, path, message, role] = tokens.origins[tokens.origin[index]];
-    return { line, path, message, role };
+    return { line, path, message, role, messagePath: tokens.message_paths[message] };
   }
 
   function pick(index) {
@@ -64,10 +64,10 @@ export function tokenReader(tokens, selection, map) {
     if (place.tokens) return place.tokens[0] <= index && index < place.tokens[1];
     if (map.spans.length) return place.includes(map.spanAt(starts[index]));
     // Tokens that are shown without their prompt have no spans, but know their own origins.
-    const { line, path, message } = originOf(index);
+    const { line, path, messagePath } = originOf(index);
     if (place.key === "line") return line === place.line;
     if (place.key !== "path") return false;
-    return isWithin(path, place.path) || place.path === `messages[${message}]`;
+    return isWithin(path, place.path) || place.path === messagePath;
   }
 
   /** The first of the tokens that hold the character at an offset. */
@@ -147,13 +147,14 @@ export function tokensView(tokens, selection, map, rows) {
 
   function describeToken(index) {
     const id = ids[index];
-    const { line, path, message, role } = reader.originOf(index);
+    const { line, path, message, role, messagePath } = reader.originOf(index);
+    const turn = messagePath === `messages[${message}]` ? `message ${message}` : messagePath;
     return joinWithDots(
       `Token ${index}`,
       `id ${id}`,
       `bytes ${reader.bytesOf(index)}`,
       specialIds.has(id) && "special",
-      role && `${role}, message ${message}`,
+      role && `${role}, ${turn}`,
       path,
       line && `written at line ${line}`,
       reader.trainingOf(index),

@@ -19,7 +19,12 @@ import { timelineView } from "./timeline.js";
 import { meanFact, metricsTable, waterfallView } from "./timings.js";
 import { countsView, tokensView } from "./tokens.js";
 
-const PROTOCOL_NAMES = { llama_stack: "Llama Stack" };
+const PROTOCOL_NAMES = {
+  llama_stack: "Llama Stack",
+  anthropic: "Anthropic Messages",
+  responses: "Responses",
+  completions: "Plain completions",
+};
 
 function traceFacts({ model, prompt, tokens, response, choices }) {
   const metrics = choices[0]?.generation.metrics ?? {};
