@@ -4,7 +4,12 @@ import httpx
 import pytest
 
 import workbench as wb
-from tests.protocols.requests import ASK, OWN_REQUESTS, SAME_CHATS, UNLIKE_VLLM
+from tests.protocols.bodies import (
+    ASK,
+    OWN_REQUESTS,
+    SAME_CHATS,
+    UNLIKE_VLLM,
+)
 from tests.support import GRANITE
 
 pytestmark = pytest.mark.peers

@@ -431,7 +431,7 @@ def _protocol(flags: Flags) -> None:
         "--protocol",
         type=_protocol_name,
         metavar="NAME",
-        help="how a request is written, such as openai_chat or llama_stack; by default detected",
+        help="openai_chat, anthropic, responses, completions or llama_stack; by default detected",
     )
 
 

@@ -90,6 +90,28 @@ _QUESTION_ABOUT_A_PICTURE: list[Json] = [
     {"type": "image_url", "image_url": {"url": _red_circle_url()}},
     {"type": "text", "text": "What colour is the circle?"},
 ]
+_CROSSED_RESULTS: Json = {
+    "system": "Be brief.",
+    "tools": [
+        {
+            "name": _GET_WEATHER["name"],
+            "description": _GET_WEATHER["description"],
+            "input_schema": _GET_WEATHER["parameters"],
+        }
+    ],
+    **_chat(
+        "What is the weather in Paris and Tokyo?",
+        [
+            {"type": "tool_use", "id": "a", "name": "get_weather", "input": {"city": "Paris"}},
+            {"type": "tool_use", "id": "b", "name": "get_weather", "input": {"city": "Tokyo"}},
+        ],
+        [
+            {"type": "tool_result", "tool_use_id": "b", "content": "Rain, 9 °C"},
+            {"type": "tool_result", "tool_use_id": "a", "content": "Sun, 24 °C"},
+        ],
+        temperature=0,
+    ),
+}
 EXAMPLES = {
     "Weather in Tokyo and Paris": Example(
         hint="Nothing is wrong here. The model answers with two tool calls.",
@@ -119,6 +141,10 @@ EXAMPLES = {
         ),
         model=_TEXT_MODEL,
         template="broken_prefix",
+    ),
+    "An agent's results, crossed": Example(
+        hint="In Anthropic's protocol. The template writes no ids, so Paris gets Tokyo's rain.",
+        request=_CROSSED_RESULTS,
     ),
     "A Kimi K2 stream cut inside its markers": Example(
         hint="Step through it to see what is held back.",

@@ -1,5 +1,6 @@
 """Requests to other people's servers, which may accept what our own endpoint refuses."""
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,23 +10,43 @@ from workbench.core.finding import Finding
 from workbench.core.text import quote
 from workbench.core.validation import first_problem
 from workbench.core.values import Json
-from workbench.protocol.dialects import request_dialect
+from workbench.protocol.dialects import named_dialect, request_dialect
+from workbench.protocol.read import conversion_notice
 from workbench.protocol.request import ChatRequest
 
 _ANY_MESSAGES = [{"role": "user", "content": ""}]
 
 
-def read_foreign(body: Any) -> tuple[Any, list[Finding]]:
+def read_foreign(body: Any, protocol: str | None = None) -> tuple[Any, list[Finding]]:
     """The body without the settings that `ChatRequest` refuses, and a note on each.
 
     >>> usable, (note,) = read_foreign({"messages": [], "top_p": 0, "seed": 7})
     >>> usable, note.path
     ({'messages': [], 'seed': 7}, 'top_p')
 
-    Its messages stay as they are, and so does anything that is no object in OpenAI's form.
+    Its messages stay as they are, and so does anything that is no object. A body in another
+    protocol that has such a setting comes back as its `Conversion`, without it.
     """
-    if not isinstance(body, dict) or request_dialect(body)[1] is not None:
+    if not isinstance(body, dict):
         return body, []
+    dialect, evidence = request_dialect(body)
+    if protocol is not None:
+        dialect, evidence = named_dialect(protocol), None
+    try:
+        conversion = dialect.convert_request(body)
+    except RequestError:
+        return body, []
+    if conversion is None:
+        return _without_refused(body)
+    usable, notes = _without_refused(conversion.converted)
+    if not notes:
+        return body, []
+    findings = [conversion_notice(dialect, evidence, conversion.left_out), *conversion.findings]
+    conversion = replace(conversion, converted=usable, findings=findings)
+    return conversion, list(map(conversion.as_sent, notes))
+
+
+def _without_refused(body: Json) -> tuple[Json, list[Finding]]:
     usable = dict(body)
     notes = []
     while (refusal := _first_refusal(usable)) is not None:

@@ -8,6 +8,8 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.values import Json
 from workbench.protocol.response import Message
 
+Appender = Callable[[Json, Message], Json]
+
 
 def with_reply(request: Json, reply: Message) -> Json:
     """The request with the reply added, and then blank messages for the user to fill in.
@@ -73,7 +75,7 @@ def _with_completion(request: Json, reply: Message) -> Json:
     return {**request, "prompt": request["prompt"] + (reply.content or "")}
 
 
-APPENDERS: dict[str, Callable[[Json, Message], Json]] = {
+APPENDERS: dict[str, Appender] = {
     "anthropic": _with_anthropic_reply,
     "responses": _with_responses_reply,
     "completions": _with_completion,

@@ -102,7 +102,7 @@ def _read_body(body: Json, dialect: Dialect | None) -> tuple[ChatRequest, Conver
     if conversion is None:
         return validate(ChatRequest, body), None
     request = _validated(conversion, dialect)
-    notice = _conversion_notice(dialect, evidence, conversion.left_out)
+    notice = conversion_notice(dialect, evidence, conversion.left_out)
     return request, replace(conversion, findings=[notice, *conversion.findings])
 
 
@@ -120,7 +120,7 @@ def _request_of(dialect: Dialect) -> str:
     return f"{article} {dialect.title} request"
 
 
-def _conversion_notice(dialect: Dialect, evidence: str | None, left_out: list[str]) -> Finding:
+def conversion_notice(dialect: Dialect, evidence: str | None, left_out: list[str]) -> Finding:
     """The finding that every conversion has: why it was made, and what it had no place for."""
     cause = f"it has {evidence}"
     if evidence is None:

@@ -76,14 +76,14 @@ class OutgoingRequest:
         try:
             chat, conversion = read_request(request, protocol)
         except RequestError:
-            readable, unread = read_foreign(request)
+            readable, unread = read_foreign(request, protocol)
             chat, conversion = read_request(readable, protocol)
         chat = as_json(chat)
         body = chat.model_dump()
         if conversion is None and isinstance(request, dict):
             unread_fields = {note.path: request[note.path] for note in unread if note.path}
             body = {key: body.get(key) for key in request} | unread_fields
-        return cls(readable, chat, conversion, body, unread, SentBody.of(conversion, request))
+        return cls(readable, chat, conversion, body, unread, SentBody.of(conversion))
 
     @property
     def plain(self) -> Json:
@@ -123,7 +123,8 @@ def trace_on_server(
         findings = merge_findings([error.finding], trace.findings)
         trace = replace(trace, failure=error.finding, findings=findings)
     else:
-        confirmed = inquiry.confirmed(told, answer and answer.exchange.counted("prompt_tokens"))
+        counted = answer.exchange.counted("prompt_tokens") if answer else None
+        confirmed = inquiry.confirmed(told, counted)
         if confirmed is not told:
             told = confirmed
             actual = replace(actual, ids=None, bos_count=None, measure=None)
@@ -180,9 +181,8 @@ def _our_side(
         # Our own rendering may fail where the server's does not.
         trace = replace(prepared.exact_trace(), failure=None)
         expected = reference_side(prepared, adapt=adapt)
-    if outgoing.unread:
-        body = outgoing.sent.body if outgoing.sent else outgoing.body
-        trace = replace(trace, raw_body=json.dumps(body, ensure_ascii=False))
+    if outgoing.unread and conversion is None:
+        trace = replace(trace, raw_body=json.dumps(outgoing.body, ensure_ascii=False))
     return replace(trace, findings=merge_findings(outgoing.unread, trace.findings)), expected
 
 

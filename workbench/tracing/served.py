@@ -16,6 +16,7 @@ from workbench.generation.remote.exchange import Exchange
 from workbench.generation.remote.facts import ServerPrompt
 from workbench.media.parts import has_media
 from workbench.parsing.served.context import AnswerContext
+from workbench.protocol.calls import call_faults
 from workbench.protocol.changes import changes_between
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.dialects.chains import stored_elsewhere
@@ -202,7 +203,7 @@ def _converted(
         conversion = continue_from(previous, conversion) or conversion
     if not is_foreign:
         return conversion, []
-    usable, notes = read_foreign(conversion.converted)
+    usable, notes = read_foreign(conversion.converted, CHAT.protocol)
     return replace(conversion, converted=usable), list(map(conversion.as_sent, notes))
 
 

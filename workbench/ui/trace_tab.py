@@ -16,7 +16,7 @@ from workbench.generation.remote.connection import Connection
 from workbench.generation.remote.server import RemoteServer
 from workbench.parsing.formats.load import as_argument, load_format
 from workbench.parsing.formats.spec import Format
-from workbench.protocol.next_turn import APPENDERS, with_reply
+from workbench.protocol.next_turn import APPENDERS, Appender, with_reply
 from workbench.protocol.read import read_request
 from workbench.protocol.response import Delta, assemble
 from workbench.tracing.keyless import without_keys
@@ -280,7 +280,7 @@ class TraceTab:
             )
         draft = self._panel.draft(action)
         updates: Updates = {}
-        append = with_reply
+        append: Appender = with_reply
         if trace.conversion is None:
             request = read_editor(draft.request_text)
         elif trace.conversion.protocol in APPENDERS:

@@ -36,16 +36,14 @@ class SentBody(NamedTuple):
     body: Json
 
     @classmethod
-    def of(cls, conversion: Conversion | None, given: object = None) -> Self | None:
-        """What was `given`, or else what was converted. None if servers have no route for it."""
+    def of(cls, conversion: Conversion | None) -> Self | None:
+        """What was converted. None if servers have no route for it."""
         if conversion is None:
             return None
         route = DIALECTS[conversion.protocol].route
         if route is None:
             return None
-        return cls(
-            conversion.protocol, route, given if isinstance(given, dict) else conversion.original
-        )
+        return cls(conversion.protocol, route, conversion.original)
 
 
 def sent_as_chat(sent: SentBody, reason: str) -> Finding:

@@ -6,7 +6,6 @@ Whatever is in OpenAI's shape already is kept, since gateways' logs mix the two.
 from collections.abc import Iterator
 
 from workbench.core.values import Json
-from workbench.media.parts import modality_of
 from workbench.protocol.dialects.converter import (
     Loss,
     Part,
@@ -15,6 +14,7 @@ from workbench.protocol.dialects.converter import (
     Text,
     function_call,
     image_part,
+    is_chat_media,
     separated,
     text_part,
     tool_name,
@@ -124,7 +124,7 @@ class AnthropicConverter(RequestConverter):
 
     def _add_system(self, content: object, path: str, content_path: str) -> None:
         """Add a system message, whose blocks are joined with nothing between them."""
-        turn = SentTurn("system", path)
+        turn = SentTurn("system", path, role_path="" if path == "system" else f"{path}.role")
         for text in self._system_texts(content, content_path):
             # The top-level string is spared: the real system text would go with the header.
             if text.text.startswith(_BILLING_HEADER) and text.path != "system":
@@ -152,8 +152,10 @@ class AnthropicConverter(RequestConverter):
         if role == "system":
             self._add_system(content, path, f"{path}.content")
             return
-        others = {key: value for key, value in message.items() if key not in ("role", "content")}
-        turn = SentTurn(role, path, others={k: v for k, v in others.items() if v is not None})
+        turn = SentTurn(role, path, role_path=f"{path}.role")
+        for key, value in message.items():
+            if key not in ("role", "content") and value is not None:
+                turn.others[key] = value
         if isinstance(content, str):
             turn.content.append(Text(content, f"{path}.content"))
         elif content is not None or not turn.others:
@@ -188,7 +190,7 @@ class AnthropicConverter(RequestConverter):
             theirs = f"refuse a {kind} block, or drop one that is in a result"
             self.differs(path, theirs, "its text is kept")
             yield from self._document(block, path)
-        elif modality_of(block):
+        elif is_chat_media(block):
             yield Part(block, path, {})
         elif kind.endswith(("_tool_use", "_tool_result")):
             self.lose("server tool", path)

@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pydantic import BaseModel
+
 from workbench.core import limits
 from workbench.core.errors import RequestError
 from workbench.core.finding import Finding, Severity
@@ -53,6 +55,8 @@ class SentTurn:
     call_id: Text | None = None
     others: Json = field(default_factory=dict)
     """Keys that are kept as they were sent."""
+    role_path: str = ""
+    """Empty if the role was not sent as such, but follows from the protocol."""
     content_path: str | None = None
     """Where a list of parts was sent, if that is not the `content` under `path`."""
 
@@ -127,9 +131,13 @@ class RequestConverter:
         if not isinstance(items, list | tuple):
             raise self.malformed(path, items, wanted)
         for index, item in enumerate(items):
-            if not isinstance(item, dict):
+            plain = item
+            if isinstance(item, BaseModel) and isinstance(items, list):
+                # A part of a client library's reply. The list is our own copy.
+                plain = items[index] = item.model_dump(mode="json", exclude_none=True)
+            if not isinstance(plain, dict):
                 raise self.malformed(f"{path}[{index}]", item, "an object")
-            yield item, f"{path}[{index}]"
+            yield plain, f"{path}[{index}]"
 
     def text(self, owner: Json, key: str, path: str) -> Text:
         """A field that must be a string. `path` is its owner's."""
@@ -228,6 +236,7 @@ class RequestConverter:
 
     def _message(self, turn: SentTurn, path: str) -> Json:
         self.paths[path] = turn.path
+        self.paths[f"{path}.role"] = turn.role_path
         message: Json = {"role": turn.role}
         if turn.call_id is not None:
             message["tool_call_id"] = self._joined([turn.call_id], f"{path}.tool_call_id")
@@ -276,6 +285,11 @@ def image_part(url: Text, path: str) -> Part:
     """An image part, for the block at `path`."""
     value = {"type": "image_url", "image_url": {"url": url.text}}
     return Part(value, path, {"image_url": url.path, "image_url.url": url.path})
+
+
+def is_chat_media(part: Json) -> bool:
+    """Whether a part carries media as chat completions have it, and so needs no conversion."""
+    return str(part.get("type")).startswith(("image", "audio", "video", "input_audio"))
 
 
 def function_call(call_id: Text, name: Text, arguments: Text, path: str) -> Part:

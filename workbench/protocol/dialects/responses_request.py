@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 
 from workbench.core.values import Json, private_copy
-from workbench.media.parts import modality_of
 from workbench.protocol.dialects.converter import (
     Loss,
     Part,
@@ -13,6 +12,7 @@ from workbench.protocol.dialects.converter import (
     Text,
     function_call,
     image_part,
+    is_chat_media,
     separated,
     text_part,
 )
@@ -200,6 +200,7 @@ class ResponsesConverter(RequestConverter):
         if role != "assistant" or turn is None or turn.content or turn.parts:
             turn = SentTurn(role, path)
             self.turns.append(turn)
+        turn.role_path = f"{path}.role"
         self._fill(turn, item.get("content"), f"{path}.content")
         if role == "assistant" and len(turn.parts) > 1:
             theirs = "keep only the first part of an assistant's message"
@@ -232,7 +233,7 @@ class ResponsesConverter(RequestConverter):
                 yield image_part(self.text(part, "image_url", path), path)
             elif kind in ("input_image", "computer_screenshot", "input_file"):
                 self.lose("file", path)
-            elif modality_of(part):
+            elif is_chat_media(part):
                 yield Part(part, path, {})
             else:
                 self.lose("unknown item", path)

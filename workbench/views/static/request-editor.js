@@ -23,7 +23,9 @@ function isOtherProtocol({ messages, input, prompt, system, stop_sequences, tool
     system ||
       stop_sequences ||
       (Array.isArray(tools) && tools.some((tool) => tool?.input_schema)) ||
-      blocks.some((block) => block?.source || block?.signature || ANTHROPIC_BLOCKS.test(block?.type)),
+      blocks.some(
+        (block) => block?.source || block?.signature || ANTHROPIC_BLOCKS.test(block?.type),
+      ),
   );
 }
 

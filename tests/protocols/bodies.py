@@ -1,12 +1,12 @@
 """Requests in Anthropic's protocol and the Responses API, and the same chats in OpenAI's form."""
 
+import base64
 from typing import NamedTuple
 
-PIXEL = (
-    "iVBORw0KGgoAAAANSUhEUgAAAAQAAAAECAIAAAAmkwkpAAAAFElEQVR4nGP8z8DAAANMDEgANwcAM9YBB+xTPkIAAAAA"
-    "SUVORK5CYII="
-)
-PIXEL_URL = f"data:image/png;base64,{PIXEL}"
+from tests.pictures import circle, encoded
+
+PICTURE = base64.b64encode(encoded(circle("red"))).decode()
+PICTURE_URL = f"data:image/png;base64,{PICTURE}"
 CACHED = {"cache_control": {"type": "ephemeral"}}
 SCHEMA = {"type": "object", "properties": {"port": {"type": "string"}}, "required": ["port"]}
 TIDE = {"name": "get_tide", "description": "The tide in a port."}
@@ -15,6 +15,29 @@ ASK = {"role": "user", "content": "When is high tide in Brest?"}
 THANKS = {"role": "user", "content": "Thanks!"}
 ANSWER = {"role": "assistant", "content": "At six."}
 SYSTEM = {"role": "system", "content": "Be brief."}
+TEMPLATE = """\
+{%- if tools %}{{ 'Tools: ' ~ tools | tojson ~ '\\n' }}{% endif %}
+{%- for m in messages %}
+  {%- if m.role == 'system' and not loop.first %}{{ raise_exception('System first.') }}{% endif %}
+  {{- '<|im_start|>' ~ m.role ~ '\\n' }}
+  {%- if m.reasoning_content %}{{ '<think>' ~ m.reasoning_content ~ '</think>' }}{% endif %}
+  {%- if m.content is string %}{{ m.content }}
+  {%- else %}
+    {%- for part in m.content or [] %}
+      {%- if part.type == 'image' %}<image>{% else %}{{ part.text }}{% endif %}
+      {%- if not loop.last %}{{ '\\n' }}{% endif %}
+    {%- endfor %}
+  {%- endif %}
+  {%- for call in m.tool_calls or [] %}
+    {{- '<call>' ~ call.function.name ~ call.function.arguments | tojson ~ '</call>' }}
+  {%- endfor %}
+  {{- '<end_of_utterance>\\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}
+  {%- if enable_thinking is defined %}{{ '<think>' if enable_thinking else '<think></think>' }}
+  {%- endif %}
+{%- endif %}"""
+"""It has what granite's lacks: reasoning and its switch, images, and system text only first."""
 
 
 def text(words, kind="text", **more):
@@ -255,9 +278,9 @@ SAME_CHATS = {
     ),
 }
 
-_IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXEL}}
-_INPUT_IMAGE = {"type": "input_image", "image_url": PIXEL_URL, "detail": "auto"}
-_CHAT_IMAGE = {"type": "image_url", "image_url": {"url": PIXEL_URL}}
+_IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PICTURE}}
+_INPUT_IMAGE = {"type": "input_image", "image_url": PICTURE_URL, "detail": "auto"}
+_CHAT_IMAGE = {"type": "image_url", "image_url": {"url": PICTURE_URL}}
 IMAGE_CHATS = {
     "an image": SameChat(
         {"messages": [user(_CHAT_IMAGE, text("What is it?"))]},
