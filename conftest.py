@@ -10,6 +10,8 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="workbench-cache-")
     environment = pytest.MonkeyPatch()
     environment.setenv("WORKBENCH_CACHE_DIR", folder.name)
+    environment.setenv("HF_DATASETS_CACHE", f"{folder.name}/datasets")
+    environment.setenv("HF_HUB_DISABLE_TELEMETRY", "1")  # TRL reports each trainer otherwise.
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(environment.undo)
 
