@@ -99,7 +99,8 @@ def llama_cpp():
 @pytest.fixture(scope="session")
 def vllm_render():
     """vLLM's front end for granite, with its parser on. Tests that use it are marked `peers`."""
-    with vllm_front_end("--enable-auto-tool-choice", "--tool-call-parser", "hermes") as url:
+    parser = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
+    with vllm_front_end(*parser, "--trust-request-chat-template") as url:
         yield url
 
 

@@ -288,6 +288,6 @@ def test_the_day_on_which_the_clock_shows_a_cases_own_date_is_like_any_other():
 
 
 def test_strict_lint_fails_on_a_warning():
-    source = (ROOT / "workbench/examples/broken_prefix.jinja").read_text()
+    source = (ROOT / "workbench/examples/wrong_mask.jinja").read_text()
     Path("warned.jinja").write_text(source)
     assert [main(["lint", "warned.jinja"]), main(["lint", "warned.jinja", "--strict"])] == [0, 1]

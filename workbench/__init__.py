@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from workbench.core.finding import Finding
     from workbench.media.policy import MediaPolicy
     from workbench.parsing.formats.find import find_format
-    from workbench.parsing.formats.lint import lint
     from workbench.parsing.parse import parse
     from workbench.parsing.replay.check import check_parser
     from workbench.parsing.replay.compare import compare_parser
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from workbench.tokens.tokenize import tokenize
     from workbench.tracing.diff import diff
     from workbench.tracing.follow import trace
+    from workbench.tracing.lint import lint
     from workbench.tracing.pipeline import Pipeline
     from workbench.tracing.trace import Trace
 
@@ -79,7 +79,7 @@ _HOMES = {
     "doctor": "probing.doctor",
     "find_format": "parsing.formats.find",
     "fix": "templates.repair.fix",
-    "lint": "parsing.formats.lint",
+    "lint": "tracing.lint",
     "parse": "parsing.parse",
     "profile": "profiling.profile",
     "render": "templates.render",

@@ -162,6 +162,8 @@ def test_each_lint_finding_has_a_line_and_a_request_that_shows_it(corpus_file):
         assert finding.line
         if finding.code == "unreadable-call":
             continue  # It shows only when the prompt is read back: see tests/parsing.
+        if finding.code.startswith("engine-"):
+            continue  # It shows only in another engine: see test_minijinja.py.
         try:
             shown = codes(wb.render(finding.request, template, adapt=False))
         except wb.WorkbenchError as error:

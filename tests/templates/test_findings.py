@@ -150,7 +150,7 @@ def test_a_switch_that_the_template_does_not_read():
 
 def test_lint_finds_each_cause_once_with_its_line():
     assert only(wb.lint(examples.template("wrong_mask")), "stop-token-untrained").line == 9
-    assert sorted(problems(wb.lint(CHATML))) == ["dropped-tools", "render-error"]
+    assert only(wb.lint(CHATML), "render-error").line == 1
     assert only(wb.lint("a\n{% if %}"), "render-error").line == 2
 
 

@@ -99,9 +99,15 @@ def _tokens(flags: Flags) -> None:
 
 def _lint(flags: Flags) -> None:
     flags.input(
-        "templates", role="model", nargs="+", metavar="TEMPLATE", help="files, folders or Hub ids"
+        "templates", role="model", nargs="*", metavar="TEMPLATE", help="files, folders or Hub ids"
+    )
+    flags.setting(
+        "--url",
+        metavar="BASE_URL",
+        help="a llama.cpp server that runs the template, to compare with; alone, lint its own",
     )
     flags.switch("--strict", "exit with 1 for warnings too")
+    _connection(flags)
     _base(flags)
     _result(flags)
 

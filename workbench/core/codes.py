@@ -121,6 +121,26 @@ _TEMPLATE = {
         "Use a template that writes tools",
         blame="template",
     ),
+    "dropped-schema-field": Code(
+        "A part of a tool's definition never reaches the prompt",
+        "Say it in a description, or write the schema as JSON",
+        blame="template",
+    ),
+    "unterminated-turn": Code(
+        "A turn lacks the marker that ends the others", "Write it in that branch", blame="template"
+    ),
+    "doubled-terminator": Code(
+        "The marker that ends a turn is there twice", "Write it once", blame="template"
+    ),
+    "engine-error": Code(
+        "A template that transformers renders fails in another Jinja engine",
+        "Write that line in plainer Jinja",
+    ),
+    "engine-differs": Code(
+        "Another Jinja engine gives another prompt than transformers",
+        "Write that line in plainer Jinja",
+    ),
+    "unchecked-engine": Code("Lint could not try the template in an engine", "Follow the message"),
     "extra-turn": Code(
         "A generation prompt follows a final answer",
         "For training, set `add_generation_prompt` to false",

@@ -127,9 +127,11 @@ class Prober:
             form = next(iter(self.forms(role)), "string")
         return {"role": role, "content": _content(f"Words of the {role}.", form), **more}
 
-    def call_message(self, form: ArgumentForm, *ids: str, has_content: bool = True) -> Json:
+    def call_message(
+        self, form: ArgumentForm, *ids: str, has_content: bool = True, port: str = "Brest"
+    ) -> Json:
         """An assistant message with a call for each id, and empty or null content."""
-        arguments: Json | str = {"port": "Brest"}
+        arguments: Json | str = {"port": port}
         if form == "string":
             arguments = json.dumps(arguments)
         function = {"name": "get_tide", "arguments": arguments}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.record import Record
-from workbench.parsing.formats.lint import report
 from workbench.server.wording import page_findings
 from workbench.templates.template import Template
 from workbench.tracing.diff import diff
+from workbench.tracing.lint import lint_beside, lint_report
 from workbench.tracing.run import Prepared
 from workbench.ui.controls import button, pane, upload_button
 from workbench.ui.draft import Draft, TemplateChoice
@@ -109,15 +109,21 @@ class TemplateTab:
         panel = self._panel
         draft = panel.draft(action)
         yield action.begin()
-        template = yield from panel.load_template(action, draft)
+        url = draft.server and panel.server_url(draft.server)
+        template = draft.template
+        if draft.model or not url:  # A server without a reference has its own template linted.
+            template = yield from panel.load_template(action, draft)
 
         def work() -> Record:
-            return panel.run(action, "The template", report, template)
+            if url and template is not None:
+                return panel.run(action, "The template", lint_beside, template, url)
+            return panel.run(action, "The template", lint_report, template, url)
 
         lint = yield from action.wait_for(work, lambda: notice("Linting…"))
+        line = call("wb.lint", "template", url=draft.server)
         caption = Caption(
             title="Lint, on built-in conversations",
-            script=panel.script(draft, "wb.lint(template)", with_request=False),
+            script=panel.script(draft, line, with_request=False),
             button="Lint",
             made_from=self.report.made_from(action, [*panel.model_fields, panel.template_field]),
         )

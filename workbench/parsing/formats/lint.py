@@ -1,6 +1,7 @@
-"""A template's faults: those that rendering shows, and those that reading it back shows."""
+"""A template's report: what rendering it shows, here and in other engines, and reading it back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from workbench.core.errors import RenderLimitError
 from workbench.core.finding import Finding, merge_findings
@@ -9,15 +10,23 @@ from workbench.core.values import private_copy
 from workbench.parsing.formats.inference.examine import examine
 from workbench.templates.capabilities import Capabilities
 from workbench.templates.chat_code import NO_TEMPLATE
-from workbench.templates.lint import rendering_faults
-from workbench.templates.template import Template, TemplateLike, as_template
+from workbench.templates.engine.budget import SeriesBudget
+from workbench.templates.lint import survey
+from workbench.templates.portability.compare import EngineCheck
+from workbench.templates.portability.engines import LlamaCppServer, in_llama_cpp, in_minijinjas
+from workbench.templates.support import ShapeSupport
+from workbench.templates.template import Template
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
 class Lint(Record):
     """A template's name, findings and capabilities.
 
-    `capabilities` is None for a template that can't render a plain chat, or is only code.
+    `capabilities` is None for a template that can't render a plain chat, or is only code. `shapes`
+    says what becomes of each shape of request, and `engines` how it fares in other Jinjas.
     """
 
     view = "Lint"
@@ -25,41 +34,42 @@ class Lint(Record):
     template: str
     findings: list[Finding]
     capabilities: Capabilities | None
+    shapes: list[ShapeSupport] = field(default_factory=list)
+    engines: list[EngineCheck] = field(default_factory=list)
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The table of capabilities: a row for each shape of request."""
+        import pandas as pd
+
+        return pd.DataFrame(self.to_dict()["shapes"])
 
 
-def report(template: Template) -> Lint:
-    """The findings of `lint`, together with the template's capabilities."""
-    findings = lint(template)
+def report(template: Template, llama_cpp: LlamaCppServer | None = None) -> Lint:
+    """Lint a template. Only one that can't render a plain chat gives an error."""
+    surveyed = survey(template)
+    findings = surveyed.findings
     if template.source == NO_TEMPLATE or any(finding.severity == "error" for finding in findings):
         return Lint(template.name, findings, None)
-    return Lint(template.name, findings, template.capabilities)
-
-
-def lint(template: TemplateLike) -> list[Finding]:
-    """A template's faults, each with its line and a `request` that shows it.
-
-    >>> import workbench as wb
-    >>> source = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
-    >>> findings = wb.lint(source)
-    >>> for finding in findings:
-    ...     print(finding.severity, finding.code, finding.line, finding.blame)
-    warning python-repr 1 template
-    warning dropped-tools 1 template
-    info empty-mask 1 None
-    >>> wb.render(findings[0].request, source, adapt=False).text
-    "<user>[{'type': 'text', 'text': 'Words of the user.'}]"
-
-    Only a template that can't render a plain chat gives an error. Whether the rest matter depends
-    on what you send.
-    """
-    template = as_template(template)
-    findings = rendering_faults(template)
-    can_render = all(finding.severity != "error" for finding in findings)
-    if not can_render or template.sources.keys().isdisjoint(("default", "tool_use")):
-        return findings
     try:
-        unreadable = examine(template.program(tools=True)).findings
+        with SeriesBudget().spending():
+            minijinja_checks, of_minijinja = in_minijinjas(surveyed)
+            llama_cpp_check, of_llama_cpp, wrong = in_llama_cpp(surveyed, llama_cpp)
+        unreadable = _unreadable_calls(template)
     except RenderLimitError as error:
-        unreadable = [Finding.from_error(error, "template")]
-    copies = [replace(finding, request=private_copy(finding.request)) for finding in unreadable]
-    return merge_findings(findings, copies)
+        stopped = Finding.from_error(error, "template")
+        return Lint(template.name, merge_findings(findings, [stopped]), None)
+    has_choice = not template.sources.keys().isdisjoint(("default", "tool_use"))
+    return Lint(
+        template.name,
+        merge_findings(findings, unreadable, of_minijinja, of_llama_cpp),
+        template.capabilities if has_choice else None,
+        surveyed.shapes(wrong),
+        [*minijinja_checks, llama_cpp_check],
+    )
+
+
+def _unreadable_calls(template: Template) -> list[Finding]:
+    if template.sources.keys().isdisjoint(("default", "tool_use")):
+        return []
+    findings = examine(template.program(tools=True)).findings
+    return [replace(finding, request=private_copy(finding.request)) for finding in findings]

@@ -7,7 +7,16 @@ without an error gets the blame, and the client gets it only for what no templat
 from collections.abc import Callable, Iterable
 
 from workbench.core.finding import Finding
-from workbench.templates.checks import conversation, cuts, distortions, drops, loss_mask, stability
+from workbench.templates.checks import (
+    conversation,
+    cuts,
+    distortions,
+    drops,
+    loss_mask,
+    schemas,
+    stability,
+    terminators,
+)
 from workbench.templates.checks.evidence import Evidence
 
 Check = Callable[[Evidence], Iterable[Finding]]
@@ -18,6 +27,7 @@ ROW_CHECKS: tuple[Check, ...] = (
     cuts.cut_arguments,
     drops.misspelt_keys,
     drops.dropped_tools,
+    schemas.dropped_schema_fields,
     drops.dropped_documents,
     drops.reordered_parts,
     distortions.unknown_roles,
@@ -40,6 +50,8 @@ ALL_CHECKS: tuple[Check, ...] = (
     *ROW_CHECKS,
     loss_mask.extra_turn,
     loss_mask.missing_tags,
+    terminators.terminators,
+    stability.kept_nulls,
     stability.missing_tokens,
     stability.date,
     stability.prefix,

@@ -88,6 +88,14 @@ class Evidence:
         return {span.path: span for span in reversed(self.rendering.spans)}
 
     @cached_property
+    def spans_by_path(self) -> dict[str | None, list[Span]]:
+        """All the spans of each request path."""
+        found: dict[str | None, list[Span]] = {}
+        for span in self.rendering.spans:
+            found.setdefault(span.path, []).append(span)
+        return found
+
+    @cached_property
     def shown(self) -> set[str]:
         """Every path that reached the prompt, in whole or in part."""
         paths: set[str] = set()

@@ -163,12 +163,23 @@ def _generation_prompt_end(evidence: Evidence, turn: Turn) -> int | None:
     return len(asking)
 
 
+def _next_words(evidence: Evidence, turn: Turn, most_chars: int) -> int:
+    """Where the next message's words begin, or else the offset so far after a turn's words."""
+    spans = evidence.rendering.spans
+    limit = turn.words_end + most_chars
+    for index in range(bisect_right(spans, turn.words_end, key=lambda span: span.end), len(spans)):
+        span = spans[index]
+        if span.start >= limit or (span.path and ".content" in span.path):
+            return min(span.start, limit)
+    return limit
+
+
 def _untrained_stop_token(evidence: Evidence, turns: list[Turn]) -> Iterator[Finding]:
     """The first turn that is followed by stop tokens, none of which is trained."""
     terminator = masks.frame_of(evidence.program).terminator
     endings = [ending for ending in (*evidence.stop_tokens, terminator) if ending]
     for turn in turns:
-        reach = max(turn.end, turn.words_end + _STOP_TOKEN_REACH_CHARS)
+        reach = max(turn.end, _next_words(evidence, turn, _STOP_TOKEN_REACH_CHARS))
         stops = []
         for ending in endings:
             offset = evidence.rendering.text.find(ending, turn.words_end, reach)

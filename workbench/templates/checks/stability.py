@@ -1,14 +1,19 @@
 """Prompts that change with the day, the turn, the renderer, or what the template was not given."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.text import common_prefix, listing, quote
-from workbench.templates.chat import NO_TOKEN, Chat
+from workbench.templates.chat import NO_TOKEN, Chat, copy_of
 from workbench.templates.checks.evidence import Evidence
+from workbench.templates.engine.inputs import items
 from workbench.templates.engine.program import compiled
 from workbench.templates.engine.source_map import Span, span_at
+
+KEPT_NULL = "kept null"
+"""The subject of the finding of `kept_nulls`."""
 
 _EXCERPT_CHARS = 40
 
@@ -29,6 +34,35 @@ def missing_tokens(evidence: Evidence) -> Iterator[Finding]:
             line=evidence.line_with(missing[0]),
             subject=listing(missing),
         )
+
+
+def kept_nulls(evidence: Evidence) -> Iterator[Finding]:
+    """Null content that is printed as 'None' where nulls are kept. transformers 5 drops them."""
+    chat = evidence.chat
+    nulls = [message for message in chat.messages if "content" not in message]
+    if not nulls:
+        return
+    kept = [copy_of(message, {"content": message.get("content")}) for message in chat.messages]
+    try:
+        rendering = replace(chat, messages=items(kept, "messages", None)).render(evidence.program)
+    except WorkbenchError:
+        return
+    if rendering.text.count("None") <= evidence.rendering.text.count("None"):
+        return
+    offset = rendering.text.find("None", common_prefix(rendering.text, evidence.rendering.text))
+    span = span_at(rendering.spans, offset)
+    path = nulls[0]._path if span.message is None else f"messages[{span.message}]"
+    yield Finding(
+        "python-repr",
+        "info",
+        f"{path}.content is null, and a renderer that keeps nulls prints it as 'None'. Plain Jinja "
+        "and transformers 4 do that; transformers 5, vLLM and llama.cpp take the null out first. "
+        "Give an empty string, or write `content or ''`.",
+        line=span.line,
+        path=f"{path}.content",
+        blame="template",
+        subject=KEPT_NULL,
+    )
 
 
 def date(evidence: Evidence) -> Iterator[Finding]:

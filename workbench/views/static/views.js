@@ -11,6 +11,7 @@ import { findingsView } from "./findings.js";
 import { foundFormatView } from "./found-format.js";
 import { historyView } from "./history.js";
 import { jsonPane } from "./json-pane.js";
+import { lintView } from "./lint.js";
 import { logView } from "./log.js";
 import { mediaView } from "./media.js";
 import { messageView } from "./message.js";
@@ -79,7 +80,7 @@ const VIEWS = {
   FoundFormat: (found, { act }) => foundFormatView(found, act),
   Generation: generationPage,
   History: (history, { act }) => historyView(history, act),
-  Lint: ({ capabilities }) => capabilities && capabilitiesView(capabilities),
+  Lint: (lint, { selection }) => lintView(lint, selection),
   Live: ({ state, message }) => card("Streaming", `parser state: ${state}`, messageView(message)),
   Log: (log, { selection }) => logView(log, selection),
   Media: (media, { selection }) => mediaView(media, selection),

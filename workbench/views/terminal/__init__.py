@@ -15,6 +15,7 @@ from workbench.views.terminal import (
     checkups,
     fixes,
     formats,
+    lints,
     logs,
     parsers,
     profiles,
@@ -26,7 +27,7 @@ from workbench.views.terminal import (
 from workbench.views.terminal.parts import Lines, finding_lines, plain, show
 
 _TEXT_COLUMNS = 110
-_LIST_OWN_FINDINGS = ("Audit", "Checkup")
+_LIST_OWN_FINDINGS = ("Audit", "Checkup", "Lint")
 
 # By `Record.view`. Each function yields all of a record but its findings.
 _BODIES: dict[str, Callable[..., Lines]] = {
@@ -36,7 +37,7 @@ _BODIES: dict[str, Callable[..., Lines]] = {
     "Fix": fixes.fix_lines,
     "FoundFormat": formats.format_lines,
     "Generation": traces.timing_lines,
-    "Lint": prompts.lint_lines,
+    "Lint": lints.lint_lines,
     "Log": logs.log_lines,
     "Parse": parsers.parse_lines,
     "ParserComparison": parsers.comparison_lines,

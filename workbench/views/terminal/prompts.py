@@ -13,7 +13,6 @@ from workbench.tokens.characters import quoted_token, whole_text
 from workbench.views.terminal.parts import MOST_ROWS, Lines, finding_lines, heading, plain, table
 
 if TYPE_CHECKING:
-    from workbench.parsing.formats.lint import Lint
     from workbench.templates.render import Prompt
     from workbench.tokens.diff import Diff, Side
     from workbench.tokens.prefix import PrefixComparison
@@ -41,19 +40,6 @@ def span_table(prompt: Prompt) -> Table:
         text = prompt.text[span.start : span.end]
         rows.append((f"{span.line}:{span.column}", span.path, repr(text)))
     return table(["line", "field", "text"], rows)
-
-
-def lint_lines(lint: Lint) -> Lines:
-    """The template's name, and what it supports."""
-    supported = []
-    if lint.capabilities is not None:
-        for name, value in lint.capabilities.to_dict().items():
-            if value is True and not name.startswith("needs"):
-                supported.append(name.replace("_", " "))
-    if supported:
-        yield heading(lint.template, f"has: {', '.join(supported)}")
-    else:
-        yield heading(lint.template)
 
 
 def token_lines(tokens: Tokens) -> Lines:
