@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import NamedTuple, cast
 
 from workbench.auditing import preparing
-from workbench.auditing.columns import checked_columns, find_id_column, renamed, require_columns
+from workbench.auditing.columns import checked_columns, find_id_column, own_names, renamed, require_columns
 from workbench.auditing.duplicates import Duplicates
 from workbench.auditing.example import Mode, Packing, Recipe
 from workbench.auditing.forms import CsvForm, SourceRow
@@ -104,13 +104,13 @@ def audit(
         require_count("workers", workers)
     if protocol is not None:
         named_dialect(protocol)  # Or else every row would be blamed for an unknown one.
-    own_names = {*columns.values(), *filter(None, [id_column])}
+    names = own_names(columns, id_column)
     batches = None
     if is_trainer(dataset):
         refuse_options(max_length=max_length, packing=packing, columns=columns, repair=repair)
         refuse_options(keep=keep, drop=drop, id_column=id_column, mode=mode not in (None, "whole"))
         dataset = batches = TrainerRows(dataset)
-    source = RowSource(cast(Dataset, dataset), split=split, subset=subset, own_names=own_names)
+    source = RowSource(cast(Dataset, dataset), split=split, subset=subset, own_names=names)
     refuse_overwriting(source.files, {"output": output, "keep": keep, "drop": drop})
     load = load_assets if batches is None else batches.assets
     assets = load(model, trust_remote_code=trust_remote_code)
@@ -219,7 +219,7 @@ def _sorter(
     if not first_rows or (keep is None and drop is None):
         return nullcontext()
     first = first_rows[0]
-    forms = dict(source.later_forms()) | {first.file or source.name: first.form}
+    forms = dict(source.forms()) | {first.file or source.name: first.form}
     return row_sorter(
         keep, drop, forms, repairable_columns(intake.columns) if intake.repairer else ()
     )

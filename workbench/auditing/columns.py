@@ -58,6 +58,11 @@ def checked_columns(columns: object) -> dict[str, str]:
     return dict(columns)
 
 
+def own_names(columns: Mapping[str, str], id_column: str | None) -> set[str]:
+    """The dataset's columns that the user has named."""
+    return {*columns.values(), *filter(None, [id_column])}
+
+
 def require_columns(
     columns: Mapping[str, str], id_column: str | None, rows: list[Mapping[str, object]]
 ) -> None:

@@ -57,16 +57,28 @@ def form_for(path: PathLike, forms: Mapping[str, Form | None]) -> Form:
         return JsonForm() if suffix in _LINES_SUFFIXES and first.layout != "lines" else first
     if first is None or (wanted is not None and not isinstance(first, wanted)):
         raise WorkbenchError(
-            f"Rows are written in their own format or as JSON, and {first_name} is not {suffix}. "
-            f"Name {path} with {_suffix_of(first)}."
+            f"Rows are written in their own format or as JSON, so those of {first_name} can't go "
+            f"to {path}. End its name in {own_suffix({first_name: first})}."
         )
     for name, form in others:
         if form != first:
             raise WorkbenchError(
                 f"{first_name} and {name} differ in their format or columns, so one table can't "
-                f"hold both. Name {path} with .jsonl."
+                f"hold both. End the name of {path} in .jsonl."
             )
     return first
+
+
+def own_suffix(forms: Mapping[str, Form | None]) -> str:
+    """The suffix of a file that can hold rows of all these forms: theirs, or else JSONL's."""
+    first = next(iter(forms.values()), None)
+    if any(form != first for form in forms.values()):
+        return ".jsonl"
+    if isinstance(first, CsvForm):
+        return ".tsv" if first.delimiter == "\t" else ".csv"
+    if isinstance(first, ArrowForm):
+        return ".parquet"
+    return ".jsonl" if first is None or first.layout == "lines" else ".json"
 
 
 def free_name(name: str, taken: Collection[str]) -> str:
@@ -129,12 +141,6 @@ def _is_json(form: Form | None) -> bool:
 
 def _is_like(first: JsonForm, other: Form | None) -> bool:
     return isinstance(other, JsonForm) and other.layout == first.layout
-
-
-def _suffix_of(form: Form | None) -> str:
-    if isinstance(form, CsvForm):
-        return ".tsv or .jsonl" if form.delimiter == "\t" else ".csv or .jsonl"
-    return ".parquet or .jsonl" if isinstance(form, ArrowForm) else ".jsonl"
 
 
 class _TextFile:

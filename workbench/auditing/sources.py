@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
 from workbench.auditing.file_rows import file_rows
@@ -76,10 +77,10 @@ class RowSource:
             dataset = _dataframe_rows(dataset)
         return (SourceRow(line, value) for line, value in enumerate(dataset, 1))
 
-    def later_forms(self) -> Iterator[tuple[str, Form | None]]:
-        """The name and form of each file with rows, if there are several files."""
-        for file in self.files if len(self.files) > 1 else ():
-            if file.path != "-":
+    def forms(self) -> Iterator[tuple[str, Form | None]]:
+        """The name and form of each file that has rows. A pipe is left out: this would drain it."""
+        for file in self.files:
+            if file.path != "-" and Path(file.path).expanduser().is_file():
                 with closing(file_rows(file, self._own_names, is_lossless=False)) as rows:
                     first = next(rows, None)
                 if first is not None:

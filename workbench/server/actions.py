@@ -6,13 +6,15 @@ They are apart from the app so that a worker need not import Gradio.
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.auditing.audit import audit
+from workbench.auditing.columns import own_names
 from workbench.auditing.json_rows import JsonText, Unreadable
 from workbench.auditing.report import Audit
-from workbench.auditing.sources import numbered_rows
+from workbench.auditing.row_files import own_suffix
+from workbench.auditing.sources import RowSource
 from workbench.core import worker
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
@@ -91,8 +93,13 @@ def format_of(template: Template) -> FoundFormat:
     raise WorkbenchError("This template writes neither calls nor reasoning, so it has no format.")
 
 
-def audit_dataset(dataset: Path, tokenizer: NamedTokenizer, options: Json) -> Audit:
-    """An audit that reports its rows, and stops with a partial report when it is answered True."""
+def audit_dataset(
+    dataset: str | Path, tokenizer: NamedTokenizer, options: Json, folder: Path
+) -> Audit:
+    """An audit that reports its rows, and stops with a partial report when it is answered True.
+
+    The kept and the dropped rows go into `folder`, in files whose bare names the report has.
+    """
     cancel = threading.Event()
 
     def report(rows: int, total: None) -> None:
@@ -100,36 +107,53 @@ def audit_dataset(dataset: Path, tokenizer: NamedTokenizer, options: Json) -> Au
             cancel.set()
 
     processes = min(os.cpu_count() or 1, _MOST_AUDIT_PROCESSES)
-    return audit(
+    suffix = own_suffix(dict(_source_of(dataset, options).forms()))
+    names = {"keep": f"kept{suffix}", "drop": f"dropped{suffix}"}
+    options = options | {option: folder / name for option, name in names.items()}
+    result = audit(
         dataset, tokenizer.load(), workers=processes, progress=report, cancel=cancel, **options
     )
+    if result.sorted is None:
+        return result
+    return replace(result, sorted=replace(result.sorted, keep=names["keep"], drop=names["drop"]))
 
 
-def audited_row(dataset: Path, tokenizer: NamedTokenizer, options: Json, line: int) -> Record:
+def audited_row(
+    dataset: str | Path, tokenizer: NamedTokenizer, options: Json, line: int, side: str | None
+) -> Record:
     """One row of a dataset, with the findings that an audit gives it."""
-    for number, row in numbered_rows(dataset):
-        if number == line:
-            return _row_record(row, tokenizer, options)
-        if number % 10_000 == 0:
-            worker.report(number)
+    value = _row_at(_source_of(dataset, options), line)
+    stopped = threading.Event()
+    stopped.set()  # The first rows are enough to settle how all are read.
+    begun = audit(
+        dataset, tokenizer.load(), workers=1, progress=_report_rows, cancel=stopped, **options
+    )
+    try:
+        return begun.trace(line, side)
+    except WorkbenchError as error:
+        finding = Finding("unreadable-row", "error", str(error), "request", path=error.path)
+        return UnreadableRow(_row_text(value)[:_SHOWN_ROW_CHARS], [finding])
+
+
+def _report_rows(rows: int, total: None) -> None:
+    worker.report(rows)
+
+
+def _source_of(dataset: str | Path, options: Json) -> RowSource:
+    names = own_names(options["columns"] or {}, options["id_column"])
+    return RowSource(dataset, split=options["split"], subset=options["subset"], own_names=names)
+
+
+def _row_at(source: RowSource, line: int) -> object:
+    for row in source.rows():
+        if row.line == line:
+            return row.value
+        if row.line % 10_000 == 0:
+            worker.report(row.line)
     raise WorkbenchError(f"There is no row at line {line}.")
 
 
-def _row_record(row: object, tokenizer: NamedTokenizer, options: Json) -> Record:
-    alone = audit([row], tokenizer.load(), progress=worker.report, **options)
-    try:
-        return alone.trace(1)
-    except WorkbenchError:  # It is no request, and the audit has said why.
-        findings = [
-            Finding(cause.code, cause.severity, cause.message, "request", blame=cause.blame)
-            for cause in alone.findings
-        ]
-        return UnreadableRow(_row_text(row)[:_SHOWN_ROW_CHARS], findings)
-
-
 def _row_text(row: object) -> str:
-    if isinstance(row, Unreadable):
-        return ""
-    if isinstance(row, JsonText):
+    if isinstance(row, JsonText | Unreadable):
         return row.text
     return json_text(row)

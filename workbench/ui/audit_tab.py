@@ -2,22 +2,25 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from workbench.auditing.report import Audit
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
-from workbench.core.files import parse_integers
 from workbench.core.isolation import Budget
 from workbench.core.record import Record
 from workbench.core.values import Json
 from workbench.examples import SAMPLE_DATASET
 from workbench.server import actions
+from workbench.ui.audit_form import AuditForm, AuditOptions
 from workbench.ui.controls import (
     Download,
+    binary_file,
     button,
+    drop_down,
     number_box,
     pane,
     text_box,
@@ -33,7 +36,7 @@ from workbench.ui.scripts import call
 from workbench.ui.tab import Tab
 from workbench.ui.workspace import Caption
 
-_EMPTY = "Upload JSONL, JSON, gzip or Parquet. With no dataset, Audit checks a faulty sample."
+_EMPTY = "Upload JSONL, JSON, CSV, TSV or Parquet. With no dataset, Audit checks a faulty sample."
 _NO_AUDIT = "There is no audit yet. Press Audit."
 _UPLOAD_GONE = "The uploaded dataset is not stored here. Upload it again, and press Audit."
 _ROWS_FILE = "rows.csv"
@@ -53,6 +56,7 @@ class _AuditJob(Record):
     model: str
     template_choice: TemplateChoice | None
     protocol: str | None
+    options: AuditOptions = field(default_factory=AuditOptions)
 
     @property
     def draft(self) -> Draft:
@@ -63,6 +67,11 @@ class _AuditJob(Record):
         """What the user calls the dataset."""
         return self.upload_name or self.path or str(SAMPLE_DATASET)
 
+    @property
+    def arguments(self) -> Json:
+        """Those of `wb.audit` that are plain values."""
+        return {"protocol": self.protocol, "max_length": self.max_length, **asdict(self.options)}
+
 
 class AuditTab:
     """The dataset's form, the last audit, and below it the row that was opened."""
@@ -70,24 +79,28 @@ class AuditTab:
     def __init__(self, panel: DraftPanel) -> None:
         self._panel = panel
         self._frame = panel.frame
-        field = self._frame.field
+        keep = self._frame.field
         self.tab = Tab(self._frame, "Audit", "Audit", "template", "protocol")
         with self.tab.toolbar:
             self._row_number = number_box("Row", 1)
+            self._side = drop_down("Of a pair", ["chosen", "rejected"], "chosen", "labelled")
             self._open_button = button("Open the row")
-            self._csv_button = button("Rows as CSV", "far")
+            self._kept_button = button("Kept rows", "far")
+            self._dropped_button = button("Dropped rows")
+            self._csv_button = button("Rows as CSV")
         with self.tab.body():
             with toolbar():
                 self._upload = upload_button("Upload a dataset")
                 component("hostUploadChip", element_id="dataset-chip")
-                self._dataset = field("dataset", slot("dataset"), is_local=True)
-                self._path = field("dataset_path", text_box("Or its path", "", "local-only"))
-                self._length = field("max_length", text_box("Max length", "no limit", "narrow"))
+                self._dataset = keep("dataset", slot("dataset"), is_local=True)
+                path_box = text_box("Or its path", "a file, folder, glob or Hub id", "local-only")
+                self._path = keep("dataset_path", path_box)
+            self._form = AuditForm(self._frame)
             with pane("main"):
                 self._result = RequestedResult(self.tab, "audit-view", hint=_EMPTY)
             with pane("bottom"):
                 self._row = RequestedResult(self.tab, "audit-row")
-        own_fields = [self._dataset, self._path, self._length]
+        own_fields = [self._dataset, self._path, *self._form.fields]
         self._fields = [*panel.model_fields, panel.template_field, panel.protocol, *own_fields]
 
     def wire(self) -> None:
@@ -99,14 +112,21 @@ class AuditTab:
         tab.on([tab.primary_button.click], self._run, [result.field, self._row.field])
         replaced = self._frame.replacing(self._dataset, self._path)
         tab.on([self._upload.upload], self._keep_upload, replaced, more_inputs=[self._upload])
-        tab.on([result.view.input], self._open_clicked_row, [self._row.field, self._row_number])
+        tab.on(
+            [result.view.input],
+            self._open_clicked_row,
+            [self._row.field, self._row_number],
+            more_inputs=[self._side],
+        )
         tab.on(
             [self._open_button.click, self._row_number.submit],
             lambda action: self._open_row(action, action[self._row_number] or 0),
             [self._row.field],
-            more_inputs=[self._row_number],
+            more_inputs=[self._row_number, self._side],
         )
         tab.download(self._csv_button, self._rows_file)
+        tab.download(self._kept_button, partial(self._sorted_file, "keep"))
+        tab.download(self._dropped_button, partial(self._sorted_file, "drop"))
 
     def _keep_upload(self, action: Action) -> Updates:
         path = Path(action[self._upload])
@@ -123,26 +143,18 @@ class AuditTab:
             path=path,
             upload_id=upload.get("id", ""),
             upload_name=upload.get("name", ""),
-            max_length=self._max_length(action),
+            max_length=self._form.max_length(action),
             model=draft.model,
             template_choice=draft.template_choice,
             protocol=draft.protocol,
+            options=self._form.options(action),
         )
 
-    def _max_length(self, action: Action) -> int | None:
-        text = action[self._length].replace(",", "")  # 4,096 is one number.
-        numbers = parse_integers(text, "Max length")
-        if not numbers:
-            return None
-        if len(numbers) > 1 or numbers[0] < 1:
-            raise WorkbenchError("Max length should be one whole number, such as 4096.")
-        return numbers[0]
-
-    def _dataset_of(self, job: _AuditJob, folder: str) -> Path:
+    def _dataset_of(self, job: _AuditJob, folder: str) -> str | Path:
         """The job's file. An upload is linked into `folder`, so that messages have its name."""
         if job.path:
             self._panel.settings.require_local("Reading a path")
-            return Path(job.path)
+            return Path(job.path) if job.path == "-" else job.path  # Never standard input.
         if not job.upload_id:
             return SAMPLE_DATASET
         link = Path(folder, Path(job.upload_name).name)
@@ -155,7 +167,7 @@ class AuditTab:
 
     def _options(self, job: _AuditJob) -> Json:
         template = self._panel.template(job.draft)
-        return {"template": template, "protocol": job.protocol, "max_length": job.max_length}
+        return {"template": template, **job.arguments}
 
     def _run(self, action: Action) -> Iterator[Updates]:
         job = self._read_form(action)
@@ -170,7 +182,7 @@ class AuditTab:
             rows_done = done
             return action.task.cancel.is_set()
 
-        def work() -> tuple[Audit, str]:
+        def work() -> tuple[Audit, dict[str, str]]:
             # A template that never ends on any chat should not use up the rows' larger budget.
             workers.run(actions.try_template, template, budget=Budget(subject="The template"))
             with self._scratch_folder() as inputs, self._scratch_folder() as outputs:
@@ -180,21 +192,28 @@ class AuditTab:
                     self._dataset_of(job, inputs),
                     self._panel.tokenizer(job.model),
                     {**self._options(job), "output": rows_file},
+                    Path(outputs),
                     budget=_ROWS_BUDGET,
                     on_progress=count_rows,
                 )
-                return replace(report, source=job.name), self._frame.store.add_file(rows_file)
+                stored = {"rows_id": self._frame.store.add_file(rows_file)}
+                for option in ("keep", "drop") if report.sorted else ():
+                    path = Path(outputs, getattr(report.sorted, option))
+                    if path.stat().st_size <= limits.FILE_BYTES:
+                        stored[f"{option}_id"] = self._frame.store.add_file(path)
+                return replace(report, source=job.name), stored
 
         def progress() -> str:
             return notice(f"{rows_done:,} rows checked")
 
-        record, rows_id = yield from action.wait_for(work, progress)
+        record, stored = yield from action.wait_for(work, progress)
+        files = {"keep": record.sorted.keep, "drop": record.sorted.drop} if record.sorted else {}
         caption = Caption(
             notice=job.draft.template_notice,
-            script=self._script(job),
+            script=self._script(job, "", **files),
             button="Audit",
             made_from=self._result.made_from(action, self._fields),
-            details={"job": job.to_json(), "rows_id": rows_id},
+            details={"job": job.to_json(), **stored},
         )
         yield {**self._result.show(action, record, caption), self._row.field: ""}
 
@@ -212,9 +231,10 @@ class AuditTab:
                 "Upload it again, or give its path."
             )
 
-    def _script(self, job: _AuditJob, ending: str = "") -> str:
-        options = {"protocol": job.protocol, "max_length": job.max_length}
-        line = call("wb.audit", repr(job.name), "model", "template=template", **options)
+    def _script(self, job: _AuditJob, ending: str = "", **files: str | None) -> str:
+        line = call(
+            "wb.audit", repr(job.name), "model", "template=template", **job.arguments, **files
+        )
         return self._panel.script(job.draft, line + ending, with_request=False)
 
     def _details(self, action: Action) -> dict[str, str]:
@@ -234,6 +254,7 @@ class AuditTab:
     def _open_row(self, action: Action, line: int) -> Iterator[Updates]:
         """Show a row of the audit on screen, as that audit saw it."""
         job = self._shown_job(action)
+        side = "rejected" if action[self._side] == "rejected" else None
 
         def work() -> Record:
             with self._scratch_folder() as folder:
@@ -243,13 +264,18 @@ class AuditTab:
                     self._panel.tokenizer(job.model),
                     self._options(job),
                     line,
+                    side,
                     budget=_ROWS_BUDGET,
                     cancel=action.task.cancel,
                 )
 
         action.begin_unseen()
         record = yield from action.wait_for(work, lambda: notice(f"Opening row {line:,}…"))
-        ending = "" if isinstance(record, actions.UnreadableRow) else f".trace({line})"
+        ending = (
+            ""
+            if isinstance(record, actions.UnreadableRow)
+            else call(".trace", str(line), side=side)
+        )
         caption = Caption(title=f"Row {line}", script=self._script(job, ending))
         yield self._row.show(action, record, caption)
 
@@ -257,3 +283,17 @@ class AuditTab:
         gone = "This audit's rows are not stored here. Press Audit."
         path = self._frame.store.content(self._details(action)["rows_id"], gone)
         return Download(_ROWS_FILE, path.read_bytes().decode())
+
+    def _sorted_file(self, option: str, action: Action) -> Download:
+        """The file of the kept or of the dropped rows, as the audit on screen wrote it."""
+        report = self._result.require(action, Audit, _NO_AUDIT)
+        if not report.complete:
+            raise WorkbenchError(
+                "This audit was stopped early, so its files would lack rows. Press Audit."
+            )
+        gone = (
+            f"These rows are not stored here. Press Audit, or for over "
+            f"{limits.FILE_BYTES // limits.MB} MB of them, run The same in Python."
+        )
+        path = self._frame.store.content(self._details(action).get(f"{option}_id", ""), gone)
+        return binary_file(getattr(report.sorted, option), path.read_bytes())

@@ -1,5 +1,6 @@
 """The small controls and the panes of which every tab is made."""
 
+import base64
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,12 @@ class Download(NamedTuple):
 
     name: str
     text: str
+    is_base64: bool = False
+
+
+def binary_file(name: str, content: bytes) -> Download:
+    """A file that is saved byte for byte."""
+    return Download(name, base64.b64encode(content).decode(), is_base64=True)
 
 
 def stored_file(record: Stored) -> Download:

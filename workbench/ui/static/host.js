@@ -96,11 +96,17 @@ export function hostCodeEditor({ element, props, trigger, watch }, { errorSlot, 
   });
 }
 
+function bytesOfBase64(text) {
+  const binary = atob(text);
+  return new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
+}
+
 /** Make the browser save a file. */
-function download({ name, text }) {
+function download({ name, text, is_base64: isBase64 }) {
+  const content = isBase64 ? bytesOfBase64(text) : text;
   const link = document.createElement("a");
   link.download = name;
-  link.href = URL.createObjectURL(new Blob([text]));
+  link.href = URL.createObjectURL(new Blob([content]));
   link.click();
 }
 
