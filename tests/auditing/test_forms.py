@@ -15,7 +15,7 @@ END = "<|im_end|>"
 
 
 def messages_of(report, line=1, side=None):
-    return report.trace(line, side).request["messages"]
+    return report.trace(line, side).request.messages
 
 
 def test_only_the_completion_is_trained(audit):
@@ -169,14 +169,14 @@ def test_glaives_transcripts(audit):
     report = audit([row, {**row, "chat": "USER: a\nASSISTANT: <functioncall> {oops"}])
     request = report.trace(1).request
     call = {"type": "function", "function": {"name": "tide", "arguments": {"port": "L'Aber"}}}
-    assert request["messages"] == [
+    assert request.messages == [
         {"role": "system", "content": "Use these"},
         user("Tide?"),
         assistant("", tool_calls=[call]),
         {"role": "tool", "content": '{"at": 6}'},
         assistant("Six, says\nthe USER: you."),
     ]
-    assert [tool["function"] for tool in request["tools"]] == functions
+    assert [tool["function"] for tool in request.tools] == functions
     assert faults(report) == [(2, "unreadable-row")]
 
 

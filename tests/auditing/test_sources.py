@@ -121,7 +121,7 @@ def test_the_rows_of_several_files_are_numbered_on_and_say_where_they_are(audit,
     assert report.files == ["test.jsonl", "train/a.jsonl", "train/b.jsonl"]
     assert faults(report) == [(5, "unreadable-row")]
     assert report.findings[0].places == ["train/b.jsonl:2"]
-    assert report.trace(4).request["messages"] == chat(4)["messages"]
+    assert report.trace(4).request.messages == chat(4)["messages"]
     assert (folder.parent / "rows.csv").read_text("utf-8").endswith("train/b.jsonl,2\n")
     assert audit(folder, split="train").rows == audit(f"{folder}/*/*.jsonl").rows == 4
     assert audit([folder / "test.jsonl", folder / "train/a.jsonl"]).rows == 3
@@ -138,7 +138,7 @@ def test_a_dask_client_is_a_scheduler_and_stays_open(audit):
     rows = [{"id": number, **chat(number % 9)} for number in range(12)]
     options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
     quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with Client(n_workers=1, scheduler_kwargs=quiet, **options) as client:
+    with Client(n_workers=1, protocol="tcp://", scheduler_kwargs=quiet, **options) as client:
         assert audit(rows, scheduler=client).to_dict() == audit(rows).to_dict()
         assert client.submit(abs, -1).result() == 1
 
@@ -182,12 +182,12 @@ class DatasetHub(QuietHandler):
 
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
-        owner, name, *rest = path.partition("/datasets/")[2].split("/", 4) + [""]
+        owner, name, *rest = path.partition("/datasets/")[2].split("/", 4)
         files = HUB.get(f"{owner}/{name}")
         commit = hashlib.sha1(name.encode()).hexdigest()
         if files is None:
             self.reply(404, **{"X-Error-Code": "RepoNotFound"})
-        elif rest[0] == "revision" and rest[1] != "v1":
+        elif rest[:1] == ["revision"] and rest[1] != "v1":
             self.reply(404, **{"X-Error-Code": "RevisionNotFound"})
         elif path.startswith("/api/"):
             siblings = [{"rfilename": file} for file in files]

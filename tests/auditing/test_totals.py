@@ -99,7 +99,11 @@ def batch_of(stand_in, tmp_path, monkeypatch):
             processing_class=stand_in,
             **({"ref_model": model()} if kind == "DPO" else {}),
         )
-        return trainer.data_collator(list(trainer.train_dataset))
+        examples = list(trainer.train_dataset)
+        batch = trainer.data_collator(examples)
+        if "attention_mask" in batch:
+            return batch | {"tokens": batch["attention_mask"].sum()}
+        return batch | {"tokens": sum(len(example["input_ids"]) for example in examples)}
 
     return collate
 
@@ -137,7 +141,7 @@ def totals(report):
 )
 def test_the_totals_are_an_sft_trainers(stand_in, batch_of, tmp_path, rows, settings, options):
     batch = batch_of("SFT", rows, **settings)
-    tokens = batch["attention_mask"].sum() if "attention_mask" in batch else batch["labels"].numel()
+    tokens = batch["tokens"]
     path = jsonl(tmp_path / "rows.jsonl", rows)
     report = wb.audit(path, stand_in, max_length=settings.get("max_length"), **options)
     assert totals(report) == (tokens, (batch["labels"] != -100).sum())
@@ -150,7 +154,7 @@ def test_the_totals_are_an_sft_trainers(stand_in, batch_of, tmp_path, rows, sett
 def test_the_totals_are_a_dpo_trainers(stand_in, batch_of, tmp_path, rows, max_length):
     batch = batch_of("DPO", rows, max_length=max_length)
     report = wb.audit(jsonl(tmp_path / "rows.jsonl", rows), stand_in, max_length=max_length)
-    assert totals(report) == (batch["attention_mask"].sum(), batch["completion_mask"].sum())
+    assert totals(report) == (batch["tokens"], batch["completion_mask"].sum())
     assert report.skipped_rows == len(rows) - len(batch["input_ids"]) // 2
 
 

@@ -34,7 +34,8 @@ def with_trainers_template(checker: RowChecker, rows: list[Mapping[str, object]]
 
     Its trainer for pairs has no such setting, so the first `rows` must not be pairs.
     """
-    if checker.recipe.mode != "assistant" or any(row.get("chosen") for row in rows):
+    has_pairs = any(row.get("chosen") and not row.get("messages") for row in rows)
+    if checker.recipe.mode != "assistant" or has_pairs:
         return checker
     swapped = trl_training_template(checker.template)
     if swapped is None:

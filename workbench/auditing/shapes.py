@@ -69,7 +69,10 @@ def shape_of(
     if isinstance(batch_body, dict):
         columns = batch_body
     fields = _given_fields(columns)
-    layout = layouts.pair_layout(fields) or layouts.chat_layout(fields)
+    layout = layouts.chat_layout(fields)
+    # A trainer of examples takes the chat that some datasets have beside each pair.
+    if layout is None or expects != "examples" or not _ends_with_answer(layout.messages):
+        layout = layouts.pair_layout(fields) or layout
     is_answered = layout is not None and _ends_with_answer(layout.messages)
     if layout is None and (expects == "examples" or (expects is None and is_only_text(fields))):
         layout = layouts.ambiguous_layout(fields)

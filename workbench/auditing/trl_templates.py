@@ -10,8 +10,8 @@ from pathlib import Path
 
 from workbench.templates.template import Template
 
-_TRAINING_SUFFIX = "_training"
-_VERSION = re.compile(r"_v\d+\Z")
+# A template's replacement is named after it, unless TRL's code has it share another's.
+_SWAP_IN_CODE = re.compile(r"== (\w+)_chat_template:\s+return (\w+_training)_chat_template")
 
 
 def is_trl_installed() -> bool:
@@ -37,12 +37,13 @@ def _folder() -> Path | None:
 def _training_files() -> dict[str, Path]:
     """The file of the training template for each model's template, by the latter's text."""
     folder = _folder()
+    if folder is None or not folder.is_dir():
+        return {}
+    code = folder.with_name("chat_template_utils.py")
+    stems = dict(_SWAP_IN_CODE.findall(code.read_text("utf-8"))) if code.is_file() else {}
     files = {}
-    for path in sorted(folder.glob("*.jinja")) if folder else ():
-        # A version that changes nothing for training shares the first version's file.
-        stems = (path.stem, _VERSION.sub("", path.stem))
-        candidates = [path.with_stem(stem + _TRAINING_SUFFIX) for stem in stems]
-        training = next(filter(Path.is_file, candidates), None)
-        if training is not None:
+    for path in folder.glob("*.jinja"):
+        training = path.with_stem(stems.get(path.stem, f"{path.stem}_training"))
+        if training.is_file():
             files[path.read_text("utf-8").removesuffix("\n")] = training
     return files
