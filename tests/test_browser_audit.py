@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from tests.browsing import choose, download, open_tab, press, shown_script, upload
 from tests.support import assistant, user
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.model]
 
 
 def test_a_table_is_mapped_sorted_and_downloaded(page, app, tmp_path):
