@@ -60,6 +60,14 @@ def test_a_cell_may_hold_a_chat_as_json_or_as_python_prints_it(tmp_path):
     assert values(path) == [chat(1)] * 2
 
 
+def test_one_column_whose_commas_have_no_quotes(tmp_path):
+    (tmp_path / "rows.csv").write_text('text\nHigh, then low.\n"Low; then high."\n')
+    assert values(tmp_path / "rows.csv") == [
+        {"text": "High, then low."},
+        {"text": "Low; then high."},
+    ]
+
+
 def test_a_tsv_without_quoting(tmp_path):
     (tmp_path / "rows.tsv").write_text('prompt\tcompletion\n"Six" or ten?\tSix.\n')
     assert values(tmp_path / "rows.tsv") == [{"prompt": '"Six" or ten?', "completion": "Six."}]

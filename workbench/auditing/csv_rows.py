@@ -103,17 +103,20 @@ def _without_end(text: str) -> str:
 def _find_header(head: list[str], own_names: Collection[str]) -> tuple[str, int]:
     """The delimiter, and the number of records above the header."""
     declared = _DECLARED_DELIMITER.match(head[0]) if head else None
-    best = (-1, 0, 0)
+    best = (-1, 0, 0, 0)
     found = (",", 0)
     for delimiter in declared[1] if declared else _DELIMITERS:
         is_below_title = False
-        for position, (_, cells) in enumerate(_records(head, delimiter)):
-            filled = [cell for cell in cells or () if cell.strip()]
+        records = [cells or [] for _, cells in _records(head, delimiter)]
+        for position, cells in enumerate(records):
+            filled = [cell for cell in cells if cell.strip()]
             if not filled or (declared and position == 0):
                 continue
             known = _count_known(filled, own_names)
+            # A header of one column shows no delimiter, but a wrong one would cut the rows.
+            fitting = sum(len(record) == len(cells) for record in records)
+            rank = (known, -position, len(filled), fitting)
             # Further down, one cell that reads "text" is likelier to be data than a header.
-            rank = (known, -position, len(filled))
             if rank > best and (known > 1 or not is_below_title):
                 best = rank
                 found = (delimiter, position)

@@ -36,6 +36,8 @@ class Layout(NamedTuple):
 
 def chat_layout(row: Json) -> Layout | None:
     """The layout of a row that is a chat or an exchange, or None if it is neither."""
+    if isinstance(row.get("prompt"), list) and isinstance(row.get("completion"), list):
+        return _prompt_and_completion(row["prompt"], row["completion"])  # TRL prefers these.
     if "messages" in row:
         return Layout("messages", row["messages"])
     if isinstance(row.get("conversations"), list):

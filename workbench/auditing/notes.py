@@ -31,7 +31,10 @@ def reading_notes(report: Audit, checker: RowChecker) -> Iterator[str]:
     forms = list(dict.fromkeys(reading.form for reading in report.readings))
     converted = [form for form in forms if not form.startswith(_FORMS_OF_TRL)]
     if converted:
-        yield f"For {listing(converted)}, TRL needs the rows converted to messages first."
+        yield (
+            f"Rows of {listing(converted)} were converted to messages. "
+            "TRL does not do that for you."
+        )
     if recipe.mode != "whole" and any(form.endswith(WEIGHTED) for form in forms):
         yield "A turn with weight 0 is not counted as trained. TRL ignores weights, and trains it."
     if any(reading.trained == "assistant" for reading in report.readings):

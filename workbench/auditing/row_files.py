@@ -17,7 +17,7 @@ from uuid import UUID
 from workbench.auditing.csv_rows import ANSI
 from workbench.auditing.forms import ArrowForm, CsvForm, CsvRecord, Form, JsonForm, error_handler
 from workbench.auditing.intake import TakenRow
-from workbench.auditing.json_rows import JsonText, Unreadable
+from workbench.auditing.json_rows import JsonText, Unreadable, json_layout
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike
 from workbench.core.write import replacing
@@ -169,7 +169,7 @@ class _JsonRows:
             text = _with_reasons(text, reasons, row.source.value)
         if self._form.layout == "array":
             self._write(("[\n" if self._is_empty else ",\n") + text)
-        elif self._form.layout == "series" and "\n" not in text:
+        elif self._form.layout == "series" and self._is_empty and json_layout(text) != "series":
             self._write(f"{text[0]}\n{text[1:]}\n")  # A break after its bracket marks a series.
         else:
             self._write(text + "\n")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import get_args
 
+import gradio as gr
+
 from workbench.auditing.columns import parse_columns
 from workbench.auditing.example import Packing
 from workbench.auditing.repairs import DOUBLE_ENCODING, NULL_PADDING
@@ -35,23 +37,23 @@ class AuditOptions:
 
 
 class AuditForm:
-    """Two rows of controls."""
+    """A row of controls, and two more at the end of the row in which the dataset is chosen."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: Frame, dataset_row: gr.Row) -> None:
         keep = frame.field
+        with dataset_row:
+            self._split = keep("split", text_box("Split", "", "narrow", "local-only"))
+            self._subset = keep("subset", text_box("Subset", "", "narrow", "local-only"))
         with toolbar():
             self._mode = keep("audit_mode", drop_down("Train on", _MODES, "", "labelled"))
             self._length = keep("max_length", text_box("Max length", "no limit", "narrow"))
             self._packing = keep("packing", drop_down("Packing", _PACKINGS, "", "labelled"))
+            self._columns = keep("columns", text_box("Columns", "user=query, assistant=reply"))
+            self._id_column = keep("id_column", text_box("Id column", "id", "narrow"))
             self._repairs = {
                 NULL_PADDING: keep("repair_padding", check_box("Remove null padding")),
                 DOUBLE_ENCODING: keep("repair_encoding", check_box("Decode arguments")),
             }
-        with toolbar():
-            self._columns = keep("columns", text_box("Columns", "prompt=query, completion=reply"))
-            self._id_column = keep("id_column", text_box("Id column", "id", "narrow"))
-            self._split = keep("split", text_box("Split", "", "narrow", "local-only"))
-            self._subset = keep("subset", text_box("Subset", "", "narrow", "local-only"))
         self.fields = [
             *(self._mode, self._length, self._packing, *self._repairs.values()),
             *(self._columns, self._id_column, self._split, self._subset),

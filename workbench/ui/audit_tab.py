@@ -89,13 +89,13 @@ class AuditTab:
             self._dropped_button = button("Dropped rows")
             self._csv_button = button("Rows as CSV")
         with self.tab.body():
-            with toolbar():
+            with toolbar() as dataset_row:
                 self._upload = upload_button("Upload a dataset")
                 component("hostUploadChip", element_id="dataset-chip")
                 self._dataset = keep("dataset", slot("dataset"), is_local=True)
                 path_box = text_box("Or its path", "a file, folder, glob or Hub id", "local-only")
                 self._path = keep("dataset_path", path_box)
-            self._form = AuditForm(self._frame)
+            self._form = AuditForm(self._frame, dataset_row)
             with pane("main"):
                 self._result = RequestedResult(self.tab, "audit-view", hint=_EMPTY)
             with pane("bottom"):
