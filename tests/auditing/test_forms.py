@@ -46,6 +46,7 @@ def test_plain_strings_need_no_template_in_the_model():
     )
     assert report.trace(1).tokens.ids == base(f"Low tide.{END}")["input_ids"]
     assert faults(report) == [(2, "double-bos"), (3, "template-limit")]
+    assert wb.audit([{"input_ids": [5, 6, 2], "labels": [-100, 6, 2]}], base).trained_tokens == 2
     with pytest.raises(wb.WorkbenchError, match="no chat template"):
         wb.audit([chat(1)], base)
 

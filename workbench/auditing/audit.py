@@ -10,7 +10,13 @@ from itertools import chain, islice
 from typing import NamedTuple, cast
 
 from workbench.auditing import preparing
-from workbench.auditing.columns import checked_columns, find_id_column, own_names, renamed, require_columns
+from workbench.auditing.columns import (
+    checked_columns,
+    find_id_column,
+    own_names,
+    renamed,
+    require_columns,
+)
 from workbench.auditing.duplicates import Duplicates
 from workbench.auditing.example import Mode, Packing, Recipe
 from workbench.auditing.forms import CsvForm, SourceRow
@@ -127,7 +133,7 @@ def audit(
         )
 
     if batches is None:
-        checker = checker_of(assets.template(template))
+        checker = checker_of(preparing.template_of(assets, template))
     else:
         checker = batches.checker(assets, template, checker_of)
     duplicates = Duplicates()
@@ -203,6 +209,7 @@ def _fit(
     checker = preparing.with_trainers_template(checker, samples)
     if checker.expects is None:
         checker = replace(checker, expects=preparing.apparent_rows(samples, checker))
+    preparing.require_template(checker, samples)
     repairer = None
     if repairs:
         repairer = Repairer(repairs, columns, preparing.wants_objects(checker))

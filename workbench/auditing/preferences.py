@@ -1,6 +1,7 @@
 """The checks of a preference pair: its two sides must differ in what reaches the trainer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from workbench.auditing.labels import LabelledSide
 from workbench.core.finding import Finding
@@ -31,3 +32,14 @@ def pair_findings(chosen: LabelledSide, rejected: LabelledSide) -> Iterator[Find
             f"{max(len(chosen.ids), len(rejected.ids)):,}, or drop the row."
         )
         yield Finding("identical-sides", "error", text, "tokens", token=kept)
+
+
+def named_by_side(chosen: list[Finding], rejected: list[Finding]) -> Iterator[Finding]:
+    """The findings of both sides. One that only a single side has says which side that is."""
+    shared = {finding.message for finding in chosen} & {finding.message for finding in rejected}
+    for name, findings in (("chosen", chosen), ("rejected", rejected)):
+        for finding in findings:
+            if finding.message in shared:
+                yield finding
+            else:
+                yield replace(finding, message=f"On the {name} side: {finding.message}")

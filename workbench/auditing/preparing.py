@@ -3,19 +3,52 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from workbench.auditing.example import Recipe
+from workbench.auditing.example import Recipe, TrainingExample
 from workbench.auditing.repairs import DOUBLE_ENCODING
 from workbench.auditing.rows import RowChecker
-from workbench.auditing.shapes import Expected, is_only_text
+from workbench.auditing.shapes import Expected, is_only_text, shape_of
 from workbench.auditing.trl_templates import trl_training_template
+from workbench.core.errors import ModelError, RequestError
+from workbench.generation.assets import ModelAssets
 from workbench.parsing.formats.inference.examine import examine
 from workbench.parsing.formats.load import FormatLike, load_format
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.parse import parse
-from workbench.templates.template import Template
+from workbench.templates.load import no_template
+from workbench.templates.template import Template, TemplateLike
 
+_LACKS_TEMPLATE = "has no chat template"
+_REFUSING = f"{{{{ raise_exception('The model {_LACKS_TEMPLATE}.') }}}}"
 _SNIFFED_CHARS = 20_000
 _SHARE_OF_MARKED_OUTPUTS = 0.1
+
+
+def template_of(assets: ModelAssets, override: TemplateLike | None) -> Template:
+    """The template to audit with. A base model gets one that refuses every chat."""
+    try:
+        return assets.template(override)
+    except ModelError as error:
+        if override is not None or _LACKS_TEMPLATE not in str(error):
+            raise
+    return assets.template(Template(_REFUSING, name="no template"))
+
+
+def require_template(checker: RowChecker, rows: list[Mapping[str, object]]) -> None:
+    """Refuse a model that has no template, unless one of the first rows can do without."""
+    if checker.template.source != _REFUSING or not rows:
+        return
+    if not any(_needs_no_template(row, checker.expects) for row in rows):
+        raise no_template(checker.assets.name)
+
+
+def _needs_no_template(row: Mapping[str, object], expects: Expected | None) -> bool:
+    if "input_ids" in row:
+        return True
+    try:
+        shape = shape_of(row, expects=expects)
+    except RequestError:
+        return False
+    return isinstance(shape, TrainingExample) and shape.sides[0].is_plain
 
 
 def output_format(named: FormatLike | None, template: Template) -> Format | None:

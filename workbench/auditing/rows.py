@@ -14,7 +14,7 @@ from workbench.auditing.example import Recipe, TrainingExample
 from workbench.auditing.given_labels import Batching, SequenceCheck
 from workbench.auditing.known_chats import KnownChats
 from workbench.auditing.labels import LabelledSide, label
-from workbench.auditing.preferences import pair_findings
+from workbench.auditing.preferences import named_by_side, pair_findings
 from workbench.auditing.shapes import Expected, LoggedRequest, RawOutput, columns_of, shape_of
 from workbench.auditing.token_rows import TokenRow, token_row
 from workbench.auditing.training import SideCheck, truncation
@@ -266,8 +266,10 @@ class RowChecker:
         )
 
     def _example_findings(self, sides: list[LabelledSide]) -> list[Finding]:
-        of_pair = pair_findings(*sides) if len(sides) > 1 else ()
-        return merge_findings(of_pair, *map(self._side_findings, sides), self._swap_notes)
+        if len(sides) == 1:
+            return merge_findings(self._side_findings(sides[0]), self._swap_notes)
+        of_sides = named_by_side(*map(self._side_findings, sides))
+        return merge_findings(pair_findings(*sides), of_sides, self._swap_notes)
 
     def _side_findings(self, side: LabelledSide, cut: int | None = None) -> list[Finding]:
         """The stages' findings as they apply to a training row, with the audit's own."""

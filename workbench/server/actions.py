@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from workbench.auditing.audit import audit
 from workbench.auditing.columns import own_names
@@ -118,25 +119,32 @@ def audit_dataset(
     return replace(result, sorted=replace(result.sorted, keep=names["keep"], drop=names["drop"]))
 
 
+class WantedRow(NamedTuple):
+    """A row to open. One that `may_repeat` an earlier row is only known to once those are read."""
+
+    line: int
+    side: str | None
+    may_repeat: bool
+
+
 def audited_row(
-    dataset: str | Path, tokenizer: NamedTokenizer, options: Json, line: int, side: str | None
+    dataset: str | Path, tokenizer: NamedTokenizer, options: Json, wanted: WantedRow
 ) -> Record:
     """One row of a dataset, with the findings that an audit gives it."""
-    value = _row_at(_source_of(dataset, options), line)
-    stopped = threading.Event()
-    stopped.set()  # The first rows are enough to settle how all are read.
-    begun = audit(
-        dataset, tokenizer.load(), workers=1, progress=_report_rows, cancel=stopped, **options
-    )
+    value = _row_at(_source_of(dataset, options), wanted.line)
+    cancel = threading.Event()
+
+    def report(rows: int, total: None) -> None:
+        worker.report(rows)
+        if rows >= wanted.line or not wanted.may_repeat:  # The first rows settle how all are read.
+            cancel.set()
+
+    begun = audit(dataset, tokenizer.load(), workers=1, progress=report, cancel=cancel, **options)
     try:
-        return begun.trace(line, side)
+        return begun.trace(wanted.line, wanted.side)
     except WorkbenchError as error:
         finding = Finding("unreadable-row", "error", str(error), "request", path=error.path)
         return UnreadableRow(_row_text(value)[:_SHOWN_ROW_CHARS], [finding])
-
-
-def _report_rows(rows: int, total: None) -> None:
-    worker.report(rows)
 
 
 def _source_of(dataset: str | Path, options: Json) -> RowSource:

@@ -255,6 +255,8 @@ class AuditTab:
         """Show a row of the audit on screen, as that audit saw it."""
         job = self._shown_job(action)
         side = "rejected" if action[self._side] == "rejected" else None
+        report = self._result.require(action, Audit, _NO_AUDIT)
+        wanted = actions.WantedRow(line, side, _may_repeat(report, line))
 
         def work() -> Record:
             with self._scratch_folder() as folder:
@@ -263,8 +265,7 @@ class AuditTab:
                     self._dataset_of(job, folder),
                     self._panel.tokenizer(job.model),
                     self._options(job),
-                    line,
-                    side,
+                    wanted,
                     budget=_ROWS_BUDGET,
                     cancel=action.task.cancel,
                 )
@@ -297,3 +298,13 @@ class AuditTab:
         )
         path = self._frame.store.content(self._details(action).get(f"{option}_id", ""), gone)
         return binary_file(getattr(report.sorted, option), path.read_bytes())
+
+
+def _may_repeat(report: Audit, line: int) -> bool:
+    """Whether a row is listed as a duplicate, or lies past the last of them that is listed."""
+    for cause in report.findings:
+        if cause.code == "duplicate-row":
+            return line in cause.lines or (
+                cause.count > len(cause.lines) and line > cause.lines[-1]
+            )
+    return False
