@@ -50,8 +50,11 @@ def sort(audit, tmp_path):
 
 def sheet(rows, **dialect):
     text = io.StringIO()
-    cells = [[row["id"], json.dumps(row["messages"], ensure_ascii=False)] for row in rows]
-    csv.writer(text, **dialect).writerows([["id", "messages"], *cells])
+    writer = csv.DictWriter(text, rows[0], **dialect)
+    writer.writeheader()
+    for row in rows:
+        lists = row.keys() - {"id"}
+        writer.writerow(row | {name: json.dumps(row[name], ensure_ascii=False) for name in lists})
     return text.getvalue()
 
 
