@@ -157,6 +157,14 @@ def test_a_prompt_alone_ends_where_the_model_begins_and_trains_nothing(audit):
     assert (report.kinds, report.clean_rows, report.trained_tokens) == ({"prompt": 2}, 2, 0)
 
 
+def test_a_row_that_has_lost_its_answer_does_not_pass_for_a_prompt(audit):
+    lost = [{"prompt": "a", "completion": None}, {"prompt": "a", "chosen": "b"}, {"prompt": ""}]
+    assert faults(audit(lost)) == [(line, "unreadable-row") for line in (1, 2, 3)]
+    answered = [{"prompt": "Tide?", "completion": f" {hour}."} for hour in (6, 7)]
+    assert faults(audit([*answered, {"prompt": "Wind?"}])) == [(3, "empty-mask")]
+    assert faults(audit([{"prompt": ASKED}], mode="completion")) == [(1, "empty-mask")]
+
+
 def test_glaives_transcripts(audit):
     schema = {"type": "object", "properties": {"port": {"type": "string"}}}
     functions = [{"name": name, "parameters": schema} for name in ("tide", "wind")]

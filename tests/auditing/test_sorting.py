@@ -187,6 +187,27 @@ def test_rows_in_memory_are_written_and_not_changed(audit, tmp_path):
     assert read_parquet((tmp_path / "kept.parquet").read_bytes()) == [ROWS[4], ROWS[0]]
 
 
+def test_columns_of_any_type_are_kept(sort):
+    import pyarrow
+    import pyarrow.parquet
+
+    table = pyarrow.table(
+        {
+            "text": pyarrow.array(["High.", "", "Low."]).dictionary_encode(),
+            "view": pyarrow.array(["a", "b", None], pyarrow.string_view()),
+            "day": pyarrow.array([1, 2, 3], pyarrow.date32()),
+            "image": [b"\xff"] * 3,
+        }
+    )
+    file = io.BytesIO()
+    pyarrow.parquet.write_table(table, file)
+    _, keep, _ = sort("rows.parquet", file.getvalue(), repair=True)
+    assert pyarrow.parquet.read_schema(keep) == table.schema
+    assert read_parquet(keep.read_bytes()) == table.to_pylist()[::2]
+    _, keep, _ = sort("rows.parquet", file.getvalue(), ".jsonl")
+    assert rows_in(keep)[0] == {"text": "High.", "view": "a", "day": "1970-01-02", "image": "/w=="}
+
+
 def test_null_padding_is_repaired_on_request_and_does_not_come_back(sort, tmp_path):
     import datasets
 

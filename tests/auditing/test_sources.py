@@ -68,6 +68,11 @@ def test_one_column_whose_commas_have_no_quotes(tmp_path):
     ]
 
 
+def test_a_typed_table_with_spaces_after_its_commas(tmp_path):
+    (tmp_path / "rows.csv").write_text('prompt, completion\nTide?, "Six, or ten."\n')
+    assert values(tmp_path / "rows.csv") == [{"prompt": "Tide?", "completion": "Six, or ten."}]
+
+
 def test_a_tsv_without_quoting(tmp_path):
     (tmp_path / "rows.tsv").write_text('prompt\tcompletion\n"Six" or ten?\tSix.\n')
     assert values(tmp_path / "rows.tsv") == [{"prompt": '"Six" or ten?', "completion": "Six."}]

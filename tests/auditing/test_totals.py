@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.auditing.samples import jsonl
-from tests.support import assistant, tool, user
+from tests.support import assistant, only, tool, user
 from workbench.auditing.trl_templates import trl_training_template
 
 pytestmark = [pytest.mark.model, pytest.mark.filterwarnings("ignore")]
@@ -162,7 +162,7 @@ def test_the_report_points_out_the_template_that_trl_swaps_in(stand_in):
     swapped = wb.audit(CHATS, stand_in, mode="assistant")
     own = wb.audit(CHATS, stand_in)
     assert swapped.tokens > own.tokens
-    assert "rendered with TRL's qwen3_training.jinja" in " ".join(swapped.notes)
+    assert "TRL's qwen3_training.jinja" in only(swapped, "swapped-template").message
     assert "it swaps in TRL's qwen3_training.jinja" in " ".join(own.notes)
     assert swapped.trace(2).prompt.template_name == "TRL's qwen3_training.jinja"
 

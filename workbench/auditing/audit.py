@@ -210,6 +210,7 @@ def _fit(
     if checker.expects is None:
         checker = replace(checker, expects=preparing.apparent_rows(samples, checker))
     preparing.require_template(checker, samples)
+    checker = replace(checker, needs_answers=preparing.needs_answers(checker.recipe, samples))
     repairer = None
     if repairs:
         repairer = Repairer(repairs, columns, preparing.wants_objects(checker))

@@ -46,7 +46,7 @@ def csv_rows(
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARS))
     head = list(islice(lines, _HEAD_LINES))
     delimiter, skipped = _find_header(head, own_names)
-    records = _records(chain(head, lines), delimiter)
+    records = _records(chain(head, lines), delimiter, _is_spaced(head, delimiter, skipped))
     above = list(islice(records, skipped + 1))
     if not above:
         return
@@ -73,7 +73,9 @@ def csv_rows(
         yield SourceRow(line, value, form, CsvRecord(_without_end(text), cells))
 
 
-def _records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[str, list[str] | None]]:
+def _records(
+    lines: Iterable[str], delimiter: str, is_spaced: bool = False
+) -> Iterator[tuple[str, list[str] | None]]:
     """Each record's text, with its cells unless its quotes are broken."""
     taken: list[str] = []
 
@@ -82,7 +84,7 @@ def _records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[str, list[s
             taken.append(line)
             yield line
 
-    reader = csv.reader(taking(), delimiter=delimiter, strict=True)
+    reader = csv.reader(taking(), delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     while True:
         cells: list[str] | None = None
         try:
@@ -122,6 +124,13 @@ def _find_header(head: list[str], own_names: Collection[str]) -> tuple[str, int]
                 found = (delimiter, position)
             is_below_title = is_below_title or len(filled) > 1 or known > 0
     return found
+
+
+def _is_spaced(head: list[str], delimiter: str, skipped: int) -> bool:
+    """Whether the header has a space after each delimiter, as a table that was typed may."""
+    _, header = next(islice(_records(head, delimiter), skipped, None), ("", None))
+    later = (header or [])[1:]
+    return bool(later) and all(cell.startswith(" ") for cell in later)
 
 
 def _count_known(cells: Iterable[str], own_names: Collection[str]) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import Any, cast
 
 from workbench.auditing.csv_rows import csv_rows, looks_like_table
 from workbench.auditing.forms import JsonForm, SourceRow, error_handler
@@ -17,9 +17,6 @@ from workbench.auditing.json_rows import HEAD_CHARS, Unreadable, json_layout, js
 from workbench.auditing.locations import DataFile
 from workbench.core import files
 from workbench.core.errors import WorkbenchError
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
 
 _BLOCK_CHARS = 2**20
 _ARROW_MAGICS = (b"PAR1", b"ARRO", b"\xff\xff\xff\xff")
@@ -79,7 +76,7 @@ class _UpToDamage(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: "WriteableBuffer", /) -> int:
+    def readinto(self, buffer: Any, /) -> int:
         view = memoryview(buffer)
         if self.damage is not None:
             return 0

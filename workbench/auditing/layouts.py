@@ -3,7 +3,7 @@
 What fits no layout is passed on as it is, for the request's validation to name its fault.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from workbench.auditing import calling_layouts
@@ -15,6 +15,7 @@ from workbench.core.values import Json
 
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "observation": "tool"}
 _INSTRUCTION_KEYS = ("instruction", "input", "context")
+_ANSWER_COLUMNS = (("completion",), ("chosen", "rejected"), ("response",))
 _EXCHANGE_KEYS = (("question", "answer"), ("user", "assistant"))
 _AMBIGUOUS_EXCHANGE_KEYS = (("prompt", "response"), ("input", "output"), ("query", "response"))
 
@@ -66,9 +67,23 @@ def ambiguous_layout(row: Json) -> Layout | None:
     return _exchange_in(row, _AMBIGUOUS_EXCHANGE_KEYS)
 
 
-def prompt_layout(row: Json) -> Layout | None:
-    """The layout of a row that has only a prompt, for the model to answer during training."""
+def prompt_layout(row: Json, column_names: Collection[str]) -> Layout | None:
+    """The layout of a row that has only a prompt, for the model to answer during training.
+
+    `column_names` are those of its nulls too: a row whose answer is missing is no such prompt.
+    """
     prompt = row.get("prompt")
+    if prompt is None:
+        return None
+    for names in _ANSWER_COLUMNS:
+        if any(name in column_names for name in names):
+            missing = next((name for name in names if name not in row), names[0])
+            raise RequestError(
+                f"The row has a prompt, but no usable {missing}. Fill it, or drop the row.",
+                path=missing,
+            )
+    if not prompt:
+        raise RequestError("The prompt is empty. Fill it, or drop the row.", path="prompt")
     if isinstance(prompt, str):
         return Layout("plain prompt", [_said("user", prompt)], "nothing", is_plain=True)
     if isinstance(prompt, list):
@@ -105,6 +120,10 @@ def pair_layout(row: Json) -> Layout | None:
     if prompt is not None and (isinstance(row.get("prompt"), list) or not holds_prompt):
         return _chat_pair(prompt, chosen, rejected)
     end = _end_of_shared_start(chosen, rejected)
+    if end == 0:
+        raise RequestError(
+            "The row has no prompt, and chosen and rejected do not begin with one. Add it."
+        )
     layout = _chat_pair(chosen[:end], chosen[end:], rejected[end:])
     return layout._replace(form="preference pair with an implicit prompt")
 

@@ -53,7 +53,7 @@ def _treatment(reading: RowReading, recipe: Recipe) -> str:
     if is_pair:
         trained = "both sides are counted, and only their completions are trained"
     if reading.form.startswith("plain "):
-        trained = f"no template is applied, and {trained}"
+        trained = f"no template is applied; {trained}"
     if is_pair or reading.trained not in ("whole", "completion"):
         return trained
     if recipe.mode == "assistant":
@@ -64,11 +64,7 @@ def _treatment(reading: RowReading, recipe: Recipe) -> str:
 
 
 def _assistant_notes(checker: RowChecker) -> Iterator[str]:
-    if checker.served_template is not None:
-        yield (
-            f"The rows were rendered with {checker.template.name}, which assistant_only_loss swaps "
-            "in for the model's own template."
-        )
+    if checker.served_template is not None:  # The finding `swapped-template` says so.
         return
     if checker.recipe.mode is None:
         swapped = trl_training_template(checker.template)

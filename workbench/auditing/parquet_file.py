@@ -66,7 +66,8 @@ class ParquetRows:
             return
         positions, rows, reasons = zip(*self._taken, strict=True)
         self._taken.clear()
-        taken = self._batch.take(list(positions))
+        # Unlike `take`, this works on every type.
+        taken = pyarrow.concat_batches([self._batch.slice(position, 1) for position in positions])
         self._batch = None
         arrays = [
             self._rewritten_column(name, rows) if name in self._rewritten else taken.column(index)

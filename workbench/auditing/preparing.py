@@ -106,6 +106,12 @@ def _holds_markers(text: str, spec: Format | None) -> bool:
     return bool(text) and any(finding.severity != "info" for finding in parsed.findings)
 
 
+def needs_answers(recipe: Recipe, rows: list[Mapping[str, object]]) -> bool:
+    """Whether prompts must have answers: the trainer's mode says so, or most first rows have."""
+    answered = sum("prompt" in row and ("completion" in row or "chosen" in row) for row in rows)
+    return recipe.mode is not None or answered > len(rows) / 2
+
+
 def wants_objects(checker: RowChecker) -> bool:
     """Whether the template spoils a call's arguments if they are JSON text, and not an object."""
     function = {"name": "tide", "arguments": '{"port": "Brest"}'}

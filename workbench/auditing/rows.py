@@ -78,6 +78,8 @@ class RowChecker:
     protocol: str | None
     expects: Expected | None = None
     served_template: Template | None = None
+    needs_answers: bool = False
+    """Whether a row that is only a prompt has lost its answer."""
     batching: Batching = field(default_factory=Batching)
 
     def portable(self) -> "RowChecker":
@@ -278,6 +280,9 @@ class RowChecker:
             findings = [finding for finding in findings if finding.code not in _CHAT_CODES]
         elif side.part != "assistant":
             findings = list(filterfalse(_is_about_assistant_mask, findings))
+        if side.part == "nothing" and self.needs_answers:
+            text = "The row is only a prompt, so it trains nothing. Add its answer, or drop it."
+            findings.append(Finding("empty-mask", "error", text, "request", blame="data"))
         served = self.served_template or self.template
         own = SideCheck(side, findings, self._reader, served, cut or self.recipe.cut).findings()
         return merge_findings(findings, own)

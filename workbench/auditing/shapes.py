@@ -84,7 +84,7 @@ def shape_of(
         output = _raw_output(fields)
         if output is not None:
             return output
-    layout = layout or layouts.prompt_layout(fields)
+    layout = layout or layouts.prompt_layout(fields, columns.keys())
     if layout is None:
         raise RequestError(
             "The row has no messages, conversations, prompt, chosen and rejected, text or output. "

@@ -49,7 +49,7 @@ _REQUEST = {
     ),
     "read-as-output": Code(
         "An audit read a row as raw output, but it may be a training example",
-        "Give it as `messages`",
+        "Give the trainer's mode",
     ),
     "converted-request": Code(
         "The request was in another protocol, and was converted",
