@@ -10,8 +10,9 @@ from playwright.sync_api import expect
 
 import workbench as wb
 from tests.browsing import choose, open_tab, press, shown_script
+from tests.server.recording import Canned, canned_server
 from tests.servers import workbench_process
-from tests.support import SMOL, user
+from tests.support import SMOL, text, user
 from workbench.server.entry import trace_entry
 from workbench.server.history import History
 from workbench.tracing.capture import Capture
@@ -151,3 +152,24 @@ def test_the_whole_history_is_filtered_compared_and_deleted(page, tmp_path):
         expect(comparison).to_be_hidden()
     assert history.page("harbour").total == 0
     assert len(list(history.folder.glob("trace-*.json"))) == 124
+
+
+def test_the_proxy_lists_each_protocol_and_what_it_only_passed_on(page):
+    answer = {"type": "message", "role": "assistant", "content": [text("Six.")]}
+    canned = Canned([json.dumps({**answer, "stop_reason": "end_turn"}).encode()])
+    request = {"system": "Be brief.", "messages": [user("Tide?")]}
+    page.set_viewport_size({"width": 1280, "height": 720})
+    rows = page.locator("#requests-list tbody tr")
+    with canned_server(canned) as upstream, workbench_process("--upstream", upstream) as app:
+        for path in ("/v1/messages", "/embeddings"):
+            httpx.post(app + path, json=request, timeout=120).raise_for_status()
+        page.goto(app)
+        press(page, "JSON")
+        open_tab(page, "Requests")
+        expect(rows.first).to_contain_text(re.compile("POST /v1/embeddings.*passed on: 200"))
+        expect(rows.last).to_contain_text(re.compile("Anthropic.*Tide.*stop"))
+        rows.last.get_by_title("Open this trace").click()
+        expect(page.locator("#requests-view")).to_contain_text("POST /v1/messages")
+        expect(page.locator("#requests-view")).to_contain_text("Six.")
+        rows.first.get_by_title("Open this trace").click()
+        expect(page.locator("#requests-view")).to_contain_text("only passed the request on")

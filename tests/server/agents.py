@@ -10,7 +10,7 @@ from tests.tracing.scripted import ScriptedBackend
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 ABOUT = {"name": "get_weather", "description": "Get the weather in a city."}
 ANTHROPIC_TOOLS = [{**ABOUT, "input_schema": SCHEMA}]
-RESPONSES_TOOLS = [{"type": "function", **ABOUT, "parameters": SCHEMA, "strict": False}]
+RESPONSES_TOOLS = [{"type": "function", **ABOUT, "parameters": SCHEMA}]
 QUESTION = "What is the weather in Tokyo?"
 TEMPLATE = (
     "{% if tools %}<tools>{{ tools | tojson }}</tools>{% endif %}"

@@ -35,7 +35,7 @@ def build_parser() -> ArgumentParser:
     _log(command("log", "follow an agent's run, and find what breaks its prefix cache"))
     _audit(command("audit", "check every row of a dataset or a request log"))
     _score(command("score", "show a model's loss on a conversation, or rank a dataset's rows"))
-    _ui(command("ui", "open the app, with an OpenAI-compatible endpoint on its port"))
+    _ui(command("ui", "open the app, with OpenAI's and Anthropic's APIs on its port"))
     return parser
 
 

@@ -46,7 +46,7 @@ def launch(
         services.start_a_worker()
         app = api_app(services)
         _mount(app, frame, workbench_page(frame, services, trace))
-        greeting += f", and its OpenAI API at {url}/v1"
+        greeting += f", and its OpenAI and Anthropic APIs at {url}/v1"
 
     def announce() -> None:
         print(greeting, flush=True)

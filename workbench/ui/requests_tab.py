@@ -27,7 +27,7 @@ client = OpenAI(base_url={url!r}, api_key={key!r})
 messages = [{{"role": "user", "content": "Hello"}}]
 client.chat.completions.create(model={model!r}, messages=messages)"""
 _CHOOSE_FIRST = "Click a request in the list first."
-_SEARCH_HINT = "Search by model, text, finding code or severity"
+_SEARCH_HINT = "Search by model, route, text, finding code or severity"
 _PAGE_ENTRIES = 50
 _ANY = "any"
 _SEVERITIES = [
@@ -237,6 +237,8 @@ class RequestsTab:
     def _take(self, action: Action) -> Updates:
         """Open the trace in the Trace tab, with its request as it was sent."""
         trace = self._require_open(action)
+        if any(finding.code == "passed-on" for finding in trace.findings):
+            raise WorkbenchError("This request was only passed on, so its body was not kept.")
         current = self._panel.draft(action)
         taken = Draft.of(trace, current.model)
         choice = current.template_choice

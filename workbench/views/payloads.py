@@ -105,6 +105,7 @@ def _trace_data(trace: Trace) -> Json:
         "upstream": trace.upstream,
         "server": view_data(trace.server),
         "raw_body": trace.raw_body,
+        "route": trace.route,
     }
 
 

@@ -7,6 +7,14 @@ import { formatNumber, plural } from "./text.js";
 
 const HISTORY_COLUMNS = ["", "Time", "From", "Model", "Last message", "Finish", "Findings", "Keep"];
 
+const PROTOCOL_LABELS = {
+  openai_chat: "Chat",
+  anthropic: "Anthropic",
+  responses: "Responses",
+  completions: "Completions",
+  token_ids: "Token ids",
+};
+
 // The list is drawn again whenever a request arrives. These outlast that.
 const tickedNames = new Set();
 let listPlace = null;
@@ -20,9 +28,17 @@ function pinButton(entry, act) {
   return button(entry.is_kept ? "Unpin" : "Pin", togglePin, { class: "small" });
 }
 
+function sender({ is_from_app: isFromApp, protocol, route }) {
+  if (isFromApp) return "app";
+  const label = PROTOCOL_LABELS[protocol];
+  return h("span", { title: route }, "client", label && h("span.note", ` ${label}`));
+}
+
 function outcome(entry) {
+  if (entry.route && !entry.protocol && entry.status) return `passed on: ${entry.status}`;
   if (!entry.is_analysed) return "not analysed yet";
   if (entry.finish_reason) return entry.finish_reason;
+  if (entry.codes?.includes("token-count")) return "counted";
   if (entry.codes?.includes("client-left")) return "client left";
   return entry.findings.error ? "failed" : "none";
 }
@@ -57,7 +73,7 @@ function historyRow(entry, act, onTick) {
     tickBox(entry, onTick),
     // The button is there for the keyboard. Its click goes on to the row.
     h("button.when", { type: "button", title: "Open this trace" }, dateAndTime(entry.time)),
-    entry.is_from_app ? "app" : "client",
+    sender(entry),
     clipped(entry.model),
     clipped(entry.text),
     clipped(outcome(entry)),

@@ -26,13 +26,14 @@ const PROTOCOL_NAMES = {
   completions: "Plain completions",
 };
 
-function traceFacts({ model, prompt, tokens, response, choices }) {
+function traceFacts({ model, route, prompt, tokens, response, choices }) {
   const metrics = choices[0]?.generation.metrics ?? {};
   const hasOtherTemplate = Boolean(prompt?.template_source) && prompt.template_name !== model;
   const usage = response?.usage;
   return h(
     ".facts",
     fact("Model", model || null),
+    fact("Route", route),
     hasOtherTemplate && fact("Template", prompt.template_name),
     tokens && fact("Prompt", plural(tokens.ids.length, "token")),
     usage && fact("Output", plural(usage.completion_tokens, "token")),
@@ -52,9 +53,10 @@ function conversionCards({ protocol = "llama_stack", original, converted }) {
   );
 }
 
-function responseCard(value) {
+function responseCard(value, route) {
+  const note = route ? "in the form of a chat completion" : "as an OpenAI client gets it";
   const pane = jsonPane("Response", value);
-  return jsonCard("Response", "as an OpenAI client gets it", pane, {
+  return jsonCard("Response", note, pane, {
     value,
     name: "response.json",
   });
@@ -131,7 +133,7 @@ export function traceView(trace, selection, act) {
     serverNotice(trace),
     answerCard,
     findingsView(trace.findings, selection),
-    hasRawBody && rawBodyCard(trace.raw_body),
+    Boolean(trace.raw_body) && rawBodyCard(trace.raw_body),
     (trace.prompt || !hasRawBody) && promptPanel(trace, selection),
     below(
       trace.server && serverView(trace.server),
@@ -139,7 +141,7 @@ export function traceView(trace, selection, act) {
       conversion && conversionCards(readJson(conversion)),
       tokens && countsView(tokens),
       stages,
-      response && responseCard(response),
+      response && responseCard(response, trace.route),
     ),
   ];
 }

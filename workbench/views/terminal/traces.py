@@ -6,6 +6,7 @@ import json
 from typing import TYPE_CHECKING
 
 from workbench.core.text import count
+from workbench.protocol.routes import route_named
 from workbench.views.terminal.parsers import message_lines, output_lines
 from workbench.views.terminal.parts import Lines, heading, plain, table
 from workbench.views.terminal.prompts import count_lines, diff_lines, prompt_lines
@@ -22,9 +23,11 @@ _SHOWN_BODY_CHARS = 2000
 
 def trace_lines(trace: Trace) -> Lines:
     """Each stage that the request reached, in order."""
+    if trace.route is not None:
+        yield heading("Route", trace.route)
     if trace.raw_body is None:
         yield heading("Request", _request_note(trace))
-    else:
+    elif route_named(trace.route) is not None:  # Of any other route, no body is kept.
         yield heading("Request", f"as it was sent; {count(len(trace.raw_body), 'character')}")
         yield plain(trace.raw_body[:_SHOWN_BODY_CHARS])
     if trace.media:
