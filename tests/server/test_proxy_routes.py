@@ -3,12 +3,12 @@
 import itertools
 import json
 import threading
-from contextlib import contextmanager
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import workbench as wb
 from tests.server.agents import (
     ANTHROPIC_TOOLS,
     RESPONSES_TOOLS,
@@ -19,7 +19,7 @@ from tests.server.agents import (
     openai_client,
     written_call,
 )
-from tests.server.recording import CLIENT, STREAM, Canned, all_traces, stored_bytes
+from tests.server.recording import CLIENT, STREAM, Canned, all_traces, canned_server, stored_bytes
 from tests.servers import api_server
 from tests.support import SMOL, calls_of, codes, only, problems, user
 from workbench.server.stream_mender import StreamMender
@@ -34,16 +34,11 @@ RESPONSE = {"model": SMOL, "input": "Weather?"}
 def proxied(scripted, services_for, monkeypatch, tmp_path):
     """The URL and the services of a proxy, the upstream's URL, and the upstream's model."""
 
-    @contextmanager
-    def start():
-        with scripted() as (upstream, _, model):
-            monkeypatch.setenv("WORKBENCH_DATA_DIR", str(tmp_path / "proxy"))
-            services = services_for(upstream=upstream, model=SMOL, template=TEMPLATE)
-            with api_server(services) as url:
-                yield url, services, upstream, model
-
-    with start() as running:
-        yield running
+    with scripted() as (upstream, _, model):
+        monkeypatch.setenv("WORKBENCH_DATA_DIR", str(tmp_path / "proxy"))
+        services = services_for(upstream=upstream, model=SMOL, template=TEMPLATE)
+        with api_server(services) as url:
+            yield url, services, upstream, model
 
 
 @pytest.mark.parametrize(("is_streamed", "suffix"), [(False, ""), (True, "/v1")])
@@ -83,6 +78,20 @@ def test_a_chain_is_resolved_whichever_entry_is_analysed_first(proxied):
     last = services.history.open(services.history.latest)
     assert last.prompt.text == model.prompts[-1]
     assert (problems(last), "prefix-break" in codes(last)) == ([], False)
+
+
+def test_the_historys_log_has_only_the_steps_of_conversations(proxied):
+    url, services, _, _ = proxied
+    client = openai_client(url)
+    first = client.responses.create(**RESPONSE)
+    client.models.list()
+    anthropic_client(url).messages.count_tokens(model=SMOL, messages=[user("Weather?")])
+    CLIENT.post(f"{url}/v1/completions", json={"prompt": "Once"})
+    client.responses.create(**RESPONSE, previous_response_id=first.id)
+    assert len(all_traces(services)) == 5
+    before, after = wb.trace_log(services.history.folder, SMOL).steps
+    assert after.break_path is None
+    assert after.prompt_tokens > after.reusable_tokens >= before.prompt_tokens
 
 
 def test_a_chain_whose_start_was_not_recorded_says_so_at_every_step(proxied):
@@ -146,6 +155,15 @@ def test_another_route_is_listed_without_its_bodies(running_proxy):
     assert (entry["text"], entry["status"]) == ("POST /v1/embeddings", 201)
     for text in (b"diary", b"secret", b"tides", b"in-the-path"):
         assert text not in stored_bytes(services)
+
+
+def test_an_upstream_may_be_given_as_anthropics_client_takes_it(services_for):
+    canned = Canned([b"{}"])
+    with canned_server(canned) as upstream:
+        services = services_for(upstream=upstream.replace("/v1", "/anthropic"))
+        with api_server(services) as url:
+            CLIENT.post(f"{url}/v1/messages?beta=true", json=MESSAGE)
+    assert canned.asked[0][0] == "/anthropic/v1/messages?beta=true"
 
 
 def test_a_shared_proxy_swaps_its_key_in_x_api_key(running_proxy, monkeypatch):

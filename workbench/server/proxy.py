@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 from workbench.core.finding import Finding
 from workbench.core.urls import UPSTREAM_KEY_VARIABLE, api_base, without_secrets
-from workbench.protocol.routes import API_PATHS, RESPONSES, api_path
+from workbench.protocol.routes import API_PATHS, MESSAGES, RESPONSES, api_path
 from workbench.server.body import Body
 from workbench.server.connections import unless_disconnected
 from workbench.server.errors import HttpError
@@ -83,7 +83,8 @@ class Proxy:
         if ".." in request.url.path.split("/"):
             raise HttpError(400, "The path must not climb out of the API.")
         path = api_path(request.scope["raw_path"].decode("latin-1"))
-        if path.startswith("/v1"):
+        # Anthropic's base URLs, such as https://host/anthropic, leave the /v1 to the client.
+        if path.startswith("/v1") and not path.startswith(MESSAGES.path):
             url = self._base + path.removeprefix("/v1")
         else:
             url = self._base.removesuffix("/v1") + path

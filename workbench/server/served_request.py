@@ -56,6 +56,7 @@ class ServedRequest:
         self.request = request
         self._recording = recording
         self._services = services
+        self._model = services.settings.model_named(request.model)
         self._body = body
         self._protocol = protocol
         self._token_ids = token_ids
@@ -107,7 +108,7 @@ class ServedRequest:
 
     def _answer(self) -> Trace | HttpError:
         with self._model_or_404():
-            setup = self._services.setup(self.request.model)
+            setup = self._services.setup(self._model)
             self._require_template(setup.assets)
         self._prepare(setup.assets)
         listener = self._emit if self.request.stream else None
@@ -132,7 +133,7 @@ class ServedRequest:
             self._body,
             assets,
             protocol=self._protocol,
-            template=self._services.template(assets.name),
+            template=self._services.template(self._model),
             format=settings.format_of(assets.name),
             media=settings.media,
             token_ids=self._token_ids,
@@ -144,7 +145,7 @@ class ServedRequest:
         """Without one, a model can't answer a chat."""
         is_verbatim = isinstance(self._body, Conversion) and self._body.given_prompt is not None
         if self._token_ids is None and not is_verbatim:
-            assets.template(self._services.template(assets.name))
+            assets.template(self._services.template(self._model))
 
     @contextmanager
     def _model_or_404(self) -> Iterator[None]:
@@ -166,7 +167,7 @@ class CountedRequest(ServedRequest):
 
     def _answer(self) -> Trace | HttpError:
         with self._model_or_404():
-            assets = self._services.assets(self._services.settings.model_named(self.request.model))
+            assets = self._services.assets(self._model)
             self._require_template(assets)
         self._prepare(assets)
         trace = self.prepared.to_trace()
