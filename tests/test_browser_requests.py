@@ -12,7 +12,7 @@ import workbench as wb
 from tests.browsing import choose, open_tab, press, shown_script
 from tests.server.recording import Canned, canned_server
 from tests.servers import workbench_process
-from tests.support import SMOL, text, user
+from tests.support import SMOL, user
 from workbench.server.entry import trace_entry
 from workbench.server.history import History
 from workbench.tracing.capture import Capture
@@ -155,7 +155,7 @@ def test_the_whole_history_is_filtered_compared_and_deleted(page, tmp_path):
 
 
 def test_the_proxy_lists_each_protocol_and_what_it_only_passed_on(page):
-    answer = {"type": "message", "role": "assistant", "content": [text("Six.")]}
+    answer = {"type": "message", "role": "assistant", "content": [{"type": "text", "text": "Six."}]}
     canned = Canned([json.dumps({**answer, "stop_reason": "end_turn"}).encode()])
     request = {"system": "Be brief.", "messages": [user("Tide?")]}
     page.set_viewport_size({"width": 1280, "height": 720})

@@ -21,7 +21,7 @@ from tests.server.agents import (
 )
 from tests.server.recording import CLIENT, STREAM, Canned, all_traces, canned_server, stored_bytes
 from tests.servers import api_server
-from tests.support import SMOL, calls_of, codes, only, problems, user
+from tests.support import SMOL, assistant, calls_of, codes, only, problems, user
 from workbench.server.stream_mender import StreamMender
 
 pytestmark = pytest.mark.slow
@@ -78,6 +78,16 @@ def test_a_chain_is_resolved_whichever_entry_is_analysed_first(proxied):
     last = services.history.open(services.history.latest)
     assert last.prompt.text == model.prompts[-1]
     assert (problems(last), "prefix-break" in codes(last)) == ([], False)
+
+
+def test_a_broken_prefix_is_placed_in_the_request_as_it_was_sent(proxied):
+    url, services, _, _ = proxied
+    turns = [user("Weather?"), assistant("Mild."), user("Tide?")]
+    later = [turns[0], assistant("Mild!"), turns[2], assistant("Six."), user("Thanks.")]
+    for messages in (turns, later):
+        anthropic_client(url).messages.create(**MESSAGE | {"messages": messages}, system="Hi.")
+    finding = only(all_traces(services)[1], "prefix-break")
+    assert (finding.path, finding.blame) == ("messages[1]", "client")
 
 
 def test_the_historys_log_has_only_the_steps_of_conversations(proxied):

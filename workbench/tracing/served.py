@@ -1,6 +1,6 @@
 """A request that someone else's server answered, as a trace."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from workbench.core import limits
@@ -233,10 +233,13 @@ def _prefix_findings(
         return []
     if not _continues(trace.request, previous.request):
         return []
-    findings = _breaks(trace, previous, reference)
+    return _breaks(trace, previous, reference)
+
+
+def _as_sent(findings: Iterable[Finding], trace: Trace) -> list[Finding]:
     if trace.conversion is None:
-        return findings
-    return [trace.conversion.as_sent(finding) for finding in findings]
+        return list(findings)
+    return list(map(trace.conversion.as_sent, findings))
 
 
 def _breaks(trace: Trace, previous: Trace, reference: Reference | None) -> list[Finding]:
@@ -247,8 +250,10 @@ def _breaks(trace: Trace, previous: Trace, reference: Reference | None) -> list[
             asked = previous.prompt
             comparison = compare_ids(previous.tokens.ids, asked, trace.prompt, assets.vocabulary)
             cause = find_cause(previous.request, asked, trace.request, trace.prompt, template)
-            return [with_cause(finding, cause) for finding in comparison.findings]
-    return list(_changed_history(previous.request, trace.request))
+            findings = [with_cause(finding, cause) for finding in comparison.findings]
+            # Only a change has a path of the converted request. A span's is as it was sent.
+            return _as_sent(findings, trace) if cause and cause.change else findings
+    return _as_sent(_changed_history(previous.request, trace.request), trace)
 
 
 def _failure(capture: Capture) -> Finding | None:

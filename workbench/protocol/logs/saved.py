@@ -9,6 +9,7 @@ from workbench.protocol.dialects import DIALECTS
 from workbench.protocol.events import TimedChunk
 from workbench.protocol.logs import fields
 from workbench.protocol.logs.entry import LogEntry, LogItem, LogPlace, UnreadPart
+from workbench.protocol.routes import COMPLETIONS, is_turn, route_named
 
 _NO_BODY = "the body that was recorded is no chat request."
 
@@ -23,6 +24,8 @@ def read_saved_exchange(saved: Json, place: LogPlace) -> list[LogItem]:
         if saved["schema_version"] not in (1, packing.VERSION):
             reason = f"this {saved['kind']} is of a later release. Upgrade chat-workbench."
             return [UnreadPart(place, reason)]
+        if not is_turn(saved.get("route")) and saved["route"] != COMPLETIONS.name:
+            return []  # Other traffic, such as counting tokens.
         if saved["kind"] == "capture":
             entry = _of_capture(saved, place)
         else:
@@ -36,10 +39,11 @@ def read_saved_exchange(saved: Json, place: LogPlace) -> list[LogItem]:
 
 
 def _of_capture(capture: Json, place: LogPlace) -> LogEntry:
+    route = route_named(capture.get("route"))
     entry = LogEntry(
         body=fields.as_object(capture["body"]),
         place=place,
-        protocol=_other_protocol(capture.get("protocol")),
+        protocol=_other_protocol(route and route.protocol),
         status=fields.status_of(capture.get("status")),
         model=capture.get("model"),
     )
