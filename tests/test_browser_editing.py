@@ -353,3 +353,15 @@ def test_the_apps_editors_mark_errors_and_keep_the_last_good_prompt(page, app):
     expect(toml).to_have_value(re.compile('text = "discard"'))
     toml.fill(toml.input_value().replace('text = "discard"', 'text = "thought"'))
     expect(page.locator(".wb-faulty")).to_contain_text('text = "thought"')
+
+
+@pytest.mark.model
+def test_a_request_in_another_protocol_stays_in_it(page, app):
+    page.goto(app)
+    choose(page, "Load an example", "An agent's results, crossed")
+    expect(page.locator("#trace-view")).to_contain_text("results-out-of-order")
+    editor = page.get_by_label("Request JSON")
+    sent = json.loads(editor.input_value())
+    page.get_by_role("button", name="Chat", exact=True).click()
+    expect(page.get_by_role("alert").filter(has_text="edit this request as JSON")).to_be_visible()
+    assert json.loads(editor.input_value()) == sent

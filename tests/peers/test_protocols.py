@@ -4,13 +4,16 @@ import httpx
 import pytest
 
 import workbench as wb
+from tests.peers.servers import vllm_front_end
 from tests.protocols.bodies import (
     ASK,
+    IMAGE_CHATS,
     OWN_REQUESTS,
     SAME_CHATS,
+    TEMPLATE,
     UNLIKE_VLLM,
 )
-from tests.support import GRANITE
+from tests.support import GRANITE, VLM
 
 pytestmark = pytest.mark.peers
 ROUTES = {"openai_chat": "chat/completions", "anthropic": "messages", "responses": "responses"}
@@ -34,6 +37,27 @@ def test_each_protocol_gives_vllms_ids(name, vllm_render):
         assert our_trace(protocol, body).tokens.ids == vllm_ids(vllm_render, protocol, body), (
             protocol
         )
+
+
+def test_reasoning_and_images_give_vllms_ids(tmp_path):
+    template = tmp_path / "template.jinja"
+    template.write_text(TEMPLATE)
+    flags = [
+        "--chat-template",
+        template,
+        "--enable-auto-tool-choice",
+        "--tool-call-parser",
+        "hermes",
+    ]
+    differing = []
+    with vllm_front_end(*flags, model=VLM) as url:
+        for name, chat in (SAME_CHATS | IMAGE_CHATS).items():
+            for protocol in ("anthropic", "responses"):
+                body = getattr(chat, protocol)
+                ours = wb.trace(body, VLM, template=template, protocol=protocol, generate=False)
+                if ours.tokens.ids != vllm_ids(url, protocol, body, VLM):
+                    differing.append((name, protocol))
+    assert differing == [("system text in mid-chat", "responses")]  # vLLM's render fails.
 
 
 @pytest.mark.parametrize("name", OWN_REQUESTS)

@@ -175,7 +175,11 @@ def test_a_switch_is_judged_by_how_the_template_tests_it():
 
 @pytest.mark.model
 def test_an_audit_finds_them_in_rows():
-    rows = [[ASK, ONE], [ASK, ONE, THANKS, ANSWER], [ASK, SIX, ANSWER]]
-    for row, expected in zip(rows, [[], ["unanswered-call"], ["orphan-result"]], strict=True):
-        report = wb.audit([{"messages": row}], SMOL, template=TEMPLATE)
-        assert [code for code in CODES if f'"{code}"' in report.to_json()] == expected
+    for row, expected in [
+        ({"messages": [ASK, ONE]}, []),
+        ({"messages": [ASK, ONE, THANKS, ANSWER]}, ["unanswered-call"]),
+        ({"messages": [ASK, user(tool_result("a", "6")), ANSWER]}, ["orphan-result"]),
+        ({"input": [ASK, call_output("a", "6")]}, ["orphan-result"]),
+    ]:
+        report = wb.audit([row], SMOL, template=TEMPLATE)
+        assert [cause.code for cause in report.findings if cause.code in CODES] == expected

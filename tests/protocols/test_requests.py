@@ -111,6 +111,7 @@ def test_a_text_has_the_path_of_its_block(protocol, paths):
         ({"messages": [ASK], "system": "Be brief.", "tools": [chat_tool(TIDE)]}, "openai_chat"),
         ({"messages": [ASK], "system": None, "input": "Hi", "prompt": "Hi"}, "openai_chat"),
         ({"instruction": "Add.", "input": "2, 3", "output": "5"}, "openai_chat"),
+        ({"input": "Hi", "text": "Ho"}, "openai_chat"),
         ({"input": "Hi", "label": 1}, "openai_chat"),
         ({"model": "m", "input": "Hi", "encoding_format": "float"}, "openai_chat"),
         ({"model": "m", "prompt": "Hi", "completion": "Ho"}, "openai_chat"),

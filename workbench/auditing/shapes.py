@@ -69,6 +69,8 @@ def shape_of(
     if isinstance(batch_body, dict):
         columns = batch_body
     fields = _given_fields(columns)
+    if expects is None and "messages" not in fields and _is_bare_request(fields, protocol):
+        return LoggedRequest(fields)
     layout = layouts.chat_layout(fields)
     # A trainer of examples takes the chat that some datasets have beside each pair.
     if layout is None or expects != "examples" or not _ends_with_answer(layout.messages):
@@ -125,6 +127,13 @@ def _given_fields(columns: Mapping[str, object]) -> Json:
     if "conversations" in fields and isinstance(fields.get("tools"), list):
         fields["tools"] = [as_openai_tool(tool) for tool in fields["tools"]]
     return fields
+
+
+def _is_bare_request(fields: Json, protocol: str | None) -> bool:
+    """Whether a row is a body for the Responses API, or is said to be one for plain completions."""
+    if protocol is not None:
+        return protocol in ("responses", "completions")
+    return request_dialect(fields)[0].name == "responses"
 
 
 def _ends_with_answer(messages: object) -> bool:

@@ -143,7 +143,7 @@ EXAMPLES = {
         template="broken_prefix",
     ),
     "An agent's results, crossed": Example(
-        hint="In Anthropic's protocol. The template writes no ids, so Paris gets Tokyo's rain.",
+        hint="In Anthropic's protocol. With no ids in the prompt, the rain seems to be Paris's.",
         request=_CROSSED_RESULTS,
     ),
     "A Kimi K2 stream cut inside its markers": Example(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from workbench.core.finding import Finding, Severity
 from workbench.core.text import listing, quote
@@ -12,6 +13,7 @@ from workbench.core.values import Json
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.request import ChatRequest
 
+_MOST_CANDIDATES = 256
 _RESULT_ROLES = frozenset({"tool", "function", "ipython", "observation", "tool_response"})
 _SPEAKING_ROLES = frozenset({"system", "developer", "user", "assistant"})
 # Datasets often write calls and results as text, in the model's own markers.
@@ -30,8 +32,6 @@ class PairedCall:
     batch: int
     """Calls that were made before any of them was answered share this number."""
     result: int | None = None
-    is_excused: bool = False
-    """Whether its result may be there in a form that we can't pair, or is reported otherwise."""
 
     @property
     def name(self) -> str:
@@ -47,29 +47,40 @@ class PairedCall:
         return str(arguments)
 
 
-@dataclass
+@dataclass(eq=False)
+class _Batch:
+    """Calls that were made before any of them was answered."""
+
+    start: int
+    waiting: dict[PairedCall, None] = field(default_factory=dict)
+    """Those that have no result so far, in order."""
+    waiting_without_id: dict[PairedCall, None] = field(default_factory=dict)
+    stray_count: int = 0
+    is_excused: bool = False
+    """Whether their results may be there, in a form that we can't pair."""
+
+
 class CallPairing:
     """The calls of a chat in order, and the indexes of the results that answer none."""
 
-    messages: list[Json]
-    calls: list[PairedCall] = field(default_factory=list)
-    strays: list[int] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
+    def __init__(self, messages: list[Json]) -> None:
+        self.messages = messages
+        self.calls: list[PairedCall] = []
+        self.strays: dict[int, _Batch] = {}
+        """Each such result, with the calls before it."""
         self._by_id: dict[str, list[PairedCall]] = {}
-        self._batch: list[PairedCall] = []
+        self._batch = _Batch(-1)
+        self._batches = {-1: self._batch}
         self._has_written_call = False
-        self._meant: dict[int, list[PairedCall]] = {}
-        """For each stray result, the calls before it."""
         role = None
-        for index, message in enumerate(self.messages):
+        for index, message in enumerate(messages):
             if message["role"] == "assistant" and role != "assistant":
-                self._batch = []
+                self._batch = self._batches[index] = _Batch(index)
             role = message["role"]
             if role in _RESULT_ROLES:
                 self._add_result(index, message)
-            elif role not in _SPEAKING_ROLES or _may_be_result(message, role, self._batch):
-                self._excuse_batch()
+            elif role not in _SPEAKING_ROLES or _may_hold_results(message, self._batch):
+                self._batch.is_excused = True
             if role == "assistant" or message.get("tool_calls"):
                 self._add_calls(index, message)
 
@@ -80,36 +91,43 @@ class CallPairing:
         if not calls and isinstance(message.get("function_call"), dict):
             calls = {f"{path}.function_call": message["function_call"]}
         self._has_written_call = not calls and _may_hold_call(message)
+        batch = self._batch
         for call_path, call in calls.items():
-            batch = self._batch[0].batch if self._batch else index
             call_id = _id_in(call, "id")
-            paired = PairedCall(index, call_path, call_id, call.get("function", call), batch)
-            paired.is_excused = bool(message.get("tool_responses"))  # As Gemma's template has them.
+            paired = PairedCall(index, call_path, call_id, call.get("function", call), batch.start)
             self.calls.append(paired)
-            self._batch.append(paired)
-            if call_id is not None:
+            batch.waiting[paired] = None
+            if call_id is None:
+                batch.waiting_without_id[paired] = None
+            else:
                 self._by_id.setdefault(call_id, []).append(paired)
 
     def _add_result(self, index: int, message: Json) -> None:
         call_id = _id_in(message, "tool_call_id")
-        waiting = [call for call in self._by_id.get(call_id or "", ()) if call.result is None]
-        waiting = [call for call in waiting if call.batch == waiting[-1].batch]
-        if not waiting:
-            waiting = [
-                call for call in self._batch if call.result is None and None in (call_id, call.id)
-            ]
-            waiting = [call for call in waiting if call.name == message.get("name")] or waiting
-            if call_id is None and _may_hold_several(message.get("content")):
-                self._excuse_batch()
-        if waiting:
-            waiting[0].result = index
+        if call_id is None and _may_hold_several(message.get("content")):
+            self._batch.is_excused = True
+        call = self._call_with(call_id) or self._next_call(message, has_id=call_id is not None)
+        if call is not None:
+            call.result = index
+            batch = self._batches[call.batch]
+            del batch.waiting[call]
+            batch.waiting_without_id.pop(call, None)
         elif not self._has_written_call:
-            self.strays.append(index)
-            self._meant[index] = self._batch
+            self.strays[index] = self._batch
+            self._batch.stray_count += 1
 
-    def _excuse_batch(self) -> None:
-        for call in self._batch:
-            call.is_excused = True
+    def _call_with(self, call_id: str | None) -> PairedCall | None:
+        """The call with this id that awaits a result. Some clients give many calls one id."""
+        namesakes = self._by_id.get(call_id or "", [])[-_MOST_CANDIDATES:]
+        waiting = [call for call in namesakes if call.result is None]
+        return next((call for call in waiting if call.batch == waiting[-1].batch), None)
+
+    def _next_call(self, result: Json, *, has_id: bool) -> PairedCall | None:
+        """The call that a result answers by its name or its place, where one of them has no id."""
+        pool = self._batch.waiting_without_id if has_id else self._batch.waiting
+        waiting = list(islice(pool, _MOST_CANDIDATES))
+        named = [call for call in waiting if call.name == result.get("name")]
+        return next(iter(named or waiting), None)
 
     # Findings
 
@@ -117,32 +135,22 @@ class CallPairing:
         """The chat's faults. Without `wants_answer`, its last calls may still await results."""
         if self.strays:
             yield self._stray_results()
-        # A result with a wrong id, and the call that it was meant for, are one fault.
-        misaddressed = set()
-        for index in self.strays:
-            misaddressed.update(self._unanswered_before(index)[:1])
-        unanswered = [
-            call
-            for call in self.calls
-            if call.result is None and not call.is_excused and call not in misaddressed
-        ]
-        last = self.messages[-1]
-        is_calling = bool(self._batch) and self._batch[-1].message == len(self.messages) - 1
-        if not wants_answer and (is_calling or last["role"] in _RESULT_ROLES):
-            unanswered = [call for call in unanswered if call not in self._batch]
+        may_wait = not wants_answer and self.messages[-1]["role"] in ("assistant", *_RESULT_ROLES)
+        unanswered: list[PairedCall] = []
+        for batch in self._batches.values():
+            if batch.waiting and not batch.is_excused and not (may_wait and batch is self._batch):
+                # A result with a wrong id, and the call that it was meant for, are one fault.
+                unanswered += islice(batch.waiting, batch.stray_count, None)
         if unanswered:
             yield _no_result(unanswered)
         yield from self._repeats()
 
-    def _unanswered_before(self, index: int) -> list[PairedCall]:
-        return [call for call in self._meant[index] if call.result is None]
-
     def _stray_results(self) -> Finding:
-        index = self.strays[0]
+        index, *other_indexes = self.strays
         call_id = _id_in(self.messages[index], "tool_call_id")
         path = f"messages[{index}]"
         earlier = [call for call in self._by_id.get(call_id or "", ()) if call.message < index]
-        unanswered = self._unanswered_before(index)
+        unanswered = list(self.strays[index].waiting)
         if earlier:
             problem = f"is a second result for {earlier[-1].path}"
         elif call_id is None:
@@ -156,8 +164,8 @@ class CallPairing:
         elif earlier:
             advice = "Join the two, or remove one"
         message = f"{path} {problem}. {advice}."
-        if len(self.strays) > 1:
-            others = [f"messages[{other}]" for other in self.strays[1:]]
+        if other_indexes:
+            others = [f"messages[{other}]" for other in other_indexes]
             message += f" No call awaits {listing(others, 3)} either."
         return Finding("orphan-result", "warning", message, "request", path=path)
 
@@ -223,15 +231,15 @@ def _may_hold_call(message: Json) -> bool:
     return isinstance(content, str) and _WRITTEN_CALL.search(content) is not None
 
 
-def _may_be_result(message: Json, role: str, batch: list[PairedCall]) -> bool:
-    """Whether a user's message may be the results of calls that have no ids, as text."""
-    if role != "user" or not batch:
-        return False
-    content = message.get("content")
-    if message.get("tool_responses") or (isinstance(content, str) and "<tool_res" in content):
+def _may_hold_results(message: Json, batch: _Batch) -> bool:
+    """Whether a message that is no tool's may hold results, as text or in Gemma's way."""
+    if message.get("tool_responses"):
         return True
-    is_written = isinstance(content, str) and _WRITTEN_RESULT.match(content) is not None
-    return is_written and batch[0].id is None
+    content = message.get("content")
+    if message["role"] != "user" or not batch.waiting or not isinstance(content, str):
+        return False
+    is_written = bool(batch.waiting_without_id) and _WRITTEN_RESULT.match(content) is not None
+    return is_written or "<tool_res" in content
 
 
 def _may_hold_several(content: object) -> bool:

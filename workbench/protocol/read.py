@@ -127,7 +127,7 @@ def conversion_notice(dialect: Dialect, evidence: str | None, left_out: list[str
         cause = f"its protocol was given as {dialect.name}"
     message = f"This was converted from {_request_of(dialect)}, because {cause}."
     if left_out:
-        message += f" OpenAI's form has no place for {listing(left_out)}."
+        message += f" The conversion has no place for {listing(left_out)}."
     message += " To read it unconverted, name the protocol openai_chat."
     return Finding("converted-request", "info", message, "request", subject=dialect.name)
 

@@ -260,8 +260,11 @@ class PromptBuilder:
         if self._conversion.lacks_turns:  # A result's call may be among those.
             found = [finding for finding in found if finding.code != "orphan-result"]
         as_sent = self._conversion.as_sent
+        adaptations = self._adaptations
+        if self._conversion.protocol == "anthropic":  # Its arguments were sent as objects.
+            adaptations = [one for one in adaptations if one.subject != "decoded arguments"]
         return merge_findings(
-            map(as_sent, found), self._conversion.findings, map(as_sent, self._adaptations)
+            map(as_sent, found), self._conversion.findings, map(as_sent, adaptations)
         )
 
     def _checked(self) -> list[Finding]:

@@ -39,7 +39,7 @@ _HOSTED_FIELDS = frozenset(
 _LOSSES = {
     "cache_control": Loss(
         "info",
-        "The cache breakpoint at {} leaves no mark in the prompt. "
+        "Cache breakpoints ({}) leave no mark in the prompt. "
         "The prefix caches of vLLM and llama.cpp need none.",
     ),
     "billing header": Loss(

@@ -9,6 +9,8 @@ from workbench.protocol.request import ChatRequest
 
 _OWN_FIELDS = ("previous_response_id", "max_output_tokens", "instructions")
 _ANSWER_COLUMNS = ("output", "response", "answer", "completion", "target", "ideal", "chosen")
+# Objects in a request, and text in a dataset.
+_OBJECT_FIELDS = ("text", "prompt", "reasoning", "metadata")
 _KNOWN_FIELDS = REQUEST_FIELDS.union(ChatRequest.model_fields)
 
 
@@ -26,6 +28,8 @@ class Responses(ResponsesAnswers):
         if items is None:
             return "previous_response_id" if body.get("previous_response_id") else None
         if any(body.get(key) is not None for key in _ANSWER_COLUMNS):
+            return None
+        if any(isinstance(body.get(key), str | list) for key in _OBJECT_FIELDS):
             return None
         if any(item.get("role") or item.get("type") for item in objects_at(body, "input")):
             return "a list of items as input"
