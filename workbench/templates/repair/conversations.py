@@ -4,7 +4,7 @@ Each is spelled as the template likes it, except in the one respect that it is a
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from random import Random
 
 from workbench.core.values import Json
@@ -116,13 +116,13 @@ class _RequestWriter:
         self._with_tools = with_tools
         self.random: Random | None = None
 
-    def request(self, words: str) -> Json:
+    def request(self, words: str, tools: Sequence[Json] = (TOOL,)) -> Json:
         has_tools = words.startswith("tools") and self._with_tools
         messages = list(self._messages(words.removeprefix("tools").split()))
         is_answered = messages[-1]["role"] == "assistant"
         request: Json = {"messages": messages, "add_generation_prompt": not is_answered}
         if has_tools:
-            request["tools"] = [self._prober.tool(tool) for tool in (TOOL, _FORECAST)]
+            request["tools"] = [self._prober.tool(tool) for tool in tools]
         elif self._capabilities.needs_tool_list:
             request["tools"] = []
         return request
@@ -197,9 +197,12 @@ def proof_cases(program: Program, *, with_tools: bool) -> list[ProofCase]:
 
 def _with_options(writer: _RequestWriter, program: Program) -> Iterator[ProofCase]:
     answered = writer.request("user answer")
-    yield ProofCase(
-        "a generation prompt after an answer", {**answered, "add_generation_prompt": True}
-    )
+    prompted = {**answered, "add_generation_prompt": True}
+    yield ProofCase("a generation prompt after an answer", prompted, is_unusual=True)
+    yield ProofCase("a tool with a nested schema", writer.request("tools user", [_FORECAST]))
+    escapable = {**TOOL["function"], "description": _FORECAST["function"]["description"]}
+    tools = [TOOL, {**TOOL, "function": {**escapable, "name": "get_forecast"}}]
+    yield ProofCase("two tools", writer.request("tools user", tools))
     yield ProofCase("a continued answer", {**answered, "continue_final_message": True})
     yield ProofCase(
         "no generation prompt", {**writer.request("user"), "add_generation_prompt": False}
@@ -261,7 +264,9 @@ def _random_request(writer: _RequestWriter, random: Random, program: Program) ->
         words.append(random.choice(["answer", "answer", "reasoning", "think"]))
     if random.random() < 0.4:
         words.pop()
-    request = writer.request(" ".join(words))
+    request = writer.request(
+        " ".join(words), [TOOL, _FORECAST] if random.random() < 0.2 else [TOOL]
+    )
     if random.random() < 0.25:
         roles = random.sample(shapes.ROLES, 3)
         request = random.choice([shapes.with_parts, shapes.with_two_parts])(request, roles)

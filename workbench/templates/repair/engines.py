@@ -44,6 +44,8 @@ def compare_engines(
             now = _render(new, before, case, setup)
             if now is not None and verdict != "unchanged":
                 continue
+            if now is not None and setup is TGI and not _agrees(was, before, case, setup):
+                continue  # It rewrites the source, so its prompt was wrong already.
             # It may have come to agree with transformers, where it did not.
             if now is None or not (_is_alike(was, now, setup) or _agrees(now, after, case, setup)):
                 what = difference(was, now)

@@ -265,7 +265,7 @@ class _Fixer:
                     )
         explained = {finding.code for finding in left}
         for finding in self._lint(sources):
-            if finding.code in explained or is_our_refusal(finding):
+            if finding.code in explained or finding.blame == "client" or is_our_refusal(finding):
                 continue
             if self._selection.is_about(finding):
                 reason = self._selection.why_left(finding)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from jinja2 import nodes
 
-from workbench.core.errors import RenderError
+from workbench.core.errors import RenderError, RenderLimitError
 from workbench.core.finding import Finding
 from workbench.core.text import listing
 from workbench.templates.checks import loss_mask
@@ -16,11 +16,13 @@ from workbench.templates.repair.edits import EditLog, Splice, applied
 from workbench.templates.repair.mend import Mend, NoEdit, Proposal, first_of_each, found_by
 from workbench.templates.repair.mends.respellings import damage
 from workbench.templates.repair.removal import generation_tags, removal
+from workbench.templates.repair.tags.flushing import flushings
 from workbench.templates.repair.tags.planning import MaskExample, Planner
 from workbench.templates.repair.tags.regions import Ranges, Region
 from workbench.templates.repair.tags.units import Cut, insertions
 from workbench.templates.repair.tags.watching import Watcher
 
+_LEAST_FIT = 0.9  # Of the usual cases. The inference itself may waver under some switch.
 _BUFFERING = (nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.CallBlock)
 
 
@@ -39,22 +41,39 @@ class GenerationTags(Mend):
 
     def proposals(self, trial: TemplateTrial) -> Iterator[Proposal]:
         removals = removal(trial.outline, generation_tags(trial.outline))
-        bare = TemplateTrial(applied(trial.source, removals), trial.bench) if removals else trial
-        for splits_outputs in (True, False):
-            try:
-                watcher = Watcher(bare, splits_outputs=splits_outputs)
-            except RenderError:
-                continue  # A cut has made it invalid, or too large.
-            examples = _examples(bare, watcher)
-            if examples is None:
-                continue
+        bare = _changed(trial, removals)
+        for flushing in ([], *flushings(bare.outline)):
+            ready = _changed(bare, flushing)
+            placing = _placing(bare, ready)
+            if placing is not None:
+                log = EditLog(self.name, trial.source)
+                for changes in (removals, flushing, placing.changes):
+                    log.add(changes, self.name, "")
+                changes = [Splice(edit.start, edit.end, edit.new) for edit in log.edits()]
+                yield replace(placing, changes=changes)
+        raise NoEdit("No generation blocks were found that give the inferred mask.")
+
+
+def _changed(trial: TemplateTrial, changes: list[Splice]) -> TemplateTrial:
+    if not changes:
+        return trial
+    return TemplateTrial(applied(trial.source, changes), trial.bench)
+
+
+def _placing(bare: TemplateTrial, ready: TemplateTrial) -> Proposal | None:
+    """Tags for `ready` that give the masks which are inferred from `bare`, if any do."""
+    for splits_outputs in (True, False):
+        try:
+            watcher = Watcher(ready, splits_outputs=splits_outputs)
+        except RenderLimitError:
+            raise
+        except RenderError:
+            continue  # A cut has made it invalid.
+        examples = _examples(bare, watcher)
+        if examples is not None:
             regions, fitted = _regions(bare, watcher, examples)
-            log = EditLog(self.name, trial.source)
-            log.add(removals, self.name, "")
-            log.add(_changes(bare, regions), self.name, "")
-            changes = [Splice(edit.start, edit.end, edit.new) for edit in log.edits()]
-            yield _proposal(changes, examples, fitted)
-        raise NoEdit("Its outputs can't be cut apart without changing its prompts.")
+            return _proposal(_changes(ready, regions), examples, fitted) if regions else None
+    return None
 
 
 def _is_usual(trial: TemplateTrial, case: ProofCase) -> bool:
@@ -122,7 +141,7 @@ def _examples(trial: TemplateTrial, watcher: Watcher) -> dict[ProofCase, MaskExa
 def _regions(
     trial: TemplateTrial, watcher: Watcher, examples: dict[ProofCase, MaskExample]
 ) -> tuple[list[Region], list[ProofCase]]:
-    """The regions, and the cases that they fit: all, or else the usual ones and what more fits."""
+    """The regions, and the cases that they fit: all, or else the plainest and what more fits."""
 
     def plan(cases: list[ProofCase]) -> list[Region] | None:
         return Planner(watcher, [examples[case] for case in cases]).regions()
@@ -130,11 +149,19 @@ def _regions(
     regions = plan(list(examples))
     if regions:
         return regions, list(examples)
-    fitted = [case for case in examples if _is_usual(trial, case)]
+    usual = [case for case in examples if _is_usual(trial, case)]
+    fitted = [
+        case
+        for case in usual
+        if case.origin == "fixed" and "chat_template_kwargs" not in case.request
+    ]
     regions = plan(fitted)
     if not regions:
-        raise NoEdit("No generation blocks were found that give the inferred mask.")
-    pending = [[case for case in examples if case not in fitted]]
+        return [], []
+    pending = [
+        [case for case in examples if case not in usual],
+        [case for case in usual if case not in fitted],
+    ]
     while pending:  # Most of them fit, so they are tried by halves.
         cases = pending.pop()
         half = len(cases) // 2
@@ -143,6 +170,8 @@ def _regions(
             fitted += cases
         elif half:
             pending += [cases[half:], cases[:half]]
+    if sum(case in fitted for case in usual) < _LEAST_FIT * len(usual):
+        return [], []
     return regions, fitted
 
 

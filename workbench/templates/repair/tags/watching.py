@@ -4,8 +4,9 @@ The source map says where a text was spelled, and a tag has to go where it is wr
 copy of the template calls back before each unit, and the prompt's length then tells.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from jinja2 import nodes
@@ -21,7 +22,7 @@ from workbench.templates.repair.outline import Block
 from workbench.templates.repair.tags.units import Cut, SourceUnit, insertions, units_of
 
 _CALLBACK = "workbench_watch"
-_PREVIOUS = "not loop.first and loop.previtem.role == 'assistant'"
+_PREVIOUS = "not loop.first and loop.previtem.role"
 
 
 class Stretch(NamedTuple):
@@ -51,10 +52,9 @@ class Watcher:
 
     def __init__(self, trial: TemplateTrial, *, splits_outputs: bool) -> None:
         self.units = units_of(trial.outline.body, splits_outputs=splits_outputs)
-        subjects = [*_message_names(trial.program), "messages[-1]"]
-        self.conditions = [f"{subject}.role == 'assistant'" for subject in subjects]
-        self.conditions.insert(-1, _PREVIOUS)
-        self._subjects = subjects
+        self._names = _message_names(trial.program)
+        self.conditions = list(_conditions(self._names, [None] * (len(self._names) + 2)))
+        self._held = cache(lambda roles: tuple(_conditions(self._names, roles).values()))
         self._places: list[_Place] = []
         self._budget = SeriesBudget()
         calls = dict(self._calls(self.units, depth=0, is_in_loop=False))
@@ -63,8 +63,8 @@ class Watcher:
     def _calls(
         self, units: list[SourceUnit], depth: int, *, is_in_loop: bool
     ) -> Iterator[tuple[Cut, list[str]]]:
-        subjects = [_if_defined(subject) for subject in self._subjects]
-        subjects.insert(-1, "loop.previtem or {}" if is_in_loop else "none")
+        previous = "loop.previtem or {}" if is_in_loop else "none"
+        subjects = [*map(_if_defined, self._names), previous, "messages[-1]"]
         writers = [unit for unit in units if unit.can_write]
         for unit in writers:
             call = f"{_CALLBACK}({len(self._places)}, {', '.join(subjects)})"
@@ -89,7 +89,9 @@ class Watcher:
             offset = CURRENT.get().source_map.end
             visit = len(finished) + len(running) if is_first else running[depth].visit
             finish(depth, offset)
-            running.append(Stretch(unit, offset, offset, tuple(map(_is_answer, subjects)), visit))
+            running.append(
+                Stretch(unit, offset, offset, self._held(tuple(map(_role, subjects))), visit)
+            )
 
         watched = replace(chat, variables={**chat.variables, _CALLBACK: report})
         try:
@@ -104,10 +106,42 @@ class Watcher:
         return finished
 
 
-def _is_answer(subject: object) -> bool | None:
+def _role(subject: object) -> str | None:
+    """A message's role, or None for what is no message."""
     if not isinstance(subject, dict):
         return None
-    return bool(subject.get("role") == "assistant")
+    return str(subject.get("role"))
+
+
+def _conditions(names: list[str], roles: Sequence[str | None]) -> dict[str, bool | None]:
+    """Each condition, simplest first, and whether it holds.
+
+    `roles` has that of each name, then that of the loop's previous item and of the last message.
+    """
+    *own_roles, previous, last = roles
+
+    def has(role: str | None, wanted: str) -> bool | None:
+        return None if role is None else role == wanted
+
+    own = {
+        f"{name}.role == 'assistant'": has(role, "assistant")
+        for name, role in zip(names, own_roles, strict=True)
+    }
+    conditions = {
+        **own,
+        f"{_PREVIOUS} == 'assistant'": has(previous, "assistant"),
+        "messages[-1].role == 'assistant'": has(last, "assistant"),
+    }
+    # After a tool's result, the model may have to write what is else a header.
+    follows_tool = has(previous, "tool")
+    for condition, holds in own.items():
+        is_known = holds is not None and follows_tool is not None
+        after_tool = f"{_PREVIOUS} == 'tool'"
+        conditions[f"{condition} and {after_tool}"] = (holds and follows_tool) if is_known else None
+        conditions[f"{condition} and not ({after_tool})"] = (
+            (holds and not follows_tool) if is_known else None
+        )
+    return conditions
 
 
 def _if_defined(subject: str) -> str:
