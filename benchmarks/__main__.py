@@ -3,6 +3,7 @@ import sys
 
 NAMES = (
     "templates",
+    "fix",
     "parser",
     "formats",
     "generation",

@@ -126,18 +126,36 @@ def _untrained_opening(evidence: Evidence, turns: list[Turn]) -> Iterator[Findin
         prompt_end = _generation_prompt_end(evidence, turn)
         if prompt_end is None or not text[prompt_end:start].strip():
             continue
+        advice = _how_to_move(evidence, prompt_end, "after {% generation %}")
         yield Finding(
             "mask-mismatch",
             "warning",
             f"{quote(text[prompt_end:start])} follows the generation prompt in "
             f"messages[{turn.message}] but stands outside the generation block, so the model "
-            "never learns to write it. Move it after {% generation %}.",
+            f"never learns to write it. {advice}",
             line=span_at(evidence.rendering.spans, prompt_end).line,
             path=f"messages[{turn.message}]",
             offset=prompt_end,
             blame="template",
         )
         return
+
+
+def _how_to_move(evidence: Evidence, offset: int, place: str) -> str:
+    """The advice for text that belongs in a generation block. Other roles may need it too."""
+    spans = evidence.rendering.spans
+    own = span_at(spans, offset)
+    is_shared = any(
+        (span.line, span.column) == (own.line, own.column)
+        and span.message not in evidence.assistants
+        for span in spans
+    )
+    if not is_shared:
+        return f"Move it {place}."
+    return (
+        f"Line {own.line} also writes it for other roles, which must keep it. Write it {place} for "
+        "the assistant, and have that line write it only for the others."
+    )
 
 
 def _trained_from(evidence: Evidence, offset: int) -> int:
@@ -188,11 +206,12 @@ def _untrained_stop_token(evidence: Evidence, turns: list[Turn]) -> Iterator[Fin
         if not stops or any(_is_trained(evidence, offset) for offset, _ in stops):
             continue
         offset, ending = min(stops)
+        advice = _how_to_move(evidence, offset, "before {% endgeneration %}")
         yield Finding(
             "stop-token-untrained",
             "warning",
             f"{ending} ends messages[{turn.message}] but stands outside the generation block, so "
-            "the model never learns to stop. Move it before {% endgeneration %}.",
+            f"the model never learns to stop. {advice}",
             line=span_at(evidence.rendering.spans, offset).line,
             path=f"messages[{turn.message}]",
             offset=offset,

@@ -83,12 +83,16 @@ def _loss_of(finding: Finding) -> str:
 
 def _guards(trial: TemplateTrial) -> Iterator[RefusalGuard]:
     """All the guards. Of those for one loss, the widest comes first."""
-    yield RefusalGuard("tools", "tools", "tools")
+    yield RefusalGuard("tools", "tools", "tools and tools[0]")  # llama.cpp probes with [null].
     yield RefusalGuard(
-        "tools", "tools without a system message", "tools and messages[0].role != 'system'"
+        "tools",
+        "tools without a system message",
+        "tools and tools[0] and messages[0].role != 'system'",
     )
     yield RefusalGuard(
-        "tools", "tools with a system message", "tools and messages[0].role == 'system'"
+        "tools",
+        "tools with a system message",
+        "tools and tools[0] and messages[0].role == 'system'",
     )
     yield RefusalGuard("documents", "documents", "documents")
     yield RefusalGuard("calls", "tool calls", "message.tool_calls")

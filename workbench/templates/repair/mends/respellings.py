@@ -158,12 +158,21 @@ class ContentParts(Respelling):
 
     def rules(self) -> list[Rule]:
         rules = []
+        reason = "Take content as a list of text parts."
         for separator in ("\n", ""):
             joined = f"message.content | map(attribute='text') | join({literal(separator)})"
             plain = _by(partial(shapes.with_strings, separator=separator))
-            reason = "Take content as a list of text parts."
             rules.append(Rule(reason, _IS_TEXT_PARTS, _set("content", joined), plain))
-        return rules
+        # A template may read parts in its own way, and forget them where it writes the tools.
+        first = rules[0]
+        plain = partial(_with_tools_only, first.plain)
+        return [*rules, replace(first, condition=f"tools and {first.condition}", plain=plain)]
+
+
+def _with_tools_only(
+    plain: Callable[[ProofCase, Roles], ProofCase], case: ProofCase, roles: Roles
+) -> ProofCase:
+    return plain(case, roles) if case.request.get("tools") else case
 
 
 class ContentString(Respelling):
