@@ -52,12 +52,16 @@ _REQUEST_FIELDS = (
 class Mended(Finding):
     """A finding of the original that is gone, with the name of the `mend` that did it."""
 
+    view = "Mended"
+
     mend: str = ""
 
 
 @dataclass(frozen=True)
 class Unmended(Finding):
     """A finding that stays, at its line in the mended source, with the `reason`."""
+
+    view = "Unmended"
 
     mend: str | None = None
     reason: str = ""

@@ -22,7 +22,7 @@ from workbench.templates.repair.tags.regions import Ranges, Region
 from workbench.templates.repair.tags.units import Cut, insertions
 from workbench.templates.repair.tags.watching import Watcher
 
-_LEAST_FIT = 0.9  # Of the usual cases. The inference itself may waver under some switch.
+_LEAST_FIT = 0.9  # Of the usual cases. The inference itself may waver in a rare one.
 _BUFFERING = (nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.CallBlock)
 
 
@@ -150,11 +150,7 @@ def _regions(
     if regions:
         return regions, list(examples)
     usual = [case for case in examples if _is_usual(trial, case)]
-    fitted = [
-        case
-        for case in usual
-        if case.origin == "fixed" and "chat_template_kwargs" not in case.request
-    ]
+    fitted = [case for case in usual if _is_plainest(case)]
     regions = plan(fitted)
     if not regions:
         return [], []
@@ -173,6 +169,12 @@ def _regions(
     if sum(case in fitted for case in usual) < _LEAST_FIT * len(usual):
         return [], []
     return regions, fitted
+
+
+def _is_plainest(case: ProofCase) -> bool:
+    """Whether a case is a fixed one with no variable and no call, which any tags must fit."""
+    has_calls = any("tool_calls" in message for message in case.request["messages"])
+    return case.origin == "fixed" and not has_calls and "chat_template_kwargs" not in case.request
 
 
 def _changes(trial: TemplateTrial, regions: list[Region]) -> list[Splice]:
