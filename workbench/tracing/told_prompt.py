@@ -127,7 +127,7 @@ def tokens_of(side: PromptSide, prompt: Prompt, vocabulary: Vocabulary | None) -
     offsets = vocabulary.align(side.ids, prompt.text)
     tokenization = Tokenization(prompt.text, side.ids, offsets, vocabulary, prompt)
     # The checks of tokens need the tokenizer itself.
-    known: Json = {"findings": [], "context_length": side.context_length}
+    known: Json = {"findings": [], "context_length": side.context_length, "expected_mask": []}
     if not prompt.template_source:
         known["lines"] = [None] * len(side.ids)
     return Tokens.deferred(known, tokenization.__getattribute__)
