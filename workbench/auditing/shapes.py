@@ -11,8 +11,11 @@ from workbench.auditing.layouts import Layout, as_openai_tool
 from workbench.core.errors import RequestError
 from workbench.core.values import Json
 from workbench.protocol.dialects import request_dialect
+from workbench.protocol.logs.single import RECORD_SIGNS, logged_bodies
 from workbench.protocol.request import ChatRequest
 from workbench.tracing.ignored_fields import meant_field
+
+_LOG_COLUMNS = RECORD_SIGNS | {"request", "request_body", "params", "json_data", "url"}
 
 Expected = Literal["examples", "outputs"]
 """What the rows are known to be. It decides those whose keys would fit either."""
@@ -64,6 +67,9 @@ def shape_of(
 ) -> TrainingExample | LoggedRequest | RawOutput:
     """What a row is. One that is nothing known raises a `RequestError`."""
     columns = columns_of(row)
+    logged = _logged_request(columns)
+    if logged is not None:
+        return logged
     batch_body = columns.get("body")
     is_batch_line = isinstance(batch_body, dict)
     if isinstance(batch_body, dict):
@@ -97,6 +103,14 @@ def shape_of(
         if is_batch_line or (not is_answered and _looks_like_request(fields, protocol)):
             return LoggedRequest(fields)
     return _example(layout, fields)
+
+
+def _logged_request(columns: Mapping[str, object]) -> LoggedRequest | None:
+    """The request in a record of a log, such as LiteLLM's, which has the tools elsewhere."""
+    if _LOG_COLUMNS.isdisjoint(columns):
+        return None
+    bodies = logged_bodies(dict(columns), "The row")
+    return LoggedRequest(bodies[0]) if bodies and len(bodies) == 1 else None
 
 
 def columns_of(row: object) -> Mapping[str, object]:

@@ -65,8 +65,20 @@ def _trace(flags: Flags) -> None:
     flags.input("--format", help=f"{_FORMAT}; by default detected from the template")
     flags.switch("--no-generate", "stop after the tokens, and load no weights")
     _running(flags)
+    _redaction(flags)
     flags.output("--save", "save the trace")
     _result(flags)
+
+
+def _redaction(flags: Flags) -> None:
+    flags.switch("--redact", "mask keys, tokens, passwords and e-mail addresses in the result")
+    flags.setting(
+        "--redact-pattern",
+        action="append",
+        default=[],
+        metavar="REGEX",
+        help="mask what this regular expression matches too; it implies --redact",
+    )
 
 
 def _render(flags: Flags) -> None:

@@ -89,6 +89,10 @@ _REQUEST = {
     "blanked-key": Code(
         "The prompt holds a key, which the trace blanks", "Keep keys out of the prompt", once=True
     ),
+    "redacted": Code(
+        "Secrets were masked, so that the result can be shared",
+        "Read the result, and add a pattern for what is left",
+    ),
     "media-converted": Code(
         "An item was rotated, composited, scaled or resampled", "Do the same in your loader"
     ),

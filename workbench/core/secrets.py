@@ -19,7 +19,8 @@ Place = Literal["settings", "secret", "prompt", "media"]
 BLANK = "…"
 """What stands in the place of a key."""
 
-_FILL = "*"  # For blanks that keep a text's length.
+FILL = "*"
+"""What stands for each character, where a text keeps its length."""
 
 _SECRET_NAMES = {"token", "auth", "sig", "pwd", "jwt", "bearer", "hmac"}
 _SECRET_ENDINGS = (
@@ -180,13 +181,13 @@ class Blanker:
     """
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._secrets = sorted(set(secrets) - {""}, key=_is_distinctive)
-        is_distinctive = {}
+        self._secrets = sorted(set(secrets) - {""}, key=is_distinctive)
+        distinctive = {}
         for secret in self._secrets:
-            for spelling in _spellings(secret):
-                is_distinctive[_utf8(spelling)] = _is_distinctive(secret)
-        self._is_distinctive = list(is_distinctive.values())
-        self._searcher = _searcher(is_distinctive)
+            for spelling in spellings_of(secret):
+                distinctive[_utf8(spelling)] = is_distinctive(secret)
+        self._is_distinctive = list(distinctive.values())
+        self._searcher = _searcher(distinctive)
 
     def text(self, text: str, *, keep_length: bool = False) -> str:
         """The text without the keys. With `keep_length`, offsets into it stay true."""
@@ -200,7 +201,7 @@ class Blanker:
                 continue
             pieces.append(_from_utf8(data[position:start]))
             if keep_length:
-                pieces.append(_FILL * len(_from_utf8(data[start:end])))
+                pieces.append(FILL * len(_from_utf8(data[start:end])))
             else:
                 pieces.append(BLANK)
             position = end
@@ -255,7 +256,7 @@ class Blanker:
     def _without_cut_key(self, text: str) -> str:
         for secret in self._secrets:
             start = text.find(secret[:_SHORTEST_CUT_KEY], -min(len(secret), _LONGEST_QUOTE))
-            if start >= 0 and _is_distinctive(secret) and secret.startswith(text[start:]):
+            if start >= 0 and is_distinctive(secret) and secret.startswith(text[start:]):
                 text = text[:start]
         return text
 
@@ -312,7 +313,7 @@ def _blanked_parameter(parameter: re.Match[str]) -> str:
     return parameter[0]
 
 
-def _is_distinctive(secret: str) -> bool:
+def is_distinctive(secret: str) -> bool:
     """Whether a key is unlikely to be in a text by chance."""
     if len(secret) >= _SHORTEST_KEY:
         return secret.lower() not in _PLACEHOLDERS
@@ -321,7 +322,8 @@ def _is_distinctive(secret: str) -> bool:
     return len(secret) >= _SHORTEST_MIXED_KEY and has_digits and has_letters
 
 
-def _spellings(secret: str) -> set[str]:
+def spellings_of(secret: str) -> set[str]:
+    """A key as it is, and as JSON, a URL and HTTP's basic credentials write it."""
     data = _utf8(secret)
     spellings = {secret, quote(data), quote(data, safe=""), quote_plus(data)}
     for ensure_ascii in (True, False):

@@ -18,7 +18,13 @@ from workbench.protocol.dialects import Conversion, Dialect, named_dialect, requ
 from workbench.protocol.logs.entry import LogPlace
 from workbench.protocol.logs.fields import decoded, is_answer, is_request_body, logged_message
 from workbench.protocol.logs.shapes import items_of
-from workbench.protocol.logs.single import TracedRequest, as_sent, bodies_in_text, logged_bodies
+from workbench.protocol.logs.single import (
+    RECORD_SIGNS,
+    TracedRequest,
+    as_sent,
+    bodies_in_text,
+    logged_bodies,
+)
 from workbench.protocol.request import ChatRequest
 
 RequestLike = ChatRequest | Mapping[str, Any] | Sequence[Any] | TracedRequest
@@ -26,10 +32,6 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _CURL_START = re.compile(r"\s*curl ")
 _JSON_START = re.compile(r"""[\s\[{]*+(?:"|\Z)""")
-# With `messages` and none of these, a request is no record of a log. Most are told so, quickly.
-_RECORD_SIGNS = frozenset(
-    ("model_parameters", "optional_params", "proxy_server_request", "standard_logging_object")
-)
 
 
 def as_request(request: RequestLike | Conversion, protocol: str | None = None) -> ChatRequest:
@@ -49,7 +51,7 @@ def read_request(
     """
     if isinstance(request, Conversion):
         return _validated(request, named_dialect(request.protocol)), request
-    is_plain = type(request) is dict and "messages" in request and _RECORD_SIGNS.isdisjoint(request)
+    is_plain = type(request) is dict and "messages" in request and RECORD_SIGNS.isdisjoint(request)
     if not is_plain and not isinstance(request, ChatRequest):
         request, protocol = as_sent(request, protocol)
     dialect = None

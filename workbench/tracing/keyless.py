@@ -4,6 +4,7 @@ In a prompt or an output a key becomes as many asterisks, so that spans and offs
 ids of its tokens would spell it, so they are replaced too.
 """
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import TypeVar
@@ -11,7 +12,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from workbench.core.finding import Finding, Findings, merge_findings
-from workbench.core.secrets import BLANK, Blanker, secrets_in
+from workbench.core.secrets import BLANK, FILL, Blanker, secrets_in
 from workbench.core.values import Json
 from workbench.generation.generate import TracedChoice
 from workbench.generation.summary import GeneratedToken, Generation
@@ -20,7 +21,7 @@ from workbench.parsing.recorder import Parse, Step
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.events import TimedChunk
 from workbench.protocol.request import ChatRequest
-from workbench.protocol.response import ChatCompletion, Delta
+from workbench.protocol.response import ChatCompletion, Delta, Logprobs
 from workbench.tokens.diff import Diff, PlacedSide, compared, side_of_text
 from workbench.tokens.tokenize import Tokens
 from workbench.tracing.server_record import ServerRecord
@@ -29,6 +30,7 @@ from workbench.tracing.trace import Trace
 Model = TypeVar("Model", bound=BaseModel)
 
 _BLANKED_ID = -1
+_BLANK_RUN = re.compile(f"{re.escape(FILL)}+")
 _BLANKED_PROMPT = Finding(
     "blanked-key",
     "info",
@@ -56,12 +58,17 @@ def without_keys(trace: Trace, keys: Collection[str]) -> Trace:
     if not keys:
         return trace
     blanker = Blanker(keys)
-    findings = _findings(trace.findings, blanker)
+    blanked = replace(blank_stages(trace, blanker), chunks=_chunks(trace, blanker))
+    if trace.prompt is not None and _holds_key(trace.prompt.text, blanker):
+        return replace(blanked, findings=merge_findings(blanked.findings, [_BLANKED_PROMPT]))
+    return blanked
+
+
+def blank_stages(trace: Trace, blanker: Blanker) -> Trace:
+    """The trace with a blanker's secrets gone from every stage's record. Its events stay."""
     prompt = trace.prompt
     if prompt is not None:
         text = blanker.text(prompt.text, keep_length=True)
-        if text != prompt.text:
-            findings = merge_findings(findings, [_BLANKED_PROMPT])
         prompt = replace(prompt, text=text, findings=_findings(prompt.findings, blanker))
     return replace(
         trace,
@@ -71,9 +78,8 @@ def without_keys(trace: Trace, keys: Collection[str]) -> Trace:
         tokens=_tokens(trace.tokens, blanker),
         choices=[_choice(choice, blanker) for choice in trace.choices],
         response=_response(trace.response, blanker),
-        findings=findings,
+        findings=_findings(trace.findings, blanker),
         failure=_finding(trace.failure, blanker) if trace.failure else None,
-        chunks=_chunks(trace, blanker),
         raw_body=trace.raw_body and blanker.text(trace.raw_body),
         server=_server(trace.server, blanker),
     )
@@ -162,16 +168,22 @@ def _tokens(tokens: Tokens | None, blanker: Blanker) -> Tokens | None:
     if text == tokens.text:
         return tokens
     ids = list(tokens.ids)
+    first_id = min([0, *ids]) + _BLANKED_ID
     made_up_ids: dict[str, int] = {}
     for position, (start, end) in enumerate(tokens.offsets):
-        piece = text[start:end]
-        if piece != tokens.text[start:end]:
-            ids[position] = made_up_ids.setdefault(piece, _BLANKED_ID - len(made_up_ids))
+        if _is_changed(text, tokens.text, start, end):
+            ids[position] = made_up_ids.setdefault(text[start:end], first_id - len(made_up_ids))
     known = tokens.spellings | {
-        token_id: piece.encode().hex() for piece, token_id in made_up_ids.items()
+        token_id: piece.encode(errors="replace").hex() for piece, token_id in made_up_ids.items()
     }
     spellings = {token_id: known[token_id] for token_id in ids}
     return replace(tokens, text=text, ids=ids, spellings=spellings)
+
+
+def _is_changed(blanked: str, text: str, start: int, end: int) -> bool:
+    """Whether a stretch has a blank. An empty one is bytes of the character that follows it."""
+    end = max(end, start + 1)
+    return blanked[start:end] != text[start:end]
 
 
 def _choice(choice: TracedChoice, blanker: Blanker) -> TracedChoice:
@@ -179,22 +191,37 @@ def _choice(choice: TracedChoice, blanker: Blanker) -> TracedChoice:
 
 
 def _generation(generation: Generation, blanker: Blanker) -> Generation:
-    tokens: list[GeneratedToken] = []
-    texts = blanker.pieces([token.text for token in generation.tokens])
+    text = blanker.text(generation.text, keep_length=True)
+    spelled = "".join(token.text for token in generation.tokens)
+    blanked = blanker.text(spelled, keep_length=True)
+    # A server's tokens may lack their texts, or have U+FFFD for a part of a character.
+    is_unplaced = text != generation.text and _blanks(blanked) < _blanks(text)
+    tokens = []
     token_ids = list(generation.token_ids)
-    for position, (token, text) in enumerate(zip(generation.tokens, texts, strict=True)):
-        if text != token.text:
-            token = replace(token, id=None, text=text, alternatives=[])
+    start = 0
+    for position, token in enumerate(generation.tokens):
+        end = start + len(token.text)
+        if is_unplaced or _is_changed(blanked, spelled, start, end):
+            piece = FILL * len(token.text) if is_unplaced else blanked[start:end]
+            token = _blanked_token(token, piece)
             if position < len(token_ids):
                 token_ids[position] = _BLANKED_ID
-        tokens.append(token)
-    return replace(
-        generation,
-        text=blanker.text(generation.text, keep_length=True),
-        token_ids=token_ids,
-        tokens=tokens,
-        findings=_findings(generation.findings, blanker),
-    )
+        others = [other for other in token.alternatives if not _holds_key(other.text, blanker)]
+        tokens.append(replace(token, alternatives=others))
+        start = end
+    if len(token_ids) != len(tokens) and (text != generation.text or blanked != spelled):
+        token_ids = [_BLANKED_ID] * len(token_ids)
+    findings = _findings(generation.findings, blanker)
+    return replace(generation, text=text, token_ids=token_ids, tokens=tokens, findings=findings)
+
+
+def _blanks(text: str) -> int:
+    return len(_BLANK_RUN.findall(text))
+
+
+def _blanked_token(token: GeneratedToken, text: str) -> GeneratedToken:
+    """A token without its probabilities too, from which a model could guess it again."""
+    return replace(token, id=None, text=text, logprob=None, entropy=None, alternatives=[])
 
 
 def _parse(parse: Parse, blanker: Blanker) -> Parse:
@@ -202,14 +229,15 @@ def _parse(parse: Parse, blanker: Blanker) -> Parse:
     if parse.served is not None:
         parse = replace(parse, served=_served(parse.served, blanker))
     text = blanker.text(parse.text, keep_length=True)
-    if text == parse.text:
+    message = _model(parse.message, blanker)
+    if text == parse.text and message == parse.message:
         return parse
     deltas = iter(_deltas(parse.deltas, blanker))
     steps = []
     for step in parse.steps:
         own_deltas = [next(deltas) for _ in step.deltas]
-        steps.append(replace(_step(step, text), deltas=own_deltas))
-    return replace(parse, text=text, message=_model(parse.message, blanker), steps=steps)
+        steps.append(replace(_step(step, text, parse.text), deltas=own_deltas))
+    return replace(parse, text=text, message=message, steps=steps)
 
 
 def _served(served: ServedComparison, blanker: Blanker) -> ServedComparison:
@@ -231,11 +259,10 @@ def _served(served: ServedComparison, blanker: Blanker) -> ServedComparison:
     return replace(blanked, changes=changes)
 
 
-def _step(step: Step, blanked_output: str) -> Step:
+def _step(step: Step, blanked_output: str, output: str) -> Step:
     end = step.start + len(step.text)
-    text = blanked_output[step.start : end]
-    if text != step.text:
-        step = replace(step, text=text, token_ids=None)
+    if _is_changed(blanked_output, output, step.start, end):
+        step = replace(step, text=blanked_output[step.start : end], token_ids=None)
     held = blanked_output[max(0, end - len(step.held)) : end]
     return replace(step, held=held)
 
@@ -261,10 +288,17 @@ def _response(response: ChatCompletion | None, blanker: Blanker) -> ChatCompleti
     choices = []
     for choice in response.choices:
         message = _model(choice.message, blanker)
-        if message != choice.message:
+        if message != choice.message or _spells_key(choice.logprobs, blanker):
             choice = choice.model_copy(update={"message": message, "logprobs": None})
         choices.append(choice)
     return response.model_copy(update={"choices": choices})
+
+
+def _spells_key(logprobs: Logprobs | None, blanker: Blanker) -> bool:
+    tokens = (logprobs and logprobs.content) or []
+    texts = [other.token for token in tokens for other in token.top_logprobs]
+    texts.append("".join(token.token for token in tokens))
+    return any(_holds_key(text, blanker) for text in texts)
 
 
 def _model(model: Model, blanker: Blanker) -> Model:

@@ -16,6 +16,9 @@ from workbench.protocol.dialects import Conversion
 from workbench.protocol.events import TimedChunk
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion
+from workbench.redacting.detect import Patterns
+from workbench.redacting.masker import SecretMasker
+from workbench.redacting.report import MaskedKind
 from workbench.templates.render import Prompt
 from workbench.tokens.tokenize import Tokens
 from workbench.tracing import integrity
@@ -60,6 +63,8 @@ class Trace(Stored):
     raw_body: str | None = None
     """A rejected request's body, as it was sent. If it can't be read, `request` is a blank one."""
     server: Annotated[ServerRecord | None, UNLESS_EMPTY] = None
+    masked: Annotated[list[MaskedKind], UNLESS_EMPTY] = field(default_factory=list)
+    """What `redacted` has masked."""
     route: Annotated[str | None, UNLESS_EMPTY] = None
     """What a client asked for, such as "POST /v1/messages". None for a chat completion."""
 
@@ -79,6 +84,25 @@ class Trace(Stored):
         if self.response is None or not self.response.choices:
             return None
         return self.response.choices[0].finish_reason
+
+    def redacted(self, patterns: Patterns = ()) -> "Trace":
+        """A copy to share, with keys, tokens, passwords and e-mail addresses masked everywhere.
+
+        >>> import workbench as wb
+        >>> chat = [{"role": "user", "content": "Tell ann@sea.org about ACME-42."}]
+        >>> trace = wb.trace(chat, "HuggingFaceTB/SmolLM2-135M-Instruct", generate=False)
+        >>> safe = trace.redacted(patterns=[r"ACME-\\d+"])
+        >>> safe.request.messages[0]["content"]
+        'Tell *********** about *******.'
+        >>> [(row.kind, row.secrets) for row in safe.masked]
+        [('e-mail address', 1), ('pattern 1', 1)]
+
+        `patterns` are your own regular expressions. Counts and offsets stay true, and masked tokens
+        get negative ids. A secret that has no known look, such as a name, needs a pattern.
+        """
+        from workbench.tracing.redaction import redact_trace
+
+        return redact_trace(self, SecretMasker(patterns))
 
     def to_dict(self) -> Json:
         """The trace as JSON values. `generation` and `parse` repeat the first choice's."""

@@ -102,8 +102,8 @@ class RequestsTab:
         )
         tab.on([self._list.input], self._act, [*listed, self._place, self._opened])
         tab.on([tab.primary_button.click], self._take, self._trace_tab.replaced)
-        tab.download(self._save_button, lambda action: stored_file(self._require_open(action)))
-        tab.download(self._export_button, lambda action: trace_page(self._require_open(action)))
+        tab.share(self._save_button, self._require_open, stored_file)
+        tab.share(self._export_button, self._require_open, trace_page)
 
     def open_trace(self, action: Action) -> Trace | None:
         """The trace on screen, if one is open."""

@@ -7,10 +7,11 @@ import gradio as gr
 from gradio.blocks import Block
 
 from workbench.ui.controls import Download, button, column, toolbar
-from workbench.ui.events import QUIET, Action, Handler, StatusLine, Trigger, Updates, on
+from workbench.ui.events import QUIET, Action, Handler, StatusLine, Trigger, Updates, notice, on
 from workbench.ui.frame import Frame
 from workbench.ui.mount import message, slot, view
 from workbench.ui.scripts import python_box
+from workbench.ui.sharing import Shared, require_no_secret, shared_file
 from workbench.ui.tasks import RunningTasks
 
 
@@ -117,7 +118,24 @@ class Tab:
         """Have a button save a file. The server keeps no copy of it."""
 
         def send(action: Action) -> Updates:
-            return {self.frame.file: message(make_file(action)._asdict())}
+            file = make_file(action)
+            require_no_secret(file, self.frame.values(action))
+            return {self.frame.file: message(file._asdict())}
+
+        self.on([save_button.click], send, [self.frame.file])
+
+    def share(
+        self,
+        save_button: gr.Button,
+        record_of: Callable[[Action], Shared],
+        make_file: Callable[[Shared], Download],
+    ) -> None:
+        """As `download`, for a trace or a log, which is redacted if the page's switch is on."""
+
+        def send(action: Action) -> Updates:
+            file, words = shared_file(record_of(action), make_file, self.frame.values(action))
+            updates: Updates = {self.frame.file: message(file._asdict())}
+            return updates | {self.status: notice(words)} if words else updates
 
         self.on([save_button.click], send, [self.frame.file])
 

@@ -100,8 +100,8 @@ class TraceTab:
         tab.on([tab.primary_button.click], self._run, [self.result.field])
         tab.on([self._append_button.click], self._append_reply, self.replaced)
         tab.on([self._upload.upload], self._open, self.replaced, more_inputs=[self._upload])
-        tab.download(self._save_button, lambda action: stored_file(self.finished(action)))
-        tab.download(self._export_button, lambda action: trace_page(self.finished(action)))
+        tab.share(self._save_button, self.finished, stored_file)
+        tab.share(self._export_button, self.finished, trace_page)
 
     def wait_for_answer(self, action: Action) -> None:
         """If the trace on screen is still being answered, wait, and give the action all of it."""

@@ -11,7 +11,8 @@ import gradio as gr
 from workbench.core.errors import WorkbenchError
 from workbench.core.text import count
 from workbench.server.uploads import inlined, referenced
-from workbench.ui.controls import button, column, stored_file, upload_button
+from workbench.ui import sharing
+from workbench.ui.controls import button, check_box, column, stored_file, text_box, upload_button
 from workbench.ui.events import Action, StatusLine, Updates, notice, on
 from workbench.ui.frame import Frame
 from workbench.ui.mount import component, message, slot, view
@@ -31,9 +32,13 @@ class WorkspaceMenu:
 
     def __init__(self, frame: Frame, top_bar: gr.Row) -> None:
         self._frame = frame
+        with top_bar:
+            frame.field(sharing.SWITCH, check_box("Redact", False, "redact"))
         with top_bar, column(element_id="menu"):
             self._save_button = button("Save as a file")
             self._upload = upload_button("Open a file", [".json"])
+            pattern = text_box("Also redact", r"regex: ACME-\d+|Falcon")
+            frame.field(sharing.PATTERN, pattern, is_local=True)
             component("hostAddresses")
         self._opening = slot("opening")
         self._opened = slot("opened")
@@ -48,7 +53,10 @@ class WorkspaceMenu:
 
         def save(action: Action) -> Updates:
             finish_results(action)
-            return {frame.file: message(stored_file(self._workspace(action))._asdict())}
+            values = frame.values(action)
+            workspace, words = sharing.shared_workspace(self._workspace(action), values)
+            updates: Updates = {frame.file: message(stored_file(workspace)._asdict())}
+            return updates | {self._status: notice(words)} if words else updates
 
         failed: Updates = {self._opened: json.dumps({"revision": None})}
         outputs = [self._opened]
@@ -103,6 +111,8 @@ class WorkspaceMenu:
         values = self._complete(workspace.inputs)
         for name in (*frame.result_names, *frame.local_names):
             values[name] = ""
+        for name in (sharing.SWITCH, sharing.PATTERN):  # A file must not switch redaction off.
+            values[name] = action[frame.fields[name]]
         lost = 0
         for name in workspace.results.keys() & frame.result_names:
             try:

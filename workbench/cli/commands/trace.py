@@ -7,6 +7,7 @@ from itertools import count
 from workbench.cli.connection import options_of
 from workbench.cli.output import emit
 from workbench.cli.overwrites import files_of, protect
+from workbench.cli.redaction import patterns_of
 from workbench.cli.request_file import ChosenRequest, choose_request
 from workbench.cli.running import lazy_pipeline
 from workbench.core.errors import WorkbenchError
@@ -23,7 +24,11 @@ def run(arguments: Namespace) -> int:
     if arguments.url is None and is_server_url(arguments.model):
         arguments.url = arguments.model
         arguments.model = None
-    result = _traced(arguments)
+    patterns = patterns_of(arguments)
+    if patterns is None:
+        result = _traced(arguments, _request(arguments))
+    else:
+        result = _shared(arguments, patterns)
     if arguments.save:
         result.save(arguments.save)
     # A template or a server that fails is a finding. Any other failure means unusable input.
@@ -35,9 +40,21 @@ def run(arguments: Namespace) -> int:
     raise WorkbenchError(failure.message)
 
 
-def _traced(arguments: Namespace) -> Trace:
+def _shared(arguments: Namespace, patterns: list[str]) -> Trace:
+    """The redacted trace. A saved one is not run again, unless a flag says how to run it."""
+    request = _request(arguments)
+    flags = ("model", "url", "template", "format", "set", "no_generate")
+    if request.saved is not None and not any(getattr(arguments, name) for name in flags):
+        return request.saved.redacted(patterns)
+    return _traced(arguments, request).redacted(patterns)
+
+
+def _request(arguments: Namespace) -> ChosenRequest:
     changes = dict(map(parse_setting, arguments.set))
-    request = choose_request(arguments, changes, is_for_server=arguments.url is not None)
+    return choose_request(arguments, changes, is_for_server=arguments.url is not None)
+
+
+def _traced(arguments: Namespace, request: ChosenRequest) -> Trace:
     spec = None
     if arguments.format:
         spec = load_format(arguments.format)  # A bad one fails before a model is downloaded.

@@ -9,7 +9,7 @@ from workbench.protocol.dialects import DIALECTS
 from workbench.protocol.events import TimedChunk
 from workbench.protocol.logs import fields
 from workbench.protocol.logs.entry import LogEntry, LogItem, LogPlace, UnreadPart
-from workbench.protocol.routes import COMPLETIONS, is_turn, route_named
+from workbench.protocol.routes import COUNT_TOKENS, TOKEN_IDS, route_named
 
 _NO_BODY = "the body that was recorded is no chat request."
 
@@ -19,13 +19,14 @@ def is_saved_exchange(value: Json) -> bool:
 
 
 def read_saved_exchange(saved: Json, place: LogPlace) -> list[LogItem]:
-    """The exchange in a decoded file. Its prompt and tokens are not looked at."""
+    """The exchange in a decoded file. One with a route such as count_tokens gives nothing."""
+    route = route_named(str(saved["route"]) if saved.get("route") else None)
+    if route is None or route in (COUNT_TOKENS, TOKEN_IDS):
+        return []
     try:
         if saved["schema_version"] not in (1, packing.VERSION):
             reason = f"this {saved['kind']} is of a later release. Upgrade chat-workbench."
             return [UnreadPart(place, reason)]
-        if not is_turn(saved.get("route")) and saved["route"] != COMPLETIONS.name:
-            return []  # Other traffic, such as counting tokens.
         if saved["kind"] == "capture":
             entry = _of_capture(saved, place)
         else:
@@ -35,15 +36,14 @@ def read_saved_exchange(saved: Json, place: LogPlace) -> list[LogItem]:
     if not fields.is_request_body(entry.body):
         return [UnreadPart(place, _NO_BODY)]
     summary = fields.as_object(saved.get("summary"))
-    return [replace(entry, started_at=fields.seconds_of(summary.get("time")))]
+    protocol = entry.protocol or _other_protocol(route.protocol)
+    return [replace(entry, protocol=protocol, started_at=fields.seconds_of(summary.get("time")))]
 
 
 def _of_capture(capture: Json, place: LogPlace) -> LogEntry:
-    route = route_named(capture.get("route"))
     entry = LogEntry(
         body=fields.as_object(capture["body"]),
         place=place,
-        protocol=_other_protocol(route and route.protocol),
         status=fields.status_of(capture.get("status")),
         model=capture.get("model"),
     )

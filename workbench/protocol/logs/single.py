@@ -16,6 +16,12 @@ from workbench.protocol.logs.pieces import pieces_in
 from workbench.protocol.logs.saved import is_saved_exchange
 from workbench.protocol.logs.shapes import items_of
 from workbench.protocol.request import ChatRequest
+from workbench.protocol.routes import COUNT_TOKENS, MESSAGES
+
+# With `messages` and none of these, a request is no record of a log. Most are told so, quickly.
+RECORD_SIGNS = frozenset(
+    ("model_parameters", "optional_params", "proxy_server_request", "standard_logging_object")
+)
 
 
 @runtime_checkable
@@ -76,6 +82,8 @@ def logged_bodies(value: object, name: str) -> list[Json] | None:
         return None
     if is_request_body(value) and not is_litellm_record(value) and not is_saved_exchange(value):
         return None
+    if is_saved_exchange(value) and value.get("route") == COUNT_TOKENS.name:
+        value = value | {"route": MESSAGES.name}  # It is no step of a log, but is a request.
     items = items_of(value, LogPlace(name))
     return None if items is None else _bodies(items)
 
