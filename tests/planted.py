@@ -49,12 +49,9 @@ def _strings(value):
             yield from _strings(item)
     elif isinstance(value, str):
         yield value
-        try:
-            inner = json.loads(value)
-        except ValueError:
-            return
-        if isinstance(inner, dict | list):
-            yield from _strings(inner)
+        if value.startswith(("{", "[")):
+            with suppress(ValueError):
+                yield from _strings(json.loads(value))
 
 
 def _columns(value, path, columns):
@@ -77,9 +74,10 @@ def readings(record, decode=None):
 
     Each field's pieces are joined, and each field's numbers are taken as ids and as bytes.
     """
-    data = json.loads(record.to_json())
+    saved = record.to_json()
+    data = json.loads(saved)
     page = record.to_html().replace(script(), "").replace(stylesheet(), "")
-    yield from (record.to_json(), page, html.unescape(page))
+    yield from (saved, page, html.unescape(page))
     yield from (unquote(text) for text in set(_strings(data)))
     columns = {}
     _columns(data, (), columns)

@@ -286,3 +286,27 @@ def test_on_a_shared_app_a_visitor_sees_only_their_own_work(browser):
         expect(second.locator("#requests-status")).to_contain_text("no longer in the history")
         open_tab(second, "Trace")
         expect(second.locator("#trace-view")).to_contain_text("A private question.")
+
+
+def test_the_redact_switch_masks_every_file_that_is_saved(page, app, tmp_path):
+    page.goto(app)
+    body = {"messages": [user(f"Send {KEY} to ann@sea.org for Falcon")], "max_tokens": 2}
+    set_request(page, f"DEBUG Request options: {{'json_data': {body!r}}}")
+    press(page, "Run")
+    expect(page.locator("#trace-view")).to_contain_text("Finishlength")
+    assert KEY in download(page, "Save", tmp_path).read_text("utf-8")
+
+    page.get_by_label("Redact", exact=True).check()
+    press(page, "Workspace")
+    page.get_by_label("Also redact").fill("Falcon")
+    files = [download(page, "Save as a file", tmp_path)]
+    files += [download(page, button, tmp_path) for button in ("Export HTML", "Save")]
+    expect(page.locator("#trace-status")).to_contain_text("1 value as e-mail address")
+    for path in files:
+        assert "-redacted." in path.name
+        assert not re.search(f"{KEY}|ann@sea|Falcon", path.read_text("utf-8"))
+    assert wb.Trace.load(files[-1]).masked
+    assert Workspace.load(files[0]).results["trace_view"].opened().masked
+
+    upload(page, "Open a trace", files[-1])
+    expect(page.locator("#trace-view")).to_contain_text("Masked as pattern 1")

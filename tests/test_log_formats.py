@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from tests import log_formats as formats
 from tests.servers import QuietHandler, http_server
-from tests.support import ROOT, assistant, call, tool, user
+from tests.support import ROOT, SMOL, assistant, call, tool, user
 from tests.tracing.scripted import TEMPLATE
 from workbench.core import limits, packing
 from workbench.parsing.server_stream import Reassembly
@@ -368,3 +368,27 @@ def test_dollar_quotes_are_read_as_bash_reads_them():
     script = "printf '%s\\0' " + " ".join(words)
     printed = subprocess.check_output(["/bin/bash", "-c", script], env={"LC_ALL": "C.UTF-8"})
     assert split_words(" ".join(words)) == printed.decode().split("\0")[:-1]
+
+
+@pytest.mark.parametrize("name", ["har", "litellm", "sdk", "curl", "pprint"])
+def test_a_command_takes_a_row_of_any_log(name, run, tmp_path):
+    template = formats.write(tmp_path / "t.jinja", "{{ tools[0].function.name }} {{ messages[2] }}")
+    log = formats.write(tmp_path / "log", LOGS[name])
+    outcome = run("render", log, "--row", 2, "--template", template, "--json")
+    assert outcome.json["text"] == f"get_tide {TURNS[2]}"
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("name", ["litellm", "http pairs", "batch"])
+def test_an_audit_sees_the_tools_of_a_logged_request(name, run, tmp_path):
+    log = formats.write(tmp_path / "log.jsonl", LOGS[name])
+    assert "dropped-tools" in run("audit", log, "--model", SMOL).out
+
+
+@pytest.mark.model
+def test_every_function_that_takes_a_request_takes_a_trace():
+    trace = wb.trace(BODIES[0], SMOL, generate=False)
+    saved = json.loads(trace.to_json())
+    assert wb.trace(saved, generate=False).tokens.ids == trace.tokens.ids
+    assert wb.diff(saved, SMOL, TEMPLATE).left.ids == trace.tokens.ids
+    assert wb.render(trace, SMOL).text == trace.prompt.text

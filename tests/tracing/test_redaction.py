@@ -228,7 +228,7 @@ def assert_whole(safe, trace):
             *(one.parse.message.tool_calls for one in (before, after)), strict=True
         ):
             assert is_json(new.function.arguments) == is_json(old.function.arguments)
-    assert all(json.loads(chunk.data) for chunk in safe.chunks)
+    assert [is_json(one.data) for one in safe.chunks] == [is_json(one.data) for one in trace.chunks]
 
 
 @pytest.mark.parametrize("seed", range(4))

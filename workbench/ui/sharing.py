@@ -39,7 +39,7 @@ def shared_file(
     if not inputs[SWITCH]:
         return make_file(record), ""
     record = record.redacted(_patterns(inputs))
-    return _renamed(make_file(record)), summary(record.masked)
+    return renamed(make_file(record)), summary(record.masked)
 
 
 def require_no_secret(file: Download, inputs: Inputs) -> None:
@@ -90,6 +90,7 @@ def _without_pattern(inputs: Inputs) -> Inputs:
     return {name: value for name, value in inputs.items() if name != PATTERN}
 
 
-def _renamed(file: Download) -> Download:
+def renamed(file: Download) -> Download:
+    """The file under a name that says that it is redacted."""
     stem, _, suffix = file.name.rpartition(".")
     return Download(f"{stem}-redacted.{suffix}", file.text)

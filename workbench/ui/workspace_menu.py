@@ -55,7 +55,9 @@ class WorkspaceMenu:
             finish_results(action)
             values = frame.values(action)
             workspace, words = sharing.shared_workspace(self._workspace(action), values)
-            updates: Updates = {frame.file: message(stored_file(workspace)._asdict())}
+            file = stored_file(workspace)
+            file = sharing.renamed(file) if words else file
+            updates: Updates = {frame.file: message(file._asdict())}
             return updates | {self._status: notice(words)} if words else updates
 
         failed: Updates = {self._opened: json.dumps({"revision": None})}

@@ -40,7 +40,7 @@ _SENT_URL = re.compile(r"curl -X POST \\\s+(\S+)")
 _HIDDEN_BODY = re.compile(r"Building HTTP request: method=POST|payload too large to log")
 _HIDDEN_REASON = (
     "this library, in this version, logs requests without their bodies. Record them with "
-    "`workbench serve --upstream`."
+    "`workbench ui --upstream URL`."
 )
 _OVERLAP_REASON = "requests overlap from here on, so their answers can't be told apart."
 
