@@ -297,6 +297,8 @@ def test_the_redact_switch_masks_every_file_that_is_saved(page, app, tmp_path):
     assert KEY in download(page, "Save", tmp_path).read_text("utf-8")
 
     page.get_by_label("Redact", exact=True).check()
+    expect(page.get_by_label("Download the request").first).to_be_hidden()
+    expect(page.locator(".problem:visible")).to_have_count(0)
     press(page, "Workspace")
     page.get_by_label("Also redact").fill("Falcon")
     files = [download(page, "Save as a file", tmp_path)]

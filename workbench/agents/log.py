@@ -14,6 +14,7 @@ from workbench.agents.conversations import Link, link_requests
 from workbench.agents.logged import AgentRequest, LogContents, RequestReader, gather
 from workbench.agents.meter import Meter
 from workbench.agents.prices import Prices, PricesLike, read_prices
+from workbench.agents.redaction import with_whole_texts
 from workbench.agents.report import Log, LoggedConversation, LogStep
 from workbench.agents.server_counts import cache_misses, other_prompts
 from workbench.agents.walk import LogWalk
@@ -162,7 +163,7 @@ def analyse_log(contents: LogContents, options: LogOptions, report: ProgressRepo
     tools = walk.context.tools()
     costs = [step.cost for step in steps if step.cost is not None]
     has_tokens = meter.model is not None or any(step.prompt_tokens for step in steps)
-    return Log(
+    log = Log(
         source=options.name,
         model=meter.model,
         unit="tokens" if has_tokens else "characters",
@@ -176,6 +177,7 @@ def analyse_log(contents: LogContents, options: LogOptions, report: ProgressRepo
         cost=sum(costs) if costs else None,
         findings=worst_first(findings),
     )
+    return with_whole_texts(log, contents, requests)
 
 
 def _conversations(

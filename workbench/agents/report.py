@@ -1,14 +1,17 @@
 """The record of a log: its steps, its conversations, and what its breaks cost."""
 
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from workbench.agents.prices import Prices
 from workbench.core.codes import Blame
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
-from workbench.core.record import Record
+from workbench.core.record import UNLESS_EMPTY, Record
 from workbench.core.text import count
+from workbench.redacting.detect import Patterns
+from workbench.redacting.masker import SecretMasker
+from workbench.redacting.report import MaskedKind
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -150,6 +153,18 @@ class Log(Record):
     prices: Prices | None
     cost: float | None
     findings: list[Finding]
+    masked: Annotated[list[MaskedKind], UNLESS_EMPTY] = field(default_factory=list)
+    """What `redacted` has masked."""
+
+    def redacted(self, patterns: Patterns = ()) -> "Log":
+        """A copy to share, with secrets masked as `Trace.redacted` does. No count changes."""
+        from workbench.agents.redaction import redact_log
+
+        return redact_log(self, SecretMasker(patterns))
+
+    def __getstate__(self) -> dict[str, object]:
+        """The fields, and the texts that `redacted` needs, which a worker hands back this way."""
+        return {**super().__getstate__(), "_whole_texts": vars(self).get("_whole_texts")}
 
     def breakdown(self, step: int = -1) -> list[ContextPart]:
         """The parts of one step's prompt, in its order. By default, the last step's."""

@@ -298,6 +298,7 @@ def _log(flags: Flags) -> None:
         "--prices", metavar="LIST", help="for a million tokens: input=3,cached=0.3,output=15"
     )
     flags.number("--step", "whose prompt to break down, from 0; by default the longest")
+    _redaction(flags)
     flags.switch("--strict", "exit with 1 for warnings too")
     _trust(flags)
     _result(flags)

@@ -112,7 +112,9 @@ class Detector:
             except TimeoutError as error:
                 message = f"Redaction's {kind} takes too long to match. Write a simpler one."
                 raise WorkbenchError(message) from error
-            yield from (Sighting(*match.span(), kind) for match in matches if match[0].strip())
+            for match in matches:
+                if match[0].strip():
+                    yield Sighting(match.start(), match.end(), kind)
 
     def _plain_secrets(self, text: str) -> Iterator[Sighting]:
         yield from self.find_own(text)

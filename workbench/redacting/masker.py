@@ -36,7 +36,8 @@ _PROTOCOL_WORDS = frozenset(
         *("openai_chat", "anthropic", "responses", "completions", "llama_stack", "template"),
     )
 )
-_CUT = re.compile(r"""…|\.\.\.|["'`]""")
+# An ellipsis may fall inside an escape, whose remains then belong to the cut.
+_CUT = re.compile(r"""(?:\\+(?:u[0-9a-f]{0,3})?|%[0-9A-F]?)?(?:…|\.\.\.)(?:u[0-9a-f]{4})?|["'`]""")
 _JSON_STRING_OR_MASK = re.compile(r'"(?:[^"\\]++|\\.)*+"|(\*++)')
 _SHORTEST_PIECE = 4  # Of a secret at a cut.
 _SHORTEST_OPENING = 6  # Of a secret in which an output ends.
@@ -57,8 +58,8 @@ class SecretMasker(Blanker):
         self._seen: dict[str, list[Sighting]] = {}
         self._index: _SecretIndex | None = None
 
-    def learn(self, text: str) -> None:
-        """Look for secrets in a text."""
+    def learn(self, text: str, *, is_excerpt: bool = False) -> None:
+        """Look for secrets in a text. One that an excerpt has cut is not counted as another."""
         if text in self._seen:
             return
         plain = Unescaped(text)
@@ -66,8 +67,10 @@ class SecretMasker(Blanker):
         if plain.text != text:  # A user's pattern may be written for either.
             found += self.detector.find_own(text)
         self._seen[text] = found
-        for sighting in _outermost(found):
-            self.learn_secret(text[sighting.start : sighting.end], sighting.kind)
+        for start, end, kind in _outermost(found):
+            if is_excerpt and any(Unescaped(text[start:end]).text in one for one in self.kinds):
+                continue
+            self.learn_secret(text[start:end], kind)
 
     def learn_field(self, name: str, text: str) -> None:
         """Look for secrets in a field's text, which may be one because of the field's name."""
@@ -156,7 +159,10 @@ class SecretMasker(Blanker):
 
     def _searched(self) -> "_SecretIndex":
         if self._index is None:
-            self._index = _SecretIndex(self._parts | self.kinds)
+            kinds = self._parts | self.kinds
+            # A title has its white space collapsed.
+            spaced = {" ".join(secret.split()): kind for secret, kind in kinds.items()}
+            self._index = _SecretIndex(spaced | kinds)
         return self._index
 
 

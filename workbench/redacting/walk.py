@@ -57,7 +57,10 @@ def learn_from(value: object, masker: SecretMasker) -> None:
     """Have the masker look for secrets in every text of a record or a JSON value."""
 
     def learn(text: str, place: TextPlace) -> str:
-        masker.learn_field(place.name, text)
+        if place.is_excerpt:
+            masker.learn(text, is_excerpt=True)
+        else:
+            masker.learn_field(place.name, text)
         return text
 
     _Walk(learn, masker).value(value, TextPlace("", ""))
@@ -86,6 +89,35 @@ def places_in(value: object, masker: SecretMasker) -> list[tuple[str, str]]:
 
     _Walk(note, masker).value(value, TextPlace("", ""))
     return places
+
+
+def with_excerpts(value: Value, change: Visitor, masker: SecretMasker) -> Value:
+    """The record with each text that quotes another changed."""
+
+    def visit(text: str, place: TextPlace) -> str:
+        return change(text, place) if place.is_excerpt else text
+
+    result: Value = _Walk(visit, masker).value(value, TextPlace("", ""))
+    return result
+
+
+def named_texts(value: object) -> list[tuple[str, str]]:
+    """Each distinct text of a JSON value with its field's name. What is shared is read once."""
+    texts: dict[tuple[str, str], None] = {}
+    seen = set()
+    waiting: list[tuple[str, object]] = [("", value)]
+    while waiting:
+        name, item = waiting.pop()
+        if isinstance(item, str):
+            texts[name, item] = None
+        elif isinstance(item, dict | list | tuple) and id(item) not in seen:
+            seen.add(id(item))
+            if isinstance(item, dict):
+                waiting += [(str(key), member) for key, member in item.items()]
+                waiting += [("", key) for key in item]
+            else:
+                waiting += [(name, member) for member in item]
+    return list(texts)[::-1]
 
 
 class _Walk:
@@ -157,7 +189,7 @@ class _Walk:
     def _list(self, items: list[Any] | tuple[Any, ...], place: TextPlace) -> object:
         if not place.is_in_request and _NUMBERS.issuperset(map(type, items)):
             return items
-        copy = []
+        copy: list[object] = []
         for index, item in enumerate(items):
             is_repeat = index > 0 and item is items[index - 1]  # As most of a token's columns are.
             inner = None if is_repeat else place._replace(path=f"{place.path}[{index}]")

@@ -10,6 +10,7 @@ from workbench.core.record import Record
 from workbench.protocol.dialects import request_dialect
 from workbench.protocol.dialects.chains import standing_alone
 from workbench.protocol.dialects.openai_chat import OpenAIChat
+from workbench.protocol.logs.single import logged_bodies
 from workbench.protocol.read import RequestLike, parse_requests
 from workbench.server.uploads import inlined, referenced
 from workbench.templates.template import Template
@@ -134,13 +135,14 @@ class Draft:
 
 
 def read_editor(text: str) -> RequestLike:
-    """The one request in the editor's text, which may be JSON, JSONL or a curl command."""
+    """The one request in the editor's text, which may be JSON, a curl command or a log's entry."""
     requests: list[RequestLike] = parse_requests(text, "The request")
     if len(requests) > 1:
         raise WorkbenchError(
             f"The editor holds {len(requests)} requests. Keep one, or use the Audit tab."
         )
-    return requests[0]
+    (request,) = logged_bodies(requests[0], "The request") or requests  # It may be a saved trace.
+    return request
 
 
 def as_editor_text(request: RequestLike) -> str:

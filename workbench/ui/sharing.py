@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol, Self, TypeVar
 
+from workbench.agents.redaction import redact_log
+from workbench.agents.report import Log
 from workbench.core.errors import WorkbenchError
 from workbench.core.text import count, listing
 from workbench.redacting import walk
@@ -72,6 +74,8 @@ def shared_workspace(workspace: Workspace, inputs: Inputs) -> tuple[Workspace, s
         caption = walk.masked(replace(workspace.results[name].caption, script=""), masker)
         if isinstance(record, Trace):
             results[name] = SavedResult.of(redact_trace(record, masker), caption, ())
+        elif isinstance(record, Log):
+            results[name] = SavedResult.of(redact_log(record, masker), caption, ())
         elif not masker.kinds:
             results[name] = workspace.results[name]
     words = summary(rows)

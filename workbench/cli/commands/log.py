@@ -6,6 +6,7 @@ from pathlib import Path
 from workbench.agents.log import trace_log
 from workbench.cli.output import emit, exit_code, write_lines
 from workbench.cli.overwrites import protect
+from workbench.cli.redaction import patterns_of
 from workbench.core.errors import WorkbenchError
 from workbench.server.history import data_folder
 from workbench.tracing.log_sources import log_files
@@ -15,6 +16,7 @@ from workbench.views.terminal.parts import finding_lines
 
 def run(arguments: Namespace) -> int:
     source = _source(arguments)
+    patterns = patterns_of(arguments)
     folder = Path(source).expanduser()
     if folder.is_dir():
         protect(arguments, log_files(folder), f"in the folder {source}")
@@ -26,6 +28,8 @@ def run(arguments: Namespace) -> int:
         prices=arguments.prices,
         trust_remote_code=arguments.trust_remote_code,
     )
+    if patterns is not None:
+        log = log.redacted(patterns)
     if arguments.step is None or arguments.json:
         return emit(log, arguments, is_strict=arguments.strict)
     lines = [*log_lines(log, arguments.step), *finding_lines(log.findings)]

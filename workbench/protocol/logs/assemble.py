@@ -229,8 +229,9 @@ class _Assembler:
             nearer, other = held.entry, entry
             if teller > max(held.tellers):
                 nearer, other = entry, held.entry
-            known = {name: value for name, value in vars(other).items() if not vars(nearer)[name]}
-            held.entry = replace(nearer, **known | {"protocol": nearer.protocol})
+            lacking = [name for name, value in vars(nearer).items() if not value]
+            known = {name: getattr(other, name) for name in lacking if name != "protocol"}
+            held.entry = replace(nearer, **known)
             held.tellers.add(teller)
             return True
         return False

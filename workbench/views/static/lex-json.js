@@ -88,8 +88,11 @@ export function lexJson(text, { allowsSeveral = false } = {}) {
   return { tokens, problem: isJson(text) ? null : jsonProblem(tokens, allowsSeveral) };
 }
 
-/** The same for a request, which may also be JSONL or a curl command. */
+// A curl command, a Python repr, or a logger's line with a value in it. The server reads those.
+const OTHER_REQUEST_TEXT = /^\s*(?:curl |[[\s]*\{\s*'|(?:\[\d|[^\s[{"])[^{]*\{)/;
+
+/** The same for a request, which may also be JSONL, a curl command or an entry of a log. */
 export function lexRequest(text) {
-  if (text.trimStart().startsWith("curl ")) return { tokens: [], problem: null };
+  if (OTHER_REQUEST_TEXT.test(text)) return { tokens: [], problem: null };
   return lexJson(text, { allowsSeveral: true });
 }

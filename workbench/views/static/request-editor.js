@@ -86,7 +86,7 @@ export function requestEditor(root, { send, remember, normalise }) {
   const jsonEditor = codeEditor({
     language: "request",
     label: "Request JSON",
-    placeholder: "JSON, or a curl command",
+    placeholder: "JSON, a curl command or a line of a log",
     onchange: takeTypedJson,
   });
   const transfer = transferButtons("the request", {
