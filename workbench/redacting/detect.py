@@ -30,15 +30,15 @@ _LETTER = r"A-Za-z0-9\u00c0-\u052f"
 _SHAPES = {
     "private key": re.compile(
         r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----\s*+"
-        r"((?:[\w-]+: [^\n]*+\s*+)*+[A-Za-z0-9+/=]{16,}+(?:[ \t\r]*+\n[\s\d]*?[A-Za-z0-9+/=]++)*+)"
+        r"((?:[\w-]+: [^\n]*+\s*+)*+[A-Za-z0-9+/=]{16,}+(?:[ \t\r]*+\n[ \t\r\n]{0,40}+(?:\d{1,6}\s)?[A-Za-z0-9+/=]++)*+)"
     ),
     KEY: re.compile(
         r"""(?<![A-Za-z0-9])(
-          (?:sk|rk|xai|nvapi|pplx|glpat|tvly|xox[a-z]|xapp)[-_](?=[\w-]*?[\dA-Z])[\w-]{12,}+
+          (?:sk|rk|xai|nvapi|pplx|glpat|tvly|xox[a-z]|xapp)[-_](?=[\w-]{0,40}?[\dA-Z])[\w-]{12,}+
         | sk-[a-z]{16,}+[\w-]*+
-        | (?:hf|gsk|r8|gh[opsur]|github_pat|npm|whsec|lsv2)_(?=\w*?[\dA-Z])\w{16,}+
+        | (?:hf|gsk|r8|gh[opsur]|github_pat|npm|whsec|lsv2)_(?=\w{0,40}?[\dA-Z])\w{16,}+
         | (?:AKIA|ASIA)[A-Z0-9]{16,}+ | AIza[\w-]{20,}+ | ya29\.[\w-]{16,}+
-        | eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+
+        | (?<![\w-])eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+
         )""",
         re.VERBOSE | re.ASCII,
     ),
@@ -150,7 +150,7 @@ def kind_by_name(name: str, value: str) -> str | None:
         return PASSWORD
     if not is_secret_name(name) and not (name.isupper() and name.endswith("_TOKEN")):
         return KEY if name.lower().endswith("token") and _is_long_and_random(value) else None
-    if " " in value and not name.lower().endswith("cookie"):
+    if " " in value and not (name.lower().endswith("cookie") and "=" in value):
         return None  # A sentence, or a scheme and a key, which is found by that scheme.
     if _SURE_NAME.search(name) and len(value) >= 2 * _SHORTEST_VALUE:
         return KEY
@@ -169,7 +169,9 @@ def _is_long_and_random(value: str) -> bool:
 
 def _named_values(text: str) -> Iterator[Sighting]:
     """Values after a secret's name, as in `API_KEY=...`, JSON, YAML, XML, flags and prose."""
-    for match in _NAMED_VALUE.finditer(text):
+    position = 0
+    while match := _NAMED_VALUE.search(text, position):
+        position = match.end()
         group = match.lastgroup or "bare"
         value = match[group]
         name = match["name"]
@@ -182,7 +184,8 @@ def _named_values(text: str) -> Iterator[Sighting]:
                 continue  # A variable's name, a type or the next word of a sentence.
         kind = kind_by_name(name.lstrip("-"), value)
         if kind is not None:
-            yield Sighting(match.start(group), match.start(group) + len(value), kind)
+            position = match.start(group) + len(value)
+            yield Sighting(match.start(group), position, kind)
 
 
 def _in_urls(text: str) -> Iterator[Sighting]:
