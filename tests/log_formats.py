@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import pprint
+import re
 
 URL = "http://127.0.0.1:8000/v1/chat/completions"
 STARTED = 1_767_225_600  # 2026-01-01T00:00:00Z
@@ -85,6 +86,16 @@ def browser_curl(body, url=URL):
     return f"curl '{url}' \\\n  -H 'content-type: application/json' \\\n  --data-raw $'{quoted}'"
 
 
+def windows_curl(body):
+    quoted = json.dumps(body, ensure_ascii=False).replace("\\", "\\\\").replace('"', '\\"')
+    escaped = re.sub(r'["\\{}\[\]!$]', r"^\g<0>", f'"{quoted}"')
+    return f'curl ^"{URL}^" ^\n  --data-raw {escaped}\n'
+
+
+def keywords(body, separator):
+    return separator.join(f"{name}={value!r}" for name, value in body.items())
+
+
 def sdk_line(body, number=0):
     options = {"method": "post", "url": "/chat/completions", "json_data": body}
     lead = f"[2026-01-01 00:00:{number:02} - openai._base_client:482 - DEBUG]"
@@ -137,6 +148,13 @@ def without_answers(bodies):
             f"INFO sending {json.dumps(body, indent=1)} now\n" for body in bodies
         ),
         "curl": " ;\n".join(map(browser_curl, bodies)),
+        "curl for cmd": "".join(map(windows_curl, bodies)),
+        "calls": "".join(
+            "client.chat.completions.create(\n  " + keywords(body, ",\n  ") + "\n)\n"
+            for body in bodies
+        ),
+        "objects": "".join(f"INFO got Request({keywords(body, ', ')})\n" for body in bodies),
+        "printed models": "".join(keywords(body, " ") + "\n" for body in bodies),
         "here-document": "".join(
             f"curl {URL} -d @- <<'EOF'\n{json.dumps(body, indent=1)}\nEOF\n" for body in bodies
         ),

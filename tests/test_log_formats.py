@@ -392,3 +392,10 @@ def test_every_function_that_takes_a_request_takes_a_trace():
     assert wb.trace(saved, generate=False).tokens.ids == trace.tokens.ids
     assert wb.diff(saved, SMOL, TEMPLATE).left.ids == trace.tokens.ids
     assert wb.render(trace, SMOL).text == trace.prompt.text
+
+
+@pytest.mark.parametrize("gap", ["", "\n  "])
+def test_a_call_with_a_variable_is_refused_so_that_no_field_is_lost(gap):
+    text = f"client.chat.completions.create({gap}messages={TURNS[:1]!r},{gap} tools=tools)"
+    with pytest.raises(wb.WorkbenchError, match=r"line 1: a Python value"):
+        parse_requests(text, "file")

@@ -13,7 +13,8 @@ CURL_START = re.compile(_START)
 CURL_COMMAND = re.compile(
     _START
     + r"""(?P<words>(?x:
-        <<-?[ ]*(?P<quote>['"]?)(?P<mark>\w++)(?P=quote)[^\n]*+\n(?s:.*?)^[ \t]*(?P=mark)(?=\r?$)
+        (?<=curl[ ])(?:[^\n]*\^\r?\n)++[^\n]*+
+        | <<-?[ ]*(?P<quote>['"]?)(?P<mark>\w++)(?P=quote)[^\n]*+\n(?s:.*?)^[ \t]*(?P=mark)(?=\r?$)
         | \$'(?:[^'\\]++|\\(?s:.))*+'
         | [^\n'"\\$<]++ | \$(?!') | <(?!<-?[ ]*['"]?\w)
         | \\[ \r]*+\n | \\.
@@ -27,6 +28,9 @@ _HERE_DOCUMENT = re.compile(
     r"""<<-?[ ]*(['"]?)(\w++)\1([^\n]*+)\n(?P<text>.*)^[ \t]*\2\s*\Z""", re.DOTALL | re.MULTILINE
 )
 _CONTINUATION = re.compile(r"\\[ \r]*\n")
+# Windows' cmd escapes with a caret.
+_CARET_CONTINUATION = re.compile(r" \^\r?\n")
+_CARET_ESCAPE = re.compile(r"\^(.)")
 _BODY_FLAGS = ("-d", "--data", "--data-raw", "--data-binary", "--data-ascii", "--json")
 _HEADER_FLAGS = ("-H", "--header")
 _URL = re.compile(r"https?://|[\w.${}:-]+/\w")
@@ -47,6 +51,8 @@ def read_curl(command: str) -> CurlCommand:
     >>> read_curl(r"curl http://localhost/v1/messages --data-raw $'{\\"a\\": \\"it\\'s\\"}'").body
     '{"a": "it\\'s"}'
     """
+    if _CARET_CONTINUATION.search(command):
+        command = _CARET_ESCAPE.sub(r"\1", _CARET_CONTINUATION.sub(" ", command))
     document = _HERE_DOCUMENT.search(command)
     if document is not None:
         command = command[: document.start()] + document[3]

@@ -16,6 +16,7 @@ _OPEN_STRING = re.compile(r"""[bu]?['"][^\n]*+\Z|<[^\n]*+\Z""")
 _NUMBER = re.compile(r"-?\d{1,100}(?P<fraction>(?:\.\d*)?(?:[eE][-+]?\d+)?)(?!\d)")
 _NAME = re.compile(r"-?[A-Za-z_][\w.]*+(?:\[[\w., \[\]]*\](?=\())?")
 _KEYWORD = re.compile(r"\s*+(\w++)=")
+_LOOSE_KEYWORD = re.compile(r",? *+(\w++)=")
 _ENUM = re.compile(r"<[\w.]+: (?=['\"\d])")
 _OPAQUE = re.compile(r"<(?:[^<>\n]++|<(?:[^<>\n]++|<[^<>\n]*+>)*+>)*+>")
 _UNSET = re.compile(r"NOT_GIVEN|omit|<[\w.]*\b(?:Omit|NotGiven) object at \w+>")
@@ -60,7 +61,7 @@ def read_repr_at(text: str, position: int) -> tuple[object, int]:
     """The value that begins at a position, and where it ends."""
     reader = _ReprReader(text, position)
     with warnings.catch_warnings(action="ignore"):  # They are about escapes in the text.
-        value = reader.value(0)
+        value = reader.keywords() or reader.value(0)
     return (None if value is _LEFT_OUT else value), reader.position
 
 
@@ -84,6 +85,13 @@ class _ReprReader:
             has_comma = self._text.startswith(",)", self.position - 2)
             return items[0] if len(items) == 1 and not has_comma else items
         return self._atom(depth)
+
+    def keywords(self) -> Json:
+        """The fields on a line such as `a=1 b='x'`, as `str` prints a pydantic model."""
+        named: Json = {}
+        while keyword := self._take(_LOOSE_KEYWORD):
+            named[keyword[1]] = self.value(0)
+        return _given(named)
 
     def _atom(self, depth: int) -> object:
         if number := self._take(_NUMBER):

@@ -30,7 +30,8 @@ _LETTER = r"A-Za-z0-9\u00c0-\u052f"
 _SHAPES = {
     "private key": re.compile(
         r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----\s*+"
-        r"((?:[\w-]+: [^\n]*+\s*+)*+[A-Za-z0-9+/=]{16,}+(?:[ \t\r]*+\n[ \t\r\n]{0,40}+(?:\d{1,6}\s)?[A-Za-z0-9+/=]++)*+)"
+        r"((?:[\w-]+: [^\n]*+\s*+)*+[A-Za-z0-9+/=]{16,}+"
+        r"(?:[ \t\r]*+\n[ \t\r\n]{0,40}+(?:\d{1,6}\s)?[A-Za-z0-9+/=]++)*+)"
     ),
     KEY: re.compile(
         r"""(?<![A-Za-z0-9])(

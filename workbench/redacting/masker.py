@@ -44,6 +44,7 @@ _SHORTEST_OPENING = 6  # Of a secret in which an output ends.
 _FRAGMENT_CHARS = 8
 _PLAIN_FRAGMENT_CHARS = 16  # Where a stretch of a key could be a word.
 _LONGEST_FINELY_CUT = 400
+_LONGEST_WHOLE = 2000  # A longer secret is searched for only by its fragments.
 
 
 class SecretMasker(Blanker):
@@ -179,6 +180,8 @@ class _SecretIndex:
         for secret, kind in kinds.items():
             secret = _encodable(secret)
             needles |= dict.fromkeys(_fragments(secret, kind), (kind, False))
+            if len(secret) > _LONGEST_WHOLE:
+                continue
             needles |= dict.fromkeys(spellings_of(secret), (kind, not is_distinctive(secret)))
             self._by_head.setdefault(secret[:_SHORTEST_PIECE], []).append((secret, kind))
             self._by_tail.setdefault(secret[-_SHORTEST_PIECE:], []).append((secret, kind))
@@ -187,7 +190,7 @@ class _SecretIndex:
         self._kinds = list(kinds.values())
         self._joined = "\0".join(kinds)
         self._starts = list(accumulate((len(secret) + 1 for secret in kinds), initial=0))
-        self._longest = max(map(len, kinds), default=0)
+        self._longest = min(max(map(len, kinds), default=0), _LONGEST_WHOLE)
 
     def find(self, text: str, *, is_excerpt: bool) -> Iterator[Sighting]:
         text = _encodable(text)
@@ -226,7 +229,8 @@ class _SecretIndex:
 
 def _fragments(secret: str, kind: str) -> Iterator[str]:
     """Stretches of a key by which a part of it is known, also where a model has misspelt it."""
-    if "key" not in kind or len(secret) < _PLAIN_FRAGMENT_CHARS:
+    is_key = "key" in kind and len(secret) >= _PLAIN_FRAGMENT_CHARS
+    if not is_key and len(secret) <= _LONGEST_WHOLE:
         return
     step = 1 if len(secret) <= _LONGEST_FINELY_CUT else _FRAGMENT_CHARS // 2
     for start in range(0, len(secret) - _FRAGMENT_CHARS + 1, step):
@@ -235,6 +239,7 @@ def _fragments(secret: str, kind: str) -> Iterator[str]:
             start = min(start, len(secret) - _PLAIN_FRAGMENT_CHARS)
             fragment = secret[start : start + _PLAIN_FRAGMENT_CHARS]
         yield fragment
+    yield secret[-_PLAIN_FRAGMENT_CHARS:]
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:

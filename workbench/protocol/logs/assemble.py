@@ -33,7 +33,7 @@ _LOGGER_LINE = re.compile(
 )
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?")
 _FRAMING = re.compile(r"(?:event|id|retry):|data: ?\[DONE\]|```|#|[\]}),;'\s]*\Z")
-_REQUEST_SIGN = re.compile(r"""Request options:|curl -X POST|["']messages["']\s*:""")
+_REQUEST_SIGN = re.compile(r"""Request options:|curl -X POST|["']messages["']\s*:|messages=\[""")
 _STATUS = re.compile(r'HTTP Response: POST (?:(?P<url>\S+) ")?(?P<status>\d{3})\b')
 _NO_ANSWER = re.compile(r"Encountered (?:httpx2?\.TimeoutException|Exception)\b")
 _SENT_URL = re.compile(r"curl -X POST \\\s+(\S+)")
@@ -123,7 +123,9 @@ class _Assembler:
 
     def _add_text(self, piece: TextPiece) -> None:
         self._read_words(piece.text, piece.place)
-        if _REQUEST_SIGN.search(piece.text) and (piece.fault or not self._is_in_record):
+        is_call = piece.fault is not None and ".create(" in piece.text and not self._is_in_record
+        has_sign = _REQUEST_SIGN.search(piece.text) is not None
+        if is_call or (has_sign and (piece.fault or not self._is_in_record)):
             reason = piece.fault or "this looks like a part of a request whose start is missing."
             self._held.append(UnreadPart(piece.place, reason))
             self._text_start = None

@@ -25,7 +25,14 @@ _OBJECT_END = re.compile(r"\s*\}")
 _COMMA = re.compile(r"\s*,")
 _INDENT = re.compile(r"[ \t]*+(?P<is_inside>[\]}\r\n])?")
 _INNER_VALUE = re.compile(
-    r"""\{\s*["']|\{\s*\Z|\[\s*\{|(?<=litellm\.)a?(?:completion|responses)\("""
+    r"""
+      \{\s*["'] | \{\s*\Z | \[\s*\{
+    | (?<=litellm\.)a?(?:completion|responses)\(
+    | (?<=\.)create\((?=\s*\Z)
+    # A call or an object with the messages among its fields, whose other fields must not be lost.
+    | \b(?:\w++\(|(?=model=|messages=))(?=\w+=)(?=(?:.{0,300}?\W)?(?:messages|input)=\[)
+    """,
+    re.VERBOSE,
 )
 # LiteLLM prints a dict between a shell's quotes, unescaped, so no shell could read it.
 _PRINTED_CURL = re.compile(r"curl -X POST \\\s+\S+ \\\s+(?:-H .* \\\s+)?-d '(?=\{')")
