@@ -19,7 +19,8 @@ _KEYWORD = re.compile(r"\s*+(\w++)=")
 _LOOSE_KEYWORD = re.compile(r",? *+(\w++)=")
 _ENUM = re.compile(r"<[\w.]+: (?=['\"\d])")
 _OPAQUE = re.compile(r"<(?:[^<>\n]++|<(?:[^<>\n]++|<[^<>\n]*+>)*+>)*+>")
-_UNSET = re.compile(r"NOT_GIVEN|omit|<[\w.]*\b(?:Omit|NotGiven) object at \w+>")
+# LiteLLM's filter turns `api_key='...'` into `REDACTED'`.
+_UNSET = re.compile(r"REDACTED'?|NOT_GIVEN|omit|<[\w.]*\b(?:Omit|NotGiven) object at \w+>")
 _CONSTANTS = {
     "None": None,
     "True": True,
@@ -149,10 +150,9 @@ class _ReprReader:
         items = []
         while not self._take_mark("}"):
             key = self.value(depth)
-            if members or self._text.startswith(":", self._after_gap()):
-                self._require(":")
+            if self._take_mark(":"):
                 members[str(key)] = self.value(depth)
-            else:
+            elif key is not _LEFT_OUT:
                 items.append(key)
             self._end_item("}")
         if members and items:
