@@ -22,6 +22,7 @@ ADD = tool("add", a="integer", b="integer")
 ADD["function"]["parameters"]["required"] = []
 RESULT = {"role": "tool", "tool_call_id": "a1b2c3d4e", "content": "7"}
 TURN = "<|im_start|>{{ m.role }}\n%s<|im_end|>\n"
+RENDERED = "<|im_start|>user\nAdd.<|im_end|>\n<|im_start|>assistant\n<think>a</think>7<|im_end|>"
 ASKING = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 
 
@@ -53,6 +54,8 @@ def audit():
         [ASK, assistant("Write `<think>` or:\n```\n<tool_call>\n```")],
         [ASK, assistant('<tool_call>\n{"name": "add", "arguments": {"a": 3}}\n</tool_call>')],
         {"prompt": [ASK, THOUGHT, user("Sure?")], "completion": [THOUGHT]},
+        {"text": RENDERED},
+        {"prompt": "3 + 4? <think>", "completion": "Add.</think>7"},
         {"prompt": "3 + 4 =", "completion": " 7"},
         calling({"a": 3, "b": 4}),
         calling('{"a": 3}'),
@@ -86,6 +89,11 @@ def test_a_good_row_is_clean(audit, row):
         ([ASK, assistant('<tool_call>{"name": "add", "argu')], "truncated-call", "broken"),
         ([ASK, assistant("<tool_call>add(3, 4</tool_call>")], "malformed-call", "broken"),
         ([ASK, assistant("7", reasoning_content="a</think>b")], "misread-answer", "reasoning"),
+        ([ASK, assistant(None, refusal="No.")], "dropped-field", "refusal"),
+        ([ASK, assistant("", function_call={"name": "add"})], "dropped-field", "tool_calls"),
+        ([ASK | {"name": "Al"}, SEVEN, ASK | {"name": "Bo"}, SEVEN], "dropped-field", "speakers"),
+        ({"prompt": "3 + 4?", "completion": " <think>Add"}, "unclosed-reasoning", "The answer"),
+        ({"text": RENDERED.replace("</think>", "")}, "unclosed-reasoning", "The answer"),
         ({"prompt": "Say ", "completion": "seven"}, "prompt-not-prefix", "Move the whitespace"),
     ],
 )

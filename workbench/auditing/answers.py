@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from workbench.core.finding import Finding
 from workbench.core.text import quote
@@ -12,7 +12,10 @@ from workbench.parsing.formats.spec import Format
 from workbench.parsing.parse import parse
 from workbench.protocol.response import Message
 from workbench.templates.adapt import decode_arguments
+from workbench.templates.capabilities import probe
 from workbench.templates.chat import REASONING_FIELDS
+from workbench.templates.recovery import RecoveredChat
+from workbench.templates.template import Template
 
 _USUAL_THINK_MARKERS = ("<think>", "</think>")
 _USUAL_CALL_MARKERS = ("<tool_call>", "</tool_call>")
@@ -66,6 +69,19 @@ class AnswerReader:
             return thought.replace(opening, "", 1), answer
         given = (message.get(name) for name in REASONING_FIELDS)
         return next((text for text in given if text and isinstance(text, str)), ""), content
+
+    def faults_of_turns(
+        self, chat: RecoveredChat, template: Template, trained: Container[int | None]
+    ) -> Iterator[Finding]:
+        """The faults in the `trained` answers of a chat that is only text. The last may be cut."""
+        has_field = probe(template.program(tools=True)).reasoning
+        for index, turn in enumerate(chat.turns):
+            is_cut = turn is chat.turns[-1] and turn.stop_end == turn.words_end
+            if turn.opener.role == "assistant" and index in trained and not is_cut:
+                text = chat.messages[index]["content"]
+                path = f"messages[{index}]"
+                yield from self.think_faults(text, path, has_field=has_field)
+                yield from self.inline_call_faults(text, path, None)
 
     # Think blocks
 

@@ -13,7 +13,6 @@ from workbench.auditing.training import truncation
 from workbench.core.finding import Finding
 from workbench.core.text import common_prefix, count
 from workbench.protocol.request import ChatRequest
-from workbench.templates.capabilities import probe
 from workbench.templates.recovery import FoundTurn, RecoveredChat, recover
 from workbench.templates.render import Prompt
 from workbench.templates.template import Template
@@ -205,7 +204,7 @@ class SequenceCheck:
                 f"Padding is trained: {count(len(padding), 'token')} "
                 f"({self._labels.quoted(padding[:1])}). Pad the labels with -100."
             )
-            yield self._labels.finding("mask-mismatch", "padding", message, padding[0])
+            yield self._labels.finding("trained-padding", "padding", message, padding[0])
 
     def _trained_despite_weight(self) -> Iterator[Finding]:
         assert self.source is not None
@@ -336,12 +335,4 @@ class SequenceCheck:
                     yield finding
         _, tokens = self._shown
         trained = {message for message, bit in zip(tokens.messages, self.mask, strict=True) if bit}
-        has_field = probe(self.template.program(tools=True)).reasoning
-        for index, turn in enumerate(chat.turns):
-            is_cut = turn is chat.turns[-1] and turn.stop_end == turn.words_end
-            if turn.opener.role != "assistant" or index not in trained or is_cut:
-                continue
-            text = chat.messages[index]["content"]
-            path = f"messages[{index}]"
-            yield from self.reader.think_faults(text, path, has_field=has_field)
-            yield from self.reader.inline_call_faults(text, path, None)
+        yield from self.reader.faults_of_turns(chat, self.template, trained)

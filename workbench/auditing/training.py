@@ -23,6 +23,7 @@ from workbench.templates import masks
 from workbench.templates.adapt import decode_arguments
 from workbench.templates.capabilities import probe
 from workbench.templates.chat import REASONING_FIELDS
+from workbench.templates.recovery import recover
 from workbench.templates.render import Prompt
 from workbench.templates.template import Template
 from workbench.tracing.run import Prepared
@@ -101,6 +102,21 @@ class SideCheck:
     def _of_plain_text(self) -> Iterator[Finding]:
         yield from _empty_answers(self._request)
         yield from plain_prefix(self.side)
+        text = self._prompt.text
+        if not any(marker in text for marker in self.reader.markers):
+            return
+        chat = recover(text, self.served)  # It may be one that is rendered already.
+        first = 0 if self.side.part == "whole" else max(len(chat.turns) - 1, 0)
+        faults = list(self.reader.faults_of_turns(chat, self.served, range(first, len(chat.turns))))
+        if not chat.turns and self.side.part == "completion":
+            prompt, completion = map(text_of, self._request.messages)
+            opening, _ = self.reader.think_markers
+            answer = opening + completion if prompt.rstrip().endswith(opening) else completion
+            faults += self.reader.think_faults(answer, "completion", has_field=False)
+            faults += self.reader.inline_call_faults(completion, "completion", None)
+        for fault in faults:  # The row has no messages that a path could name.
+            message = fault.message.replace(str(fault.path), "the answer", 1)
+            yield replace(fault, path=None, message=message[0].upper() + message[1:])
 
     def _of_chat(self, found: list[Finding]) -> list[Finding]:
         messages = self._request.messages

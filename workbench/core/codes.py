@@ -217,6 +217,7 @@ _TOKENS = {
     "untrained-reasoning": Code(
         "Labels lack an answer's reasoning", "Start them where the answer's turn starts"
     ),
+    "trained-padding": Code("Pad tokens have labels", "Pad the labels with -100", blame="trainer"),
     "untrained-answer": Code(
         "An earlier answer is not trained", "None, if it belongs to the prompt. Else label it"
     ),

@@ -25,6 +25,7 @@ ROW_CHECKS: tuple[Check, ...] = (
     drops.dropped_messages,
     cuts.cut_texts,
     cuts.cut_arguments,
+    cuts.unread_fields,
     drops.misspelt_keys,
     drops.dropped_tools,
     schemas.dropped_schema_fields,

@@ -1,4 +1,4 @@
-"""Fields that reach the prompt only in part: a text that is cut, or one argument of a call."""
+"""Small parts of a message that never arrive: some of a text, one argument, or a rare field."""
 
 import re
 from collections import defaultdict
@@ -13,6 +13,11 @@ from workbench.templates.masks import MARKER
 
 _SWITCH = re.compile(r"/\w+")  # Such as /no_think.
 _ENDS_A_THOUGHT = re.compile(r"</[^<>]*think[^<>]*>|\[/THINK\]|<channel\|>")
+_ADVICE_BY_FIELD = {
+    "function_call": "Give the call in tool_calls",
+    "refusal": "Give its text as the content",
+    "name": "If the model should tell the speakers apart, begin each content with the name",
+}
 
 
 def cut_texts(evidence: Evidence) -> Iterator[Finding]:
@@ -101,6 +106,30 @@ def _cut_text(evidence: Evidence, path: str, lost: str, role: str, is_past: bool
         blame=None if severity == "info" else "template",
         subject=subject,
     )
+
+
+def unread_fields(evidence: Evidence) -> Iterator[Finding]:
+    """Fields of OpenAI's messages that few templates write. A name counts if users have several."""
+    if evidence.chat.is_plain:
+        return
+    messages = evidence.request.messages
+    names = {str(one["name"]) for one in messages if one["role"] == "user" and one.get("name")}
+    for field, advice in _ADVICE_BY_FIELD.items():
+        role = "user" if field == "name" else "assistant"
+        for index, message in enumerate(messages):
+            path = f"messages[{index}].{field}"
+            is_said = message["role"] == role and message.get(field)
+            if not is_said or path in evidence.shown or (field == "name" and len(names) < 2):
+                continue
+            yield Finding(
+                "dropped-field",
+                "warning",
+                f"{path} never reaches the prompt: the template does not read it. {advice}.",
+                line=evidence.line_of_message(index),
+                path=path,
+                subject=field,
+            )
+            break
 
 
 def cut_arguments(evidence: Evidence) -> Iterator[Finding]:
