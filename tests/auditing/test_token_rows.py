@@ -95,6 +95,15 @@ def test_what_could_not_be_checked_is_said(tokens):
     assert (codes(report), report.clean_rows) == (["untrained-answer", "unknown-roles"], 2)
 
 
+def test_ids_need_no_template():
+    from tests.auditing.tiny_trainers import stand_in_tokenizer
+
+    base = stand_in_tokenizer()
+    base.chat_template = None
+    report = wb.audit([{"input_ids": [40, 41, 2], "labels": [-100, 41, -100]}], base)
+    assert problems(report) == ["stop-token-untrained"]
+
+
 def test_ids_have_roles_and_can_be_compared(tokens, good):
     of_ids = wb.tokenize(tokens.ids, SMOL)
     assert of_ids.assistant_mask == tokens.assistant_mask

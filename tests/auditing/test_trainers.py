@@ -131,6 +131,7 @@ def test_trained_user_turns_are_shown_beside_what_should_be(smol_tokenizer, tmp_
     ]
     assert "".join(expected) == "At 0.<|im_end|>"
     assert set(tokens.assistant_mask) == {1}
+    assert report.trace(1).prompt.assistant_spans == [(0, len(tokens.text))]
     assert wb.audit(trainer, mode="whole").findings == []
     assert problems(wb.audit(sft_trainer(CHATS, smol_tokenizer, tmp_path, **ASSISTANT))) == []
     with pytest.raises(wb.WorkbenchError, match="max_length is for a dataset"):
@@ -160,7 +161,7 @@ def test_pad_equal_to_eos_in_plain_text(smol_tokenizer, tmp_path):
     collator = padding_collator(smol_tokenizer)
     trainer = sft_trainer(rows, smol_tokenizer, tmp_path, collator, per_device_train_batch_size=1)
     assert "The cause is pad = EOS" in only(wb.audit(trainer), "stop-token-untrained").message
-    assert wb.audit(sft_trainer(rows, smol_tokenizer, tmp_path)).findings == []
+    assert problems(wb.audit(sft_trainer(rows, smol_tokenizer, tmp_path))) == []
 
 
 @dataclass

@@ -8,6 +8,7 @@ from workbench.auditing import conversation
 from workbench.auditing.answers import AnswerReader
 from workbench.auditing.example import Mode
 from workbench.auditing.labels import LabelledSide, unweighted_turns
+from workbench.auditing.row_traces import with_mask
 from workbench.auditing.token_rows import TokenSequence
 from workbench.auditing.training import truncation
 from workbench.core.finding import Finding
@@ -130,17 +131,17 @@ class SequenceCheck:
         prompt, tokens = self._shown
         tokens = replace(
             tokens,
-            assistant_mask=self.mask,
             expected_mask=self._expected,
             mask_method="labels",
             findings=[finding for finding in findings if finding.stage == "tokens"],
         )
         if self.source is not None and self._has_chat:
             trace = self.source.prepared.to_trace()
-            return replace(trace, prompt=prompt, tokens=tokens, findings=findings)
-        messages = self._chat.messages or [{"role": "user", "content": prompt.text}]
-        request = ChatRequest.model_validate({"messages": messages, "add_generation_prompt": False})
-        return Trace(model=model, request=request, prompt=prompt, tokens=tokens, findings=findings)
+        else:
+            messages = self._chat.messages or [{"role": "user", "content": prompt.text}]
+            chat = {"messages": messages, "add_generation_prompt": False}
+            trace = Trace(model=model, request=ChatRequest.model_validate(chat))
+        return with_mask(replace(trace, prompt=prompt, tokens=tokens, findings=findings), self.mask)
 
     def findings(self) -> list[Finding]:
         """What is wrong with the labels. A `source` has checks of its own, which are not here."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress, filterfalse
+from itertools import filterfalse
 from typing import NamedTuple
 
 from workbench.auditing.answers import AnswerReader
@@ -15,6 +15,7 @@ from workbench.auditing.given_labels import Batching, SequenceCheck
 from workbench.auditing.known_chats import KnownChats
 from workbench.auditing.labels import LabelledSide, label
 from workbench.auditing.preferences import named_by_side, pair_findings
+from workbench.auditing.row_traces import cut_to, with_mask
 from workbench.auditing.shapes import Expected, LoggedRequest, RawOutput, columns_of, shape_of
 from workbench.auditing.token_rows import TokenRow, token_row
 from workbench.auditing.training import SideCheck, truncation
@@ -113,7 +114,7 @@ class RowChecker:
             checks = self._sequence_checks(shape)
             named = next((check for check in checks if check.sequence.name == side), checks[0])
             trace = named.trace(self.assets.name, self._token_findings(checks))
-            return _cut(trace, self.recipe.cut)
+            return cut_to(trace, self.recipe.cut)
         if isinstance(shape, RawOutput):
             parsed = self._parse(shape)
             return replace(parsed, findings=self._output_findings(shape, parsed))
@@ -121,14 +122,14 @@ class RowChecker:
             inspected = self._prepare(shape, "inspection")
             own = self._request_findings(self._prepare(shape, "audit"))
             trace = _with_infos(inspected, own, self._request_findings(inspected))
-            return _cut(trace, self.recipe.cut)
+            return cut_to(trace, self.recipe.cut)
         own = self._example_findings(self._label(shape, "audit"))
         sides = self._label(shape, "inspection")
         shown = next((one for one in sides if one.side.name == side), sides[0])
         trace = _with_infos(shown.prepared, own, self._side_findings(shown))
         if trace.failure is not None:
             trace = replace(trace, failure=_blaming_data(trace.failure))
-        return _cut(_with_mask(trace, shown), self.recipe.cut)
+        return cut_to(with_mask(trace, shown.mask), self.recipe.cut)
 
     def _shape_of(self, row: object) -> TokenRow | TrainingExample | LoggedRequest | RawOutput:
         columns = columns_of(row)
@@ -384,35 +385,6 @@ def _with_infos(inspected: Prepared, own: list[Finding], further: list[Finding])
     """A row's trace. Of the checks that an audit skips it gains only infos: the verdict stands."""
     infos = filterfalse(_is_listed, further)
     return replace(inspected.to_trace(), findings=merge_findings(own, infos))
-
-
-def _with_mask(trace: Trace, side: LabelledSide) -> Trace:
-    """The trace with the trainer's mask in place of the assistant's."""
-    if trace.tokens is None or trace.prompt is None or side.mask == trace.tokens.assistant_mask:
-        return trace
-    if len(side.mask) != len(trace.tokens):  # The other side of its pair has failed.
-        return trace
-    spans: list[tuple[int, int]] = []
-    for start, end in compress(trace.tokens.offsets, side.mask):
-        if spans and start <= spans[-1][1]:
-            spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
-        elif start < end:
-            spans.append((start, end))
-    tokens = replace(trace.tokens, assistant_mask=side.mask, mask_method="labels")
-    return replace(trace, tokens=tokens, prompt=replace(trace.prompt, assistant_spans=spans))
-
-
-def _cut(trace: Trace, max_length: int | None) -> Trace:
-    """The trace with nothing past the maximum length in its masks."""
-    if max_length is None or trace.tokens is None or trace.prompt is None:
-        return trace
-    mask = trace.tokens.assistant_mask
-    kept_mask = mask[:max_length] + [0] * len(mask[max_length:])
-    tokens = replace(trace.tokens, assistant_mask=kept_mask, max_length=max_length)
-    kept_chars = max((end for _, end in tokens.offsets[:max_length]), default=0)
-    spans = trace.prompt.assistant_spans
-    kept_spans = [(start, min(end, kept_chars)) for start, end in spans if start < kept_chars]
-    return replace(trace, tokens=tokens, prompt=replace(trace.prompt, assistant_spans=kept_spans))
 
 
 def _is_listed(finding: Finding) -> bool:
