@@ -392,6 +392,17 @@ def test_every_function_that_takes_a_request_takes_a_trace():
     assert wb.trace(saved, generate=False).tokens.ids == trace.tokens.ids
     assert wb.diff(saved, SMOL, TEMPLATE).left.ids == trace.tokens.ids
     assert wb.render(trace, SMOL).text == trace.prompt.text
+    for row in (trace, saved):
+        assert "dropped-tools" in wb.audit([row], SMOL).to_json()
+
+
+@pytest.mark.slow
+def test_the_parser_takes_its_tools_from_a_record_of_a_log(run, tmp_path):
+    record = formats.write(tmp_path / "record.json", ONE["litellm"])
+    written = '<tool_call>{"name": "get_tides", "arguments": {}}</tool_call>'
+    output = formats.write(tmp_path / "output.txt", written)
+    outcome = run("parse", output, "--format", "hermes", "--tools", record, "--json")
+    assert "'get_tide'" in outcome.json["findings"][0]["message"]
 
 
 @pytest.mark.parametrize("gap", ["", "\n  "])
@@ -399,3 +410,17 @@ def test_a_call_with_a_variable_is_refused_so_that_no_field_is_lost(gap):
     text = f"client.chat.completions.create({gap}messages={TURNS[:1]!r},{gap} tools=tools)"
     with pytest.raises(wb.WorkbenchError, match=r"line 1: a Python value"):
         parse_requests(text, "file")
+
+
+def test_zero_bytes_cost_at_most_their_line():
+    entries, (unread,) = read_text("\0" * 5000 + LINE + LINE.replace("tide", "\0", 1) + LINE)
+    assert [entry.place.line for entry in entries] == [1, 3]
+    assert unread.place.line == 2
+
+
+@pytest.mark.slow
+def test_a_workspace_does_not_store_the_key_of_a_pasted_har():
+    from workbench.ui.workspace import inputs_without_keys
+
+    entry = formats.har_entry(BODIES[0], "{}", headers=[("x-api-key", "7Hq2made9up")])
+    assert "7Hq2" not in inputs_without_keys({"request": formats.har([entry])}, ())["request"]

@@ -410,3 +410,14 @@ def test_the_command_redacts_a_new_trace(run):
     )
     assert outcome.json["masked"][0]["kind"] == "key or token"
     assert KEY not in outcome.out
+
+
+def test_with_the_apps_switch_a_file_that_cannot_be_redacted_is_refused():
+    from workbench.ui.controls import Download
+    from workbench.ui.sharing import require_no_secret
+
+    switched_on = {"redact": True, "redact_pattern": "Falcon"}
+    require_no_secret(Download("rows.csv", "an osprey"), switched_on)
+    require_no_secret(Download("rows.csv", KEY), switched_on | {"redact": False})
+    with pytest.raises(wb.WorkbenchError, match=r"rows\.csv may hold a secret"):
+        require_no_secret(Download("rows.csv", "a Falcon"), switched_on)

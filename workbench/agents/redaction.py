@@ -16,6 +16,7 @@ from workbench.redacting.masker import SecretMasker
 from workbench.redacting.report import masked_kinds, with_report
 
 _QUOTATION = re.compile(r"""(?<!\w)(?:'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")""")
+_LONG_FIELDS = {"messages", "input", "tools"}
 _NO_TEXTS = (
     "This log no longer has its requests, so its excerpts could not be checked, and are masked "
     "whole. To keep them, read the log again."
@@ -37,7 +38,7 @@ def with_whole_texts(log: Log, contents: LogContents, requests: Sequence[AgentRe
     for entry in contents.entries:
         values += [entry.body, entry.error]
         keys |= entry.keys
-        keys |= secrets_in({name: entry.body[name] for name in entry.body.keys() - {"messages"}})
+        keys |= secrets_in({name: entry.body[name] for name in entry.body.keys() - _LONG_FIELDS})
     for request in requests:
         values += [turn.text for turn in request.turns]  # Its parts are joined there.
         answer = request.answer

@@ -11,7 +11,7 @@ from workbench.auditing.layouts import Layout, as_openai_tool
 from workbench.core.errors import RequestError
 from workbench.core.values import Json
 from workbench.protocol.dialects import request_dialect
-from workbench.protocol.logs.single import RECORD_SIGNS, logged_bodies
+from workbench.protocol.logs.single import RECORD_SIGNS, TracedRequest, logged_bodies, request_of
 from workbench.protocol.request import ChatRequest
 from workbench.tracing.ignored_fields import meant_field
 
@@ -121,6 +121,8 @@ def columns_of(row: object) -> Mapping[str, object]:
         row = decode_json(row.text, "The row")
     if isinstance(row, dict | Mapping):
         return row
+    if not isinstance(row, list) and isinstance(row, TracedRequest):
+        return {"body": request_of(row)[0]}
     if hasattr(row, "tolist"):  # pandas reads Parquet's lists as arrays.
         row = row.tolist()
     if isinstance(row, list) and row:

@@ -20,6 +20,8 @@ from workbench.parsing.replay.compare import ParserComparison
 from workbench.probing.report import Checkup
 from workbench.profiling.report import Profile, ProfileComparison
 from workbench.profiling.sweep import Sweep
+from workbench.protocol.logs.entry import LogEntry, LogPlace
+from workbench.protocol.logs.shapes import items_of
 from workbench.protocol.pasted import command_above
 from workbench.scoring.ranking import Ranking
 from workbench.scoring.scores import Scores
@@ -125,6 +127,8 @@ def keys_in_inputs(inputs: Inputs) -> set[str]:
     text = str(inputs.get("request") or "")
     decoded = decoded_if_small(text)
     keys = keys_in_text(text) if decoded is None else secrets_in(decoded)
+    for item in items_of(decoded, LogPlace("")) or ():  # A HAR has its headers as names and values.
+        keys |= item.keys if isinstance(item, LogEntry) else set()
     for name in ("parser_output", "parser_served"):  # A capture may stand under its command.
         keys |= keys_in_text(command_above(str(inputs.get(name) or "")))
     return keys.union(*(secrets_in_url(url) for url in _urls_in(inputs).values()))

@@ -10,13 +10,15 @@ import workbench as wb
 from workbench.cli.output import emit, note
 from workbench.cli.parse_input import parse_input
 from workbench.core.errors import WorkbenchError
-from workbench.core.files import read_json, read_text
+from workbench.core.files import display_name, read_json, read_text
 from workbench.core.finding import worst_first
 from workbench.core.progress import progress_bar
 from workbench.core.values import Json
 from workbench.core.write import write_atomically
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.output import Output, in_pieces
+from workbench.protocol.logs.single import logged_bodies
+from workbench.protocol.read import as_request
 
 if TYPE_CHECKING:
     from workbench.parsing.replay.check import ReplayCheck
@@ -75,10 +77,13 @@ def _checked(
 
 
 def _tools(path: str | None) -> list[Json] | None:
-    """The tools in a file that holds a list of them, one of them, or a request."""
+    """The tools in a file that holds a list of them, one of them, a request or a log's record."""
     if path is None:
         return None
     content = read_json(path)
+    logged = logged_bodies(content, display_name(path))
+    if logged:
+        return as_request(logged[0]).tools
     if isinstance(content, dict):
         content = content.get("tools", [content])
     tools: list[Json] = content  # The parser checks them.

@@ -14,7 +14,9 @@ from workbench.core import limits
 _BLOCK_BYTES = 2**18
 _LOOK_AHEAD_CHARS = 4096
 _GZIP_START = b"\x1f\x8b"
-_NOT_BLANK = re.compile(r"[^\s\ufeff]")
+_NOT_BLANK = re.compile(r"[^\s\ufeff\0]")
+_NO_TEXT = re.compile("[\0-\x08\x0e-\x1a\udc80-\udcff]")
+_MOST_NOISE = 0.02
 
 
 class BrokenFile(Exception):
@@ -156,11 +158,14 @@ def _decoded_blocks(head: bytes, file: IO[bytes]) -> Iterator[str]:
     if head.startswith(_GZIP_START):
         read = gzip.GzipFile(fileobj=_Rejoined(head, file)).read1  # `read` loses a cut block.
         head = read(_BLOCK_BYTES)
+    while head.startswith(bytes(4)):  # A log that was rotated while it was open begins with these.
+        head = head.lstrip(b"\0") or read(_BLOCK_BYTES)
     encoding = json.detect_encoding(head)
     errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     decoder = codecs.getincrementaldecoder(encoding)(errors)
     text = decoder.decode(head)
-    if "\0" in text[:_LOOK_AHEAD_CHARS]:
+    start = text[:_LOOK_AHEAD_CHARS]
+    if "\0" in start and len(_NO_TEXT.findall(start)) > len(start) * _MOST_NOISE:
         raise BrokenFile("this is no text. A log is text, which may be compressed with gzip.")
     yield text
     while block := read(_BLOCK_BYTES):
