@@ -188,7 +188,10 @@ def requoted_arguments(evidence: Evidence) -> Iterator[Finding]:
     for path, span in evidence.first_spans.items():
         if path is None or not path.endswith(".arguments") or path in unsound:
             continue
-        is_quoted = evidence.rendering.text[span.start - 1 : span.start + 1] == '"{'
+        text = evidence.rendering.text
+        is_quoted = text.startswith("{", span.start) and text.endswith(
+            ('"', "&#34;"), 0, span.start
+        )
         if is_quoted and path.startswith(dumped):
             quoted.append(span)
     if quoted:

@@ -105,8 +105,9 @@ class Bench:
         if case.key not in self._inputs:
             request = as_request(case.request, "openai_chat")
             chat = chat_for(request, self.template)
-            for index in case.kept_nulls:
-                chat.messages[index].setdefault("content", None)
+            for index, message in enumerate(chat.messages):
+                if index in case.kept_nulls:
+                    message.setdefault("content", None)
             self._inputs[case.key] = RequestSnapshot(request, is_plain=chat.is_plain), chat
         return self._inputs[case.key]
 

@@ -192,7 +192,10 @@ def proof_cases(program: Program, *, with_tools: bool) -> list[ProofCase]:
     for number in range(1, RANDOM_CONVERSATIONS + 1):
         request = _random_request(writer, writer.random, program)
         cases.append(ProofCase(f"random conversation {number}", request, origin="random"))
-    return list({case.key: case for case in cases}.values())
+    firsts: dict[str, ProofCase] = {}
+    for case in cases:
+        firsts.setdefault(case.key, case)
+    return list(firsts.values())
 
 
 def _with_options(writer: _RequestWriter, program: Program) -> Iterator[ProofCase]:

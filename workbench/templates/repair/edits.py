@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workbench.core.text import differing_parts
 from workbench.templates.engine.positions import normalise_newlines
 
 _LINE = re.compile(r".*\n|.+")
@@ -81,11 +80,8 @@ class EditLog:
     def add(self, changes: Iterable[Splice], mend: str, reason: str) -> None:
         """Record changes to the source as the earlier ones left it."""
         for change in reversed(_in_order(changes)):
-            old = self._current[change.start : change.end]
-            shared, old, new = differing_parts(old, change.text)
-            if old or new:
-                start = change.start + shared
-                self._merge(Splice(start, start + len(old), new), (mend, reason))
+            if self._current[change.start : change.end] != change.text:
+                self._merge(change, (mend, reason))
 
     def _merge(self, change: Splice, reason: tuple[str, str]) -> None:
         """Make one patch of a change and of the patches that it touches."""

@@ -59,7 +59,10 @@ class KeptHistory(Mend):
         for answers in sorted(better, key=scores.__getitem__)[:_MOST_ANSWERS]:
             reason = "Write earlier turns as they were generated."
             yield Proposal(list(answers), reason, intends=_keeps_more)
-        raise NoEdit("No test of a turn's place or of its reasoning causes it.")
+        raise NoEdit(
+            "No test of a turn's place causes it. The generation prompt may open a block that this "
+            "answer was sent without, or the template may move a message."
+        )
 
 
 def _conversations(trial: TemplateTrial) -> list[ProofCase]:
@@ -121,5 +124,7 @@ def _keeps_more(case: ProofCase, before: TemplateTrial, after: TemplateTrial) ->
     now = after.outcome(case).evidence
     if was is None or now is None or not was.shown <= now.shown:
         return False
+    if any(finding.code == "dropped-message" for finding in before.outcome(case).findings):
+        return True  # Without that message, the template mistook which turn is the last.
     breaks = _breaks(before, case)
     return breaks > 0 and _breaks(after, case) <= breaks

@@ -1,5 +1,6 @@
 """An error in place of a silent loss."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from jinja2 import nodes
 
 from workbench.core.finding import Finding
 from workbench.core.text import listing
+from workbench.templates.capabilities import probe
 from workbench.templates.repair import preamble
 from workbench.templates.repair.cases import CaseOutcome, ProofCase, TemplateTrial
 from workbench.templates.repair.layout import indented, literal
@@ -20,6 +22,10 @@ _SET_TEXT = (
     f"(message.content | map(attribute='text', default='') | join if {_IS_LIST} else '') %}}"
 )
 _REFUSAL = "This chat template has no way to write"
+_TOOLS = re.compile(r"\b(tools|tool_calls)\b")
+_SPARES_LLAMA_CPP = (
+    "{# llama.cpp, which has no dict(), learns the format of calls by trying these. #}"
+)
 _HAS_TEXT = "text | trim"
 _SYSTEM_MESSAGES = "messages[{}] | selectattr('role', 'equalto', 'system') | list"
 
@@ -186,7 +192,18 @@ def _proposal(trial: TemplateTrial, guards: list[RefusalGuard]) -> Proposal:
     def intends(case: ProofCase, before: TemplateTrial, after: TemplateTrial) -> bool:
         return after.outcome(case).is_refusal and bool(_losses(before.outcome(case)))
 
-    lines = [preamble.REFUSALS_COMMENT, *_lines(guards)]
+    lines = [preamble.REFUSALS_COMMENT]
+    capabilities = probe(trial.program)
+    about_tools = [guard for guard in guards if _TOOLS.search(guard.condition)]
+    if about_tools and (capabilities.tools or capabilities.tool_calls):
+        lines.append(_SPARES_LLAMA_CPP)
+        guards = [
+            guard._replace(condition=f"{guard.condition} and dict is defined")
+            if guard in about_tools
+            else guard
+            for guard in guards
+        ]
+    lines += _lines(guards)
     refused = listing([guard.what for guard in guards], len(guards))
     reason = f"Refuse what was dropped in silence: {refused}."
     return Proposal(preamble.checking(trial.outline, lines), reason, intends=intends)

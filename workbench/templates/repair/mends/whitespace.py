@@ -33,11 +33,13 @@ def _changes(outline: SourceOutline) -> Iterator[Splice]:
     for gap, loose in zip(outline.gaps, untrimmed.gaps, strict=True):
         text = outline.text_of(gap)
         loses_last_newline = gap.right is None and text.strip() and gap.text_end < gap.end
+        ends_loosely = gap.right is None and outline.source.endswith("\n")
+        is_settled = text == untrimmed.text_of(loose) and not ends_loosely
         if loses_last_newline:
             yield from _pinned_start(gap, loose, text)
             whitespace = text.removeprefix(text.rstrip())
             yield Splice(gap.text_end, gap.end, _output(whitespace, "-", "") if whitespace else "")
-        elif text == untrimmed.text_of(loose):
+        elif is_settled:
             continue
         elif text.strip():
             yield from _pinned_start(gap, loose, text)
@@ -46,7 +48,7 @@ def _changes(outline: SourceOutline) -> Iterator[Splice]:
             yield Splice(gap.start, gap.start, _output(text, "", "-"))
         elif gap.right is not None:
             yield strip_before(gap.right)
-        elif gap.left is not None:
+        elif gap.left is not None and gap.left.right_sign != "-":
             yield strip_after(gap.left)
 
 
