@@ -140,7 +140,8 @@ def _verdict(
         raise Objection(f"With {case.title}, the edit {difference(wanted.text, now.text)}.")
     if now.is_refusal:
         return "refused"
-    _require_no_new_finding(case, was, now)
+    if was.error is None:
+        _require_no_new_finding(case, was, now)
     return "changed"
 
 

@@ -60,8 +60,8 @@ class KeptHistory(Mend):
             reason = "Write earlier turns as they were generated."
             yield Proposal(list(answers), reason, intends=_keeps_more)
         raise NoEdit(
-            "No test of a turn's place causes it. The generation prompt may open a block that this "
-            "answer was sent without, or the template may move a message."
+            "No fixed answer to one of the template's tests mends it. The generation prompt may "
+            "open a block that this answer was sent without, or a turn may be moved or end anew."
         )
 
 
@@ -122,9 +122,13 @@ def _keeps_more(case: ProofCase, before: TemplateTrial, after: TemplateTrial) ->
     """Whether a case had a break, has no more now, and has lost nothing."""
     was = before.outcome(case).evidence
     now = after.outcome(case).evidence
-    if was is None or now is None or not was.shown <= now.shown:
+    if was is None:  # What rewrote the earlier turns may have failed on them.
+        return not before.outcome(case).is_refusal
+    if now is None or not was.shown <= now.shown:
         return False
-    if any(finding.code == "dropped-message" for finding in before.outcome(case).findings):
-        return True  # Without that message, the template mistook which turn is the last.
+    is_lost = any(finding.code == "dropped-message" for finding in before.outcome(case).findings)
+    spoken = [role for role in was.request.roles if role in ("user", "assistant")]
+    if is_lost or spoken[:1] == ["assistant"]:
+        return True  # With no question before an answer, the template mistook its place.
     breaks = _breaks(before, case)
     return breaks > 0 and _breaks(after, case) <= breaks
