@@ -74,7 +74,7 @@ def test_a_mapping_of_another_type_is_copied_too():
         [user("a"), {"role": "tool", "content": result}], "{{ messages[0].content }}"
     )
     result.clear()
-    assert codes(prompt) == ["dropped-message"]
+    assert codes(prompt) == ["dropped-message", "orphan-result"]
 
 
 def test_no_edit_of_the_template_changes_any_field():
