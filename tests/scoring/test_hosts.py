@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.browsing import open_tab, press, set_request
+from tests.browsing import open_tab, press, set_request, upload
 from tests.commands import runner
 from tests.generation import architectures
 from tests.servers import workbench_process
@@ -56,7 +56,7 @@ def test_the_command_ranks_a_dataset_and_opens_a_row(adapter, tmp_path, capsys, 
 
 
 @pytest.mark.browser
-def test_the_app_scores_the_request(page, adapter):
+def test_the_app_scores_the_request_and_ranks_a_dataset(page, adapter, tmp_path):
     expected = wb.score(ROWS[0], adapter, against="base")
     with workbench_process("--model", adapter) as url:
         page.goto(url)
@@ -75,3 +75,13 @@ def test_the_app_scores_the_request(page, adapter):
         assert low_contrasts(page) == []
         page.reload()
         expect(report).to_contain_text("Loss of each token")
+
+        data = tmp_path / "rows.jsonl"
+        data.write_text("\n".join(map(json.dumps, ROWS)))
+        open_tab(page, "Audit")
+        upload(page, "Upload a dataset", data)
+        expect(page.locator("#dataset-chip")).to_contain_text("rows.jsonl")
+        press(page, "Rank by loss")
+        expect(page.locator("#audit-view")).to_contain_text(f"{wb.score(data, adapter).loss:.3f}")
+        press(page, "Score row 1")
+        expect(page.locator("#audit-row")).to_contain_text(f"Loss{expected.loss:.3f}")

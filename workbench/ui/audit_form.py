@@ -48,7 +48,7 @@ class AuditForm:
             self._mode = keep("audit_mode", drop_down("Train on", _MODES, "", "labelled"))
             self._length = keep("max_length", text_box("Max length", "no limit", "narrow"))
             self._packing = keep("packing", drop_down("Packing", _PACKINGS, "", "labelled"))
-            self._columns = keep("columns", text_box("Columns", "user=query, assistant=reply"))
+            self._columns = keep("columns", text_box("Columns", "user=query, …", "medium"))
             self._id_column = keep("id_column", text_box("Id column", "id", "narrow"))
             self._repairs = {
                 NULL_PADDING: keep("repair_padding", check_box("Remove null padding")),

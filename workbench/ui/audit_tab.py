@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from workbench.auditing.report import Audit
 from workbench.core import limits
@@ -13,9 +12,10 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.isolation import Budget
 from workbench.core.record import Record
 from workbench.core.values import Json
-from workbench.examples import SAMPLE_DATASET
+from workbench.scoring.ranking import Ranking
 from workbench.server import actions
-from workbench.ui.audit_form import AuditForm, AuditOptions
+from workbench.ui.audit_form import AuditForm
+from workbench.ui.audit_job import AuditJob, dataset_of, scratch_folder
 from workbench.ui.controls import (
     Download,
     binary_file,
@@ -27,10 +27,10 @@ from workbench.ui.controls import (
     toolbar,
     upload_button,
 )
-from workbench.ui.draft import Draft, TemplateChoice
 from workbench.ui.draft_panel import DraftPanel
 from workbench.ui.events import Action, Updates, notice
 from workbench.ui.mount import component, slot
+from workbench.ui.ranking import rank_dataset, score_ranked_row
 from workbench.ui.results import RequestedResult
 from workbench.ui.scripts import call
 from workbench.ui.tab import Tab
@@ -38,39 +38,8 @@ from workbench.ui.workspace import Caption
 
 _EMPTY = "Upload JSONL, JSON, CSV, TSV or Parquet. With no dataset, Audit checks a faulty sample."
 _NO_AUDIT = "There is no audit yet. Press Audit."
-_UPLOAD_GONE = "The uploaded dataset is not stored here. Upload it again, and press Audit."
 _ROWS_FILE = "rows.csv"
 _ROWS_BUDGET = Budget(limits.AUDIT_WORK_SECONDS, "The audit")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _AuditJob(Record):
-    """What an audit was given. Its result keeps this, so that its rows can be opened later."""
-
-    view = "AuditJob"
-
-    path: str
-    upload_id: str
-    upload_name: str
-    max_length: int | None
-    model: str
-    template_choice: TemplateChoice | None
-    protocol: str | None
-    options: AuditOptions = field(default_factory=AuditOptions)
-
-    @property
-    def draft(self) -> Draft:
-        return Draft(self.model, "", self.template_choice, self.protocol)
-
-    @property
-    def name(self) -> str:
-        """What the user calls the dataset."""
-        return self.upload_name or self.path or str(SAMPLE_DATASET)
-
-    @property
-    def arguments(self) -> Json:
-        """Those of `wb.audit` that are plain values."""
-        return {"protocol": self.protocol, "max_length": self.max_length, **asdict(self.options)}
 
 
 class AuditTab:
@@ -82,6 +51,7 @@ class AuditTab:
         keep = self._frame.field
         self.tab = Tab(self._frame, "Audit", "Audit", "template", "protocol")
         with self.tab.toolbar:
+            self._rank_button = button("Rank by loss")
             self._row_number = number_box("Row", 1)
             self._side = drop_down("Of a pair", ["chosen", "rejected"], "chosen", "labelled")
             self._open_button = button("Open the row")
@@ -110,6 +80,7 @@ class AuditTab:
         self._row.wire([])
         tab.follow(self._fields, result.check, [result.banner], more_inputs=[result.field])
         tab.on([tab.primary_button.click], self._run, [result.field, self._row.field])
+        tab.on([self._rank_button.click], self._rank, [result.field, self._row.field])
         replaced = self._frame.replacing(self._dataset, self._path)
         tab.on([self._upload.upload], self._keep_upload, replaced, more_inputs=[self._upload])
         tab.on(
@@ -133,13 +104,13 @@ class AuditTab:
         upload = json.dumps({"name": path.name, "id": self._frame.store.add_file(path)})
         return self._frame.replace(action, {self._dataset: upload, self._path: ""})
 
-    def _read_form(self, action: Action) -> _AuditJob:
+    def _read_form(self, action: Action) -> AuditJob:
         draft = self._panel.draft(action)
         path = action[self._path].strip()
         upload = json.loads(action[self._dataset] or "{}")
         if path and upload:
             raise WorkbenchError("There is both an uploaded file and a path. Clear one of them.")
-        return _AuditJob(
+        return AuditJob(
             path=path,
             upload_id=upload.get("id", ""),
             upload_name=upload.get("name", ""),
@@ -150,22 +121,7 @@ class AuditTab:
             options=self._form.options(action),
         )
 
-    def _dataset_of(self, job: _AuditJob, folder: str) -> str | Path:
-        """The job's file. An upload is linked into `folder`, so that messages have its name."""
-        if job.path:
-            self._panel.settings.require_local("Reading a path")
-            return Path(job.path) if job.path == "-" else job.path  # Never standard input.
-        if not job.upload_id:
-            return SAMPLE_DATASET
-        link = Path(folder, Path(job.upload_name).name)
-        link.hardlink_to(self._frame.store.content(job.upload_id, _UPLOAD_GONE))
-        return link
-
-    def _scratch_folder(self) -> TemporaryDirectory[str]:
-        """A folder on the store's disk, as a hard link needs."""
-        return TemporaryDirectory(dir=self._frame.store.made_folder())
-
-    def _options(self, job: _AuditJob) -> Json:
+    def _options(self, job: AuditJob) -> Json:
         template = self._panel.template(job.draft)
         return {"template": template, **job.arguments}
 
@@ -185,11 +141,11 @@ class AuditTab:
         def work() -> tuple[Audit, dict[str, str]]:
             # A template that never ends on any chat should not use up the rows' larger budget.
             workers.run(actions.try_template, template, budget=Budget(subject="The template"))
-            with self._scratch_folder() as inputs, self._scratch_folder() as outputs:
+            with dataset_of(job, self._frame) as dataset, scratch_folder(self._frame) as outputs:
                 rows_file = Path(outputs, _ROWS_FILE)
                 report = workers.run(
                     actions.audit_dataset,
-                    self._dataset_of(job, inputs),
+                    dataset,
                     self._panel.tokenizer(job.model),
                     {**self._options(job), "output": rows_file},
                     Path(outputs),
@@ -217,7 +173,15 @@ class AuditTab:
         )
         yield {**self._result.show(action, record, caption), self._row.field: ""}
 
-    def _refuse_sample_in_place_of_own(self, action: Action, job: _AuditJob) -> None:
+    def _rank(self, action: Action) -> Iterator[Updates]:
+        job = self._read_form(action)
+        self._refuse_sample_in_place_of_own(action, job)
+        yield action.begin()
+        ranking, caption = yield from rank_dataset(action, self._panel, job)
+        caption = replace(caption, made_from=self._result.made_from(action, self._fields))
+        yield {**self._result.show(action, ranking, caption), self._row.field: ""}
+
+    def _refuse_sample_in_place_of_own(self, action: Action, job: AuditJob) -> None:
         """A workspace's file has an audit but not its dataset. The sample must not replace it."""
         if job.path or job.upload_id:
             return
@@ -231,7 +195,7 @@ class AuditTab:
                 "Upload it again, or give its path."
             )
 
-    def _script(self, job: _AuditJob, ending: str = "", **files: str | None) -> str:
+    def _script(self, job: AuditJob, ending: str = "", **files: str | None) -> str:
         line = call(
             "wb.audit", repr(job.name), "model", "template=template", **job.arguments, **files
         )
@@ -243,8 +207,8 @@ class AuditTab:
             raise WorkbenchError(_NO_AUDIT)
         return shown.caption.details
 
-    def _shown_job(self, action: Action) -> _AuditJob:
-        return _AuditJob.from_dict(json.loads(self._details(action)["job"]))
+    def _shown_job(self, action: Action) -> AuditJob:
+        return AuditJob.from_dict(json.loads(self._details(action)["job"]))
 
     def _open_clicked_row(self, action: Action) -> Iterator[Updates]:
         line = int(action.event.value)
@@ -255,14 +219,20 @@ class AuditTab:
         """Show a row of the audit on screen, as that audit saw it."""
         job = self._shown_job(action)
         side = "rejected" if action[self._side] == "rejected" else None
+        shown = self._result.shown(action)
+        if shown is not None and isinstance(shown.record, Ranking):
+            yield action.begin()
+            scores, caption = yield from score_ranked_row(action, self._panel, job, line)
+            yield self._row.show(action, scores, caption)
+            return
         report = self._result.require(action, Audit, _NO_AUDIT)
         wanted = actions.WantedRow(line, side, _may_repeat(report, line))
 
         def work() -> Record:
-            with self._scratch_folder() as folder:
+            with dataset_of(job, self._frame) as dataset:
                 return self._panel.services.workers.run(
                     actions.audited_row,
-                    self._dataset_of(job, folder),
+                    dataset,
                     self._panel.tokenizer(job.model),
                     self._options(job),
                     wanted,
@@ -282,7 +252,7 @@ class AuditTab:
 
     def _rows_file(self, action: Action) -> Download:
         gone = "This audit's rows are not stored here. Press Audit."
-        path = self._frame.store.content(self._details(action)["rows_id"], gone)
+        path = self._frame.store.content(self._details(action).get("rows_id", ""), gone)
         return Download(_ROWS_FILE, path.read_bytes().decode())
 
     def _sorted_file(self, option: str, action: Action) -> Download:

@@ -191,7 +191,7 @@ function rankedColumns(ranking, act) {
       h("span.token.loss-2", showWhitespace(row.worst_text)),
     ],
     "Loss there": (row) => lossText(row.worst_loss),
-    Expected: (row) => h("code", showWhitespace(row.expected)),
+    Expected: (row) => h("code", showWhitespace(row.expected) || "∅"),
   };
   if (!ranking.rows.some((row) => isPresent(row.rejected_loss))) columns.Rejected = null;
   if (!ranking.rows.some((row) => isPresent(row.id))) columns.Id = null;
