@@ -108,6 +108,7 @@ def test_ids_have_roles_and_can_be_compared(tokens, good):
     of_ids = wb.tokenize(tokens.ids, SMOL)
     assert of_ids.assistant_mask == tokens.assistant_mask
     assert of_ids.compare_mask(good["labels"]) == []
+    assert tokens.compare_mask([*good["labels"][:-1], tokens.ids[-1]]) == []
     assert "User turns" in only(of_ids.compare_mask(tokens.ids), "mask-mismatch").message
     assert problems(wb.tokenize(labelled(tokens, lambda _: False), SMOL)) == ["empty-mask"]
     doubled = {"input_ids": [1, *tokens.ids], "labels": [-100, *good["labels"]]}

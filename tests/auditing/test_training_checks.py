@@ -104,6 +104,12 @@ def test_a_fault_is_named_once(audit, row, code, words):
     assert problems(report.trace(1)) == [code]
 
 
+def test_a_row_that_packing_splits_is_no_pattern_for_others(audit):
+    rows = [[user("a " * count), SEVEN] for count in range(20, 0, -1)]
+    packed = partial(audit, mode="whole", packing="bfd_split", max_length=24)
+    assert packed(rows).trained_tokens == sum(packed([row]).trained_tokens for row in rows)
+
+
 def test_a_call_without_a_result(audit):
     row = calling({"a": 3})
     del row["messages"][2]

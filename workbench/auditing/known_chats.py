@@ -130,7 +130,7 @@ class KnownChats:
         places = self._control_places(ids)
         if [ids[place] for place in places] != verdict.controls:
             return None
-        if self._most_tokens is not None and len(ids) > self._most_tokens:
+        if self._is_too_long(ids):
             return None
 
         def position(anchor: _Anchor) -> int:
@@ -150,13 +150,17 @@ class KnownChats:
 
     def learn(self, chat: PlainChat, side: LabelledSide) -> None:
         """Remember a chat in which the checks found nothing."""
-        is_cut = side.kept < len(side.ids)
-        if chat.shape in self._verdicts or is_cut or len(self._verdicts) >= _MOST_SHAPES:
+        if self._is_too_long(side.ids):  # Cutting or packing it has changed its mask.
+            return
+        if chat.shape in self._verdicts or len(self._verdicts) >= _MOST_SHAPES:
             return
         try:
             self._verdicts[chat.shape] = self._verdict_of(side)
         except LookupError:
             self._verdicts[chat.shape] = None
+
+    def _is_too_long(self, ids: list[int]) -> bool:
+        return self._most_tokens is not None and len(ids) > self._most_tokens
 
     def _control_places(self, ids: list[int]) -> list[int]:
         return list(compress(range(len(ids)), map(self._control_ids.__contains__, ids)))

@@ -59,8 +59,8 @@ def index_of(part: Sequence[int], ids: Sequence[int], start: int = 0) -> int | N
 class LabelCheck:
     """Judges masks and labels for some tokens. `expected` has a 1 for each that should be trained.
 
-    With `is_exact`, every difference counts. Otherwise those pass on which sound trainers differ:
-    an answer's header, whitespace, and a think block that the prompt would open.
+    With `is_exact`, only a newline after an answer may differ. Otherwise all passes on which sound
+    trainers differ: an answer's header, whitespace, and a think block that the prompt would open.
     """
 
     def __init__(
@@ -282,7 +282,10 @@ class LabelCheck:
         for position, is_trained in enumerate(mask):
             if not is_trained or expected[position]:
                 continue
-            if position > 0 and expected[position - 1] and self._is_special(position):
+            follows_answer = position > 0 and expected[position - 1]
+            if follows_answer and self._is_blank(position):  # TRL trains the newline after a turn.
+                continue
+            if follows_answer and self._is_special(position):
                 stops.append(position)
             elif self._is_exact or self._is_input(position):
                 extra.append(position)
