@@ -135,7 +135,8 @@ class CallPairing:
         """The chat's faults. Without `wants_answer`, its last calls may still await results."""
         if self.strays:
             yield self._stray_results()
-        may_wait = not wants_answer and self.messages[-1]["role"] in ("assistant", *_RESULT_ROLES)
+        is_calling = bool(self.calls) and self.calls[-1].message == len(self.messages) - 1
+        may_wait = not wants_answer and (is_calling or self.messages[-1]["role"] in _RESULT_ROLES)
         unanswered: list[PairedCall] = []
         for batch in self._batches.values():
             if batch.waiting and not batch.is_excused and not (may_wait and batch is self._batch):
