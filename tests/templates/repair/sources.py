@@ -54,6 +54,7 @@ STYLES = {
         "{% for i in range(messages | length) %}{{ '<|' ~ messages[i].role ~ '|>\\n' ~ "
         "messages[i].content ~ eos_token }}{% endfor %}" + _ASK
     ),
+    "no roles": "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}",
     "one output at the end": (
         "{% set ns = namespace(out=bos_token) %}{% for m in messages %}"
         "{% set ns.out = ns.out ~ '<|' ~ m.role ~ '|>\\n' ~ m.content ~ '<|end|>\\n' %}{% endfor %}"

@@ -39,7 +39,7 @@ def _texts(content: object) -> list[str] | None:
     if not isinstance(content, list) or not content:
         return None
     if all(isinstance(part, dict) and part.get("type") == "text" for part in content):
-        return [part.get("text", "") for part in content]
+        return [part.get("text") or "" for part in content]
     return None
 
 

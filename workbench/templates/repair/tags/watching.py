@@ -160,6 +160,9 @@ def _message_names(program: Program) -> list[str]:
             owner, index = subject.node, subject.arg
             if isinstance(owner, nodes.Name) and isinstance(index, nodes.Name):
                 names.append(f"{owner.name}[{index.name}]")
+    if not names:  # It writes every role alike.
+        targets = (loop.target for loop in program.tree.find_all(nodes.For))
+        names = [target.name for target in targets if isinstance(target, nodes.Name)]
     return list(dict.fromkeys(names))
 
 
