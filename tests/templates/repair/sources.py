@@ -54,6 +54,10 @@ STYLES = {
         "{% for i in range(messages | length) %}{{ '<|' ~ messages[i].role ~ '|>\\n' ~ "
         "messages[i].content ~ eos_token }}{% endfor %}" + _ASK
     ),
+    "a header that holds the answer's first space": (
+        "{% for m in messages %}{% set head = '<|' + m.role + '|> ' %}{{ '<|end|>' if not loop.first }}"
+        "{{ head + m.content }}{% endfor %}<|end|>{{ '<|assistant|>' if add_generation_prompt }}"
+    ),
     "no roles": "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}",
     "one output at the end": (
         "{% set ns = namespace(out=bos_token) %}{% for m in messages %}"

@@ -36,7 +36,7 @@ class Mending:
         self._lint = lint
         self._is_careful = is_careful
         self._verdicts: dict[ProofCase, Verdict] = {}
-        self._masks = 0
+        self._masked: list[ProofCase] = []
         self._faults: dict[tuple[Mend, TemplateTrial], list[Finding]] = {}
         self._tried_on: dict[Mend, TemplateTrial] = {}
 
@@ -80,8 +80,8 @@ class Mending:
                 verdicts[case] = "failing" if now is None else "unchanged"
             else:
                 verdicts[case] = self._verdicts[case]
-        rendered = sum(verdict not in ("failing", "refused") for verdict in verdicts.values())
-        return SourceProof(self.name, self.current, verdicts, min(self._masks, rendered))
+        masks = sum(verdicts[case] in ("unchanged", "changed") for case in self._masked)
+        return SourceProof(self.name, self.current, verdicts, masks)
 
     def _try(self, mend: Mend) -> None:
         """Take the first proposal that passes, or else keep the first objection."""
@@ -110,7 +110,7 @@ class Mending:
         self.log.add(proposal.changes, mend.name, proposal.reason)
         self._verdicts.update(verdicts)
         if proposal.mask is not None:
-            self._masks = sum(bool(proposal.mask(case)) for case in after.cases)
+            self._masked = list(filter(proposal.mask, after.cases))
         if proposal.caveat:
             self.caveats.append(proposal.caveat)
 

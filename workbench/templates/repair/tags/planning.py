@@ -82,7 +82,11 @@ class Planner:
         plan = self._by_cutting(pieces, read_later)
         if plan is None:
             needy = [piece.whole for piece in pieces if NEVER not in piece.fits]
-            return self._by_trimming(body, needy, read_later) or self._all(body, read_later)
+            return (
+                self._by_trimming(body, needy, read_later)
+                or self._all(body, read_later)
+                or self._by_cutting(pieces, read_later, trims=True)
+            )
         if plan.is_blind and plan.regions and self._is_assistants(body):
             return self._all(body, read_later) or plan  # That also covers the unseen branch.
         return plan
@@ -134,7 +138,10 @@ class Planner:
 
     # Blocks between cuts
 
-    def _by_cutting(self, pieces: list[_Piece], read_later: set[str]) -> _Plan | None:
+    def _by_cutting(
+        self, pieces: list[_Piece], read_later: set[str], *, trims: bool = False
+    ) -> _Plan | None:
+        """With `trims`, an output that no cut fits is trimmed by itself."""
         regions: list[Region] = []
         is_blind = False
         index = 0
@@ -153,6 +160,8 @@ class Planner:
             index += 1
             later = read_later | names_read(other.unit.node for other in pieces[index:])
             inner = self._inside(piece.unit, later)
+            if inner is None and trims and piece.unit is piece.whole:
+                inner = self._by_trimming([piece.unit], [piece.unit], later)
             if inner is None:
                 return None
             regions += inner.regions
