@@ -34,6 +34,7 @@ SETTINGS = {
     "--packing",
     "--prices",
     "--protocol",
+    "--redact-pattern",
     "--repair",
     "--scheduler",
     "--served-name",

@@ -5,6 +5,7 @@ The bounds on time are CPU time, and several times wider than linear work needs.
 
 import pickle
 import random
+import re
 import shlex
 import time
 from functools import partial
@@ -91,7 +92,7 @@ def test_a_command_is_split_as_shlex_splits_it():
     chance = random.Random(0)
     for _ in range(3000):
         command = "".join(chance.choices("a'\"\\ \n$#", k=chance.randint(0, 9)))
-        command = command.replace("$'", "$a'").replace("\\$", "$")  # There shlex is not bash.
+        command = re.sub(r"\\+\$", "$", command).replace("$'", "$a'")  # There shlex is not bash.
         assert words_or_none(split_words, command) == words_or_none(shlex.split, command), command
 
 
