@@ -133,6 +133,7 @@ def _fix(flags: Flags) -> None:
         metavar="CODE",
         help="mend only these findings; 'default' stands for all that need no asking",
     )
+    flags.switch("--pretty", "put each tag on its own line; it mends only what --only names")
     flags.input("--requests", metavar="FILE", help="your own, as JSON or JSONL, for the proof")
     _model(flags, "the model of a template's file, for its special tokens")
     flags.output(

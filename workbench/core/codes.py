@@ -165,6 +165,9 @@ _TEMPLATE = {
         blame="template",
         once=True,
     ),
+    "crowded-layout": Code(
+        "A template's tags share lines. Only `fix --pretty` reports it", "None. It is laid out"
+    ),
     "tokenizer-code": Code(
         "The tokenizer's own code changes the prompt, or may and was not run",
         "Serve and train with that code. To run it here, trust it",

@@ -21,7 +21,7 @@ def run(arguments: Namespace) -> int:
     if arguments.model:
         template = template.on_model(arguments.model)
     only = [word.strip() for words in arguments.only for word in words.split(",")]
-    fix = wb.fix(template, only or None, requests=arguments.requests)
+    fix = wb.fix(template, only or None, requests=arguments.requests, pretty=arguments.pretty)
 
     files = fix.files(arguments.output) if arguments.output else {}
     _protect_inputs(arguments, list(files))

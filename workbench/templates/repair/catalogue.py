@@ -13,6 +13,7 @@ from workbench.templates.repair.mends.double_bos import DoubleBos
 from workbench.templates.repair.mends.escaping import Escaping
 from workbench.templates.repair.mends.generation_tags import GenerationTags
 from workbench.templates.repair.mends.history import KeptHistory
+from workbench.templates.repair.mends.pretty import Pretty
 from workbench.templates.repair.mends.refusals import Refusals
 from workbench.templates.repair.mends.whitespace import Whitespace
 
@@ -29,6 +30,7 @@ MENDS: tuple[type[Mend], ...] = (
     respellings.NullContent,
     respellings.DeveloperRole,
     Refusals,
+    Pretty,
 )
 """In the order in which they are tried. What can be accepted is, before the rest is refused."""
 
@@ -43,10 +45,12 @@ def mends_for(code: str) -> list[str]:
 class Selection:
     """What the user asked for: finding codes, names of mends, or `default`."""
 
-    def __init__(self, only: str | Iterable[str] | None) -> None:
+    def __init__(self, only: str | Iterable[str] | None, *, is_pretty: bool = False) -> None:
         if only is None:
-            only = [DEFAULT]
+            only = [] if is_pretty else [DEFAULT]
         self.words = [only] if isinstance(only, str) else list(only)
+        if is_pretty:
+            self.words.append(Pretty.name)
         names = [DEFAULT, *(mend.name for mend in MENDS)]
         for word in self.words:
             if not isinstance(word, str):

@@ -126,6 +126,7 @@ def fix(
     only: str | Iterable[str] | None = None,
     *,
     requests: Sequence[RequestLike] | PathLike | None = None,
+    pretty: bool = False,
 ) -> Fix:
     """A template with small edits that mend its faults, and a proof that they change nothing else.
 
@@ -144,11 +145,12 @@ def fix(
 
     `only` takes finding codes and names of mends, and "default" for all that are made without
     asking. `requests` are your own, as a list or a file, and join the proof's conversations.
+    `pretty` puts each tag on a line of its own. It mends nothing else, unless `only` names it.
 
     An edit that fails the proof is not made, and `left` says why. No file is changed.
     """
     template = as_template(template)
-    selection = Selection(only)
+    selection = Selection(only, is_pretty=pretty)
     own = list(_own_cases(requests))
     if template.source == NO_TEMPLATE:
         raise WorkbenchError(
