@@ -27,6 +27,7 @@ WORKERS = 3
 WORK_SECONDS = 5.0  # More than RENDER_SECONDS, whose error can name the template's line.
 WORK_SECONDS_PER_MB = 10.0
 PARSER_WORK_SECONDS = 30.0  # More than SHRINK_SECONDS.
+FIX_WORK_SECONDS = 60.0  # Each version of a template has PROBE_SECONDS of its own.
 AUDIT_WORK_SECONDS = 60.0  # Rows come in batches, from several processes.
 WORK_MEMORY_BYTES = 1280 * MB
 

@@ -129,7 +129,7 @@ EXAMPLES = {
         template="double_bos",
     ),
     "A wrong loss mask": Example(
-        hint="Underlined text is trained, and the stop token is not.",
+        hint="Underlined text is trained, and the stop token is not. Press Fix.",
         request=_chat("Name a harbour.", "Brest.", add_generation_prompt=False),
         model=_TEXT_MODEL,
         template="wrong_mask",

@@ -37,7 +37,6 @@ PAGE_WORDS = {
     "or give the header that it wants": "or give the --header that it wants, and restart the app",
     "which takes a reference model": "which takes the server's model in the Reference box",
     "`workbench diff` with the server as a side": "The Diff tab with the server as a side",
-    "`workbench fix` does that": "The Fix button in the Template tab does that",
     # No control can allow these, since a visitor must not.
     "pass --trust-remote-code": "restart the app with --trust-remote-code",
     "Use MediaPolicy(embeddings=True) or --enable-embeddings": (

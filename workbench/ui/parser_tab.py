@@ -104,6 +104,8 @@ class ParserTab:
         """Have the button in a found format's view, in any tab, put its sample in the form."""
 
         def show_sample(action: Action) -> Updates:
+            if action.event.action != "sample":  # The report may be another, with its own actions.
+                return {}
             found = report.require(action, FoundFormat, f'Press "{FIND_FORMAT}" first.')
             changes = self.form.with_sample(found)
             return {**self._frame.replace(action, changes), self._frame.open_tab: "Parser"}

@@ -9,6 +9,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.record import Record
 from workbench.core.text import listing
 from workbench.server.wording import in_page_words
+from workbench.templates.repair.catalogue import mendable_codes
 from workbench.ui.draft import request_fingerprint
 from workbench.ui.events import Action, Updates, notice
 from workbench.ui.frame import ShownResult
@@ -16,7 +17,7 @@ from workbench.ui.mount import slot, view
 from workbench.ui.store import Inputs, fingerprint
 from workbench.ui.tab import Tab
 from workbench.ui.workspace import Caption, SavedResult, inputs_without_keys, keys_in_inputs
-from workbench.views.payloads import custom_payload, payload
+from workbench.views.payloads import custom_payload, view_data
 
 Wanted = TypeVar("Wanted", bound=Record)
 
@@ -41,6 +42,7 @@ class RequestedResult:
     """A view that a button fills. Its `field` holds the result's id, and the view follows that.
 
     `hint` is shown while there is no result, and `first` is the one with which a page begins.
+    If it `offers_fixes`, its findings are about the draft's template, and get Fix buttons.
     """
 
     def __init__(
@@ -51,8 +53,10 @@ class RequestedResult:
         hint: str = "",
         first: ShownResult | None = None,
         follower_id: str | None = None,
+        offers_fixes: bool = False,
         **slots: str,
     ) -> None:
+        self._fixable = mendable_codes() if offers_fixes else []
         self._tab = tab
         self._frame = tab.frame
         self._empty = notice(hint) if hint else ""
@@ -61,7 +65,7 @@ class RequestedResult:
         content = self._empty
         if first is not None:
             first_id = self._frame.add_result(SavedResult.of(*first, self._frame.keys))
-            content = _payload(first)
+            content = _payload(first, self._fixable)
         self.field = self._frame.field(name, slot(name, first_id))
         self._frame.result_names.append(name)
         self.banner = view(f"{element_id}-stale", classes="banner")
@@ -129,7 +133,7 @@ class RequestedResult:
         shown = self.shown(action)
         if shown is None:
             return {self.banner: "", self.view: self._empty}
-        updates = {**self.check(action), self.view: _payload(shown)}
+        updates = {**self.check(action), self.view: _payload(shown, self._fixable)}
         if shown.caption.script:
             updates[self._tab.code] = shown.caption.script
         return updates
@@ -151,6 +155,7 @@ def join_notices(*notices: str | None) -> str:
     return " ".join(text for text in notices if text)
 
 
-def _payload(shown: ShownResult) -> str:
+def _payload(shown: ShownResult, fixable: list[str]) -> str:
     record = in_page_words(shown.record)
-    return payload(record, notice=shown.caption.notice, title=shown.caption.title)
+    options = {"notice": shown.caption.notice, "title": shown.caption.title, "fixable": fixable}
+    return custom_payload(record.view, view_data(record), **options)

@@ -8,6 +8,7 @@ from pathlib import Path
 from workbench.core.errors import WorkbenchError
 from workbench.core.record import Record
 from workbench.server.wording import page_findings
+from workbench.templates.repair.catalogue import mendable_codes
 from workbench.templates.template import Template
 from workbench.tracing.diff import diff
 from workbench.tracing.lint import lint_beside, lint_report
@@ -16,6 +17,7 @@ from workbench.ui.controls import button, pane, upload_button
 from workbench.ui.draft import Draft, TemplateChoice
 from workbench.ui.draft_panel import DraftPanel
 from workbench.ui.events import Action, Updates, notice
+from workbench.ui.fix_panel import FixPanel
 from workbench.ui.format_search import FIND_FORMAT, search_format
 from workbench.ui.mount import slot
 from workbench.ui.results import LiveResult, RequestedResult
@@ -32,6 +34,7 @@ class TemplateTab:
         self._panel = panel
         self._frame = panel.frame
         self.tab = Tab(self._frame, "Template", "Lint", "request", "template", "protocol", "adapt")
+        self._fixes = FixPanel(panel, self.tab)
         with self.tab.toolbar:
             self._diff_button = button("Diff")
             self._find_button = button(FIND_FORMAT)
@@ -44,13 +47,14 @@ class TemplateTab:
                 self._live = LiveResult("template-view")
             with pane("bottom"):
                 self.report = RequestedResult(
-                    self.tab, "template-report", follower_id="template-view"
+                    self.tab, "template-report", follower_id="template-view", offers_fixes=True
                 )
 
     def wire(self) -> None:
         tab = self.tab
         fields = self._panel.fields
         self.report.wire(fields)
+        self._fixes.wire(self.report)
         tab.follow(
             fields,
             self._show,
@@ -80,6 +84,7 @@ class TemplateTab:
             source=template.sources[name],
             revision=f"{self.tab.template_revision(action)} {name}",
             notice=_editing_notice(draft, template, name),
+            fixable=mendable_codes(),
         )
         options = {"adapt": draft.adapt_option, "protocol": draft.protocol}
         yield {

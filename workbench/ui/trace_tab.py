@@ -86,7 +86,12 @@ class TraceTab:
         with self.tab.body(caption.script), pane("main"):
             shown = ShownResult(first, caption)
             self.result = RequestedResult(
-                self.tab, "trace-view", hint=_NO_TRACE, first=shown, choice="trace-choice"
+                self.tab,
+                "trace-view",
+                hint=_NO_TRACE,
+                first=shown,
+                offers_fixes=True,
+                choice="trace-choice",
             )
         self.replaced = self._frame.replacing(*panel.fields, self.result.field)
         """The outputs of a handler that puts another draft and its trace on screen."""

@@ -28,6 +28,7 @@ from workbench.scoring.scores import Scores
 from workbench.server.actions import UnreadableRow
 from workbench.server.key_scan import keys_in_text
 from workbench.server.keys import Keys, decoded_if_small
+from workbench.templates.repair.fix import Fix
 from workbench.tokens.diff import Diff
 from workbench.tokens.prefix import PrefixComparison
 from workbench.tracing.keyless import without_keys
@@ -38,6 +39,7 @@ _RECORD_TYPES: tuple[type[Record], ...] = (
     Audit,
     Checkup,
     Diff,
+    Fix,
     FoundFormat,
     Lint,
     Parse,

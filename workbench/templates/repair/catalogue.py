@@ -37,9 +37,9 @@ MENDS: tuple[type[Mend], ...] = (
 DEFAULT = "default"
 
 
-def mends_for(code: str) -> list[str]:
-    """The names of the mends that may mend a finding of this code."""
-    return [mend.name for mend in MENDS if code in mend.codes]
+def mendable_codes() -> list[str]:
+    """The codes of the findings that some mend may mend."""
+    return sorted({code for mend in MENDS for code in mend.codes})
 
 
 class Selection:
@@ -56,8 +56,7 @@ class Selection:
             if not isinstance(word, str):
                 raise WorkbenchError(f"only takes finding codes, not {type(word).__name__}.")
             if word not in names and word not in codes.CODES:
-                mendable = sorted({code for mend in MENDS for code in mend.codes})
-                hint = suggestion(word, [*mendable, *names])
+                hint = suggestion(word, [*mendable_codes(), *names])
                 raise WorkbenchError(f"{word!r} is neither a finding's code nor a mend. {hint}")
 
     def mends(self) -> list[Mend]:

@@ -7,7 +7,7 @@ import { mount, mountCodeEditor, mountRequestEditor } from "../../views/static/m
 import { grip } from "../../views/static/split.js";
 import { watchPage } from "./page-state.js";
 import { keepTyped } from "./saving.js";
-import { setSlot, watchMessages, watchSlot } from "./slots.js";
+import { sendSlot, setSlot, watchMessages, watchSlot } from "./slots.js";
 import { takeTypedTemplate } from "./template-field.js";
 import { pushStep } from "./undo.js";
 
@@ -39,6 +39,8 @@ export function hostView({ element, props, trigger, watch }, { fills, followerId
     const { action, value } = message;
     if (action === "edit") {
       takeTypedTemplate(value);
+    } else if (action === "fix") {
+      sendSlot("fix", value);
     } else if (slots[action]) {
       setSlot(slots[action], String(value ?? ""));
     } else {

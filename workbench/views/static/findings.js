@@ -64,7 +64,26 @@ function selectFinding(finding, selection) {
   }
 }
 
-function findingRow(finding, selection) {
+/**
+ * A function that gives the Fix button for a code, or nothing if no mend has that code.
+ *
+ * Only a host that can mend the template names the `fixable` codes.
+ */
+export function fixButtons(fixable, act) {
+  return (code) => {
+    if (!act || !fixable?.includes(code)) return null;
+    return button("Fix", () => act("fix", code), { class: "fix", "aria-label": `Fix ${code}` });
+  };
+}
+
+/** Whether an edit of the template could help. A refusal and most `info` are meant so. */
+function isTemplatesFault({ code, severity, stage, blame }) {
+  const isMeant = code === "template-limit" || (code === "dropped-field" && severity === "info");
+  const isOthers = isPresent(blame) && blame !== "template";
+  return !isMeant && !isOthers && (stage === "template" || stage === "tokens");
+}
+
+function findingRow(finding, selection, fixButton) {
   const summary = h(
     "button.finding",
     { type: "button", "aria-expanded": "false", title: finding.message, onclick: goToPlace },
@@ -85,9 +104,12 @@ function findingRow(finding, selection) {
     target?.scrollIntoView({ block: "nearest", behavior: "smooth" });
   }
 
-  if (!finding.request) return h("li", summary);
+  const fix = isTemplatesFault(finding) && fixButton?.(finding.code);
+  const attributes = { class: fix && "fixable" };
+  if (!finding.request) return h("li", attributes, summary, fix);
   const request = h("pre", JSON.stringify(finding.request, null, 2));
-  return h("li", summary, h("details", h("summary", "A request that shows it"), request));
+  const details = h("details", h("summary", "A request that shows it"), request);
+  return h("li", attributes, summary, details, fix);
 }
 
 function findingText(finding) {
@@ -97,9 +119,9 @@ function findingText(finding) {
 }
 
 /** The list of findings. If there are none, it says so, or is null when `quiet`. */
-export function findingsView(findings, selection, { quiet = false } = {}) {
+export function findingsView(findings, selection, { quiet = false, fixButton } = {}) {
   if (!findings.length) return quiet ? null : noFindings();
-  const rowOf = (finding) => findingRow(finding, selection);
+  const rowOf = (finding) => findingRow(finding, selection, fixButton);
   const firstRows = findings.slice(0, FIRST_SHOWN_FINDINGS).map(rowOf);
   const list = h("ul.findings", { "aria-label": "Findings" }, firstRows);
   const hiddenCount = findings.length - FIRST_SHOWN_FINDINGS;

@@ -21,13 +21,21 @@ function lineLink(label, line, selection) {
   return h("button.line-link", { type: "button", onclick }, label);
 }
 
-function shapesCard(shapes, selection) {
-  const rows = shapes.map(({ shape, transformers, vllm, llama_cpp: llamaCpp, code, line }) => [
+function shapeRow(row, selection, fixButton) {
+  const { shape, transformers, vllm, llama_cpp: llamaCpp, code, line } = row;
+  // A refusal can be mended only where a plainer form says the same.
+  const isLimit = code === "template-limit" && vllm !== "converted";
+  return [
     shape,
     ...[transformers, vllm, llamaCpp].map(fateCell),
     code && lineLink(joinWithDots(code, line && `line ${line}`), line, selection),
-  ]);
-  const headings = ["Shape of request", "transformers", "vLLM", "llama.cpp", "Finding"];
+    !isLimit && fixButton(code),
+  ];
+}
+
+function shapesCard(shapes, selection, fixButton) {
+  const rows = shapes.map((row) => shapeRow(row, selection, fixButton));
+  const headings = ["Shape of request", "transformers", "vLLM", "llama.cpp", "Finding", ""];
   return card("Capabilities", "servers convert some shapes first", table(headings, rows));
 }
 
@@ -43,9 +51,9 @@ function enginesCard(engines, selection) {
 }
 
 /** The cards of a lint. One that an earlier release stored has no tables. */
-export function lintView({ capabilities, shapes = [], engines = [] }, selection) {
+export function lintView({ capabilities, shapes = [], engines = [] }, selection, fixButton) {
   return [
-    shapes.length > 0 && shapesCard(shapes, selection),
+    shapes.length > 0 && shapesCard(shapes, selection, fixButton),
     engines.length > 0 && enginesCard(engines, selection),
     capabilities && capabilitiesView(capabilities),
   ];

@@ -124,7 +124,7 @@ function choiceViews({ choices, response }, selection, act) {
 }
 
 /** The cards of a trace. Stages that did not run are left out. */
-export function traceView(trace, selection, act) {
+export function traceView(trace, selection, act, fixButton) {
   const { conversion, media, tokens, response } = trace;
   const { answerCard, stages } = choiceViews(trace, selection, act);
   const hasRawBody = typeof trace.raw_body === "string";
@@ -132,7 +132,7 @@ export function traceView(trace, selection, act) {
     traceFacts(trace),
     serverNotice(trace),
     answerCard,
-    findingsView(trace.findings, selection),
+    findingsView(trace.findings, selection, { fixButton }),
     Boolean(trace.raw_body) && rawBodyCard(trace.raw_body),
     (trace.prompt || !hasRawBody) && promptPanel(trace, selection),
     below(

@@ -7,7 +7,8 @@ import { below, button, card, panel, withActions } from "./components.js";
 import { diffView } from "./diff.js";
 import { h } from "./dom.js";
 import { editingPage } from "./editing.js";
-import { findingsView } from "./findings.js";
+import { findingsView, fixButtons } from "./findings.js";
+import { fixView } from "./fix.js";
 import { foundFormatView } from "./found-format.js";
 import { historyView } from "./history.js";
 import { jsonPane } from "./json-pane.js";
@@ -77,10 +78,11 @@ const VIEWS = {
   Checkup: checkupView,
   Diff: (diff, { selection }) => diffView(diff, selection),
   Editing: editingPage,
+  Fix: (fix, { act }) => fixView(fix, act),
   FoundFormat: (found, { act }) => foundFormatView(found, act),
   Generation: generationPage,
   History: (history, { act }) => historyView(history, act),
-  Lint: (lint, { selection }) => lintView(lint, selection),
+  Lint: (lint, { selection, fixButton }) => lintView(lint, selection, fixButton),
   Live: ({ state, message }) => card("Streaming", `parser state: ${state}`, messageView(message)),
   Log: (log, { selection }) => logView(log, selection),
   Media: (media, { selection }) => mediaView(media, selection),
@@ -100,7 +102,7 @@ const VIEWS = {
   Stale: (text) => h(".notice.stale", { role: "status" }, text),
   Sweep: sweepView,
   Tokens: tokensPage,
-  Trace: (trace, { selection, act }) => traceView(trace, selection, act),
+  Trace: (trace, { selection, act, fixButton }) => traceView(trace, selection, act, fixButton),
   UnreadableRow: ({ text }) => text && card("The row", "as it is in the file", h("pre", text)),
 };
 const KINDS_THAT_LIST_OWN_FINDINGS = new Set(["Trace", "Log", "Audit"]);
@@ -113,6 +115,7 @@ const REPORT_FILES = {
   Capabilities: "capabilities.json",
   Checkup: "doctor.json",
   Diff: "diff.json",
+  Fix: "fix.json",
   FoundFormat: "format.json",
   Lint: "lint.json",
   Log: "log.json",
@@ -134,9 +137,10 @@ function reportButtons({ kind, data }) {
   });
 }
 
-function drawFindings({ kind, data }, selection) {
+function drawFindings({ kind, data }, { selection, fixButton }) {
   if (!data?.findings || KINDS_THAT_LIST_OWN_FINDINGS.has(kind)) return null;
-  return findingsView(data.findings, selection, { quiet: !KINDS_THAT_SAY_WHEN_CLEAN.has(kind) });
+  const quiet = !KINDS_THAT_SAY_WHEN_CLEAN.has(kind);
+  return findingsView(data.findings, selection, { quiet, fixButton });
 }
 
 function drawData(payload, context) {
@@ -177,10 +181,11 @@ export function payloadSourceMap({ kind, data, starts }) {
  * The context has the `selection`, the payload's source `map`, and `act(action, value)`, which asks
  * the host to do something. `act` is undefined where there is no host to ask.
  */
-export function drawPayload(payload, context) {
+export function drawPayload(payload, hostContext) {
+  const context = { ...hostContext, fixButton: fixButtons(payload.fixable, hostContext.act) };
   const content = [
     payload.notice && h(".notice", payload.notice),
-    drawFindings(payload, context.selection),
+    drawFindings(payload, context),
     ...drawData(payload, context),
   ].filter(Boolean);
   if (payload.title) return closableFrame(payload.title, content, context.act);

@@ -31,7 +31,7 @@ class Pretty(Mend):
     is_on_request = True
 
     def faults(self, trial: TemplateTrial) -> list[Finding]:
-        changes = _Layout(trial.outline).changes()
+        changes = layout_changes(trial.outline)
         if not changes:
             return []
         line = trial.source.count("\n", 0, min(change.start for change in changes)) + 1
@@ -47,6 +47,11 @@ class Pretty(Mend):
                 "To lay that out too, mend renderer-dependent with it."
             )
         yield Proposal(layout.changes(), "Put each tag on a line of its own.", caveat=caveat)
+
+
+def layout_changes(outline: SourceOutline) -> list[Splice]:
+    """The changes that lay a source out. One that is laid out has none."""
+    return _Layout(outline).changes()
 
 
 class _Layout:
