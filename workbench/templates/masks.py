@@ -65,12 +65,17 @@ def infer(
     roles: Sequence[str],
     stop_tokens: Sequence[str],
     has_generation_prompt: bool,
+    variables: Json | None = None,
 ) -> list[tuple[int, int]]:
-    """The ranges that the model would have written. `roles` has the role of each message."""
+    """The ranges that the model would have written.
+
+    `roles` has the role of each message, and `variables` the special tokens of this render,
+    unless it was made with a prober's stand-ins.
+    """
     assistants = {index for index, role in enumerate(roles) if role == "assistant"}
     if not assistants:
         return []
-    frame = frame_of(program)
+    frame = frame_of(program) if variables is None else _with_real_tokens(program, variables)
     text = rendering.text
     prompt_start = -1
     if has_generation_prompt and frame.generation_prompt:
@@ -97,6 +102,25 @@ def infer(
             ranges.append((start, end))
             unended_turn_end = -1 if is_ended else turn.end
     return ranges
+
+
+def _with_real_tokens(program: Program, variables: Json) -> TurnFrame:
+    """The frame, which was found with stand-ins for the special tokens, with a render's own."""
+    frame = frame_of(program)
+    if "_token|>" not in "".join([frame.header, frame.header_after_tool or "", *frame.cues]):
+        return frame
+
+    def real(text: str) -> str:
+        for name, stand_in in stand_in_tokens(program).items():
+            text = text.replace(stand_in, str(variables.get(name, "")))
+        return text
+
+    return frame._replace(
+        header=real(frame.header),
+        generation_prompt=real(frame.generation_prompt),
+        header_after_tool=frame.header_after_tool and real(frame.header_after_tool),
+        cues=tuple(map(real, frame.cues)),
+    )
 
 
 def turns(spans: Sequence[Span], wanted: Set[int]) -> Iterator[Turn]:

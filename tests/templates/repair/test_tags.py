@@ -40,6 +40,7 @@ def test_transformers_gives_the_inferred_mask(judge, style):
     assert list(judge.minijinja_faults(template, fix.serving_sources["default"])) == []
     assert "Brest." in trained_text(judge, fix.source)
     assert "harbour" not in trained_text(judge, fix.source)
+    assert "<|assistant|>" not in trained_text(judge, fix.source)
 
 
 def test_the_edits_keep_the_layout():

@@ -133,7 +133,12 @@ class Evidence:
         if self.program.has_generation_tags:
             return rendering.generated
         return masks.infer(
-            rendering, self.program, self.request.roles, self.stop_tokens, has_generation_prompt
+            rendering,
+            self.program,
+            self.request.roles,
+            self.stop_tokens,
+            has_generation_prompt,
+            self.chat.variables,
         )
 
     # The template
