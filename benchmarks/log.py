@@ -5,10 +5,11 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import workbench as wb
-from benchmarks.measure import report, seconds
+from benchmarks.measure import report
 from tests.support import GRANITE, ROOT, assistant, call, tool, user
 
 STEPS = 200
@@ -47,13 +48,12 @@ def measure_command(path: Path) -> None:
 
 
 def compare_speed(path: Path) -> None:
-    """Report the time of the whole analysis against only rendering and tokenizing each request."""
+    """Report the whole analysis's CPU time against only rendering and tokenizing each request."""
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(GRANITE)
     requests = [json.loads(line)["request"] for line in path.read_text().splitlines()]
     lengths = []
-    logs = []
 
     def plain_loop() -> None:
         for request in requests:
@@ -63,9 +63,12 @@ def compare_speed(path: Path) -> None:
             lengths.append(len(encoded["input_ids"]))
 
     wb.trace_log(requests[:2], GRANITE)  # Neither side is timed for loading the tokenizer.
-    ours = seconds(lambda: logs.append(wb.trace_log(path, GRANITE, progress=lambda *_: None)))
-    theirs = seconds(plain_loop)
-    assert [step.prompt_tokens for step in logs[0].steps] == lengths
+    start = time.process_time()
+    log = wb.trace_log(path, GRANITE, progress=lambda *_: None)
+    ours = time.process_time() - start
+    plain_loop()
+    theirs = time.process_time() - start - ours
+    assert [step.prompt_tokens for step in log.steps] == lengths
     detail = f"{path.stem}, to {lengths[-1]:,} tokens: {ours:.1f} s against {theirs:.1f} s"
     report("trace_log / apply_chat_template", ours / theirs, detail, at_most=1)
 

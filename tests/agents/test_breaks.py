@@ -8,6 +8,10 @@ import workbench as wb
 from tests.agents.runs import TOOLS, agent, answered, breaks, system
 from tests.support import GRANITE, SMOL, assistant, call, codes, only, tool, user
 from workbench.core.text import common_prefix
+from workbench.generation.model_cache import load_assets
+from workbench.protocol.events import TimedChunk
+from workbench.tracing.capture import Capture
+from workbench.tracing.served import trace_capture
 
 pytestmark = pytest.mark.model
 
@@ -43,6 +47,7 @@ EDITS = {
     "messages[2].tool_calls[0].function.arguments": ("reserialised", swap_keys),
     "messages[3].content": ("edited", lambda body: body["messages"][3].update(content="[gone]")),
     "messages[2]": ("inserted-messages", lambda body: body["messages"].insert(2, user("Hurry."))),
+    "tools[2]": ("reserialised", lambda body: body["tools"][2]["function"].update(strict=None)),
     "model": ("other-cache", lambda body: body.update(model="other")),
 }
 
@@ -127,6 +132,34 @@ def test_who_dropped_the_reasoning(template, echo, expected):
     run = [first, {"messages": [user("High tide?"), echo, user("And low?")]}]
     found = wb.trace_log(run, SMOL, template=template).steps[1].prefix_break
     assert (found and (found.blame, found.path)) == expected
+
+
+@pytest.mark.parametrize(
+    ("template", "system_text", "expected"),
+    [
+        (KEEPER, "At 9:15", "dropped the reasoning"),
+        (THINKER, "At 9:15", None),
+        (THINKER, "At 9:16", "changed a timestamp in messages[0].content"),
+    ],
+    ids=["reasoning", "nothing", "timestamp"],
+)
+def test_the_proxy_blames_the_client_for_its_own_change(template, system_text, expected):
+    assets = load_assets(SMOL)
+
+    def traced(messages, previous=None):
+        line = answered({"messages": messages}, THOUGHT)
+        chunks = [TimedChunk(1.0, json.dumps(line["response"]))]
+        capture = Capture(body=json.dumps(line["request"]), upstream="u", status=200, chunks=chunks)
+        return trace_capture(capture, lambda: (assets, assets.template(template)), previous)
+
+    first = traced([system("At 9:15"), user("High tide?")])
+    turns = [user("High tide?"), assistant(THOUGHT["content"]), user("And low?")]
+    second = traced([system(system_text), *turns], first)
+    if expected is None:
+        assert "prefix-break" not in codes(second)
+    else:
+        finding = only(second, "prefix-break")
+        assert (finding.blame, expected in finding.message) == ("client", True)
 
 
 def test_the_cache_holds_the_answer_only_if_the_model_can_have_written_it():

@@ -132,6 +132,7 @@ def test_a_chain_of_previous_response_ids():
     assert log.steps[1].reusable_chars == log.steps[0].prompt_chars
     assert codes(log, "warning", "error") == ["prefix-break"]
     orphan = wb.trace_log(lines[1:2])
+    assert "orphan-result" not in codes(orphan)
     assert any(finding.path == "previous_response_id" for finding in orphan.findings)
 
 

@@ -122,8 +122,8 @@ def _by_template(
         other_paths=_other_paths(prompt, changes, path),
     )
     description = (
-        f"The template, at line {line}, writes {path} differently once it is history, whatever "
-        f"the client sends: {before!r} became {after!r}."
+        f"The template, at line {line}, writes {path} differently than it did one step "
+        f"earlier, and no change of the client's explains it: {before!r} became {after!r}."
     )
     return FoundBreak(step, record, f"template {line}", description, TEMPLATE_ADVICE)
 

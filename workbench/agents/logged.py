@@ -25,6 +25,7 @@ from workbench.templates.template import Template
 from workbench.tracing.served_prompt import answer_context
 
 _REPEATED_FIELDS = ("messages", "input", "tools", "system", "instructions")
+_LISTS: tuple[str, ...] = ("messages", "tools")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -144,9 +145,7 @@ class RequestReader:
         chat, conversion = read_request(body, protocol)
         if conversion is None:
             # Validation has copied each message, so those of the body are put back.
-            sent: Json = {
-                name: body[name] for name in ("messages", "tools") if _is_plain(body, name)
-            }
+            sent = {name: body[name] for name in _LISTS if _is_plain(body, name)}
             return chat.model_copy(update=sent), None
         earlier = self._by_answer_id.get(previous_id(body) or "")
         if earlier and earlier.conversion and earlier.answer.message:
@@ -154,7 +153,7 @@ class RequestReader:
             conversion = continued(conversion, before)
             chat = validate(ChatRequest, conversion.converted)
         converted = self._pool.shared_fields(conversion.converted)
-        shared = {name: converted[name] for name in ("messages", "tools") if name in converted}
+        shared = {name: converted[name] for name in _LISTS if name in converted}
         conversion = replace(conversion, original=body, converted=converted)
         return chat.model_copy(update=shared), conversion
 

@@ -85,7 +85,8 @@ def other_prompts(steps: Sequence[LogStep], model: str) -> Iterator[Finding]:
         f"At {_steps(differing)}, the server counts another prompt than {model} gives: at step "
         f"{first.index}, {first.server_prompt_tokens:,} tokens against {first.prompt_tokens:,}. So "
         "the counts here are not quite its own. Give the model and the template that it runs, or "
-        "for a hosted model none. `workbench trace --url` shows where two prompts differ."
+        "for a hosted model none. "
+        "To find the cause, `workbench trace --url` shows where two prompts differ."
     )
     yield Finding("token-count-mismatch", "warning", message, "tokens")
 

@@ -142,6 +142,8 @@ class LogWalk(Generic[Measured]):
         self, step: LogStep, request: AgentRequest, found: Iterable[Finding]
     ) -> list[Finding]:
         """Those that its conversation has not had yet, with their paths as they were sent."""
+        if request.conversion and request.conversion.lacks_turns:  # A call may be among those.
+            found = [finding for finding in found if finding.code != "orphan-result"]
         fresh = [request.as_sent(finding) for finding in found if self._is_new(step, finding)]
         for finding in request.conversion.findings if request.conversion else ():
             if finding.severity == "info":

@@ -23,7 +23,9 @@ def reading_notes(report: Audit, checker: RowChecker) -> Iterator[str]:
     recipe = checker.recipe
     for reading in report.readings:
         yield f"{count(reading.rows, 'row')} of {reading.form}: {_treatment(reading, recipe)}."
-    if report.kinds.get("request", 0) > 1:
+    examples = sum(reading.rows for reading in report.readings)
+    others = report.kinds.get("output", 0) + report.kinds.get("unreadable", 0)
+    if report.rows - examples - others > 1:  # Logged requests.
         yield (
             "Each request was checked alone, so clean says nothing of what lies between them, such "
             "as a broken prefix cache. For that, run `workbench log` on the same file."

@@ -15,6 +15,9 @@ _VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 MODELS = [_TEXT_MODEL, _VISION_MODEL]
 RECORDED_TRACE = _FOLDER / "weather.trace.json"
+AGENT_EXAMPLE = "A slow agent"
+AGENT_LOG = _FOLDER / "agent.jsonl"
+AGENT_MODEL = "ibm-granite/granite-4.0-350m"
 SAMPLE_DATASET = _FOLDER / "dataset.jsonl"
 
 _GET_WEATHER = {

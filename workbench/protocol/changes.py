@@ -85,6 +85,30 @@ def changes_between(earlier: ChatRequest, request: ChatRequest) -> list[FieldCha
     return changes
 
 
+def whole_changes(earlier: ChatRequest, request: ChatRequest) -> list[FieldChange]:
+    """Each tool and message that differs at all, as one change.
+
+    `changes_between` passes over what few templates show: a null, a mark, or 1.0 for 1.
+    """
+    rearranged = [
+        change
+        for change in changes_between(earlier, request)
+        if change.kind in (*_OF_ALL_TOOLS, *_OF_ALL_LATER_MESSAGES)
+    ]
+    starts = {change.keys for change in rearranged}
+    found = []
+    for name in ("tools", "messages"):
+        pairs = zip(getattr(earlier, name) or (), getattr(request, name) or (), strict=False)
+        for index, (old, new) in enumerate(pairs):
+            keys = (name, index)
+            if keys in starts:
+                break
+            if old is not new and repr(old) != repr(new):
+                is_edited = any(_value_changes(old, new, keys))
+                found.append(FieldChange(keys, "edited" if is_edited else "reserialised", old, new))
+    return [*found, *rearranged] if found else []
+
+
 def cache_change(earlier: ChatRequest, request: ChatRequest) -> FieldChange | None:
     """The setting that keeps two requests from sharing a cache, if there is one."""
     for name in CACHE_SETTINGS:

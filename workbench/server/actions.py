@@ -5,11 +5,14 @@ They are apart from the app so that a worker need not import Gradio.
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from workbench.agents.log import LogOptions, analyse_log
+from workbench.agents.logged import gather
+from workbench.agents.report import Log
 from workbench.auditing.audit import audit
 from workbench.auditing.columns import own_names
 from workbench.auditing.json_rows import JsonText, Unreadable
@@ -21,15 +24,18 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.record import Record
 from workbench.core.values import Json
+from workbench.generation.model_cache import load_assets
 from workbench.parsing.formats.find import FoundFormat, find_format
 from workbench.parsing.formats.inference.examine import examine
 from workbench.parsing.formats.spec import Format
 from workbench.parsing.output import Output, in_pieces
 from workbench.parsing.parse import parse
+from workbench.protocol.logs.entry import LogItem
 from workbench.server.wording import in_page_words
 from workbench.templates.template import Template
 from workbench.tokens.load import as_vocabulary
 from workbench.tokens.vocabulary import Vocabulary
+from workbench.tracing.log_sources import read_log
 from workbench.views.payloads import json_text, payload
 
 _MOST_AUDIT_PROCESSES = 4  # They count against the workers' memory limit.
@@ -117,6 +123,21 @@ def audit_dataset(
     if result.sorted is None:
         return result
     return replace(result, sorted=replace(result.sorted, keep=names["keep"], drop=names["drop"]))
+
+
+def follow_log(source: Path, tokenizer: NamedTokenizer | None, options: LogOptions) -> Log:
+    """A log that reports its steps. No model is loaded because the log names it."""
+    assets = None
+    if tokenizer is not None:
+        assets = load_assets(tokenizer.model, trust_remote_code=tokenizer.trust_remote_code)
+
+    def entries() -> Iterator[LogItem]:
+        for item in read_log(source):
+            worker.report(0)
+            yield item
+
+    options = replace(options, assets=assets)
+    return analyse_log(gather(entries()), options, lambda done, _total: worker.report(done))
 
 
 class WantedRow(NamedTuple):

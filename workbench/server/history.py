@@ -10,7 +10,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -154,6 +154,16 @@ class History:
         if name is None or not self._await_analysis(name):
             return None
         return Trace.load(self.folder / name)
+
+    def link_into(self, folder: Path, names: Iterable[str]) -> Path:
+        """Give a folder on the same disk a link to each entry as it is now, and return it."""
+        for name in names:
+            # In this order, because a capture is removed only when its trace is there.
+            for path in (self._capture_path(name), self.folder / name):
+                with suppress(FileNotFoundError):
+                    (folder / name).hardlink_to(path)
+                    break
+        return folder
 
     def pin(self, name: str, is_pinned: bool = True) -> None:
         """Keep an entry whatever the cap, or let the cap evict it again."""

@@ -37,6 +37,15 @@ PAGE_WORDS = {
     "or give the header that it wants": "or give the --header that it wants, and restart the app",
     "which takes a reference model": "which takes the server's model in the Reference box",
     "`workbench diff` with the server as a side": "The Diff tab with the server as a side",
+    "run `workbench log` on the same file": 'press "Open a log" in the Requests tab',
+    "For that, and for exact counts, give the model": (
+        'For that, and for exact counts, choose "Count with the model above"'
+    ),
+    "Give the model and the template that it runs, or for a hosted model none": (
+        'Choose the model and the template that it runs, or for a hosted model "No tokenizer"'
+    ),
+    "`workbench doctor` tests a server's cache": "The Doctor tab tests a server's cache",
+    "`workbench trace --url` shows": "a run on the server in the Trace tab shows",
     # No control can allow these, since a visitor must not.
     "pass --trust-remote-code": "restart the app with --trust-remote-code",
     "Use MediaPolicy(embeddings=True) or --enable-embeddings": (

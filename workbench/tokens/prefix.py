@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from workbench.core.errors import RequestError
+from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.finding import Finding, merge_findings
 from workbench.core.record import Record
 from workbench.core.text import common_prefix, count, quote
 from workbench.core.validation import require_count
-from workbench.protocol.changes import changes_between
+from workbench.protocol.changes import REASONING_KEYS, FieldChange, changes_between, undone
 from workbench.protocol.read import RequestLike, read_request
 from workbench.protocol.request import ChatRequest
 from workbench.templates.engine.source_map import span_at
@@ -151,6 +151,29 @@ def find_cause(
         render=lambda chat: render(chat, template).text,
     )
     return trial.cause(changes_between(earlier, request))
+
+
+def dropped_reasoning(
+    earlier: ChatRequest, reasoning: str, request: ChatRequest, prompt: Prompt, template: Template
+) -> list[Finding]:
+    """The finding if the earlier answer is sent back without reasoning that the template keeps."""
+    index = len(earlier.messages)
+    echo = request.messages[index] if index < len(request.messages) else {}
+    if echo.get("role") != "assistant" or reasoning.strip() in prompt.text:
+        return []
+    if any(map(echo.get, REASONING_KEYS)):
+        return []
+    change = FieldChange(
+        ("messages", index, REASONING_KEYS[0]), "dropped-reasoning", reasoning, None
+    )
+    try:
+        mended = render(undone(request, earlier, [change]), template)
+    except WorkbenchError:
+        return []
+    if reasoning.strip() not in mended.text:
+        return []
+    loss = "A prefix cache stops at the previous answer."
+    return [with_cause(Finding("prefix-break", "info", loss), PrefixCause("client", change))]
 
 
 def with_cause(finding: Finding, cause: PrefixCause | None) -> Finding:

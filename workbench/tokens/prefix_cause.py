@@ -8,7 +8,7 @@ from workbench.core.codes import Blame
 from workbench.core.errors import WorkbenchError
 from workbench.core.excerpts import differing_excerpts
 from workbench.core.text import common_prefix
-from workbench.protocol.changes import ChangeKind, FieldChange, content_text, undone
+from workbench.protocol.changes import ChangeKind, FieldChange, content_text, undone, whole_changes
 from workbench.protocol.paths import is_within
 from workbench.protocol.request import ChatRequest
 from workbench.templates.engine.source_map import Span
@@ -78,6 +78,12 @@ class PrefixTrial:
         `proven` has the `pattern` of each change that an earlier trial has found to be a cause.
         Such a one is not tried again, if the prompt departs just where it is written.
         """
+        cause = self._cause_among(changes, proven)
+        if cause.blame == "template":
+            return self._cause_among(whole_changes(self.earlier, self.request), ())
+        return cause
+
+    def _cause_among(self, changes: Sequence[FieldChange], proven: Container[str]) -> PrefixCause:
         if not changes:
             return PrefixCause("template")
         likeliest, *others = sorted(changes, key=self._distance)
@@ -116,7 +122,11 @@ class PrefixTrial:
 
 def shown_values(change: FieldChange) -> tuple[str, str]:
     """A field before and after, each as an excerpt around the difference."""
-    return differing_excerpts(_as_text(change.before), _as_text(change.after))
+    values = (change.before, change.after)
+    before, after = map(_as_text, values)
+    if before == after:
+        before, after = (json.dumps(value, ensure_ascii=False, default=str) for value in values)
+    return differing_excerpts(before, after)
 
 
 def describe_change(change: FieldChange, path: str) -> str:

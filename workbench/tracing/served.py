@@ -34,7 +34,7 @@ from workbench.protocol.routes import (
     route_named,
 )
 from workbench.templates.template import Template
-from workbench.tokens.prefix import compare_ids, find_cause, with_cause
+from workbench.tokens.prefix import compare_ids, dropped_reasoning, find_cause, with_cause
 from workbench.tokens.prefix_cause import advice_for, describe_change
 from workbench.tracing import ignored_fields
 from workbench.tracing.capture import Capture
@@ -249,6 +249,12 @@ def _breaks(trace: Trace, previous: Trace, reference: Reference | None) -> list[
             assets, template = reference()
             asked = previous.prompt
             comparison = compare_ids(previous.tokens.ids, asked, trace.prompt, assets.vocabulary)
+            choices = previous.response.choices if previous.response else []
+            reasoning = choices[0].message.reasoning if choices else None
+            if reasoning and not comparison.findings:
+                earlier = previous.request
+                found = dropped_reasoning(earlier, reasoning, trace.request, trace.prompt, template)
+                return _as_sent(found, trace)
             cause = find_cause(previous.request, asked, trace.request, trace.prompt, template)
             findings = [with_cause(finding, cause) for finding in comparison.findings]
             # Only a change has a path of the converted request. A span's is as it was sent.

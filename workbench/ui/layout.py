@@ -98,7 +98,7 @@ class _WorkbenchPage:
                 self._panel = DraftPanel(frame, services, first_draft, bar, side)
                 self._build_tabs(trace, draft, trace_notice)
             with bar:
-                names = list(examples.EXAMPLES)
+                names = [*examples.EXAMPLES, examples.AGENT_EXAMPLE]
                 self._example = drop_down("Load an example", names, None, "example", "far")
             # Of the two tabs that show a trace, the one that was open last.
             self._last_trace_tab = frame.screen_slot("last-trace-tab", "Trace")
@@ -131,7 +131,7 @@ class _WorkbenchPage:
         self._trace.tab.on(
             [self._example.change],  # Not `input`, which also comes when the box loses focus.
             self._load_example,
-            [self._example, *self._trace.replaced, *parser.replaced],
+            [self._example, *self._trace.replaced, *parser.replaced, *self._requests.log.outputs],
             more_inputs=[self._example],
         )
         self._menu.wire(self._trace.wait_for_answer)
@@ -142,6 +142,10 @@ class _WorkbenchPage:
         name = action[self._example]
         if name is None:  # The box has just been emptied.
             yield {self._trace.tab.status: gr.skip()}
+            return
+        if name == examples.AGENT_EXAMPLE:
+            yield {self._example: None, self._frame.open_tab: "Requests"}
+            yield from self._requests.log.show_example(action)
             return
         example = examples.EXAMPLES[name]
         if example.chunks:

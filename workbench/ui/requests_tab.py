@@ -1,6 +1,7 @@
 """The Requests tab: the history of the app's runs, and of what clients have sent."""
 
 import json
+import sys
 import time
 from dataclasses import asdict, replace
 
@@ -14,6 +15,7 @@ from workbench.ui.controls import button, drop_down, pane, row, stored_file, tex
 from workbench.ui.draft import Draft
 from workbench.ui.draft_panel import DraftPanel
 from workbench.ui.events import Action, Updates, notice
+from workbench.ui.log_panel import LogPanel
 from workbench.ui.mount import slot, view
 from workbench.ui.run_comparison import comparison_payload
 from workbench.ui.scripts import script
@@ -55,7 +57,7 @@ class RequestsTab:
         self._trace_tab = trace_tab
         self._frame = panel.frame
         self._history = panel.services.history
-        self.tab = Tab(self._frame, "Requests", "Put this request in the editor")
+        self.tab = Tab(self._frame, "Requests", "Put this request in the editor", "template")
         with self.tab.toolbar:
             self._save_button = button("Save", "far")
             self._export_button = button("Export HTML")
@@ -66,6 +68,8 @@ class RequestsTab:
         self._listed = slot("listed")  # What the list that is on screen was made from.
         with self.tab.body():
             self._build_filters()
+            self.log = LogPanel(self.tab, panel, self._listed_names)
+            self.log.build_view()
             self._build_views()
 
     def _build_filters(self) -> None:
@@ -91,12 +95,13 @@ class RequestsTab:
         visitor = self._frame.visitor_slot
         listed = [self._list, self._listed]
         tab.follow(
-            [*self._filters, self._opened],
+            [*self._filters, self._opened, *self.log.fields, self.log.result.field],
             self._refresh,
-            [*listed, tab.code],
+            [*listed, tab.code, self.log.result.banner],
             more_inputs=[self._place, self._listed, visitor],
             polls=True,
         )
+        self.log.wire(self._opened)
         tab.on_change(
             self._opened, self._draw, [visitor], [self._view], {self._view: ""}, clears_status=True
         )
@@ -141,19 +146,29 @@ class RequestsTab:
             visitor=self._visitor(action),
         )
 
+    def _listed_names(self, action: Action) -> list[str]:
+        """Every entry that matches the search and the filters."""
+        search = action[self._search] or ""
+        page = self._history.page(search, 0, sys.maxsize, wanted=self._wanted(action))
+        return [entry["name"] for entry in page.entries]
+
     def _query(self, action: Action) -> list[str]:
         return [action[control] or "" for control in self._filters]
 
     def _state(self, action: Action) -> str:
         """A text that changes whenever the list may have."""
         shown = [self._query(action), action[self._place], action[self._opened]]
-        return json.dumps([self._history.revision, *shown])
+        result = self.log.result
+        of_log = [action[result.field], result.made_from(action, self.log.fields)]
+        return json.dumps([self._history.revision, *shown, *of_log])
 
     def _refresh(self, action: Action) -> Updates:
         try:
             if self._state(action) == action[self._listed]:
                 return {}
-            return {**self._page(action), self.tab.code: self._script(action)}
+            updates = self._page(action) | self.log.result.check(action)
+            of_log = "" if action[self._opened] else self.log.shown_script(action)
+            return updates | {self.tab.code: of_log or self._script(action)}
         except WorkbenchError as error:
             return {self._list: notice(str(error)), self._listed: ""}
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from workbench.agents.report import Log
 from workbench.auditing.report import Audit
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Report
@@ -42,6 +43,7 @@ _RECORD_TYPES: tuple[type[Record], ...] = (
     Fix,
     FoundFormat,
     Lint,
+    Log,
     Parse,
     ParserComparison,
     PrefixComparison,

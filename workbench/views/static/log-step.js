@@ -16,6 +16,7 @@ export const PART_COLOURS = {
   results: "tool",
 };
 const FIRST_SHOWN_PARTS = 30;
+const HISTORY_SOURCE = "The history";
 
 /** A step's prompt, and what of it is reusable, in the log's unit. */
 export function stepSizes(log, step) {
@@ -35,16 +36,21 @@ export function formatMoney(amount) {
   return amount.toLocaleString("en", isSmall ? { maximumSignificantDigits: 3 } : digits);
 }
 
-/** A field before and after a break, marked from where the two differ. */
+/** A field before and after a break, marked where the two differ. */
 export function breakValues({ before, after }) {
   const [earlier, later] = [before, after].map((text) => Array.from(showInvisibles(text)));
   let shared = 0;
   while (shared < earlier.length && earlier[shared] === later[shared]) shared++;
 
+  const most = Math.min(earlier.length, later.length) - shared;
+  let ending = 0;
+  while (ending < most && earlier.at(-1 - ending) === later.at(-1 - ending)) ending++;
+
   function line(sign, chars, colour) {
-    const rest = chars.slice(shared).join("") || (chars.length ? "" : "nothing");
-    const marked = h("span.piece", { class: colour }, rest);
-    return h(".break-value", h("span.note", sign), chars.slice(0, shared).join(""), marked);
+    const part = (from, to) => chars.slice(from, to).join("");
+    const end = chars.length - ending;
+    const marked = h("span.piece", { class: colour }, chars.length ? part(shared, end) : "nothing");
+    return h(".break-value", h("span.note", sign), part(0, shared), marked, part(end));
   }
 
   return [line("− ", earlier, "removed"), line("+ ", later, "added")];
@@ -111,7 +117,7 @@ function stepTimes(step) {
 }
 
 /** The card of one step. */
-export function logStepCard(log, step, selection) {
+export function logStepCard(log, step, { selection, act }) {
   const calls = step.calls.length > 0 && `calls ${step.calls.join(", ")}`;
   const entries = [
     ["Follows", isPresent(step.previous) && `step ${step.previous}`],
@@ -119,10 +125,17 @@ export function logStepCard(log, step, selection) {
     ["Answer", joinWithDots(step.output, calls, step.finish_reason)],
     ["Break", step.prefix_break && [h("code", step.break_path), breakValues(step.prefix_break)]],
   ];
+  const entry = log.source === HISTORY_SOURCE && step.place.match(/^trace-[^,]+/)?.[0];
   return card(
     `Step ${step.index}`,
     joinWithDots(step.place, step.model, step.protocol),
     h("dl.step-facts", definitions(entries.filter(([, value]) => value))),
+    act &&
+      entry &&
+      h(
+        "div",
+        button("Open its trace", () => act("open", entry)),
+      ),
     findingsView(step.findings, selection, { quiet: true }),
     breakdown(log, step),
   );

@@ -60,26 +60,33 @@ function breaksCard(log, open) {
   return card("Cache breaks", "the costliest first", h(".breaks", table(headings, rows)));
 }
 
+function findingCounts(findings) {
+  return ["error", "warning", "info"].map((severity) => {
+    const found = findings.filter((finding) => finding.severity === severity);
+    const title = found.map(({ code }) => code).join(", ");
+    return found.length > 0 && h("span", { title }, badge(severity, found.length));
+  });
+}
+
 function stepCells(log, step) {
   const { prompt, reusable } = stepSizes(log, step);
   const marks = [step.is_retry && "retry", step.is_failed && "failed"].filter(Boolean).join(", ");
   const others = step.findings.filter(({ code }) => code !== "prefix-break");
-  const codes = new Map(others.map(({ code, severity }) => [code, severity]));
   return {
     Step: [
-      h("button.when", { type: "button" }, String(step.index)),
+      h("button.button.small", { type: "button" }, String(step.index)),
       marks && h("span.note", ` ${marks}`),
     ],
     Conversation: log.conversations.length > 1 ? step.conversation : null,
     Prompt: prompt,
     Reusable: reusable,
-    "Server reused": step.cached_tokens,
+    Cached: step.cached_tokens,
     Output: step.output_tokens,
     ms: step.duration_ms,
     Cost: isPresent(step.cost) ? formatMoney(step.cost) : null,
-    Calls: shorten(step.calls.join(", "), 40) || null,
-    Break: step.break_path && h("code", step.break_path),
-    Findings: codes.size ? [...codes].map(([code, severity]) => badge(severity, code)) : null,
+    Calls: shorten(step.calls.join(", "), 24) || null,
+    Break: step.prefix_break && h("span.waste", { title: step.break_path }, step.prefix_break.kind),
+    Findings: others.length ? findingCounts(others) : null,
   };
 }
 
@@ -123,7 +130,7 @@ function firstOpenStep(log, steps) {
 }
 
 /** The cards of a log. */
-export function logView(log, selection) {
+export function logView(log, context) {
   const chart = h(".stack");
   const list = h(".stack");
   const details = h(".stack");
@@ -140,7 +147,7 @@ export function logView(log, selection) {
     for (const mark of [chart, list].flatMap((part) => [...part.querySelectorAll("[data-step]")])) {
       mark.classList.toggle("wb-chosen", mark.dataset.step === String(index));
     }
-    fill(details, logStepCard(log, log.steps[index], selection));
+    fill(details, logStepCard(log, log.steps[index], context));
   }
 
   function showConversation(number) {
@@ -154,9 +161,9 @@ export function logView(log, selection) {
   const hint = `the ${log.unit} of each step's prompt; click one to open it`;
   return [
     logFacts(log),
-    findingsView(log.findings, selection),
-    breaksCard(log, open),
     card("Where the context goes", hint, chooser, chart),
-    h(".log-panes", card("Steps", null, list), details),
+    breaksCard(log, open),
+    findingsView(log.findings, context.selection),
+    h(".log-panes", card("Steps", "cached is what the server says that it reused", list), details),
   ];
 }

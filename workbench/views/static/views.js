@@ -84,7 +84,7 @@ const VIEWS = {
   History: (history, { act }) => historyView(history, act),
   Lint: (lint, { selection, fixButton }) => lintView(lint, selection, fixButton),
   Live: ({ state, message }) => card("Streaming", `parser state: ${state}`, messageView(message)),
-  Log: (log, { selection }) => logView(log, selection),
+  Log: logView,
   Media: (media, { selection }) => mediaView(media, selection),
   Parse: parsePage,
   ParserComparison: parserComparisonView,
