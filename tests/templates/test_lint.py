@@ -116,6 +116,19 @@ def test_a_turn_without_its_terminator_or_with_two(end, code, path):
     assert code in codes(wb.render(finding.request, source, adapt=False))
 
 
+@pytest.mark.parametrize(
+    ("end", "expected"),
+    [("<|im_end|>", []), ("", ["unterminated-turn"]), ("<|im_end|>" * 2, ["doubled-terminator"])],
+)
+def test_a_turn_that_the_template_adds_is_checked_too(end, expected):
+    source = chatml(tools="<|im_start|>system:{{ tools | tojson }}" + end)
+    assert [(each.code, each.line) for each in warnings(source)] == [(code, 1) for code in expected]
+
+
+def test_a_known_format_in_which_no_turn_is_ended():
+    assert set(codes(warnings(chatml(end="")))) == {"unterminated-turn"}
+
+
 def test_moving_or_copying_the_stop_token_into_the_generation_block_is_found():
     source = examples.template("wrong_mask")
     copied = source.replace("{%- endgeneration", "<|im_end|>{%- endgeneration")

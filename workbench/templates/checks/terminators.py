@@ -6,7 +6,7 @@ where the template's other turns show that it should have one.
 
 import re
 from collections.abc import Iterator
-from itertools import takewhile, zip_longest
+from itertools import pairwise, takewhile, zip_longest
 from typing import NamedTuple
 
 from workbench.core.finding import Finding
@@ -24,6 +24,15 @@ _OF_ALL_ROLES = frozenset(
         *("<|END_OF_TURN_TOKEN|>", "<end_of_utterance>"),
     ]
 )
+# Where no turn at all is ended, only the marker that begins one tells what is missing.
+_BY_OPENER = {
+    "<|im_start|>": "<|im_end|>",
+    "<|start_header_id|>": "<|eot_id|>",
+    "<|header_start|>": "<|eot|>",
+    "<start_of_turn>": "<end_of_turn>",
+    "<|start_of_role|>": "<|end_of_text|>",
+    "<|START_OF_TURN_TOKEN|>": "<|END_OF_TURN_TOKEN|>",
+}
 _ENDS_A_TURN = re.compile(
     r"(?<![a-z])eo[mst](?![a-z])|end.?of.?(text|turn|sentence|message)|</s>|<\|(return|call)\|>",
     re.IGNORECASE,
@@ -63,12 +72,42 @@ def terminators(evidence: Evidence) -> Iterator[Finding]:
             break
     endings = {*punctuation.terminators, *_OF_ALL_ROLES, *filter(None, evidence.stop_tokens)}
     doubled = re.compile(rf"({'|'.join(map(re.escape, sorted(endings)))})\s*(\1)")
+    yield from _in_own_turns(evidence, punctuation, doubled)
     for gap in gaps:
         found = doubled.search(gap.text)
         # The ends of messages that say nothing may follow one another.
         if found and (gap.next_message or len(evidence.request.roles)) == gap.message + 1:
             yield _doubled(evidence, gap, found)
             break
+
+
+def _in_own_turns(
+    evidence: Evidence, punctuation: _Punctuation, doubled: re.Pattern[str]
+) -> Iterator[Finding]:
+    """The same faults in the turns before the first message: a default system text, or tools."""
+    spans = evidence.rendering.spans
+    lead = takewhile(lambda span: not span.path or span.message is None, spans)
+    text = "".join(
+        "_" * (span.end - span.start) if span.path else evidence.text_of(span) for span in lead
+    )
+    if found := doubled.search(text):
+        message = f"{found[1]} ends a turn that the template adds twice. Write it once."
+        line = span_at(spans, found.start(2)).line
+        yield Finding("doubled-terminator", "warning", message, line=line, offset=found.start(2))
+    opener = next((marker for marker in punctuation.openers if marker in _BY_OPENER), None)
+    if opener is None:
+        return
+    for start, end in pairwise(found.start() for found in re.finditer(re.escape(opener), text)):
+        turn = text[start + len(opener) : end]
+        endings = (*punctuation.terminators, *filter(_is_ending, MARKER.findall(turn)))
+        if turn.strip() and not any(ending in turn for ending in endings):
+            message = (
+                f"No {punctuation.terminators[-1]} ends a turn that the template adds, so the next "
+                "turn begins inside it. Write it there too, once."
+            )
+            line = span_at(spans, end - 1).line
+            yield Finding("unterminated-turn", "warning", message, line=line, offset=end - 1)
+            return
 
 
 def _gaps(rendering: Rendering) -> Iterator[_Gap]:
@@ -109,8 +148,10 @@ def _punctuation(program: Program) -> _Punctuation:
     openers = (*user_opener, *answer_opener)
     if not closers:  # If answers have none, the user's turns tell what is missing.
         closers = list(filter(_is_ending, after_user))
-        if after_user[:1] == ["[/INST]"]:
-            closers = ["</s>"]
+    if not closers and after_user[:1] == ["[/INST]"]:
+        closers = ["</s>"]
+    if not closers:
+        closers = [_BY_OPENER[marker] for marker in user_opener if marker in _BY_OPENER]
     is_bracketed = user_opener == answer_opener and any(map(_STARTS_A_TURN.search, openers))
     ends_all_roles = is_bracketed or not _OF_ALL_ROLES.isdisjoint(closers)
     ends_all_roles = ends_all_roles or _ends_system_turn(prober, closers)

@@ -111,11 +111,12 @@ def _source_in_minijinjas(all_tried: list[TriedConversation]) -> EngineResults:
     # TGI's JSON and whitespace differ on most templates, so only its row says that.
     failed_lines = {finding.line for finding in findings if finding.code == "engine-error"}
     # Tags are for training, so they are no fault. The row says what they mean for serving.
-    tag = _GENERATION_TAG.search(template.source)
+    source = normalise_newlines(template.source)
+    tag = _GENERATION_TAG.search(source)
     if tag is not None and untagged != template.source:
         failed_lines.add(tgi_check.line if "generation" in tgi_check.note else None)
         if check.status != "fails":
-            line = template.source.count("\n", 0, tag.start()) + 1
+            line = source.count("\n", 0, tag.start()) + 1
             note = f"it has no generation tags; a copy without them: {check.status}, {check.note}"
             check = EngineCheck(check.engine, "fails", line, note)
     for finding in tgi_findings:
