@@ -6,7 +6,7 @@ import pytest
 
 import workbench as wb
 from tests.auditing.samples import chat, faults, trained_text
-from tests.support import SMOL, assistant, user
+from tests.support import SMOL, assistant, tool, user
 
 pytestmark = pytest.mark.model
 
@@ -234,3 +234,38 @@ def test_columns_of_other_names(audit):
 def test_an_unusable_option_says_why(audit, options, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         audit([{"q": "Tide?", "a": "Six."}], **options)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"system": "Be brief.", **chat(1)},
+        {"system": [{"type": "text", "text": "Be brief."}], **chat(1)},
+        {"system": "Be brief.", "messages": [SYSTEM, *chat(1)["messages"]]},
+        {"system": "Be brief.", "tools": [tool("tide")], **chat(1)},
+        {"system": "Be brief.", "question": "Tide?", "response": "Six."},
+    ],
+)
+def test_a_system_column_arrives_once(audit, row):
+    report = audit([row], mode="whole")
+    assert report.trace(1).prompt.text.count(f"system\nBe brief.{END}") == 1
+    assert report.clean_rows == 1
+
+
+def test_an_answer_labelled_false_is_pointed_out(audit):
+    report = audit([{"prompt": "Tide?", "completion": " Never.", "label": False}])
+    assert report.notes[-1].startswith("KTO trains against")
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        (json.dumps({"data": [chat(1)]}), "The rows seem to be in 'data'"),
+        ("""messages\n"[{'role': 'user'}\n {'role': 'assistant'}]"\n""", "as numpy prints it"),
+        ('question,answer\n"Tide?,Six\nLow?,Noon\n', "It takes in 1 more line,"),
+    ],
+)
+def test_a_file_that_was_saved_wrongly_gets_its_own_advice(audit, tmp_path, text, advice):
+    path = tmp_path / ("rows.json" if text.startswith("{") else "rows.csv")
+    path.write_text(text)
+    assert advice in audit(path).findings[0].message

@@ -315,3 +315,24 @@ def test_after_ctrl_c_the_command_says_which_rows_are_missing(run, tmp_path, mon
     assert outcome.code == 130
     assert kept == [chat(number) for number in range(len(kept))]
     assert f"Every row after line {len(kept):,} is missing" in " ".join(outcome.out.split())
+
+
+def test_rows_that_only_the_template_spoils_are_pointed_out(audit, tmp_path):
+    thinking = wb.Template(TEMPLATE.source.replace("assistant\n{%", "assistant\nHm: {%"))
+    report = audit([chat(1), MARKED], template=thinking, keep=tmp_path / "kept.jsonl")
+    assert report.sorted.dropped_rows == 2
+    assert report.notes[-1].startswith("The template alone is at fault in 1 dropped row.")
+
+
+def test_splits_that_are_read_together_are_named(audit, tmp_path):
+    jsonl(tmp_path / "train.jsonl", [chat(1)])
+    jsonl(tmp_path / "test.jsonl", [chat(2)])
+    assert audit(tmp_path).notes[0].startswith("The splits test and train were read as one")
+
+
+def test_a_table_of_arrow_is_sorted(audit, tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    audit(pa.Table.from_pylist(ROWS), keep=tmp_path / "kept.parquet")
+    assert pq.read_table(tmp_path / "kept.parquet").to_pylist() == KEPT

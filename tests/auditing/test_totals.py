@@ -167,6 +167,16 @@ def test_the_report_points_out_the_template_that_trl_swaps_in(stand_in):
     assert swapped.trace(2).prompt.template_name == "TRL's qwen3_training.jinja"
 
 
+def test_no_row_is_dropped_for_the_swap_alone(stand_in, tmp_path):
+    turns = [user("High tide?"), assistant("Six."), user("Low tide?"), assistant("Noon.")]
+    unclosed = [*turns[:3], assistant("<think>Noon.")]
+    rows = [{"messages": turns}, {"messages": unclosed}]
+    report = wb.audit(rows, stand_in, mode="assistant", keep=tmp_path / "kept.jsonl")
+    assert (report.sorted.kept_rows, report.clean_rows) == (1, 1)
+    cause = only(report, "serving-mismatch")
+    assert (cause.severity, cause.lines) == ("info", [1, 2])
+
+
 def test_every_template_is_swapped_as_trl_swaps_it():
     from trl import chat_template_utils
 

@@ -114,7 +114,7 @@ def test_an_audit_equals_the_batches_of_a_dpo_trainer(smol_tokenizer, tmp_path, 
 def test_a_swapped_template_is_compared_with_the_served_one(qwen, tmp_path):
     trainer = sft_trainer(LONGER, qwen, tmp_path, **ASSISTANT)
     cause = only(wb.audit(trainer), "serving-mismatch")
-    assert cause.count == len(LONGER)
+    assert (cause.count, cause.severity, cause.blame) == (len(LONGER), "info", "template")
     assert "set tokenizer.chat_template" in cause.message
 
     served_alike = stand_in_tokenizer(trainer.chat_template)

@@ -3,6 +3,9 @@
 import json
 import math
 import threading
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
@@ -169,6 +172,7 @@ def test_a_stop_token_outside_the_generation_tags_is_still_where_the_answer_ends
         ),
         ({"input_ids": [32, 33, 34, 35], "labels": [-100, -100, 34, 35]}, {}, "CD"),
         ({"input_ids": [32, 33, 34, 35], "completion_mask": [0, 0, 0, 1]}, {}, "D"),
+        ({"input_ids": [32, 33, 34, 35], "loss_mask": [0, 1, 0, 1]}, {}, "BD"),
         ({"model": "m", "messages": [user("A"), answer("B"), user("C")]}, {}, "B<|end|>"),
         ({"system": "S", "max_tokens": 9, "messages": [user("A"), answer("B")]}, {}, "B<|end|>"),
     ],
@@ -264,6 +268,47 @@ def test_a_trace_is_scored_with_its_own_reply():
     scores = wb.score(wb.trace({"messages": chat[:1], "max_tokens": 7}, SMOL), SMOL)
     assert scores.ids == wb.score(chat, SMOL).ids
     assert (scores.stop_probability > 0.05, codes(scores)) == (True, [])
+
+
+SENT_CALL = {"id": "c1", **CALL, "function": {"name": "get_tide", "arguments": '{"port": "Brest"}'}}
+USE = {"type": "tool_use", "id": "c1", "name": "get_tide", "input": {"port": "Brest"}}
+REPLY = {"choices": [{"index": 0, "message": answer(None, tool_calls=[SENT_CALL])}]}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {
+            "messages": [user("A"), answer([USE])],
+            "tools": [{"name": "get_tide", "input_schema": {"type": "object"}}],
+        },
+        {
+            "input": [
+                user("A"),
+                {"type": "function_call", "call_id": "c1", **SENT_CALL["function"]},
+            ],
+            "tools": [{"type": "function", **TOOL["function"]}],
+        },
+        {"request": {"model": "m", "messages": [user("A")], "tools": [TOOL]}, "response": REPLY},
+    ],
+    ids=["anthropic", "responses", "logged"],
+)
+def test_what_a_server_got_is_fitted_to_the_template(row):
+    score = partial(wb.score, model=tiny(), template=wb.Template(CALLING_TEMPLATE))
+    chat = {"messages": [user("A"), answer("", tool_calls=[CALL])], "tools": [TOOL]}
+    expected = score(chat)
+    scores = score(row)
+    assert trained_text(scores) == 'CALL get_tide{"port": "Brest"}<|end|>'
+    assert (scores.ids, scores.call_probability) == (expected.ids, expected.call_probability)
+
+
+def test_the_assistant_mode_has_the_tokens_of_an_audit():
+    template = wb.Template.load(Path(find_spec("trl").origin).parent / "chat_templates/qwen3.jinja")
+    options = {"template": template, "mode": "assistant"}
+    tokens = wb.audit([CHAT], byte_tokenizer(), **options).trace(1).tokens
+    scores = wb.score(CHAT, tiny(), **options)
+    assert (scores.ids, scores.mask) == (tokens.ids, tokens.assistant_mask)
+    assert trained_text(scores).count("<think>") == 2
 
 
 def test_a_terminator_that_is_no_stop_token_is_blamed_and_not_the_training(tmp_path):

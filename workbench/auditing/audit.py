@@ -167,6 +167,7 @@ def audit(
             sorted=sorter.summary() if sorter else None,
         )
         notes = [*source.notes, *_encoding_notes(first_rows), *reading_notes(result, checker)]
+        notes += sorter.notes() if sorter else ()
         result = replace(result, notes=notes)
     if batches is not None:
         result = batches.completed(result)

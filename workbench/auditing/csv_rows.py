@@ -13,6 +13,7 @@ from workbench.auditing.forms import CsvForm, CsvRecord, SourceRow
 from workbench.auditing.json_rows import Unreadable, too_long
 from workbench.core import limits
 from workbench.core.errors import WorkbenchError
+from workbench.core.text import count
 from workbench.core.values import Json
 
 ANSI = "cp1252"
@@ -170,7 +171,10 @@ def _value(text: str, cells: list[str] | None, form: CsvForm) -> Json | Unreadab
     if len(text) > limits.ROW_CHARS:
         return too_long(raw)
     if cells is None:
-        return Unreadable("A quote in this row is never closed, or is not doubled. Repair it.", raw)
+        reason = "A quote in this row is never closed, or is not doubled. Repair it."
+        if later_lines := raw.count("\n"):
+            reason += f" It takes in {count(later_lines, 'more line')}, where other rows may be."
+        return Unreadable(reason, raw)
     if "".join(cells[len(form.names) :]).strip():
         reason = (
             f"The row has {len(cells)} cells, and the header {len(form.names)}. "

@@ -23,12 +23,14 @@ class ExampleSide(NamedTuple):
 
     The first `prompt_messages` messages are the prompt, if the row has one. `name` is "chosen" or
     "rejected" in a pair. With `is_plain`, the messages only hold strings that get no template.
+    With `is_served`, they were sent to a server, and are fitted to the template as it does.
     """
 
     request: Json
     prompt_messages: int | None = None
     name: str | None = None
     is_plain: bool = False
+    is_served: bool = False
 
 
 class TrainingExample(NamedTuple):

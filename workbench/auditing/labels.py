@@ -108,8 +108,8 @@ def _prepare(
         plain_assets, template = _without_template(assets.vocabulary)
         return prepare(side.request, plain_assets, purpose=purpose, template=template, adapt=False)
     run = partial(prepare, side.request, assets, purpose=purpose, protocol=protocol)
-    prepared = run(template=template, adapt=False)
-    if prepared.conversion is None:
+    prepared = run(template=template, adapt=side.is_served)
+    if prepared.conversion is None or side.is_served:
         return prepared
     # Its forms, such as lists of parts, are now the conversion's and not the dataset's.
     return run(template=template, adapt=True)

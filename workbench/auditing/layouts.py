@@ -4,6 +4,7 @@ What fits no layout is passed on as it is, for the request's validation to name 
 """
 
 from collections.abc import Callable, Collection
+from itertools import product
 from typing import NamedTuple
 
 from workbench.auditing import calling_layouts
@@ -17,7 +18,12 @@ _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "obs
 _INSTRUCTION_KEYS = ("instruction", "input", "context")
 _ANSWER_COLUMNS = (("completion",), ("chosen", "rejected"), ("response",))
 _EXCHANGE_KEYS = (("question", "answer"), ("user", "assistant"))
-_AMBIGUOUS_EXCHANGE_KEYS = (("prompt", "response"), ("input", "output"), ("query", "response"))
+_AMBIGUOUS_EXCHANGE_KEYS = tuple(
+    product(
+        ("prompt", "question", "query", "input"),
+        ("response", "output", "completion", "generated_text", "raw_output"),
+    )
+)
 
 
 class Layout(NamedTuple):

@@ -108,6 +108,11 @@ def _in_folder(folder: Path, name: str, split: str | None, subset: str | None) -
     notes: list[str] = []
     if split is not None or subset is not None:
         names, notes = _of_split(names, _configs_in(folder / _CARD), split, subset, name)
+    elif len(splits := files_by_split(names, [], None, name)) > 1:
+        notes = [
+            f"The splits {listing(list(splits))} were read as one dataset. "
+            "Choose a split to keep them apart."
+        ]
     return Located([DataFile(file, folder / file) for file in names], notes)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from workbench.auditing.example import Recipe
 from workbench.auditing.report import Audit, RowReading
 from workbench.auditing.rows import RowChecker
-from workbench.auditing.shapes import WEIGHTED
+from workbench.auditing.shapes import REJECTED, WEIGHTED
 from workbench.auditing.trl_templates import is_trl_installed, trl_training_template
-from workbench.core.text import count, listing
+from workbench.core.text import count
 
 _TRAINED = {
     "whole": "every token is trained",
@@ -34,11 +34,13 @@ def reading_notes(report: Audit, checker: RowChecker) -> Iterator[str]:
     converted = [form for form in forms if not form.startswith(_FORMS_OF_TRL)]
     if converted:
         yield (
-            f"Rows of {listing(converted)} were converted to messages. "
+            f"Rows of {', and of '.join(converted)} were converted to messages. "
             "TRL does not do that for you."
         )
     if recipe.mode != "whole" and any(form.endswith(WEIGHTED) for form in forms):
         yield "A turn with weight 0 is not counted as trained. TRL ignores weights, and trains it."
+    if any(form.endswith(REJECTED) for form in forms):
+        yield "KTO trains against an answer with the label false. SFTTrainer would train on it."
     if any(reading.trained == "assistant" for reading in report.readings):
         yield from _assistant_notes(checker)
     if recipe.packing is not None and recipe.max_length is not None:

@@ -8,7 +8,7 @@ from workbench.auditing.repairs import DOUBLE_ENCODING
 from workbench.auditing.rows import RowChecker
 from workbench.auditing.shapes import Expected, is_only_text, shape_of
 from workbench.auditing.trl_templates import trl_training_template
-from workbench.core.errors import ModelError, RequestError
+from workbench.core.errors import RequestError
 from workbench.generation.assets import ModelAssets
 from workbench.parsing.formats.inference.examine import examine
 from workbench.parsing.formats.load import FormatLike, load_format
@@ -17,20 +17,16 @@ from workbench.parsing.parse import parse
 from workbench.templates.load import no_template
 from workbench.templates.template import Template, TemplateLike
 
-_LACKS_TEMPLATE = "has no chat template"
-_REFUSING = f"{{{{ raise_exception('The model {_LACKS_TEMPLATE}.') }}}}"
+_REFUSING = "{{ raise_exception('The model has no chat template.') }}"
 _SNIFFED_CHARS = 20_000
 _SHARE_OF_MARKED_OUTPUTS = 0.1
 
 
 def template_of(assets: ModelAssets, override: TemplateLike | None) -> Template:
     """The template to audit with. A base model gets one that refuses every chat."""
-    try:
-        return assets.template(override)
-    except ModelError as error:
-        if override is not None or _LACKS_TEMPLATE not in str(error):
-            raise
-    return assets.template(Template(_REFUSING, name="no template"))
+    return assets.template_if_any(override) or assets.template(
+        Template(_REFUSING, name="no template")
+    )
 
 
 def require_template(checker: RowChecker, rows: list[Mapping[str, object]]) -> None:

@@ -38,6 +38,8 @@ _CHAT_CODES = ("control-token-in-input", "dropped-message", *_TRAINING_CODES)
 _LISTED_INFOS = (
     "converted-request",
     "ignored-field",
+    "prompt-not-prefix",
+    "serving-mismatch",
     "split-example",
     "swapped-template",
     "tokenizer-code",

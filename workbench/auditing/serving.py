@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from operator import itemgetter
 
@@ -61,11 +62,11 @@ class ServingCheck:
         path = f"messages[{index}]"
         text = (
             f"The ids of the prompt for {path} are no prefix of the row's: "
-            f"{_parting(tail[shared:], ids[first + shared :], self._vocabulary)}. "
-            f"{self._remedy(index, asking)}"
+            f"{_parting(tail[shared:], ids[first + shared :], self._vocabulary)}."
         )
         token = first + shared
-        return Finding("prompt-not-prefix", "warning", text, "tokens", path=path, token=token)
+        finding = Finding("prompt-not-prefix", "warning", text, "tokens", path=path, token=token)
+        return self._with_remedy(finding, index, asking)
 
     def tail_of(self, asking: Prompt) -> tuple[int, list[int]]:
         """A prompt's ids from its last added token on, after the position of that token.
@@ -92,21 +93,35 @@ class ServingCheck:
         text = (
             f"Training differs from serving before {path}: the row has "
             f"{_excerpt(trained, start, offset)} where a server's prompt has "
-            f"{_excerpt(asking.text, start, offset)}. {self._remedy(index, asking)}"
+            f"{_excerpt(asking.text, start, offset)}."
         )
         offset = min(offset, len(trained) - 1)
         line = self._prompt.span_at(offset).line if trained else None
-        return Finding("serving-mismatch", "warning", text, line=line, path=path, offset=offset)
+        finding = Finding("serving-mismatch", "warning", text, line=line, path=path, offset=offset)
+        return self._with_remedy(finding, index, asking)
 
-    def _remedy(self, index: int, asking: Prompt) -> str:
+    def _with_remedy(self, finding: Finding, index: int, asking: Prompt) -> Finding:
+        """The finding with its remedy. It is an info if the row is sound as it is trained."""
+        own = self._template
+        remedy: str | None
+        if self._served is not own and self._agree(
+            self._request, index=index, trained=own, served=own
+        ):
+            remedy = (
+                "The cause is the training template, and not the row. Serve with it too: before "
+                "you save the model, set tokenizer.chat_template to it (trainer.chat_template in "
+                "TRL)."
+            )
+            finding = replace(finding, severity="info", blame="template")
+        elif (remedy := self._change_of_row(index, asking)) is None:
+            remedy = self._change_of_template(index)
+            finding = replace(finding, blame="template")
+        return replace(finding, message=f"{finding.message} {remedy}")
+
+    def _change_of_row(self, index: int, asking: Prompt) -> str | None:
         """The first change that makes training and serving agree when it is tried."""
         request = self._request
         trial = partial(self._agree, index=index, trained=self._template, served=self._served)
-        if self._served is not self._template and trial(request, served=self._template):
-            return (
-                "The cause is the training template. Serve with it too: before you save the "
-                "model, set tokenizer.chat_template to it (trainer.chat_template in TRL)."
-            )
         if asking.findings and trial(request, adapt=False):
             change = asking.findings[0].message.partition(". ")[0].rstrip(".")
             return f"A server fits the request to the template ({change}). Do so in the row too."
@@ -121,9 +136,13 @@ class ServingCheck:
         for change, changed in () if is_last else self._changes(ended, index):
             if trial(changed):
                 return f"{split}, and {change}."
+        return None
+
+    def _change_of_template(self, index: int) -> str:
+        trial = partial(self._agree, self._request, index=index, served=self._served)
         of_trl = trl_training_template(self._template)
         special_tokens = self._template.special_tokens
-        if of_trl is not None and trial(request, trained=of_trl.with_tokens(special_tokens)):
+        if of_trl is not None and trial(trained=of_trl.with_tokens(special_tokens)):
             return f"Train with {of_trl.name}, as assistant_only_loss=True does."
         return (
             "The cause is the template. Train and serve with one in which each answered chat "

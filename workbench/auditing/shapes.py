@@ -1,5 +1,6 @@
 """Telling what a row is: a training example, a logged request or a model's raw output."""
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -23,10 +24,14 @@ Expected = Literal["examples", "outputs"]
 WEIGHTED = " with weights"
 """The end of the name of a form in which a turn has `weight: 0`."""
 
+REJECTED = " with the label false"
+"""The end of the name of a form in which a `label` says that the answer is a bad one."""
+
 _SIGNS_OF_OUTPUT = ("prompt", "finish_reason", "stop_reason", "logprobs", "token_ids")
 _OUTPUT_KEYS = ("output", "raw_output", "generated_text", "completion", "response", "text")
 _EXAMPLE_KEYS = ("prompt", "question", "input", "text")
 _KEYS_THAT_MAY_HOLD_JSON = ("tools", "messages", "conversations")
+_PRINTED_ARRAY = re.compile(r"\[\{'.*(\}\n \{'|': array\()", re.DOTALL)
 _TRAINER_KEYS = frozenset(
     (
         "tools",
@@ -96,13 +101,21 @@ def shape_of(
     if layout is None:
         raise RequestError(
             "The row has no messages, conversations, prompt, chosen and rejected, text or output. "
-            f"It has: {list(fields)[:8]}. If these are other names for them, map the columns."
+            f"It has: {list(fields)[:8]}. {_advice_on_columns(fields)}"
         )
     if layout.part == "assistant":
         fields["messages"] = layout.messages
         if is_batch_line or (not is_answered and _looks_like_request(fields, protocol)):
             return LoggedRequest(fields)
     return _example(layout, fields)
+
+
+def _advice_on_columns(fields: Json) -> str:
+    for key, value in fields.items():
+        first = value[0] if isinstance(value, list) and value else None
+        if isinstance(first, dict) and (layouts.chat_layout(first) or layouts.pair_layout(first)):
+            return f"The rows seem to be in {key!r}. Make that list the whole dataset."
+    return "If these are other names for them, map the columns."
 
 
 def _logged_request(columns: Mapping[str, object]) -> LoggedRequest | None:
@@ -138,8 +151,15 @@ def _given_fields(columns: Mapping[str, object]) -> Json:
     fields: Json = {key: value for key, value in columns.items() if value is not None}
     for key in _KEYS_THAT_MAY_HOLD_JSON:
         text = fields.get(key)
-        if isinstance(text, str):
-            fields[key] = decode_json(text, key) if text.strip() else None
+        if not isinstance(text, str):
+            continue
+        if _PRINTED_ARRAY.match(text):
+            raise RequestError(
+                f"{key} is an array as numpy prints it, which can't be read back. Save the table "
+                "with to_json or to_parquet.",
+                path=key,
+            )
+        fields[key] = decode_json(text, key) if text.strip() else None
     if "conversations" in fields and isinstance(fields.get("tools"), list):
         fields["tools"] = [as_openai_tool(tool) for tool in fields["tools"]]
     return fields
@@ -192,6 +212,13 @@ def _example(layout: Layout, fields: Json) -> TrainingExample:
         settings["add_special_tokens"] = True
     else:
         settings |= _template_arguments(fields)
+    if layout.form == "messages" and _has_system_apart(layout.messages, fields):
+        layout = layout._replace(form="system and messages")
+        if request_dialect(fields)[0].name == "anthropic":
+            settings["system"] = fields["system"]
+        else:
+            system = {"role": "system", "content": fields["system"]}
+            layout = layout._replace(messages=[system, *fields["messages"]])
     if layout.tools:
         settings["tools"] = layout.tools
     chats: dict[str | None, object] = {None: layout.messages}
@@ -204,7 +231,18 @@ def _example(layout: Layout, fields: Json) -> TrainingExample:
         for name, messages in chats.items()
     ]
     form = layout.form + WEIGHTED if _has_unweighted_turn(layout.messages) else layout.form
+    if layout.part == "completion" and fields.get("label") is False:
+        form += REJECTED
     return TrainingExample(form, tuple(sides), layout.part)
+
+
+def _has_system_apart(messages: object, fields: Json) -> bool:
+    """Whether the system prompt is in a column of its own, and not among the messages too."""
+    system = fields.get("system")
+    if not system or not isinstance(system, str | list) or not isinstance(messages, list):
+        return False
+    roles = [turn.get("role") for turn in messages if isinstance(turn, dict)]
+    return "system" not in roles and "developer" not in roles
 
 
 def _has_unweighted_turn(messages: object) -> bool:

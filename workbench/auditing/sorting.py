@@ -14,6 +14,7 @@ from workbench.auditing.row_files import Reasons, RowFile, form_for, row_file
 from workbench.core.errors import WorkbenchError
 from workbench.core.files import PathLike
 from workbench.core.finding import Finding
+from workbench.core.text import count
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class RowSorter:
         self._kept_rows = 0
         self._dropped_rows = 0
         self._last_line = 0
+        self._blameless_rows = 0
 
     def add(self, row: TakenRow, findings: list[Finding]) -> None:
         faults = [finding for finding in findings if finding.severity != "info"]
@@ -50,9 +52,18 @@ class RowSorter:
                 self._kept.add(row, None)
             return
         self._dropped_rows += 1
+        self._blameless_rows += all(finding.blame == "template" for finding in faults)
         if self._dropped is not None:
             reasons = [f"{finding.code}: {finding.message}" for finding in faults]
             self._dropped.add(row, Reasons(row.source.line, reasons))
+
+    def notes(self) -> Iterator[str]:
+        """A word of warning if rows were dropped through no fault of their own."""
+        if self._blameless_rows:
+            yield (
+                f"The template alone is at fault in {count(self._blameless_rows, 'dropped row')}. "
+                "So as not to lose such rows, mend it, and audit again with the mended one."
+            )
 
     def summary(self) -> Sorted:
         return replace(

@@ -16,6 +16,7 @@ from workbench.core.text import listing
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+    from pyarrow import Table
 
 
 @runtime_checkable
@@ -73,6 +74,8 @@ class RowSource:
         dataset = cast(Any, self._dataset)
         if is_lossless and _is_arrow_dataset(dataset):
             return _arrow_dataset_rows(dataset)
+        if hasattr(dataset, "to_batches"):  # pyarrow's Table
+            return _table_rows([dataset])
         if hasattr(dataset, "columns") and hasattr(dataset, "iloc"):
             dataset = _dataframe_rows(dataset)
         return (SourceRow(line, value) for line, value in enumerate(dataset, 1))
@@ -133,7 +136,8 @@ def _one_split(dataset: Dataset, split: str | None, subset: str | None) -> Datas
         raise WorkbenchError("These rows have no splits or subsets to choose from.")
     if isinstance(dataset, dict) or not isinstance(dataset, Iterable | Indexed):
         raise WorkbenchError(
-            "A dataset is a file, or an iterable of rows. Of several splits, choose one."
+            "A dataset is a file, or an iterable of rows. Of several splits, choose one. "
+            "Make a DataFrame of a dict of columns."
         )
     return dataset
 
@@ -145,10 +149,16 @@ def _is_arrow_dataset(dataset: object) -> bool:
 
 
 def _arrow_dataset_rows(dataset: Any) -> Iterator[SourceRow]:
+    from workbench.auditing.arrow_rows import BATCH_ROWS
+
+    return _table_rows(dataset.with_format("arrow").iter(BATCH_ROWS))
+
+
+def _table_rows(tables: Iterable["Table"]) -> Iterator[SourceRow]:
     from workbench.auditing.arrow_rows import BATCH_ROWS, batch_rows
 
-    tables = dataset.with_format("arrow").iter(BATCH_ROWS)
-    return batch_rows(batch for table in tables for batch in table.combine_chunks().to_batches())
+    combined = (table.combine_chunks() for table in tables)
+    return batch_rows(batch for table in combined for batch in table.to_batches(BATCH_ROWS))
 
 
 def _dataframe_rows(frame: "DataFrame") -> Iterator[object]:

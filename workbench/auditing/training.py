@@ -223,6 +223,9 @@ class SideCheck:
             difference = serving.difference(answer.message, asking)
             if difference is not None:
                 yield difference
+                if difference.severity == "info":  # The row may have a fault of its own besides.
+                    trained = self.side.prepared.template
+                    yield from replace(self, served=trained)._of_serving(faulty_paths)
                 return
             if not any(path.startswith(answer.path) for path in faulty_paths):
                 yield from self._misreadings(answer, asking)

@@ -83,6 +83,15 @@ class ModelAssets:
             self._last_template = template
         return self._with_live_stops(template)
 
+    def template_if_any(self, override: TemplateLike | None = None) -> Template | None:
+        """As `template`, but None for a model that has none, as a base model may."""
+        try:
+            return self.template(override)
+        except ModelError as error:
+            if override is not None or "has no chat template" not in str(error):
+                raise
+        return None
+
     def follow(self, model: "PreTrainedModel") -> None:
         """Take the stop tokens from a loaded model from now on, as its owner may change them."""
         self._loaded_model = weakref.ref(model)

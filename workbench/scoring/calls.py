@@ -5,8 +5,9 @@ call's opening is what the first has from where they part: up to a marker, or el
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from workbench.core.errors import WorkbenchError
@@ -41,11 +42,13 @@ def call_openings(sequence: ScoredSequence, maker: SequenceMaker) -> dict[int, C
     tools = [] if request is None else list(as_request(request).tool_schemas)
     if request is None or not tools:
         return {}
+    render = partial(maker.of_request, is_served=sequence.is_served)
+    added = maker.setup.assets.vocabulary.added
     openings = {}
     for answer in sequence.answers:
         if answer.message is None:
             continue
-        opening = _opening(request, answer.message, tools[0], maker)
+        opening = _opening(request, answer.message, tools[0], render, added)
         if opening is not None and opening.start <= len(sequence.inputs.ids):
             openings[answer.message] = opening
     return openings
@@ -74,7 +77,13 @@ def call_probabilities(
     return probabilities
 
 
-def _opening(request: Json, message: int, tool: str, maker: SequenceMaker) -> CallOpening | None:
+def _opening(
+    request: Json,
+    message: int,
+    tool: str,
+    render: Callable[[Json], ScoredSequence],
+    added: Container[int],
+) -> CallOpening | None:
     messages = as_request(request).messages
     turn = messages[message]
     spoken = {key: value for key, value in turn.items() if key != "tool_calls"}
@@ -85,7 +94,7 @@ def _opening(request: Json, message: int, tool: str, maker: SequenceMaker) -> Ca
         calling = {**turn, "content": _inline_reasoning(turn), "tool_calls": [call]}
     try:
         with_call, without = (
-            maker.of_request({**request, "messages": [*messages[:message], last]})
+            render({**request, "messages": [*messages[:message], last]})
             for last in (calling, spoken)
         )
     except WorkbenchError:  # The template refuses such a turn.
@@ -97,7 +106,6 @@ def _opening(request: Json, message: int, tool: str, maker: SequenceMaker) -> Ca
     start = common_prefix(tokens.ids, without.tokens.ids)
     if not in_call or not 0 < start <= in_call[0]:
         return None
-    added = maker.setup.assets.vocabulary.added
     markers = (place + 1 for place in range(start, in_call[0]) if tokens.ids[place] in added)
     end = next(markers, max(in_call[0], start + 1))
     return CallOpening(replace(with_call.inputs, ids=tokens.ids[:end]), start)

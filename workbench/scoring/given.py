@@ -7,17 +7,16 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from workbench.auditing.columns import checked_columns, find_id_column, require_columns
+from workbench.auditing.columns import checked_columns, find_id_column, own_names, require_columns
 from workbench.auditing.forms import SourceRow
 from workbench.auditing.intake import Intake, RowId, readable_columns
 from workbench.auditing.json_rows import JsonText, decode_json
-from workbench.auditing.shapes import columns_of
 from workbench.auditing.sources import Dataset, RowSource
 from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.values import Json
-from workbench.protocol.next_turn import with_reply
 from workbench.protocol.read import parse_requests
 from workbench.protocol.request import ChatRequest
+from workbench.scoring.served import ServedChat, answered_columns
 from workbench.tracing.trace import Trace
 
 Scorable = ChatRequest | Mapping[str, object] | Trace | Dataset
@@ -46,8 +45,8 @@ class GivenRows:
         subset: str | None = None,
     ) -> None:
         columns = checked_columns(columns or {})
-        own_names = {*columns.values(), *filter(None, [id_column])}
-        self._source = RowSource(dataset, split=split, subset=subset, own_names=own_names)
+        names = own_names(columns, id_column)
+        self._source = RowSource(dataset, split=split, subset=subset, own_names=names)
         self.name = self._source.name
         rows = self._source.rows()
         self._first_rows = list(islice(rows, _FIRST_ROWS))
@@ -68,9 +67,10 @@ class GivenRows:
 
     def row_at(self, line: int) -> Json:
         """The row with this number."""
+        name = f"Row {line}"
         for row in self:
             if row.line == line:
-                return as_row(columns_of(row.value), f"Row {line}")
+                return as_row(answered_columns(row.value, name), name)
         raise WorkbenchError(f"There is no row at line {line}.")
 
     def only_conversation(self) -> Json | None:
@@ -127,25 +127,12 @@ def _is_message(value: object) -> bool:
 
 def as_row(given: object, name: str) -> Json:
     """One conversation, in any of its forms, as a dataset's row. Errors call it `name`."""
-    if isinstance(given, Mapping) and given.get("kind") == Trace.kind:
-        given = Trace.from_saved(given, name)
     if isinstance(given, Trace):
-        return _answered(given)
+        return ServedChat(answered_columns(given, name))
     if isinstance(given, BaseModel):
         return given.model_dump(exclude_none=True)
     if isinstance(given, Mapping):
-        return dict(given)
+        return given if isinstance(given, ServedChat) else dict(given)
     if isinstance(given, list | tuple):
         return {"messages": [as_row(one, name) if _is_message(one) else one for one in given]}
     raise RequestError(f"{name} holds no conversation. Give messages, or a dataset's rows.")
-
-
-def _answered(trace: Trace) -> Json:
-    """A trace's conversation, ending in its own reply if it has one."""
-    request = trace.request.model_dump(exclude_none=True)
-    if trace.response is None or not trace.response.choices:
-        return request
-    reply = trace.response.choices[0].message
-    request = with_reply(request, reply)
-    blanks = len(reply.tool_calls) or 1
-    return {**request, "messages": request["messages"][:-blanks]}

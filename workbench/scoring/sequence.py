@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from workbench.auditing.example import ExampleSide, Part, Recipe, TrainingExample
 from workbench.auditing.labels import label, unweighted_turns
-from workbench.auditing.shapes import columns_of, shape_of
+from workbench.auditing.shapes import shape_of
+from workbench.auditing.token_rows import TokenSequence, token_row
+from workbench.auditing.trl_templates import trl_training_template
 from workbench.core.errors import ContextLengthError, RequestError, WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.isolation import IN_PROCESS, Budget
@@ -19,6 +21,7 @@ from workbench.media.policy import MediaPolicy
 from workbench.media.tracker import Tracker
 from workbench.protocol.dialects import Conversion, request_dialect
 from workbench.protocol.read import as_request, read_request
+from workbench.scoring.served import ServedChat, answered_columns
 from workbench.templates.stops import answer_ends, stop_check
 from workbench.templates.template import Template
 from workbench.tokens.tokenize import Tokens, tokenize
@@ -27,8 +30,14 @@ from workbench.tracing.setup import ModelSetup
 from workbench.tracing.template_work import unchecked_prompt
 
 _TEMPLATE_BUDGET = Budget(subject="The template")
-_MASK_COLUMNS = ("assistant_masks", "completion_mask", "attention_mask")
-_RENDER_FIELDS = {"messages", "tools", "documents", "chat_template_kwargs", "mm_processor_kwargs"}
+_RENDER_FIELDS = {
+    "messages",
+    "tools",
+    "documents",
+    "chat_template_kwargs",
+    "mm_processor_kwargs",
+    "reasoning_effort",
+}
 
 
 class AnswerPlace(NamedTuple):
@@ -48,6 +57,7 @@ class ScoredSequence:
     mask: list[int]
     part: Part | None
     request: Json | None = None
+    is_served: bool = False
     name: str | None = None
     conversion: Conversion | None = None
     findings: list[Finding] = field(default_factory=list)
@@ -73,44 +83,40 @@ class SequenceMaker:
 
     def sequences(self, row: object) -> list[ScoredSequence]:
         """A row's sequence, or for a preference pair its two. An unusable row raises."""
-        columns = columns_of(row)
-        if "input_ids" in columns:
-            return [self._finished(self._of_ids(columns))]
+        columns = answered_columns(row, "The row", self.protocol)
+        given = token_row(columns, self.recipe.mode)
+        if given is not None:
+            return [self._finished(self._of_ids(sequence)) for sequence in given.sequences]
         example, conversion = self._example(columns)
         return [
             self._finished(replace(sequence, conversion=conversion))
             for sequence in self._of_example(example)
         ]
 
-    def of_request(self, request: Json) -> ScoredSequence:
+    def of_request(self, request: Json, *, is_served: bool) -> ScoredSequence:
         """The sequence of a conversation in OpenAI's form, whatever its length."""
-        example = TrainingExample("messages", (ExampleSide(request),), "assistant")
-        return self._of_example(example)[0]
+        side = ExampleSide(request, is_served=is_served)
+        return self._of_example(TrainingExample("messages", (side,), "assistant"))[0]
 
     def _example(self, columns: Mapping[str, object]) -> tuple[TrainingExample, Conversion | None]:
         body = dict(columns)
-        if self.protocol is None and request_dialect(body)[1] is None:
+        protocol = "openai_chat" if isinstance(columns, ServedChat) else self.protocol
+        if protocol is None and request_dialect(body)[1] is None:
             shape = shape_of(columns, expects="examples")
             if isinstance(shape, TrainingExample):
                 return shape, None
             body = getattr(shape, "request", body)
-        chat, conversion = read_request(body, self.protocol)
+        chat, conversion = read_request(body, protocol)
         request = chat.model_dump(include=_RENDER_FIELDS, exclude_none=True)
-        side = ExampleSide({**request, "add_generation_prompt": False})
+        side = ExampleSide({**request, "add_generation_prompt": False}, is_served=True)
         return TrainingExample("messages", (side,), "assistant"), conversion
 
-    def _of_ids(self, columns: Mapping[str, object]) -> ScoredSequence:
-        given = {key: columns[key] for key in ("input_ids", "labels") if key in columns}
-        tokens = tokenize(given, self.setup.assets.vocabulary)
-        mask = tokens.assistant_mask if tokens.mask_method else [1] * len(tokens)
-        for name in _MASK_COLUMNS:
-            values = columns.get(name)
-            if isinstance(values, list) and len(values) == len(mask):
-                mask = [
-                    int(bool(ours and theirs)) for ours, theirs in zip(mask, values, strict=True)
-                ]
-        tokens = replace(tokens, assistant_mask=mask)
-        return ScoredSequence(tokens, ModelInputs(tokens.text, tokens.ids), mask, None)
+    def _of_ids(self, given: TokenSequence) -> ScoredSequence:
+        vocabulary = self.setup.assets.vocabulary
+        given.require_usable(vocabulary)
+        tokens = replace(tokenize({"input_ids": given.ids}, vocabulary), assistant_mask=given.mask)
+        inputs = ModelInputs(tokens.text, tokens.ids)
+        return ScoredSequence(tokens, inputs, given.mask, None, name=given.name)
 
     def _of_example(self, example: TrainingExample) -> list[ScoredSequence]:
         policy = self.setup.media or MediaPolicy()
@@ -119,7 +125,7 @@ class SequenceMaker:
         ):
             part = self.recipe.part_of(example)
             return [self._with_media(side, part) for side in example.sides]
-        template = None if example.sides[0].is_plain else self.template
+        template = self._template_for(example)
         if template is not None and self.setup.runner is not IN_PROCESS:
             self.setup.runner.run(_try_template, template, example, budget=_TEMPLATE_BUDGET)
         uncut = Recipe(self.recipe.mode)
@@ -127,6 +133,19 @@ class SequenceMaker:
             _sequence(labelled.side, labelled.prepared, labelled.mask, labelled.part)
             for labelled in label(example, self.setup.assets, template, uncut)
         ]
+
+    def _template_for(self, example: TrainingExample) -> Template | None:
+        """The template that the trainer renders an example with. Plain strings get none."""
+        if example.sides[0].is_plain:
+            return None
+        if self.recipe.mode == "assistant" and example.kind == "chat":
+            return self._training_template
+        return self.template
+
+    @cached_property
+    def _training_template(self) -> Template:
+        swapped = trl_training_template(self.template)
+        return self.template if swapped is None else self.setup.assets.template(swapped)
 
     def _with_media(self, side: ExampleSide, part: Part) -> ScoredSequence:
         """A conversation with its media loaded and expanded. Their tokens are never trained."""
@@ -215,6 +234,7 @@ def _sequence(side: ExampleSide, prepared: Prepared, mask: list[int], part: Part
         mask,
         part,
         request=None if side.is_plain else side.request,
+        is_served=side.is_served,
         name=side.name,
         findings=[finding for finding in prepared.findings if finding.severity != "info"],
     )
@@ -241,7 +261,7 @@ def _try_template(template: Template, example: TrainingExample) -> None:
         }
         for rendered in (request, request.model_copy(update=asking)):
             with suppress(WorkbenchError):  # Labelling reports it.
-                unchecked_prompt(rendered, template, adapt=False)
+                unchecked_prompt(rendered, template, adapt=side.is_served)
 
 
 def _turn_ends(template: Template) -> tuple[list[str], list[Finding]]:

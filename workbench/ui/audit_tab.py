@@ -122,14 +122,14 @@ class AuditTab:
         )
 
     def _options(self, job: AuditJob) -> Json:
-        template = self._panel.template(job.draft)
+        template = self._panel.template_if_any(job.draft)
         return {"template": template, **job.arguments}
 
     def _run(self, action: Action) -> Iterator[Updates]:
         job = self._read_form(action)
         self._refuse_sample_in_place_of_own(action, job)
         yield action.begin()
-        template = yield from self._panel.load_template(action, job.draft)
+        template = yield from action.load(lambda: self._panel.template_if_any(job.draft), job.model)
         workers = self._panel.services.workers
         rows_done = 0
 
@@ -140,7 +140,8 @@ class AuditTab:
 
         def work() -> tuple[Audit, dict[str, str]]:
             # A template that never ends on any chat should not use up the rows' larger budget.
-            workers.run(actions.try_template, template, budget=Budget(subject="The template"))
+            if template is not None:
+                workers.run(actions.try_template, template, budget=Budget(subject="The template"))
             with dataset_of(job, self._frame) as dataset, scratch_folder(self._frame) as outputs:
                 rows_file = Path(outputs, _ROWS_FILE)
                 report = workers.run(
@@ -199,7 +200,9 @@ class AuditTab:
         line = call(
             "wb.audit", repr(job.name), "model", "template=template", **job.arguments, **files
         )
-        return self._panel.script(job.draft, line + ending, with_request=False)
+        return self._panel.script(
+            job.draft, line + ending, with_request=False, needs_template=False
+        )
 
     def _details(self, action: Action) -> dict[str, str]:
         shown = self._result.shown(action)

@@ -118,6 +118,10 @@ class DraftPanel:
         """The draft's template, else the operator's, else the model's own."""
         return self.assets(draft).template(self._template_override(draft))
 
+    def template_if_any(self, draft: Draft) -> Template | None:
+        """As `template`, for work that a model without one can do too."""
+        return self.assets(draft).template_if_any(self._template_override(draft))
+
     def _template_override(self, draft: Draft) -> Template | None:
         return draft.template or self.services.template(draft.model)
 
@@ -160,14 +164,17 @@ class DraftPanel:
         """`template`, with progress. After this, the model's tokenizer is cached too."""
         return action.load(lambda: self.template(draft), draft.model)
 
-    def script(self, draft: Draft, *lines: str, with_request: bool = True) -> str:
+    def script(
+        self, draft: Draft, *lines: str, with_request: bool = True, needs_template: bool = True
+    ) -> str:
         """A script that sets `request`, `model` and `template`, and goes on with `lines`.
 
         A script is made to be passed on, so the request's keys are blanked in it.
         """
+        has_template = needs_template or self.template_if_any(draft) is not None
         assignments = [
             f"model = {draft.model or None!r}",
-            f"template = {self._template_code(draft)}",
+            f"template = {self._template_code(draft) if has_template else None}",
         ]
         if with_request:
             requests = parse_requests(with_file_names(draft.request_text), "The request")

@@ -80,4 +80,4 @@ def _rows(dataset: str | Path, job: AuditJob) -> GivenRows:
 def _script(panel: DraftPanel, job: AuditJob, row: int | None) -> str:
     options = {name: value for name, value in job.arguments.items() if name not in _AUDIT_ONLY}
     line = call("wb.score", repr(job.name), "model", "template=template", **options, row=row)
-    return panel.script(job.draft, line, with_request=False)
+    return panel.script(job.draft, line, with_request=False, needs_template=False)

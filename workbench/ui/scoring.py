@@ -27,7 +27,7 @@ def scorer_for(
     recipe: Recipe | None = None,
 ) -> Scorer:
     """A scorer with the draft's model and template. For a server, that is its reference."""
-    template = panel.template(draft)
+    template = panel.template_if_any(draft)
     setup = panel.services.setup(draft.model).overridden(template, None)
     maker = SequenceMaker(setup, recipe or Recipe(), draft.protocol)
     if not against:

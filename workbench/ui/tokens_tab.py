@@ -237,7 +237,7 @@ class TokensTab:
         line = call("wb.score", given, "model", "template=template", **options)
         caption = Caption(
             title="Scores",
-            script=panel.script(draft, line, with_request=is_request),
+            script=panel.script(draft, line, with_request=is_request, needs_template=is_request),
             button=f'"{_SCORE}"',
             made_from=self._report.made_from(action, [*self._fields, self._against]),
         )
