@@ -251,6 +251,17 @@ def test_a_call_that_opens_with_several_tokens_has_their_joint_probability(last)
     assert math.log(scores.call_probability) == pytest.approx(logprobs[-5:].sum().item(), abs=1e-3)
 
 
+def test_reasoning_that_is_kept_only_with_a_call_is_no_part_of_its_opening():
+    kept = "{% if m.tool_calls %}{{ m.reasoning_content }}{% endif %}{% for c in m.tool_calls"
+    template = wb.Template(CALLING_TEMPLATE.replace("{% for c in m.tool_calls", kept))
+    turn = answer("", tool_calls=[CALL], reasoning_content="Look it up.")
+    scores = wb.score({"messages": [user("A"), turn], "tools": [TOOL]}, tiny(), template=template)
+    assert scores.turns[-1].call_opening == "CALL "
+    first = scores.pieces.index("C")
+    expected = math.exp(sum(scores.logprobs[first : first + len("CALL ")]))
+    assert scores.call_probability == pytest.approx(expected, rel=1e-4, abs=0)
+
+
 def test_granite_would_call_for_a_tide_and_not_for_a_greeting():
     chat = [user("Hello!"), answer("Hello! How can I help?"), user("Get the tide in Brest.")]
     scores = wb.score(

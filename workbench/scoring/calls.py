@@ -16,6 +16,7 @@ from workbench.core.values import Json
 from workbench.generation.backend import ModelInputs
 from workbench.protocol.read import as_request
 from workbench.scoring.sequence import ScoredSequence, SequenceMaker
+from workbench.templates.chat import REASONING_FIELDS
 from workbench.templates.prober import SHORT_ID
 
 if TYPE_CHECKING:
@@ -49,7 +50,8 @@ def call_openings(sequence: ScoredSequence, maker: SequenceMaker) -> dict[int, C
         if answer.message is None:
             continue
         opening = _opening(request, answer.message, tools[0], render, added)
-        if opening is not None and opening.start <= len(sequence.inputs.ids):
+        is_whole = answer.positions.stop <= len(sequence.inputs.ids)
+        if opening is not None and (is_whole or opening.start <= len(sequence.inputs.ids)):
             openings[answer.message] = opening
     return openings
 
@@ -106,9 +108,30 @@ def _opening(
     start = common_prefix(tokens.ids, without.tokens.ids)
     if not in_call or not 0 < start <= in_call[0]:
         return None
+    bare = [_without_reasoning(one) for one in messages]
+    if bare != messages and any(map(_is_reasoning, tokens.paths[start : in_call[0]])):
+        # The template keeps reasoning only around calls, so the two part before this one opens.
+        opening = _opening({**request, "messages": bare}, message, tool, render, added)
+        return opening and _placed(opening.ids, with_call.inputs, in_call[0])
     markers = (place + 1 for place in range(start, in_call[0]) if tokens.ids[place] in added)
     end = next(markers, max(in_call[0], start + 1))
     return CallOpening(replace(with_call.inputs, ids=tokens.ids[:end]), start)
+
+
+def _is_reasoning(path: str | None) -> bool:
+    return path is not None and path.rpartition(".")[2] in REASONING_FIELDS
+
+
+def _without_reasoning(turn: Json) -> Json:
+    return {key: value for key, value in turn.items() if key not in REASONING_FIELDS}
+
+
+def _placed(ids: list[int], inputs: ModelInputs, latest: int) -> CallOpening | None:
+    """An opening of these ids, at the last place up to `latest` where a sequence has them."""
+    for start in range(latest, 0, -1):
+        if inputs.ids[start : start + len(ids)] == ids:
+            return CallOpening(replace(inputs, ids=inputs.ids[: start + len(ids)]), start)
+    return None
 
 
 def _inline_reasoning(turn: Json) -> str:

@@ -212,6 +212,8 @@ class SequenceMaker:
         # A mask that leaves the stop token out ends just before it.
         tail = range(words[-1] if words else positions.start, min(positions.stop + 1, len(tokens)))
         endings = [place for place in tail if tokens.ids[place] in ending_ids]
+        # A marker may close the words before the stop token does, as in Command R7B's template.
+        endings = [place for place in endings if tokens.ids[place] in vocabulary.eos_ids] or endings
         if endings:
             return endings[0] if words else endings[-1]
         if sequence.request is not None and tokens.ids[positions[-1]] in vocabulary.special:
