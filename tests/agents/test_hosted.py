@@ -51,7 +51,7 @@ def test_without_usage_sizes_are_characters_and_the_log_says_so():
 
 
 def test_the_servers_usage_gives_the_tokens():
-    counts = [1500, 1620, 1750, 1900]
+    counts = [1500, 1620.0, 1750, 1900]
     lines = [
         answered(body, assistant("Yes."), prompt, 1536, 9)
         for body, prompt in zip(agent(), counts, strict=True)

@@ -122,8 +122,9 @@ def _usage_in_timings(entry: LogEntry) -> Json:
 def _count(counts: Json, *names: str) -> int | None:
     for name in names:
         value = counts.get(name)
-        if type(value) is int and 0 <= value < 2**53:
-            return value
+        # A log that has been through a table may have 520.0 for 520.
+        if isinstance(value, int | float) and 0 <= value < 2**53 and value == int(value):
+            return int(value)
     return None
 
 
