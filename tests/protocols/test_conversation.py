@@ -56,6 +56,7 @@ def without_template(request):
         ([ASK, ONE, THANKS], "unanswered-call", "messages[1].tool_calls[0]"),
         ([ASK, TWO, SIX], "unanswered-call", "messages[1].tool_calls[1]"),
         ([ASK, NO_IDS, BARE, ANSWER], "unanswered-call", "messages[1].tool_calls[1]"),
+        ([ASK, ONE, THANKS, ANSWER, SIX], "unanswered-call", "messages[1].tool_calls[0]"),
         ([ASK, SIX], "orphan-result", "messages[1]"),
         ([ASK, ANSWER, SIX], "orphan-result", "messages[2]"),
         ([ASK, ONE, SIX, SIX], "orphan-result", "messages[3]"),

@@ -25,9 +25,10 @@ from tests.protocols.bodies import (
     chat_result,
     chat_tool,
     text,
+    tool_result,
     user,
 )
-from tests.support import SMOL, VLM, codes, problems
+from tests.support import SMOL, VLM, codes, only, problems
 from workbench.cli import main
 from workbench.protocol.dialects import request_dialect
 from workbench.protocol.next_turn import APPENDERS
@@ -98,6 +99,7 @@ def test_a_text_has_the_path_of_its_block(protocol, paths):
         (SAME_CHATS["tools"].anthropic, "anthropic"),
         (IMAGE_CHATS["an image"].anthropic, "anthropic"),
         (UNLIKE_VLLM["a server's tool"][1], "anthropic"),
+        ({"messages": [ASK], "output_format": {"type": "json_schema"}}, "anthropic"),
         ({"model": "m", "input": "Hi"}, "responses"),
         ({"input": [ASK], "trace_id": 7}, "responses"),
         ({"previous_response_id": "resp_1"}, "responses"),
@@ -127,6 +129,70 @@ def test_a_system_field_is_never_lost_in_silence():
     assert [(found.code, found.severity, found.path) for found in prompt.findings] == [
         ("ignored-field", "warning", "system")
     ]
+    assert wb.render({"system": "", "messages": [ASK]}, PLAIN).findings == []
+
+
+FUNCTION = {"type": "function", "name": "f", "description": "F.", "parameters": {}}
+NAMESPACE = {"type": "namespace", "name": "n", "description": "N.", "tools": [FUNCTION]}
+SEARCH = {"type": "web_search_20250305", "name": "web_search"}
+KEEP_ALL = {"type": "clear_thinking_20251015", "keep": "all"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "paths"),
+    [
+        (
+            {"tools": [FUNCTION], "tool_choice": {"type": "allowed_tools", "tools": []}},
+            ["tool_choice.tools"],
+        ),
+        ({"tool_choice": {"type": "web_search"}}, ["tool_choice"]),
+        ({"tools": [NAMESPACE], "truncation": "auto"}, ["tools[0].description", "truncation"]),
+        (
+            {"messages": [ASK], "tools": [SEARCH], "tool_choice": {"type": "any"}},
+            ["tools[0]", "tool_choice"],
+        ),
+        (
+            {
+                "messages": [ASK],
+                "tools": [{"name": "f", "input_schema": {}, "input_examples": [{}]}],
+            },
+            ["tools[0].input_examples"],
+        ),
+        ({"messages": [ASK], "context_management": {"edits": [KEEP_ALL]}}, []),
+        (
+            {"messages": [ASK], "context_management": {"edits": [{"type": "compact_20260112"}]}},
+            ["context_management"],
+        ),
+    ],
+)
+def test_a_setting_that_would_steer_the_model_is_a_loss(fields, paths):
+    protocol = "anthropic" if "messages" in fields else "responses"
+    _, conversion = read_request(
+        fields if "messages" in fields else {"input": "Hi", **fields}, protocol
+    )
+    assert [
+        found.path for found in conversion.findings if found.code == "lost-in-conversion"
+    ] == paths
+
+
+@pytest.mark.slow
+def test_the_advice_for_an_agents_dropped_message_names_the_real_cause():
+    def advice(body, template):
+        return only(wb.render(body, template), "dropped-message").message
+
+    only_first = (
+        "{% for m in messages if m == messages[0] or m.role not in "
+        "['system', 'developer'] %}<{{ m.role }}>{{ '' + m.content }}{% endfor %}"
+    )
+    parts = [{"type": "input_text", "text": word} for word in ("Sandbox.", "Skills.")]
+    body = {"instructions": "Code.", "input": [{"role": "developer", "content": parts}, ASK]}
+    assert advice(body, only_first).endswith("Move its text into instructions.")
+    only_text = (
+        "{% for m in messages %}{{ m.content if m.content is string else "
+        "m.content | selectattr('type', 'eq', 'text') | map(attribute='text') | join }}{% endfor %}"
+    )
+    found = user(tool_result("a", [{"type": "tool_reference", "tool_name": "get_wind"}]))
+    assert "'tool_reference' part" in advice({"messages": [ASK, found]}, only_text)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +227,7 @@ def test_a_choice_of_a_lost_tool_goes_with_it():
         "tool_choice": {"type": "tool", "name": "web_search"}
     }
     request, conversion = read_request(body)
-    assert (request.tool_choice, conversion.left_out) == (None, ["tool_choice"])
+    assert (request.tool_choice, conversion.findings[-1].path) == (None, "tool_choice")
 
 
 def test_a_stored_turn_is_named_and_blames_no_result():

@@ -50,3 +50,4 @@ def test_through_the_proxy_to_llama_cpp(services_for, llama_cpp):
     services = services_for(upstream=llama_cpp, model=GRANITE)
     traces = run_four_loops(services, can_chain=False)  # It refuses previous_response_id.
     assert [problems(trace) for trace in traces] == [[]] * 6 + [["mended-stream"]] * 2
+    assert [trace.server.prompt_ids for trace in traces] == [trace.tokens.ids for trace in traces]

@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 from tests.server.agents import (
     RESPONSES_TOOLS,
+    TEMPLATE,
     ask_openai,
     named_events,
     openai_client,
@@ -214,6 +215,37 @@ def test_what_cannot_be_continued_is_refused_with_its_cause(scripted):
     assert len(model.prompts) == 5
 
 
+def test_a_stored_response_is_fetched_and_its_items_are_referred_to(scripted):
+    with scripted() as (url, services, model):
+        responses = openai_client(url).responses
+        model.plays([*THOUGHT, "One moment.", *written_call()])
+        first = responses.create(**REQUEST)
+        assert responses.retrieve(first.id) == first
+        result = {"type": "function_call_output", "call_id": first.output[2].call_id, "output": "9"}
+        references = [{"type": "item_reference", "id": item.id} for item in first.output]
+        for items in (first.output, references):
+            sent = REQUEST | {"input": [user("Weather?"), *items, result]}
+            unstored = responses.create(**sent, store=False)
+        refusal = CLIENT.get(f"{url}/v1/responses/{unstored.id}")
+        trace = all_traces(services)[-1]
+    assert (refusal.status_code, "store set to false" in refusal.text) == (404, True)
+    assert model.prompts[1] == model.prompts[2]
+    assert trace.conversion.original == sent | {"store": False}
+    places = [trace.prompt.text.index(word) for word in ("Look", "moment", "Tokyo")]
+    assert [trace.prompt.span_at(at).path for at in places] == ["input[1]", "input[2]", "input[3]"]
+    assert wb.trace(trace, SMOL, template=TEMPLATE, generate=False).prompt.text == model.prompts[2]
+
+
+def test_a_prompt_that_is_too_long_gets_the_error_on_which_agents_compact(scripted):
+    long = "tide " * 9000
+    with scripted() as (url, _, _):
+        response = CLIENT.post(f"{url}/v1/responses", json={"input": long})
+        message = CLIENT.post(f"{url}/v1/messages", json={"messages": [user(long)]})
+    assert (response.status_code, message.status_code) == (400, 400)
+    assert response.json()["error"]["code"] == "context_length_exceeded"
+    assert message.json()["error"]["message"].startswith("prompt is too long")
+
+
 def test_a_key_in_a_chain_is_not_stored_and_the_trace_says_so(scripted):
     key = "sk-pasted-by-mistake-7"
     with scripted() as (url, services, model):
@@ -222,6 +254,7 @@ def test_a_key_in_a_chain_is_not_stored_and_the_trace_says_so(scripted):
         for text in ("Go on.", "And on."):
             response = create(model=SMOL, input=text, previous_response_id=response.id)
         last = all_traces(services)[-1]
+        assert "held a key" in CLIENT.get(f"{url}/v1/responses/{response.id}").text
     assert key in model.prompts[0]
     assert "My key is …." in model.prompts[-1]
     assert model.prompts[-1].count("Fine.") == 2

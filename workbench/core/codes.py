@@ -349,9 +349,7 @@ _SERVER = {
     "queue-full": Code("The endpoint refused the request, as too many were waiting", "Retry it"),
     "passed-on": Code("The proxy passed a request on to a route that it does not trace", "None"),
     "token-count": Code("The request only asked how many tokens its prompt has", "None"),
-    "continued-response": Code(
-        "The turns before `previous_response_id` were taken from the history", "None"
-    ),
+    "continued-response": Code("Earlier turns or items were taken from the history", "None"),
     "mended-stream": Code(
         "The proxy added indexes that a Responses stream lacks, for OpenAI's client",
         "Without the proxy, read the events without the stream helper",

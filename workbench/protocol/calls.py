@@ -68,6 +68,8 @@ class CallPairing:
         self.calls: list[PairedCall] = []
         self.strays: dict[int, _Batch] = {}
         """Each such result, with the calls before it."""
+        self._late: list[tuple[PairedCall, int]] = []
+        """Each call whose result came after a later answer, and that answer's index."""
         self._by_id: dict[str, list[PairedCall]] = {}
         self._batch = _Batch(-1)
         self._batches = {-1: self._batch}
@@ -110,6 +112,8 @@ class CallPairing:
         if call is not None:
             call.result = index
             batch = self._batches[call.batch]
+            if batch is not self._batch and not batch.is_excused:
+                self._late.append((call, self._batch.start))
             del batch.waiting[call]
             batch.waiting_without_id.pop(call, None)
         elif not self._has_written_call:
@@ -144,6 +148,8 @@ class CallPairing:
                 unanswered += islice(batch.waiting, batch.stray_count, None)
         if unanswered:
             yield _no_result(unanswered)
+        if self._late:
+            yield _late_result(*self._late[0])
         yield from self._repeats()
 
     def _stray_results(self) -> Finding:
@@ -255,6 +261,15 @@ def _no_result(calls: list[PairedCall]) -> Finding:
     advice = "Add a result for each call, even one that failed or was cancelled, or remove the call"
     message = f"No result answers {named}, so the model must go on without one. {advice}."
     return Finding("unanswered-call", "warning", message, "request", path=first.path)
+
+
+def _late_result(call: PairedCall, answer_index: int) -> Finding:
+    message = (
+        f"{call.path} ({quote(call.name)}) gets its result only in messages[{call.result}], after "
+        f"the assistant has gone on without it in messages[{answer_index}]. Move the result to "
+        "directly after the message with its call."
+    )
+    return Finding("unanswered-call", "warning", message, "request", path=call.path, subject="late")
 
 
 def _repeated(

@@ -35,6 +35,7 @@ from workbench.server.reading import read_chat, read_completion, read_turn
 from workbench.server.recorder import Recording, refusal_finding
 from workbench.server.served_request import CountedRequest, Event, ServedRequest
 from workbench.server.services import Services
+from workbench.server.stored_responses import StoredResponses
 from workbench.server.writers.blocks import BlockWriter
 from workbench.server.writers.messages import MessageWriter
 from workbench.server.writers.responses import ResponseWriter
@@ -66,6 +67,9 @@ class Endpoint:
             return await self._posted[path](request)
         if request.method in ("GET", "HEAD") and path == _MODELS:
             return JSONResponse({"object": "list", "data": await self.cards.cards()})
+        owner, _, response_id = path.rpartition("/")
+        if request.method == "GET" and owner == RESPONSES.path:
+            return await self._stored_response(request, response_id)
         status = 405 if path in (*self._posted, _MODELS) else 404
         known = listing(list(self._posted), most=len(self._posted))
         raise HttpError(status, f"There is no {request.method} {path}. POST to one of {known}.")
@@ -129,6 +133,12 @@ class Endpoint:
         served, body = await self._queued_turn(request, RESPONSES, ServedRequest, "resp")
         first = await served.first_event(request)
         return _in_blocks(served, first, ResponseWriter(served.head, body))
+
+    async def _stored_response(self, request: Request, response_id: str) -> Response:
+        if request.query_params.get("stream", "").lower() == "true":
+            raise HttpError(400, "A stored response is only given whole. Remove stream.", "stream")
+        responses = StoredResponses(self._services.history)
+        return JSONResponse(await asyncio.to_thread(responses.fetch, response_id))
 
     async def _queued_turn(
         self, request: Request, route: TracedRoute, kind: type[ServedRequest], id_prefix: str

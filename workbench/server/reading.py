@@ -3,22 +3,19 @@
 from dataclasses import replace
 
 from workbench.core import limits
-from workbench.core.errors import RequestError, WorkbenchError
-from workbench.core.text import quote
+from workbench.core.errors import RequestError
 from workbench.core.values import Json
 from workbench.protocol.dialects import Conversion
-from workbench.protocol.dialects.chains import PREVIOUS_ID, previous_id, stored_elsewhere
+from workbench.protocol.dialects.chains import as_referred_to, previous_id, stored_elsewhere
 from workbench.protocol.logs.single import logged_bodies
 from workbench.protocol.read import as_request
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.routed import convert_native
 from workbench.protocol.routes import COMPLETIONS, RESPONSES, TracedRoute
-from workbench.server.errors import HttpError
 from workbench.server.history import History
-from workbench.tracing.earlier_turns import continue_from
+from workbench.server.stored_responses import SEND_IT_ALL, StoredResponses
 
 _COMPLETION_TOKENS = 16  # The default of OpenAI's and of vLLM's.
-_SEND_IT_ALL = "Send the whole conversation in `input`."
 
 
 def read_chat(body: Json) -> ChatRequest:
@@ -29,46 +26,25 @@ def read_chat(body: Json) -> ChatRequest:
 
 
 def read_turn(body: Json, route: TracedRoute, history: History) -> Conversion:
-    """A request to /v1/messages or /v1/responses, with any turns that it goes on from."""
-    conversion = convert_native(body, route)
+    """A request to /v1/messages or /v1/responses, with what it refers to in the history."""
     if body.get("n") not in (None, 1):
         raise RequestError(f"{route.path} gives one answer. Remove n.", path="n")
     if route is not RESPONSES:
-        return conversion
+        return convert_native(body, route)
     if body.get("background"):
-        message = "Responses can't be fetched later here. Remove background, or stream."
+        message = "Nothing runs in the background here. Remove background, or stream."
         raise RequestError(message, path="background")
+    responses = StoredResponses(history)
+    whole = responses.with_items(body)
+    conversion = convert_native(whole, route)
     response_id = previous_id(body)
     if response_id is not None:
-        conversion = _with_earlier_turns(conversion, response_id, history)
+        conversion = responses.with_earlier_turns(conversion, response_id)
     stored = stored_elsewhere(conversion)
     if stored is not None:
         problem = f"{stored.path} needs something that is not stored here."
-        raise RequestError(f"{problem} {_SEND_IT_ALL}", path=stored.path)
-    return conversion
-
-
-def _with_earlier_turns(conversion: Conversion, response_id: str, history: History) -> Conversion:
-    try:
-        previous = history.open_response(response_id)
-    except WorkbenchError as error:  # Its message names a file of the operator's.
-        raise _not_found(response_id, "Its record in the history can't be read.") from error
-    if previous is None:
-        cause = "It was never answered here, or has been deleted or evicted from the history."
-        raise _not_found(response_id, cause)
-    if previous.conversion is not None and previous.conversion.original.get("store") is False:
-        raise _not_found(response_id, "It was made with store set to false.")
-    joined = continue_from(previous, conversion)
-    if joined is None or previous.failure is not None:
-        raise _not_found(response_id, "It failed, or its answer was not recorded.")
-    return joined
-
-
-def _not_found(response_id: str, cause: str) -> HttpError:
-    message = (
-        f"Previous response with id {quote(response_id, 80)} not found. {cause} {_SEND_IT_ALL}"
-    )
-    return HttpError(404, message, PREVIOUS_ID, "previous_response_not_found")
+        raise RequestError(f"{problem} {SEND_IT_ALL}", path=stored.path)
+    return conversion if whole is body else as_referred_to(conversion, body)
 
 
 def read_completion(body: Json) -> list[Conversion]:

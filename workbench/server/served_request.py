@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from starlette.requests import Request
 
-from workbench.core.errors import ModelError, WorkbenchError
+from workbench.core.errors import ContextLengthError, ModelError, WorkbenchError
 from workbench.core.finding import merge_findings
 from workbench.core.text import listing
 from workbench.core.values import Json
@@ -18,6 +18,7 @@ from workbench.generation.choice import ChoiceUpdate
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.request import ChatRequest
 from workbench.protocol.response import ChatCompletion
+from workbench.protocol.routes import MESSAGES, RESPONSES
 from workbench.server.connections import unless_disconnected
 from workbench.server.errors import HttpError
 from workbench.server.recorder import Recording, refusal_finding
@@ -184,4 +185,11 @@ class CountedRequest(ServedRequest):
 def _refusal(error: WorkbenchError | None, trace: Trace) -> HttpError:
     """What a client is told of the error that ended a stage."""
     status = HttpError.of(error).status if error else 500
-    return HttpError(status, str(error), trace.failure.path if trace.failure else None)
+    path = trace.failure.path if trace.failure else None
+    if isinstance(error, ContextLengthError) and trace.conversion is not None:
+        # Agents know by these words that they must compact their conversation.
+        if trace.conversion.protocol == MESSAGES.protocol:
+            return HttpError(status, f"prompt is too long. {error}", path)
+        if trace.conversion.protocol == RESPONSES.protocol:
+            return HttpError(status, str(error), path, "context_length_exceeded")
+    return HttpError(status, str(error), path)

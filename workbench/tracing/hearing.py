@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.finding import Finding
 from workbench.generation.remote.answer import ServerAnswer, read_answer
 from workbench.generation.remote.connection import Connection
 from workbench.generation.remote.engines import engine_of_answer
 from workbench.generation.remote.exchange import Exchange
 from workbench.generation.remote.facts import ServerPrompt
+from workbench.generation.remote.own_protocol import Inquiry, SentBody
 from workbench.generation.remote.server import RemoteServer
 from workbench.tracing.causes.sides import PromptSide, server_side, told_side
 
@@ -25,11 +27,14 @@ class Hearing:
     prompt: ServerPrompt
     side: PromptSide
     server: RemoteServer | None = None
+    notes: list[Finding] = field(default_factory=list)
 
 
 @contextmanager
-def hearing_of(exchange: Exchange, connect: Connector | None) -> Iterator[Hearing]:
-    """All that can be learnt without generating again.
+def hearing_of(
+    exchange: Exchange, connect: Connector | None, sent: SentBody | None = None
+) -> Iterator[Hearing]:
+    """All that can be learnt without generating again. `sent` is a body that was no chat's.
 
     Only a server whose answer gives its engine away is asked anything. If it can't be reached any
     more, the answer alone must do.
@@ -43,17 +48,18 @@ def hearing_of(exchange: Exchange, connect: Connector | None) -> Iterator[Hearin
             with suppress(WorkbenchError):
                 server = RemoteServer(connections.enter_context(connect()))
                 if server.engine is answer.engine:
-                    hearing = _asked(server, exchange)
+                    hearing = _asked(server, exchange, sent)
         yield hearing
 
 
-def _asked(server: RemoteServer, exchange: Exchange) -> Hearing:
+def _asked(server: RemoteServer, exchange: Exchange, sent: SentBody | None) -> Hearing:
     answer = server.read(exchange, exchange.body)
-    prompt = server.prompt(exchange.body, answer)
+    inquiry = Inquiry(server, exchange.body, sent)
+    prompt = inquiry.confirmed(inquiry.prompt(answer), exchange.counted("prompt_tokens"))
     if answer.prompt.text is None and prompt.text_source:
         prompt = replace(prompt, text_source=f"{prompt.text_source}, after the exchange")
     if answer.prompt.ids is None and prompt.ids_source:
         prompt = replace(prompt, ids_source=f"{prompt.ids_source}, after the exchange")
     side = server_side(server, exchange.body, prompt, answer)
     side = replace(side, measure=None)  # The proxy shows the server no request of its own making.
-    return Hearing(answer, prompt, side, server)
+    return Hearing(answer, prompt, side, server, inquiry.notes)

@@ -14,12 +14,13 @@ from workbench.generation.assets import ModelAssets
 from workbench.generation.remote.engines import UNKNOWN_ENGINE
 from workbench.generation.remote.exchange import Exchange
 from workbench.generation.remote.facts import ServerPrompt
+from workbench.generation.remote.own_protocol import SentBody
 from workbench.media.parts import has_media
 from workbench.parsing.served.context import AnswerContext
 from workbench.protocol.calls import call_faults
 from workbench.protocol.changes import changes_between
 from workbench.protocol.dialects import Conversion
-from workbench.protocol.dialects.chains import stored_elsewhere
+from workbench.protocol.dialects.chains import previous_id, stored_elsewhere
 from workbench.protocol.lenient import read_foreign
 from workbench.protocol.read import read_request, validate
 from workbench.protocol.request import ChatRequest
@@ -28,6 +29,7 @@ from workbench.protocol.routes import (
     CHAT,
     COMPLETIONS,
     COUNT_TOKENS,
+    MESSAGES,
     RESPONSES,
     TOKEN_IDS,
     TracedRoute,
@@ -101,7 +103,9 @@ def trace_capture(
         trace = _with_count(trace, capture, expected)
     elif capture.status == 200:
         exchange = _exchange_of(trace, capture)
-        with hearing_of(exchange, connect if _can_be_sent_again(trace) else None) as hearing:
+        connect = connect if _can_be_sent_again(trace, route) else None
+        with hearing_of(exchange, connect, SentBody.of(trace.conversion)) as hearing:
+            trace = replace(trace, findings=[*trace.findings, *hearing.notes])
             trace, has_too_many = _with_answer(trace, capture, expected, hearing)
         if has_too_many:
             limit = f"the limit of {limits.ANSWER_CHOICES} choices"
@@ -278,10 +282,18 @@ def _client_left(capture: Capture, answer_findings: list[Finding]) -> Iterator[F
         yield client_left("before the answer was whole")
 
 
-def _can_be_sent_again(trace: Trace) -> bool:
+def _can_be_sent_again(trace: Trace, route: TracedRoute) -> bool:
     """Whether we hold the request just as the server got it, and it names nothing to fetch."""
-    is_as_sent = trace.conversion is None and trace.raw_body is None and not _is_blanked(trace)
-    return is_as_sent and not has_media(trace.request.model_dump()["messages"])
+    if trace.raw_body is not None or _is_blanked(trace):
+        return False
+    if trace.conversion is not None:
+        if route not in (MESSAGES, RESPONSES) or previous_id(trace.conversion.original):
+            return False
+        if any(finding.subject in ("stored", "file") for finding in trace.conversion.findings):
+            return False
+        if any(finding.code == "unread-field" for finding in trace.findings):
+            return False
+    return not has_media(trace.request.model_dump()["messages"])
 
 
 def _exchange_of(trace: Trace, capture: Capture) -> Exchange:

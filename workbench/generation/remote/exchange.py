@@ -56,6 +56,14 @@ class Exchange:
         values = (value_at(event, *keys) for _, event in self.events)
         return next((value for value in values if value is not None), None)
 
+    @property
+    def block_answer_id(self) -> str:
+        """The id of an answer in the Messages or the Responses protocol, or else ''."""
+        found = self.first("message", "id") or self.first("response", "id")
+        if self.first("type") == "message" or self.first("object") == "response":
+            found = self.first("id")
+        return found if isinstance(found, str) else ""
+
     def counted(self, name: str) -> int | None:
         """A count in the answer's last usage, such as "prompt_tokens"."""
         for usage in reversed(self._usages):

@@ -1,5 +1,6 @@
 """llama.cpp's `llama-server`."""
 
+import re
 from collections.abc import Sequence
 
 from workbench.core.values import Json
@@ -14,6 +15,9 @@ from workbench.generation.remote.exchange import (
 )
 from workbench.generation.remote.facts import ModelOutput, RawToken, ServerPrompt, ServerTemplate
 from workbench.generation.remote.openai_compatible import OpenAICompatible
+
+# Hosted APIs' ids have another length, or are hexadecimal.
+_OWN_ID = re.compile(r"(?:chatcmpl-|resp_)(?=.*[A-Z])[A-Za-z0-9]{32}")
 
 
 class LlamaCpp(OpenAICompatible):
@@ -30,6 +34,8 @@ class LlamaCpp(OpenAICompatible):
         return "default_generation_settings" in connection.ask("/props")
 
     def has_written(self, exchange: Exchange) -> bool:
+        if _OWN_ID.fullmatch(exchange.block_answer_id):
+            return True
         return exchange.first("timings", "predicted_n") is not None
 
     def version(self, connection: Connection) -> str | None:

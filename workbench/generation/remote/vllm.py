@@ -1,5 +1,6 @@
 """vLLM's OpenAI-compatible server, and its front end alone (`vllm launch render`)."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from workbench.generation.remote.openai_compatible import OpenAICompatible, Outp
 from workbench.generation.remote.vocabulary_entries import spellings_of
 
 _ASKS_FOR_IDS = {"return_token_ids": True, "return_prompt_text": True}
+_OWN_ID = re.compile(r"(?:chatcmpl-|resp_)[0-9a-f]{16}")
 
 
 class Vllm(OpenAICompatible):
@@ -27,6 +29,8 @@ class Vllm(OpenAICompatible):
     def has_written(self, exchange: Exchange) -> bool:
         fingerprint = exchange.first("system_fingerprint")
         if isinstance(fingerprint, str) and fingerprint.startswith("vllm"):
+            return True
+        if _OWN_ID.fullmatch(exchange.block_answer_id):
             return True
         return any("stop_reason" in entry for _, _, entry in exchange.entries())
 

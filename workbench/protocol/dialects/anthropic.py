@@ -97,6 +97,8 @@ def _own_field(body: Json) -> str | None:
     for key in ("anthropic_version", "stop_sequences", "output_config"):
         if body.get(key):
             return key
+    if object_at(body, "output_format").get("type") == "json_schema":
+        return "output_format"
     choice = body.get("tool_choice")
     if isinstance(choice, dict) and choice.get("type") in ("auto", "any", "tool", "none"):
         return f"{choice['type']!r} as tool_choice.type"

@@ -6,7 +6,9 @@ Whatever is in OpenAI's shape already is kept, since gateways' logs mix the two.
 from collections.abc import Iterator
 
 from workbench.core.values import Json
+from workbench.protocol.dialects.answers import object_at, objects_at
 from workbench.protocol.dialects.converter import (
+    SHARED_LOSSES,
     Loss,
     Part,
     RequestConverter,
@@ -37,6 +39,7 @@ _HOSTED_FIELDS = frozenset(
     """.split()  # noqa: SIM905
 )
 _LOSSES = {
+    **SHARED_LOSSES,
     "cache_control": Loss(
         "info",
         "Cache breakpoints ({}) leave no mark in the prompt. "
@@ -100,6 +103,9 @@ class AnthropicConverter(RequestConverter):
             self._add_message(message, path)
         if body.get("cache_control"):
             self.lose("cache_control", "cache_control")
+        edits = objects_at(object_at(body, "context_management"), "edits")
+        if any(edit.get("keep") not in ("all", {"type": "all"}) for edit in edits):
+            self.lose("context editing", "context_management")
         settings = self.other_fields(body, _READ_FIELDS, _HOSTED_FIELDS)
         self.move(settings, "stop", body.get("stop_sequences"), "stop_sequences")
         self._read_tool_choice(body, settings)
@@ -286,7 +292,9 @@ class AnthropicConverter(RequestConverter):
             "strict": tool.get("strict"),
             "defer_loading": tool.get("defer_loading"),
         }
-        self.leave_out_others(tool, path, (*_TOOL_KEYS, "cache_control"))
+        self.leave_out_others(tool, path, (*_TOOL_KEYS, "cache_control", "input_examples"))
+        if tool.get("input_examples"):
+            self.lose("tool notes", f"{path}.input_examples")
         moved = {"parameters": f"{path}.input_schema"}
         self.tools.append(self.function_tool(function, path, moved))
 

@@ -1,4 +1,4 @@
-"""`previous_response_id`: a request that goes on from a response, with the turns before it."""
+"""Requests that refer to earlier responses, by `previous_response_id` or by an item's id."""
 
 import json
 import re
@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import TypeVar
 
 from workbench.core.finding import Finding
-from workbench.core.text import count
+from workbench.core.text import count, listing
 from workbench.core.values import Json, private_copy
 from workbench.protocol.dialects.conversion import Conversion
 from workbench.protocol.dialects.openai_chat import OpenAIChat
 from workbench.protocol.dialects.responses import Responses
-from workbench.protocol.dialects.responses_request import CUSTOM_INPUT_KEY
+from workbench.protocol.dialects.responses_request import CUSTOM_INPUT_KEY, is_reference
 from workbench.protocol.dialects.responses_tools import custom_input, declared_tools
+from workbench.protocol.paths import follow
 from workbench.protocol.response import Message, ToolCall
 
 PREVIOUS_ID = "previous_response_id"
@@ -59,6 +60,19 @@ def continued(conversion: Conversion, earlier: list[Json]) -> Conversion:
         paths=paths,
         joins=_shifted(own.joins, start, len(earlier)),
     )
+
+
+def as_referred_to(conversion: Conversion, sent: Json) -> Conversion:
+    """A conversion that had stored items, as that of the request which only referred to them."""
+    paths = [f"input[{index}]" for index, item in enumerate(sent["input"]) if is_reference(item)]
+    text = f"The record of an earlier response filled in {listing(paths, 3)}."
+    note = Finding("continued-response", "info", text, "request", path=paths[0], subject="items")
+    joins = {
+        joined: [(length, follow(sent, path)[0]) for length, path in pieces]
+        for joined, pieces in conversion.joins.items()
+    }
+    findings = [*conversion.findings, note]
+    return replace(conversion, original=private_copy(sent), findings=findings, joins=joins)
 
 
 def stored_elsewhere(conversion: Conversion | None) -> Finding | None:

@@ -42,6 +42,25 @@ class Loss(NamedTuple):
     message: str
 
 
+SHARED_LOSSES = {
+    "tool choice": Loss(
+        "info",
+        "{} is not enforced, so the model may call other tools than it names, or none. "
+        "Send only the tools that it may call, as functions of your own.",
+    ),
+    "tool notes": Loss(
+        "info",
+        "The model does not see {}: a function has only a name, a description and parameters. "
+        "Write it into the description of each function that it is about.",
+    ),
+    "context editing": Loss(
+        "info",
+        "{} lets the server shorten a long conversation. Nothing is shortened here, so a server "
+        "that obeys it may have a shorter prompt.",
+    ),
+}
+
+
 @dataclass
 class SentTurn:
     """One message in the making. `content` has a string's pieces, and `parts` a list's parts."""
@@ -185,7 +204,7 @@ class RequestConverter:
     def choose_tool(self, settings: Json, choice: str | Json) -> None:
         """Set `tool_choice`, unless it demands a tool that was lost."""
         if "built-in tool" in self._lost_paths and not self._can_obey(choice):
-            self.left_out.append("tool_choice")
+            self.lose("tool choice", "tool_choice")
         else:
             settings["tool_choice"] = choice
 

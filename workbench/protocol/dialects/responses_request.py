@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from workbench.core.values import Json, private_copy
 from workbench.protocol.dialects.converter import (
+    SHARED_LOSSES,
     Loss,
     Part,
     RequestConverter,
@@ -73,10 +74,12 @@ REQUEST_FIELDS = _READ_FIELDS | _HOSTED_FIELDS
 """The fields that chat completions lack or spell otherwise."""
 
 _LOSSES = {
+    **SHARED_LOSSES,
     "stored": Loss(
         "warning",
         "{} names what only the server has stored, so this prompt lacks that, and the server's is "
-        "longer. Put those items in `input`, or record the whole run through the proxy.",
+        "longer. Put the items that it stands for in `input`. The proxy finds a previous "
+        "response by itself, if it has recorded that.",
     ),
     "encrypted reasoning": Loss(
         "info",
@@ -116,6 +119,15 @@ def flat_name(namespace: object, name: str) -> str:
     return f"{namespace}__{name}" if namespace else name
 
 
+def is_reference(item: object) -> bool:
+    """Whether an item of `input` only names one that the server has stored."""
+    if not isinstance(item, dict):
+        return False
+    if item.get("type") is None:
+        return item.get("role") is None and item.get("id") is not None
+    return bool(item["type"] == "item_reference")
+
+
 class ResponsesConverter(RequestConverter):
     """One conversion of a body for `/v1/responses`."""
 
@@ -137,6 +149,10 @@ class ResponsesConverter(RequestConverter):
                 self._add_item(item, path)
         if stored and not self.turns:
             self.turns.append(SentTurn("user", stored[0], [Text("", stored[0])]))
+        if body.get("context_management"):
+            self.lose("context editing", "context_management")
+        if body.get("truncation") == "auto":
+            self.lose("context editing", "truncation")
         settings = self.other_fields(body, _READ_FIELDS, _HOSTED_FIELDS)
         self.move(settings, "max_tokens", body.get("max_output_tokens"), "max_output_tokens")
         self._read_tool_choice(body.get("tool_choice"), settings)
@@ -161,9 +177,9 @@ class ResponsesConverter(RequestConverter):
         kind = "message"
         if item.get("type") is not None:
             kind = self.text(item, "type", path).text
-        elif item.get("role") is None and item.get("id") is not None:
-            kind = "item_reference"
-        if kind == "message":
+        if is_reference(item) or kind == "compaction":
+            self.lose("stored", path)
+        elif kind == "message":
             self._add_message(item, path)
         elif kind == "reasoning":
             self._add_reasoning(item, path)
@@ -174,8 +190,6 @@ class ResponsesConverter(RequestConverter):
             self._add_result(kind, item, path)
         elif kind == "additional_tools":
             self.tools += self._tools(item.get("tools") or (), f"{path}.tools")
-        elif kind in ("item_reference", "compaction"):
-            self.lose("stored", path)
         elif kind.endswith("_call") or kind.startswith("mcp_"):
             self.lose("server tool", path)
         else:
@@ -322,7 +336,9 @@ class ResponsesConverter(RequestConverter):
             if isinstance(tool.get("function"), dict):  # As chat completions have it.
                 yield Part(tool, path, {})
             elif kind == "namespace":
-                self.leave_out_others(tool, path, ("type", "name", "tools"))
+                self.leave_out_others(tool, path, ("type", "name", "description", "tools"))
+                if tool.get("description"):
+                    self.lose("tool notes", f"{path}.description")
                 name = self.text(tool, "name", path).text
                 yield from self._tools(tool.get("tools"), f"{path}.tools", name)
             elif kind in ("function", "custom"):
@@ -357,9 +373,9 @@ class ResponsesConverter(RequestConverter):
             self.choose_tool(settings, {"type": "function", "function": {"name": name}})
         elif choice.get("type") == "allowed_tools":
             self.choose_tool(settings, "required" if choice.get("mode") == "required" else "auto")
-            self.left_out.append("tool_choice.tools")
+            self.lose("tool choice", "tool_choice.tools")
         else:
-            self.left_out.append("tool_choice")
+            self.lose("tool choice", "tool_choice")
 
     # Settings
 

@@ -27,6 +27,7 @@ _REPEATED: Json = {
     "user": None,
 }
 _ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
+_ID_CHARS = 32  # A UUID's, with which the ids of a response's items begin.
 _CALL_TYPES = {"custom": "custom_tool_call", "tool_search": "tool_search_call"}
 _TEXT_EVENTS = {"reasoning": "response.reasoning_text", "text": "response.output_text"}
 
@@ -158,6 +159,15 @@ class ResponseWriter(BlockWriter):
 
     def _event(self, kind: str, **fields: object) -> Json:
         return {"type": kind, "sequence_number": next(self._sequence_numbers), **fields}
+
+
+def response_id_of(item_id: str) -> str:
+    """The id of the response that holds an item of ours.
+
+    >>> response_id_of(f"fc_{'a' * 32}01") == f"resp_{'a' * 32}"
+    True
+    """
+    return f"resp_{item_id.partition('_')[2][:_ID_CHARS]}"
 
 
 def _part(block: AnswerBlock) -> Json:

@@ -23,6 +23,7 @@ _TEMPLATE_FIELDS = (
     "continue_final_message",
     "chat_template_kwargs",
 )
+_SYSTEM_ROLES = frozenset(["system", "developer"])
 _TYPO_RATIO = 0.8
 
 
@@ -115,7 +116,7 @@ def _is_whole_loss(evidence: Evidence, index: int, lost_kinds: set[str]) -> bool
 
 def _dropped_message(evidence: Evidence, role: str, indexes: list[int]) -> Finding:
     paths = [f"messages[{index}]" for index in indexes]
-    cause, blame, fix = _diagnose(evidence, evidence.request.messages[indexes[0]])
+    cause, blame, fix = _diagnose(evidence, indexes[0])
     return Finding(
         "dropped-message",
         "error",
@@ -128,7 +129,7 @@ def _dropped_message(evidence: Evidence, role: str, indexes: list[int]) -> Findi
     )
 
 
-def _diagnose(evidence: Evidence, message: Json) -> tuple[str, Blame, str]:
+def _diagnose(evidence: Evidence, index: int) -> tuple[str, Blame, str]:
     """Why a message was dropped, whose fault that is, and the fix."""
     if "messages" not in evidence.program.source:
         fix = (
@@ -136,16 +137,32 @@ def _diagnose(evidence: Evidence, message: Json) -> tuple[str, Blame, str]:
             "if you gave a path or a model's id, use Template.load"
         )
         return "never read", "template", fix
+    message = evidence.request.messages[index]
     forms = probe(evidence.program).content.get(message["role"])
     if forms is None:
         return "unknown role", "client", "Use the role system, user, assistant or tool"
-    if forms == ["string"] and isinstance(message.get("content"), list):
+    content = _content_as_rendered(evidence, index)
+    if forms == ["string"] and isinstance(content, list):
         return "content as parts", "template", "Give its content as a string"
-    if forms == ["parts"] and isinstance(message.get("content"), str):
+    if forms == ["parts"] and isinstance(content, str):
         return "content as a string", "template", "Give its content as a list of parts"
+    for part in content if isinstance(content, list) else ():
+        if isinstance(part, dict) and part.get("type") not in ("text", None) and "text" in part:
+            fix = f"Give the text of its {str(part['type'])!r} part in a part of the type 'text'"
+            return "skipped", "template", fix
+    if index and {message["role"], evidence.request.messages[0]["role"]} <= _SYSTEM_ROLES:
+        return "skipped", "template", "Move its text into messages[0]"
     if message["role"] == "developer":
         return "skipped", "template", "Use the role system"
     return "skipped", "template", "Move its text into a message that is kept"
+
+
+def _content_as_rendered(evidence: Evidence, index: int) -> object:
+    """A message's content as the template got it, which may be after an adaptation."""
+    for message in evidence.chat.messages:
+        if message._path == f"messages[{index}]":
+            return message.get("content")
+    return evidence.request.messages[index].get("content")
 
 
 def _dropped_field(evidence: Evidence, kind: str, places: list[tuple[int, str]]) -> Finding:

@@ -40,7 +40,7 @@ class RequestSnapshot:
         self.asks_for_answer = not is_plain and asks_for_answer(request)
         self.variable_names = list(request.chat_template_kwargs or ())
         extra = request.model_extra or {}
-        self.unknown_fields = [name for name, value in extra.items() if value is not None]
+        self.unknown_fields = [name for name, value in extra.items() if value not in (None, "", [])]
 
     @cached_property
     def messages(self) -> list[Json]:
