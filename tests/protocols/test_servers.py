@@ -8,8 +8,6 @@ import workbench as wb
 from tests.protocols.bodies import ASK, SAME_CHATS
 from tests.protocols.test_answers import MESSAGE, RESPONSE_EVENTS, sse
 from tests.remote.stand_ins import CHAT, NOT_FOUND, answering, completion, models
-from tests.server.recording import CLIENT, all_traces
-from tests.servers import api_server
 from tests.support import codes
 from workbench.cli import main
 
@@ -90,25 +88,3 @@ def test_a_check_and_a_diff_count_at_the_requests_route(tmp_path):
     short = TOOLS.responses | {"max_output_tokens": 1, "model": "served"}
     assert posted(requests) == [("/v1/responses", short)] * 2
     assert '"prompt_tokens": 100' in snapshot.read_text()
-
-
-@pytest.mark.parametrize(
-    ("answer_id", "is_asked"), [("chatcmpl-0123456789abcdef", True), ("msg_01AbC", False)]
-)
-def test_the_proxy_asks_only_a_known_engine_for_a_messages_prompt(
-    services_for, answer_id, is_asked
-):
-    answers = {
-        "/v1/messages": MESSAGE | {"id": answer_id},
-        "/v1/messages/render": {"token_ids": list(range(100))},
-    }
-    body = TOOLS.anthropic | {"model": "served", "max_tokens": 9}
-    requests = []
-    with serving(answers, requests, "vllm") as upstream:
-        services = services_for(upstream=upstream)
-        with api_server(services) as url:
-            CLIENT.post(f"{url}/v1/messages", json=body)
-            (trace,) = all_traces(services)
-    assert (("/v1/messages/render", body) in posted(requests)) == is_asked
-    assert (len(requests) > 1) == is_asked
-    assert trace.server.prompt_ids == (list(range(100)) if is_asked else None)

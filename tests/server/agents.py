@@ -125,6 +125,25 @@ def anthropic_tool_loop(client, is_streamed, model):
     return last
 
 
+def run_tools(client, model, **settings):
+    """The client's own tool runner, which by default keeps a thread at the server."""
+    import anthropic
+
+    @anthropic.beta_tool
+    def get_weather(city: str) -> str:
+        """Get the weather in a city."""
+        return f"18 degrees in {city}"
+
+    return client.beta.messages.tool_runner(
+        model=model,
+        max_tokens=30,
+        system="Be brief.",
+        tools=[get_weather],
+        messages=[{"role": "user", "content": QUESTION}],
+        **settings,
+    )
+
+
 def responses_tool_loop(client, is_streamed, model, *, is_chained):
     """As `anthropic_tool_loop`. `is_chained` has the server keep the conversation."""
     request = {"model": model, "tools": RESPONSES_TOOLS, "max_output_tokens": 30, "temperature": 0}

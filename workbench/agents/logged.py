@@ -16,7 +16,7 @@ from workbench.core.text import common_prefix
 from workbench.core.values import Json
 from workbench.protocol.changes import FieldChange
 from workbench.protocol.dialects import Conversion
-from workbench.protocol.dialects.chains import continued, conversation_after, previous_id
+from workbench.protocol.dialects.chains import continued, previous_id
 from workbench.protocol.lenient import read_foreign
 from workbench.protocol.logs.entry import LogEntry, LogItem, UnreadPart
 from workbench.protocol.read import read_request, validate
@@ -149,8 +149,7 @@ class RequestReader:
             return chat.model_copy(update=sent), None
         earlier = self._by_answer_id.get(previous_id(body) or "")
         if earlier and earlier.conversion and earlier.answer.message:
-            before = conversation_after(earlier.conversion, earlier.answer.message)
-            conversion = continued(conversion, before)
+            conversion = continued(conversion, earlier.conversion, earlier.answer.message)
             chat = validate(ChatRequest, conversion.converted)
         converted = self._pool.shared_fields(conversion.converted)
         shared = {name: converted[name] for name in _LISTS if name in converted}

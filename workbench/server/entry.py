@@ -15,7 +15,7 @@ from workbench.core.values import Json
 from workbench.generation.remote.exchange import Exchange, objects_in
 from workbench.protocol.dialects.chains import previous_id
 from workbench.protocol.routed import convert_routed
-from workbench.protocol.routes import CHAT, RESPONSES, TracedRoute, is_turn
+from workbench.protocol.routes import CHAT, MESSAGES, RESPONSES, TracedRoute, is_turn
 from workbench.tracing.capture import Capture
 from workbench.tracing.trace import Trace
 
@@ -23,6 +23,7 @@ _SUMMARY_BYTES = 10_000
 _SHOWN_CHARS = 100
 _LISTED_CODES = 100
 _LISTED_TURNS = 16
+_CONTINUED_ROUTES = (MESSAGES.name, RESPONSES.name)
 _EVENTS_WITH_ID = 4
 
 
@@ -91,7 +92,7 @@ def request_summary(
         summary["protocol"] = route.protocol
     if not is_turn(route_name):
         summary["turns"] = []
-    if route is RESPONSES and (earlier_id := previous_id(request)):
+    if route in (MESSAGES, RESPONSES) and (earlier_id := previous_id(request)):
         summary["continues"] = response_key(earlier_id)
     return summary, _ends("\n".join(texts))
 
@@ -101,9 +102,9 @@ def answer_summary(capture: Capture) -> Json:
     if capture.status is None:
         return {}
     summary: Json = {"status": capture.status}
-    if capture.route == RESPONSES.name:
+    if capture.route in _CONTINUED_ROUTES:
         start = Exchange(body={}, chunks=capture.chunks[:_EVENTS_WITH_ID])
-        response_id = start.first("response", "id") or start.first("id")
+        response_id = start.block_answer_id or start.first("id")
         if isinstance(response_id, str):
             summary["response"] = response_key(response_id)
     return summary
@@ -130,7 +131,7 @@ def trace_summary(trace: Trace, earlier: Json) -> tuple[Json, str]:
         "findings": Counter(finding.severity for finding in trace.findings),
         "codes": codes[:_LISTED_CODES],
     }
-    if trace.route == RESPONSES.name and trace.response is not None:
+    if trace.route in _CONTINUED_ROUTES and trace.response is not None:
         summary.setdefault("response", response_key(trace.response.id))
     summary.pop("owner", None)
     return summary, "\n".join([_ends("\n".join(texts)), _ends("\n".join(answers))])

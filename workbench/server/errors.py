@@ -36,7 +36,7 @@ _HEADERS = {
 class HttpError(Exception):
     """An error with its status. `param` is the request field at fault.
 
-    `code` is OpenAI's word for it, where clients act on that.
+    `code` is the protocol's word for it, where clients act on that.
     """
 
     def __init__(
@@ -69,7 +69,10 @@ class HttpError(Exception):
     @property
     def anthropic_body(self) -> Json:
         kind = _ANTHROPIC_TYPES.get(self.status, "api_error")
-        return {"type": "error", "error": {"type": kind, "message": str(self)}}
+        error: Json = {"type": kind, "message": str(self)}
+        if self.code is not None:
+            error["details"] = {"error_code": self.code}
+        return {"type": "error", "error": error}
 
     def response(self, scope: Scope) -> JSONResponse:
         """The response to a request, in that request's protocol."""

@@ -147,7 +147,7 @@ class History:
         return Trace.load(self.folder / name)
 
     def open_response(self, response_id: str) -> Trace | None:
-        """The trace of the request to /v1/responses whose answer has this id, if it is there."""
+        """The trace of the Messages or Responses request whose answer has this id, if any."""
         self.refresh()
         key = response_key(response_id)
         name = self._index.transact(lambda entries: entries.answered_with(key, math.inf))

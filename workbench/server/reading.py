@@ -29,14 +29,21 @@ def read_turn(body: Json, route: TracedRoute, history: History) -> Conversion:
     """A request to /v1/messages or /v1/responses, with what it refers to in the history."""
     if body.get("n") not in (None, 1):
         raise RequestError(f"{route.path} gives one answer. Remove n.", path="n")
-    if route is not RESPONSES:
-        return convert_native(body, route)
+    responses = StoredResponses(history)
+    if route is RESPONSES:
+        return _read_response(body, responses)
+    conversion = convert_native(body, route)
+    if not conversion.lacks_turns:
+        return conversion
+    return responses.with_thread(conversion, previous_id(body) or "")
+
+
+def _read_response(body: Json, responses: StoredResponses) -> Conversion:
     if body.get("background"):
         message = "Nothing runs in the background here. Remove background, or stream."
         raise RequestError(message, path="background")
-    responses = StoredResponses(history)
     whole = responses.with_items(body)
-    conversion = convert_native(whole, route)
+    conversion = convert_native(whole, RESPONSES)
     response_id = previous_id(body)
     if response_id is not None:
         conversion = responses.with_earlier_turns(conversion, response_id)

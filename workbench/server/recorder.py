@@ -14,6 +14,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
 from workbench.core.secrets import prompt_parts
 from workbench.core.urls import api_base, without_secrets
+from workbench.protocol.dialects.anthropic_request import PREVIOUS_MESSAGE
 from workbench.protocol.dialects.chains import PREVIOUS_ID
 from workbench.protocol.events import TimedChunk
 from workbench.protocol.routes import CHAT, TOKEN_IDS, api_path, route_named
@@ -282,6 +283,6 @@ def refusal_finding(error: Exception) -> Finding:
     if refusal.status == 499:
         return client_left("before the answer began")
     code = _REFUSAL_CODES.get(refusal.status, "server-error")
-    if refusal.param == PREVIOUS_ID:
+    if refusal.param in (PREVIOUS_ID, PREVIOUS_MESSAGE):
         code = "invalid-request"
     return Finding(code, "error", str(refusal), "request", path=refusal.param)

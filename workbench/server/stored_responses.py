@@ -1,11 +1,13 @@
-"""The endpoint's earlier answers to /v1/responses, which it finds in the history."""
+"""The endpoint's earlier answers, which it finds in the history."""
 
 from workbench.core.errors import RequestError, WorkbenchError
 from workbench.core.text import quote
 from workbench.core.values import Json
 from workbench.protocol.dialects import Conversion
+from workbench.protocol.dialects.anthropic_request import PREVIOUS_MESSAGE
 from workbench.protocol.dialects.chains import PREVIOUS_ID
 from workbench.protocol.dialects.responses_request import is_reference
+from workbench.protocol.routes import RESPONSES
 from workbench.server.errors import HttpError
 from workbench.server.history import History
 from workbench.server.writers.responses import ResponseWriter, response_id_of
@@ -60,6 +62,18 @@ class StoredResponses:
             raise HttpError(404, message, PREVIOUS_ID, "previous_response_not_found") from cause
         return joined
 
+    def with_thread(self, conversion: Conversion, message_id: str) -> Conversion:
+        """The same for a Messages request. On this error, Anthropic's client sends it all again."""
+        try:
+            joined = continue_from(self._whole_trace(message_id), conversion)
+            if joined is None:
+                raise _NotStoredError(_UNANSWERED)
+        except _NotStoredError as cause:
+            problem = f"The thread of the message {quote(message_id, 80)} is not found."
+            message = f"{problem} {cause} Send the whole conversation."
+            raise HttpError(404, message, PREVIOUS_MESSAGE, "thread_not_found") from cause
+        return joined
+
     def _item(self, item_id: str, path: str) -> Json:
         problem = f"{path} refers to the item {quote(item_id, 80)}, which is not found."
         try:
@@ -73,16 +87,22 @@ class StoredResponses:
 
     def _body(self, response_id: str) -> Json:
         if response_id not in self._bodies:
-            trace = self._trace(response_id)
+            trace = self._whole_trace(response_id)
+            if trace.route != RESPONSES.name:
+                raise _NotStoredError(_UNKNOWN)
             if trace.upstream is not None:
                 raise _NotStoredError("Another server answered it, through a proxy.")
             if trace.response is None or trace.conversion is None:
                 raise _NotStoredError(_UNANSWERED)
-            if any(finding.code in ("blanked-key", "not-recorded") for finding in trace.findings):
-                raise _NotStoredError("It held a key, so the history lacks a part of it.")
             writer = ResponseWriter(trace.response, trace.conversion.original)
             self._bodies[response_id] = writer.whole(trace)
         return self._bodies[response_id]
+
+    def _whole_trace(self, response_id: str) -> Trace:
+        trace = self._trace(response_id)
+        if any(finding.code in ("blanked-key", "not-recorded") for finding in trace.findings):
+            raise _NotStoredError("It held a key, so the history lacks a part of it.")
+        return trace
 
     def _trace(self, response_id: str) -> Trace:
         try:

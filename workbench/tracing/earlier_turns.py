@@ -1,14 +1,13 @@
-"""A request with `previous_response_id`, joined to the trace of the response that it names."""
+"""A request that goes on from an earlier answer, joined to the trace of that answer."""
 
 from dataclasses import replace
 
 from workbench.core.finding import Finding, merge_findings
 from workbench.protocol.dialects import Conversion
 from workbench.protocol.dialects.chains import (
-    PREVIOUS_ID,
     continued,
-    conversation_after,
     previous_id,
+    previous_path,
     stored_elsewhere,
 )
 from workbench.tracing.trace import Trace
@@ -18,7 +17,7 @@ _GAPS = {
     "blanked-key": "An earlier turn held a key, which is never stored. This prompt has a blank.",
     "not-recorded": (
         "The history lacks a part of an earlier turn, such as a key in its answer, and so does "
-        "this prompt. To keep it, send the whole conversation in `input`."
+        "this prompt. To keep it, send the whole conversation."
     ),
 }
 _STILL_STORED = (
@@ -33,13 +32,15 @@ def continue_from(previous: Trace | None, conversion: Conversion) -> Conversion 
         return None
     if previous.response.id != previous_id(conversion.original) or not previous.response.choices:
         return None
-    earlier = conversation_after(previous.conversion, previous.response.choices[0].message)
-    joined = continued(conversion, earlier)
+    if previous.conversion.protocol != conversion.protocol:
+        return None
+    joined = continued(conversion, previous.conversion, previous.response.choices[0].message)
+    path = previous_path(conversion)
     gaps = [
-        Finding(finding.code, "warning", _GAPS[finding.code], "request", path=PREVIOUS_ID)
+        Finding(finding.code, "warning", _GAPS[finding.code], "request", path=path)
         for finding in previous.findings
         if finding.code in _GAPS
     ]
     if stored := stored_elsewhere(previous.conversion):
-        gaps.append(replace(stored, message=_STILL_STORED, path=PREVIOUS_ID))
+        gaps.append(replace(stored, message=_STILL_STORED, path=path))
     return replace(joined, findings=merge_findings(joined.findings, gaps))

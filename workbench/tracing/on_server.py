@@ -29,6 +29,7 @@ from workbench.templates.render import VERBATIM
 from workbench.templates.template import Template, TemplateLike, as_template
 from workbench.tracing import ignored_fields
 from workbench.tracing.causes.compare import PromptComparison, compare_sides, compare_with_template
+from workbench.tracing.causes.routes import with_route_causes
 from workbench.tracing.causes.sides import PromptSide, is_refusal, server_side, told_side
 from workbench.tracing.keyless import keys_of, without_keys
 from workbench.tracing.portable import as_json
@@ -139,6 +140,8 @@ def trace_on_server(
             comparison = compare_with_template(own, None, actual)
         else:
             comparison = compare_sides(expected, actual)
+        if inquiry.sent is not None:
+            comparison = with_route_causes(comparison, outgoing.conversion)
         record = server_record(server.connection.url, told, actual)
         record = replace(record, version=version, reference=assets.name if assets else None)
         trace, prompt = with_prompts(trace, record, comparison, server)

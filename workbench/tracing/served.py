@@ -45,6 +45,7 @@ from workbench.tracing.causes.compare import (
     compare_sides,
     compare_with_template,
 )
+from workbench.tracing.causes.routes import with_route_causes
 from workbench.tracing.causes.sides import PromptSide, told_side
 from workbench.tracing.earlier_turns import continue_from
 from workbench.tracing.hearing import Connector, Hearing, hearing_of
@@ -86,7 +87,7 @@ def trace_capture(
 
     Without `connect`, the server's prompt and raw output are known only if its answer has them.
     `previous` may be the request before this one in its conversation, to see a broken prefix.
-    If the request names it as `previous_response_id`, the prompt goes on from it.
+    If the request names its answer as the previous one, the prompt goes on from it.
     """
     route = route_named(capture.route)
     if route is None or (route is TOKEN_IDS and capture.upstream):
@@ -203,7 +204,7 @@ def _converted(
     if not isinstance(sent, dict):
         raise RequestError("The body should be one JSON object.")
     conversion = convert_native(sent, route)
-    if route is RESPONSES:
+    if route in (MESSAGES, RESPONSES):
         conversion = continue_from(previous, conversion) or conversion
     if not is_foreign:
         return conversion, []
@@ -342,7 +343,7 @@ def _with_answer(
     request = trace.request
     is_read = request.messages != _NO_REQUEST["messages"]
     actual = hearing.side
-    comparison = _comparison(trace, expected, actual)
+    comparison = with_route_causes(_comparison(trace, expected, actual), trace.conversion)
     record = server_record(capture.upstream or "", hearing.prompt, actual)
     prompt = trace.prompt
     if is_read:

@@ -15,6 +15,7 @@ from workbench.generation.remote.exchange import Exchange
 from workbench.generation.remote.facts import ServerPrompt
 from workbench.generation.remote.server import RemoteServer
 from workbench.protocol.dialects import DIALECTS, Conversion
+from workbench.protocol.dialects.chains import previous_id
 
 _NO_SUCH_ROUTE = (404, 405, 501)
 _LENGTH_FIELDS = (
@@ -120,8 +121,7 @@ class Inquiry:
     def _send(self, sent: SentBody, body: Json, listener: ChunkListener | None) -> Exchange | None:
         """The exchange at the request's own route, or None if a chat request must do."""
         exchange = self.server.connection.send(sent.route, self.server.addressed(body), listener)
-        refers_to_stored = sent.protocol == "responses" and body.get("previous_response_id")
-        is_chat = sent.protocol != "completions" and not refers_to_stored
+        is_chat = sent.protocol != "completions" and previous_id(body) is None
         if exchange.status in _NO_SUCH_ROUTE and is_chat:
             self.notes.append(sent_as_chat(sent, f"/{sent.route} answered {exchange.status}"))
             self._is_chat_prompt = False

@@ -99,6 +99,8 @@ def _own_field(body: Json) -> str | None:
             return key
     if object_at(body, "output_format").get("type") == "json_schema":
         return "output_format"
+    if object_at(body, "thread").get("type") in ("create", "continue"):
+        return "a thread"
     choice = body.get("tool_choice")
     if isinstance(choice, dict) and choice.get("type") in ("auto", "any", "tool", "none"):
         return f"{choice['type']!r} as tool_choice.type"

@@ -22,6 +22,9 @@ from workbench.protocol.dialects.converter import (
     tool_name,
 )
 
+PREVIOUS_MESSAGE = "thread.previous_message_id"
+"""The path of the id of the answer that a request goes on from."""
+
 _BILLING_HEADER = "x-anthropic-billing-header"
 _CONTENT = "a string or a list of blocks"
 _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
@@ -34,12 +37,19 @@ _READ_FIELDS = frozenset(
 )
 _HOSTED_FIELDS = frozenset(
     """
-    anthropic_beta anthropic_version betas container context_management diagnostics inference_geo
-    metadata service_tier speed user_profile_id workspace_id
+    anthropic_beta anthropic_version betas billing_policy compaction container context_management
+    diagnostics fallback_credit_token fallbacks inference_geo metadata resumption
+    server_timeout_minutes service_tier speed thread user_profile_id workspace_id
     """.split()  # noqa: SIM905
 )
 _LOSSES = {
     **SHARED_LOSSES,
+    "stored": Loss(
+        "warning",
+        "{} names an answer whose conversation, system text and tools only the server has, so this "
+        "prompt lacks them. Send them all, as Anthropic's tool runner does with thread=False, or "
+        "record the whole run through the proxy.",
+    ),
     "cache_control": Loss(
         "info",
         "Cache breakpoints ({}) leave no mark in the prompt. "
@@ -95,6 +105,8 @@ class AnthropicConverter(RequestConverter):
     def read(self, body: Json) -> Json:
         for tool, path in self.objects(body.get("tools") or (), "tools", "a list of tools"):
             self._add_tool(tool, path)
+        if self.group(body, "thread").get("type") == "continue":
+            self.lose("stored", self.text(body["thread"], "previous_message_id", "thread").path)
         if body.get("mcp_servers"):
             self.lose("built-in tool", "mcp_servers")
         if body.get("system"):
@@ -106,6 +118,8 @@ class AnthropicConverter(RequestConverter):
         edits = objects_at(object_at(body, "context_management"), "edits")
         if any(edit.get("keep") not in ("all", {"type": "all"}) for edit in edits):
             self.lose("context editing", "context_management")
+        if body.get("compaction"):
+            self.lose("context editing", "compaction")
         settings = self.other_fields(body, _READ_FIELDS, _HOSTED_FIELDS)
         self.move(settings, "stop", body.get("stop_sequences"), "stop_sequences")
         self._read_tool_choice(body, settings)

@@ -1,4 +1,4 @@
-"""Requests that refer to earlier responses, by `previous_response_id` or by an item's id."""
+"""Requests that refer to earlier answers: by `previous_response_id`, a thread, or an item's id."""
 
 import json
 import re
@@ -9,6 +9,9 @@ from typing import TypeVar
 from workbench.core.finding import Finding
 from workbench.core.text import count, listing
 from workbench.core.values import Json, private_copy
+from workbench.protocol.dialects.answers import object_at
+from workbench.protocol.dialects.anthropic import Anthropic
+from workbench.protocol.dialects.anthropic_request import PREVIOUS_MESSAGE
 from workbench.protocol.dialects.conversion import Conversion
 from workbench.protocol.dialects.openai_chat import OpenAIChat
 from workbench.protocol.dialects.responses import Responses
@@ -24,34 +27,48 @@ _Value = TypeVar("_Value")
 
 
 def previous_id(body: Json) -> str | None:
-    """The id of the response that a request goes on from."""
+    """The id of the answer that a request goes on from."""
     given = body.get(PREVIOUS_ID)
+    thread = object_at(body, "thread")
+    if thread.get("type") == "continue":
+        given = thread.get("previous_message_id")
     return str(given) if given else None
 
 
-def conversation_after(conversion: Conversion, answer: Message) -> list[Json]:
-    """A request's messages and its answer. Its instructions don't carry over to the next."""
-    messages = conversion.converted["messages"][_instruction_count(conversion) :]
-    return [*messages, _as_sent_back(answer, declared_tools(conversion.original))]
+def previous_path(conversion: Conversion) -> str:
+    """Where a request in this protocol names the answer that it goes on from."""
+    return PREVIOUS_MESSAGE if conversion.protocol == Anthropic.name else PREVIOUS_ID
 
 
-def continued(conversion: Conversion, earlier: list[Json]) -> Conversion:
-    """The conversion with earlier messages between the instructions and the request's own input.
+def continued(conversion: Conversion, previous: Conversion, answer: Message) -> Conversion:
+    """The conversion with an earlier request's messages and its answer before its own.
 
-    They were not sent, so their spans and findings point at `previous_response_id`.
+    They were not sent, so their spans and findings point at the id that names them.
     """
     sent = conversion.original
-    own = Responses().convert_request({**sent, PREVIOUS_ID: None, "input": sent.get("input") or []})
+    link = previous_path(conversion)
+    if link == PREVIOUS_MESSAGE:
+        own = _in_thread(sent, previous)
+        earlier = previous.converted["messages"]
+        if _instruction_count(own) and earlier[0]["role"] == "system":
+            earlier = earlier[1:]
+        earlier = [*earlier, _as_sent_back(answer, {})]
+        carried = "with its system text and tools"
+    else:
+        alone = {**sent, PREVIOUS_ID: None, "input": sent.get("input") or []}
+        own = Responses().convert_request(alone)
+        earlier = previous.converted["messages"][_instruction_count(previous) :]
+        earlier = [*earlier, _as_sent_back(answer, declared_tools(previous.original))]
+        carried = "without its instructions"
     start = _instruction_count(own)
-    messages = own.converted["messages"]
-    messages[start:start] = private_copy(earlier)
+    own.converted["messages"][start:start] = private_copy(earlier)
     paths = _shifted(own.paths, start, len(earlier))
-    paths |= {f"messages[{start + index}]": PREVIOUS_ID for index in range(len(earlier))}
+    paths |= {f"messages[{start + index}]": link for index in range(len(earlier))}
     text = (
         f"This request goes on from an earlier response. Its prompt has "
-        f"{count(len(earlier), 'message')} from the record of that one, without its instructions."
+        f"{count(len(earlier), 'message')} from the record of that one, {carried}."
     )
-    note = Finding("continued-response", "info", text, "request", path=PREVIOUS_ID)
+    note = Finding("continued-response", "info", text, "request", path=link)
     notices = [finding for finding in conversion.findings if finding.code == "converted-request"]
     return replace(
         own,
@@ -60,6 +77,16 @@ def continued(conversion: Conversion, earlier: list[Json]) -> Conversion:
         paths=paths,
         joins=_shifted(own.joins, start, len(earlier)),
     )
+
+
+def _in_thread(sent: Json, previous: Conversion) -> Conversion:
+    """A request's own messages, with the tools of its thread, which those messages may change."""
+    if sent.get("tools"):
+        return Anthropic().convert_request({**sent, "thread": None})
+    tools = previous.converted.get("tools")
+    own = Anthropic().convert_request({**sent, "thread": None, "tools": tools})
+    kept = [path for path, source in own.paths.items() if source.startswith("tools[")]
+    return replace(own, paths=own.paths | dict.fromkeys(["tools", *kept], PREVIOUS_MESSAGE))
 
 
 def as_referred_to(conversion: Conversion, sent: Json) -> Conversion:
@@ -91,7 +118,7 @@ def standing_alone(conversion: Conversion) -> tuple[Json, str]:
 
 
 def _instruction_count(conversion: Conversion) -> int:
-    return int(conversion.paths.get("messages[0]") == "instructions")
+    return int(conversion.paths.get("messages[0]") in ("instructions", "system"))
 
 
 def _shifted(by_path: Mapping[str, _Value], start: int, by: int) -> dict[str, _Value]:

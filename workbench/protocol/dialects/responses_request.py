@@ -128,6 +128,15 @@ def is_reference(item: object) -> bool:
     return bool(item["type"] == "item_reference")
 
 
+def _is_json(arguments: str) -> bool:
+    """Whether a call's arguments can be decoded. None at all count as an empty object."""
+    try:
+        json.loads(arguments.strip() or "{}")
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
 class ResponsesConverter(RequestConverter):
     """One conversion of a body for `/v1/responses`."""
 
@@ -285,6 +294,9 @@ class ResponsesConverter(RequestConverter):
             arguments = self.as_json({CUSTOM_INPUT_KEY: item.get("input") or ""}, f"{path}.input")
         else:
             arguments = self.as_json(item.get("arguments") or "", f"{path}.arguments")
+            if not _is_json(arguments.text):
+                theirs = "write {} in place of arguments that are no JSON"
+                self.differs(arguments.path, theirs, "their text is kept")
         return function_call(call_id, name, arguments, path)
 
     def _call_id(self, item: Json, path: str) -> Text:
