@@ -53,26 +53,20 @@ class StoredResponses:
     def with_earlier_turns(self, conversion: Conversion, response_id: str) -> Conversion:
         """The conversion of a request that goes on from this response."""
         try:
-            joined = continue_from(self._trace(response_id), conversion)
-            if joined is None:
-                raise _NotStoredError(_UNANSWERED)
+            return _joined(self._trace(response_id), conversion)
         except _NotStoredError as cause:
             problem = f"Previous response with id {quote(response_id, 80)} not found."
             message = f"{problem} {cause} {SEND_IT_ALL}"
             raise HttpError(404, message, PREVIOUS_ID, "previous_response_not_found") from cause
-        return joined
 
     def with_thread(self, conversion: Conversion, message_id: str) -> Conversion:
         """The same for a Messages request. On this error, Anthropic's client sends it all again."""
         try:
-            joined = continue_from(self._whole_trace(message_id), conversion)
-            if joined is None:
-                raise _NotStoredError(_UNANSWERED)
+            return _joined(self._whole_trace(message_id), conversion)
         except _NotStoredError as cause:
             problem = f"The thread of the message {quote(message_id, 80)} is not found."
             message = f"{problem} {cause} Send the whole conversation."
             raise HttpError(404, message, PREVIOUS_MESSAGE, "thread_not_found") from cause
-        return joined
 
     def _item(self, item_id: str, path: str) -> Json:
         problem = f"{path} refers to the item {quote(item_id, 80)}, which is not found."
@@ -116,3 +110,10 @@ class StoredResponses:
         if trace.failure is not None:
             raise _NotStoredError(_UNANSWERED)
         return trace
+
+
+def _joined(previous: Trace, conversion: Conversion) -> Conversion:
+    joined = continue_from(previous, conversion)
+    if joined is None:
+        raise _NotStoredError(_UNANSWERED)
+    return joined
