@@ -19,6 +19,7 @@ from workbench.templates.repair.removal import generation_tags, removal
 from workbench.templates.repair.tags.flushing import flushings
 from workbench.templates.repair.tags.planning import MaskExample, Planner
 from workbench.templates.repair.tags.regions import Ranges, Region
+from workbench.templates.repair.tags.searching import search
 from workbench.templates.repair.tags.units import Cut, insertions
 from workbench.templates.repair.tags.watching import Watcher
 
@@ -43,15 +44,21 @@ class GenerationTags(Mend):
         removals = removal(trial.outline, generation_tags(trial.outline))
         bare = _changed(trial, removals)
         for flushing in ([], *flushings(bare.outline)):
-            ready = _changed(bare, flushing)
-            placing = _placing(bare, ready)
+            placing = _placing(bare, _changed(bare, flushing))
             if placing is not None:
-                log = EditLog(self.name, trial.source)
-                for changes in (removals, flushing, placing.changes):
-                    log.add(changes, self.name, "")
-                changes = [Splice(edit.start, edit.end, edit.new) for edit in log.edits()]
-                yield replace(placing, changes=changes)
+                yield _after(trial, [removals, flushing], placing)
+        for searching in _searchings(bare):
+            yield _after(trial, [removals], searching)
         raise NoEdit("No generation blocks were found that give the inferred mask.")
+
+
+def _after(trial: TemplateTrial, steps: list[list[Splice]], proposal: Proposal) -> Proposal:
+    """A proposal for what some steps leave, as one for the source before them."""
+    log = EditLog(GenerationTags.name, trial.source)
+    for changes in (*steps, proposal.changes):
+        log.add(changes, GenerationTags.name, "")
+    changes = [Splice(edit.start, edit.end, edit.new) for edit in log.edits()]
+    return replace(proposal, changes=changes)
 
 
 def _changed(trial: TemplateTrial, changes: list[Splice]) -> TemplateTrial:
@@ -72,8 +79,30 @@ def _placing(bare: TemplateTrial, ready: TemplateTrial) -> Proposal | None:
         examples = _examples(bare, watcher)
         if examples is not None:
             regions, fitted = _regions(bare, watcher, examples)
-            return _proposal(_changes(ready, regions), examples, fitted) if regions else None
+            return _proposal(_changes(ready, regions), _masks(bare), fitted) if regions else None
     return None
+
+
+def _searchings(trial: TemplateTrial) -> Iterator[Proposal]:
+    """Tags that search the finished prompt, for what stands around all answers or the usual."""
+    masks = _masks(trial)
+    usual = [case for case in masks if _is_usual(trial, case)]
+    without_calls = [case for case in usual if not _has_calls(case)]
+    for cases in (list(masks), usual, without_calls):
+        examples = [(trial.outcome(case).text or "", masks[case]) for case in cases]
+        changes = search(trial.outline, examples, _tokens(trial))
+        if not changes:
+            continue
+        searching = _changed(trial, changes)
+        fitted = [case for case, mask in _masks(searching).items() if mask == masks.get(case)]
+        if _fits_enough(usual, fitted):
+            yield _proposal(changes, masks, fitted)
+
+
+def _fits_enough(usual: list[ProofCase], fitted: list[ProofCase]) -> bool:
+    missed = [case for case in usual if case not in fitted]
+    is_most = len(usual) - len(missed) >= _LEAST_FIT * len(usual)
+    return is_most and not any(map(_is_plainest, missed))
 
 
 def _is_usual(trial: TemplateTrial, case: ProofCase) -> bool:
@@ -124,17 +153,26 @@ def _joined(ranges: list[tuple[int, int]]) -> Ranges:
     return tuple(joined)
 
 
-def _examples(trial: TemplateTrial, watcher: Watcher) -> dict[ProofCase, MaskExample] | None:
-    """The inferred mask of each case that has one, or None if watching changes a prompt."""
-    examples = {}
+def _masks(trial: TemplateTrial) -> dict[ProofCase, Ranges]:
+    """The mask of each case that has one. transformers gives none for a continued answer."""
+    masks = {}
     for case in trial.cases:
         evidence = trial.outcome(case).evidence
-        if evidence is None or evidence.chat.continued:  # transformers gives no mask for that.
-            continue
-        stretches = watcher.watch(evidence.chat, evidence.rendering.text)
+        if evidence is not None and not evidence.chat.continued:
+            masks[case] = _joined(evidence.mask)
+    return masks
+
+
+def _examples(trial: TemplateTrial, watcher: Watcher) -> dict[ProofCase, MaskExample] | None:
+    """The masks with what each unit wrote, or None if watching changes a prompt."""
+    examples = {}
+    for case, mask in _masks(trial).items():
+        text = trial.outcome(case).text or ""
+        _, chat = trial.bench.inputs(case)
+        stretches = watcher.watch(chat, text)
         if stretches is None:
             return None
-        examples[case] = MaskExample(evidence.rendering.text, _joined(evidence.mask), stretches)
+        examples[case] = MaskExample(text, mask, stretches)
     return examples
 
 
@@ -166,33 +204,39 @@ def _regions(
             fitted += cases
         elif half:
             pending += [cases[half:], cases[:half]]
-    if sum(case in fitted for case in usual) < _LEAST_FIT * len(usual):
-        return [], []
-    return regions, fitted
+    return (regions, fitted) if _fits_enough(usual, fitted) else ([], [])
 
 
 def _is_plainest(case: ProofCase) -> bool:
     """Whether a case is a fixed one with no variable and no call, which any tags must fit."""
-    has_calls = any("tool_calls" in message for message in case.request["messages"])
-    return case.origin == "fixed" and not has_calls and "chat_template_kwargs" not in case.request
+    has_variables = "chat_template_kwargs" in case.request
+    return case.origin == "fixed" and not _has_calls(case) and not has_variables
+
+
+def _has_calls(case: ProofCase) -> bool:
+    return any("tool_calls" in message for message in case.request["messages"])
+
+
+def _tokens(trial: TemplateTrial) -> dict[str, str]:
+    """The special tokens that the template reads."""
+    tokens = trial.bench.template.special_tokens
+    return {name: text for name, text in tokens.items() if name in trial.program.variables}
 
 
 def _changes(trial: TemplateTrial, regions: list[Region]) -> list[Splice]:
-    tokens = trial.bench.template.special_tokens
-    tokens = {name: text for name, text in tokens.items() if name in trial.program.variables}
     tags: dict[Cut, list[str]] = {}
     for region in regions:
-        opening, closing = region.tags(tokens)
+        opening, closing = region.tags(_tokens(trial))
         tags.setdefault(region.start, []).extend(opening)
         tags.setdefault(region.end, []).extend(closing)
     return insertions(trial.outline, tags)
 
 
 def _proposal(
-    changes: list[Splice], examples: dict[ProofCase, MaskExample], fitted: list[ProofCase]
+    changes: list[Splice], inferred: dict[ProofCase, Ranges], fitted: list[ProofCase]
 ) -> Proposal:
-    masks = {case: list(examples[case].mask) for case in fitted}
-    others = list(dict.fromkeys(case.title for case in examples if case not in masks))
+    masks = {case: list(inferred[case]) for case in fitted}
+    others = list(dict.fromkeys(case.title for case in inferred if case not in masks))
     caveat = None
     if others:
         caveat = f"The tags' mask may differ from the inferred one with {listing(others)}."

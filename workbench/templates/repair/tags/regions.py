@@ -44,18 +44,16 @@ class Trim(NamedTuple):
         """The same in Jinja, writing all of the text."""
         start = "0"
         for header in reversed(self.headers):
-            spelled = _spelled(header, tokens)
+            text = spelled(header, tokens)
             if self.searches:
-                found = (
-                    f"({_TEXT}.split({spelled})[0] ~ {spelled}) | length if {spelled} in {_TEXT}"
-                )
+                found = f"({_TEXT}.split({text})[0] ~ {text}) | length if {text} in {_TEXT}"
             else:
-                found = f"{spelled} | length if {_TEXT}.startswith({spelled})"
+                found = f"{text} | length if {_TEXT}.startswith({text})"
             start = f"{found} else {start}" if start == "0" else f"{found} else ({start})"
         lines = [f"{{% set answer_start = {start} %}}"]
         lines.append(f"{{% set answer = {_TEXT}[answer_start:] %}}")
         if self.ending:
-            ending = _spelled(self.ending, tokens)
+            ending = spelled(self.ending, tokens)
             shorter = f"answer[:answer | length - {ending} | length]"
             lines.append(f"{{% set answer = {shorter} if answer.endswith({ending}) else answer %}}")
         if self.strips:
@@ -68,12 +66,12 @@ class Trim(NamedTuple):
         ]
 
 
-def _spelled(text: str, tokens: Mapping[str, str]) -> str:
+def spelled(text: str, tokens: Mapping[str, str]) -> str:
     """An expression for a text, with a variable for each special token that came from one."""
     for name, token in tokens.items():
         if token and token in text:
             before, _, after = text.partition(token)
-            parts = [before and _spelled(before, tokens), name, after and _spelled(after, tokens)]
+            parts = [before and spelled(before, tokens), name, after and spelled(after, tokens)]
             return f"({' ~ '.join(filter(None, parts))})"
     return literal(text)
 
