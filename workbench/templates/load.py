@@ -179,6 +179,26 @@ def _stop_tokens(model: ModelFiles, config: Json) -> list[str]:
     return [added[token_id]["content"] for token_id in stop_ids if token_id in added]
 
 
+def adds_bos(location: str) -> bool:
+    """Whether the files at a location say that the tokenizer puts a BOS first by default."""
+    if is_only_template(location):
+        is_config = location.lower().endswith(".json") and Path(location).expanduser().is_file()
+        return is_config and files.read_json(location).get("add_bos_token") is True
+    model = ModelFiles(location)
+    if model.gguf is not None:
+        is_sentencepiece = model.gguf.tokenizer_value("model") == "llama"
+        return bool(model.gguf.tokenizer_value("add_bos_token", is_sentencepiece))
+    if model.find("tokenizer.json"):
+        return puts_token_first(model.json("tokenizer.json").get("post_processor") or {})
+    return model.json("tokenizer_config.json").get("add_bos_token") is True
+
+
+def puts_token_first(processor: Json) -> bool:
+    """Whether a post-processor, as tokenizer.json has it, adds a token before the text."""
+    steps = processor.get("processors", [processor])
+    return any("SpecialToken" in piece for step in steps for piece in step.get("single", [])[:1])
+
+
 def named_sources(value: object, name: str) -> dict[str, str]:
     """The templates in a `chat_template` value: text, a dict, or a list of names and templates."""
     if value is None:

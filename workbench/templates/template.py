@@ -1,5 +1,6 @@
 """A model's chat template, with the special tokens that it is given."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 from copy import copy, deepcopy
@@ -55,6 +56,7 @@ class Template:
         self.is_replacement = False
         self.code: ChatCode | None = None
         self.location: str | None = None  # What `load` took all of its sources from.
+        self._adds_bos: bool | str = False  # Or the location whose files will tell.
 
     @classmethod
     def load(
@@ -87,6 +89,8 @@ class Template:
         template.code = code
         if name is None and location != "-":
             template.location = os.fspath(location)
+        if location != "-":
+            template._adds_bos = os.fspath(location)
         if not load.is_only_template(location):
             template.stops = StopsInFiles(os.fspath(location), special_tokens.get("eos_token"))
         return template
@@ -104,6 +108,11 @@ class Template:
         tokens = load.special_tokens(getattr(inner, "special_tokens_map", {}))
         template = cls(sources, name=name, special_tokens=tokens)
         template.code = code
+        processor = getattr(getattr(inner, "backend_tokenizer", None), "post_processor", None)
+        if processor is None:
+            template.adds_bos = bool(getattr(inner, "add_bos_token", False))
+        else:
+            template.adds_bos = load.puts_token_first(json.loads(processor.__getstate__()))
         return template
 
     def with_tokens(
@@ -126,6 +135,7 @@ class Template:
         template = self.with_tokens(special_tokens, stop_tokens)
         template.stops = StopsInFiles(os.fspath(model), special_tokens.get("eos_token"))
         template.is_replacement = sources != self.sources
+        template._adds_bos = os.fspath(model)
         if template.code is None:
             code = code_of_model(files, has_template=bool(sources), trust=trust_remote_code)
             template.code = code and code.for_other_template()
@@ -135,6 +145,17 @@ class Template:
     def source(self) -> str:
         """The Jinja text of the default template, or else of the first."""
         return self.sources.get("default") or next(iter(self.sources.values()))
+
+    @property
+    def adds_bos(self) -> bool:
+        """Whether the model's tokenizer is known to put a BOS first by default."""
+        if isinstance(self._adds_bos, str):
+            self._adds_bos = load.adds_bos(self._adds_bos)
+        return self._adds_bos
+
+    @adds_bos.setter
+    def adds_bos(self, value: bool) -> None:
+        self._adds_bos = value
 
     def program(self, *, tools: bool) -> Program:
         """The compiled template that transformers would choose: `tool_use`, or else `default`."""

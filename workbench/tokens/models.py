@@ -27,6 +27,7 @@ def template_for(
         template = as_template(getattr(model, "template", None) or model)
     stop_tokens = [vocabulary.token_text(token_id) for token_id in sorted(vocabulary.eos_ids)]
     template = template.with_tokens(vocabulary.special_tokens, stop_tokens)
+    template.adds_bos = vocabulary.adds_bos
     if override is None and is_named:
         template.code = code
     elif override is not None and code is not None and not _can_run(template.code):

@@ -65,6 +65,11 @@ STYLES = {
         "{% if add_generation_prompt %}{% set ns.out = ns.out ~ '<|assistant|>\\n' %}{% endif %}"
         "{{ ns.out }}"
     ),
+    "a loop in a macro": (
+        "{% macro chat(turns) %}{% for m in turns %}<|{{ m.role }}|>\n{{ m.content }}"
+        "{{ eos_token }}\n{% endfor %}{% endmacro %}{{ chat(messages) }}" + _ASK
+    ),
+    "a loop in a filter": "{% filter replace('\t', ' ') %}" + SHARED_LINE + "{% endfilter %}",
     "a turn that the next one ends": (
         "{% for m in messages %}{{ eos_token if not loop.first }}<|{{ m.role }}|>\n{{ m.content }}"
         "{% endfor %}{{ eos_token }}" + _ASK

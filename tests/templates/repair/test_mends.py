@@ -224,6 +224,54 @@ def test_a_doubled_bos_goes_on_request():
     assert mended == template.source.replace("{{- bos_token -}}\n", "")
 
 
+@pytest.mark.parametrize(
+    ("start", "adds_bos", "mended_start"),
+    [
+        ("{{ bos_token }}<s>", False, "<s>"),
+        ("{{ bos_token }}", False, "<s>"),
+        ("{{ bos_token }}", True, ""),
+        ("{{ bos_token }}{{ bos_token }}", True, "<s>"),
+    ],
+)
+def test_one_bos_goes_and_no_more(rendered, tmp_path, start, adds_bos, mended_start):
+    path = tmp_path / "tokenizer_config.json"
+    path.write_text(json.dumps({"chat_template": start + SHARED_LINE, "add_bos_token": adds_bos}))
+    fix = wb.fix(path, only=["double-bos"])
+    assert rendered(fix.source, CHAT) == mended_start + rendered(SHARED_LINE, CHAT)
+    assert any("add_special_tokens" in note for note in fix.proof.notes) == adds_bos
+    (mended, *_) = fix.save(tmp_path / "mended.json")
+    assert wb.fix(mended, only=["double-bos"]).edits == []
+
+
+@pytest.mark.parametrize(
+    ("answer", "opening"),
+    [
+        (
+            "{% if loop.last and not add_generation_prompt %}{{ m.reasoning_content }}"
+            "{{ m.content }}<|return|>{% else %}{{ m.content }}<|end|>{% endif %}",
+            "",
+        ),
+        (
+            "{% if loop.last and m.reasoning_content %}<think>{{ m.reasoning_content }}{% endif %}"
+            "</think>{{ m.content }}<|end|>",
+            "{{ '<think>' if enable_thinking | default(true) else '</think>' }}",
+        ),
+    ],
+)
+def test_no_prefix_break_is_left(rendered, answer, opening):
+    source = (
+        "{% for m in messages %}<|{{ m.role }}|>{% if m.role == 'assistant' %}"
+        + answer
+        + "{% else %}{{ m.content }}<|end|>{% endif %}{% endfor %}"
+        "{% if add_generation_prompt %}<|assistant|>" + opening + "{% endif %}"
+    )
+    fix = wb.fix(source, only=["prefix-break"])
+    assert (codes(fix.fixed), fix.left) == (["prefix-break"], [])
+    chat = [user("6 × 7?"), {**assistant("42."), "reasoning_content": "Hm."}, user("And half?")]
+    answered = rendered(source, chat[:2], add_generation_prompt=False)
+    assert rendered(fix.source, chat).startswith(answered)
+
+
 def test_history_is_kept_on_request(rendered):
     path = EXAMPLES / "broken_prefix.jinja"
     chat = [user("6 × 7?"), assistant("<think>Hm.</think>42."), user("And half?")]
@@ -232,6 +280,11 @@ def test_history_is_kept_on_request(rendered):
     answered = rendered(path.read_text(), chat[:2], add_generation_prompt=False)
     assert rendered(fix.source, chat).startswith(answered)
     assert fix.proof.changed > 0
+
+
+def test_a_template_that_cannot_be_tried_gives_that_as_the_reason():
+    fix = wb.fix("{% for m in messages %}{{ m.role }}: {{ m.text }}{% endfor %}")
+    assert {found.reason for found in fix.left} == {fix.proof.notes[0]}
 
 
 def test_the_date_is_fixed_on_request(rendered):

@@ -169,6 +169,7 @@ class _Fixer:
         self._mends = selection.mends()
         self._own = own
         self._notes: list[str] = []
+        self._obstacles: list[str] = []  # Why some sources could not be tried at all.
         self._lint_sources = cache(self._lint_sources_uncached)
 
     def _lint_sources_uncached(self, sources: tuple[tuple[str, str], ...]) -> list[Finding]:
@@ -187,9 +188,7 @@ class _Fixer:
         try:
             program = compiled(source)
             if not probe(program).content["user"]:
-                self._notes.append(
-                    _about(name, "It can't render a plain chat, so nothing can be proved.")
-                )
+                self._give_up(name, "It can't render a plain chat, so nothing can be proved.")
                 return None
             cases = proof_cases(program, with_tools=not leaves_tools_to_another)
             cases += [
@@ -203,8 +202,11 @@ class _Fixer:
                 name, source, original, self._mends, lambda text: self._lint({name: text})
             )
         except RenderError as error:  # It does not compile, or it passes a limit.
-            self._notes.append(_about(name, f"Nothing was mended. {error}"))
+            self._give_up(name, f"Nothing was mended. {error}")
             return None
+
+    def _give_up(self, name: str, reason: str) -> None:
+        self._obstacles.append(_about(name, reason))
 
     def result(self) -> Fix:
         originals = self._template.sources
@@ -274,16 +276,21 @@ class _Fixer:
             if finding.code in explained or finding.blame == "client" or is_our_refusal(finding):
                 continue
             if self._selection.is_about(finding):
-                reason = self._selection.why_left(finding)
+                reason = self._selection.why_left(finding) if mendings else self._obstacles[0]
                 left.append(Unmended(**_fields("default", finding), reason=reason))
         return sorted(left, key=lambda finding: SEVERITY_RANK[finding.severity])
 
     def _all_notes(self, mendings: list[Mending]) -> list[str]:
-        notes = list(self._notes)
+        notes = [*self._obstacles, *self._notes]
         for mending in mendings:
             notes += [_about(mending.name, caveat) for caveat in mending.caveats]
         if not engine_names():
             notes.append("minijinja was not checked. Install chat-workbench[minijinja].")
+        if any("\r" in source for source in self._template.sources.values()):
+            notes.append(
+                "The template has CRLF line ends, which transformers reads as LF and minijinja "
+                "writes as they are. The proof read them as LF, and a serving copy has LF."
+            )
         if self._template.code is not None:
             notes.append("The model has chat code of its own, which the proof did not run.")
         if (

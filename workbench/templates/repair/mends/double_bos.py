@@ -1,19 +1,42 @@
-"""One BOS token at the start of a prompt, where the template writes two."""
+"""One BOS token at the start of a prompt, where the template or the tokenizer adds a second."""
 
+import re
 from collections.abc import Iterator
 
 from workbench.core.finding import Finding
 from workbench.templates.engine.source_map import span_at
+from workbench.templates.prober import stand_in_tokens
 from workbench.templates.repair.cases import ProofCase, TemplateTrial
 from workbench.templates.repair.edits import Splice
 from workbench.templates.repair.mend import Mend, NoEdit, Proposal
 from workbench.templates.repair.removal import removal
 
+_USUAL_TOKENS = (
+    "<s>",
+    "<bos>",
+    "<BOS_TOKEN>",
+    "<|begin_of_text|>",
+    "<|startoftext|>",
+    "<｜begin▁of▁sentence｜>",
+)
+_KEEPS_ONE = "{# This writes BOS, so tokenize with add_special_tokens=False. #}"
+_TWICE = "twice"
+_STILL_ADDED = (
+    "The template keeps one BOS, and the tokenizer adds another by default. If you tokenize the "
+    "text yourself, pass add_special_tokens=False."
+)
+_ONLY_ADDED = (
+    "Now only the tokenizer adds BOS, so tokenize with add_special_tokens=True. "
+    "apply_chat_template, TRL and vLLM's chat route don't by default, and would give the model no "
+    "BOS. For those, keep the original."
+)
+
 
 class DoubleBos(Mend):
-    """Tries each place that writes the token, until one takes away just the second BOS.
+    """Tries each place that writes the token, until one takes away just one BOS.
 
-    A single one stays even if the tokenizer adds another: `apply_chat_template` adds none.
+    Of two that the template writes, one stays even if the tokenizer adds another, since
+    `apply_chat_template` adds none. A comment says so, also to a later fix.
     """
 
     name = "double-bos"
@@ -21,41 +44,87 @@ class DoubleBos(Mend):
     is_on_request = True
 
     def faults(self, trial: TemplateTrial) -> list[Finding]:
-        bos = _bos(trial)
-        for case in trial.probes:
-            evidence = trial.outcome(case).evidence
-            if bos and evidence is not None and evidence.rendering.text.startswith(2 * bos):
-                message = f"The template begins the prompt with {bos} twice. Write it once."
-                line = span_at(evidence.rendering.spans, 0).line
-                finding = Finding("double-bos", "warning", message, line=line, blame="template")
-                return [trial.fault(case, finding)]
-        return []
+        case = max(trial.probes, key=lambda case: len(_leading(trial, case)))
+        written = _leading(trial, case)
+        evidence = trial.outcome(case).evidence
+        if evidence is None or not written:
+            return []
+        line = span_at(evidence.rendering.spans, 0).line
+        if len(written) > 1:
+            message = "The template begins the prompt with BOS twice. Write it once."
+            finding = Finding(
+                "double-bos", "warning", message, line=line, blame="template", subject=_TWICE
+            )
+        elif _KEEPS_ONE not in trial.source and trial.bench.template.adds_bos:
+            message = f"The template writes {written[0]}, and the tokenizer adds another."
+            finding = Finding("double-bos", "info", message, line=line)
+        else:
+            return []
+        return [trial.fault(case, finding)]
 
     def proposals(self, trial: TemplateTrial) -> Iterator[Proposal]:
+        reason = "Write the BOS token once."
+        comment = []
+        caveat = None
+        if self.faults(trial)[0].subject != _TWICE:
+            reason = "Leave the BOS token to the tokenizer."
+            caveat = _ONLY_ADDED
+        elif trial.bench.template.adds_bos:
+            comment = [Splice(0, 0, _KEEPS_ONE)]
+            caveat = _STILL_ADDED
         for changes in _deletions(trial):
-            yield Proposal(changes, "Write the BOS token once.", intends=_has_one_fewer)
+            yield Proposal([*comment, *changes], reason, intends=_has_one_fewer, caveat=caveat)
         raise NoEdit("The place that writes it was not found.")
 
 
-def _bos(trial: TemplateTrial) -> str:
-    return trial.bench.template.special_tokens.get("bos_token", "")
+def _spellings(trial: TemplateTrial) -> list[str]:
+    """The model's BOS. With no model, that is the variable, or any of the usual ones."""
+    bos = trial.bench.template.special_tokens["bos_token"]
+    if bos == stand_in_tokens(trial.program)["bos_token"]:
+        return [bos, *_USUAL_TOKENS]
+    return [bos] if bos else []
+
+
+def _leading(trial: TemplateTrial, case: ProofCase) -> list[str]:
+    """The BOS tokens with which a case's prompt begins."""
+    text = trial.outcome(case).text or ""
+    spellings = _spellings(trial)
+    tokens = []
+    while token := next(filter(text.startswith, spellings), None):
+        tokens.append(token)
+        text = text.removeprefix(token)
+    return tokens
 
 
 def _deletions(trial: TemplateTrial) -> Iterator[list[Splice]]:
-    for tag in trial.outline.tags:
-        for token in tag.tokens:
-            if token.text == "bos_token" and len(tag.tokens) == 1:
-                yield removal(trial.outline, [tag])
-            elif token.text == "bos_token":
-                yield [Splice(token.start, token.end, "''")]
-    bos = _bos(trial)
-    start = trial.source.find(bos)
-    while start >= 0:
-        yield [Splice(start, start + len(bos), "")]
-        start = trial.source.find(bos, start + 1)
+    """Each place alone; then only in a loop's first round; then all, for several branches."""
+    uses = [
+        (tag, token)
+        for tag in trial.outline.tags
+        for token in tag.tokens
+        if token.text == "bos_token"
+    ]
+    literals = [
+        Splice(*found.span(), "")
+        for spelling in _spellings(trial)
+        for found in re.finditer(re.escape(spelling), trial.source)
+    ]
+    emptied = [Splice(token.start, token.end, "''") for _, token in uses]
+    for (tag, _), change in zip(uses, emptied, strict=True):
+        yield removal(trial.outline, [tag]) if len(tag.tokens) == 1 else [change]
+    for change in literals:
+        yield [change]
+    for change in emptied:
+        yield [change._replace(text="('' if loop.first else bos_token)")]
+    yield from (changes for changes in (emptied, literals) if len(changes) > 1)
 
 
 def _has_one_fewer(case: ProofCase, before: TemplateTrial, after: TemplateTrial) -> bool:
-    bos = _bos(before)
-    was = before.outcome(case).text or ""
-    return was.startswith(2 * bos) and after.outcome(case).text == was.removeprefix(bos)
+    was = _leading(before, case)
+    now = _leading(after, case)
+    if len(now) != len(was) - 1:
+        return False
+    if not now and any(len(_leading(before, probe)) > 1 for probe in before.probes):
+        return False  # Where it is not doubled, it has to stay.
+    rest = (before.outcome(case).text or "").removeprefix("".join(was))
+    return after.outcome(case).text == "".join(now) + rest

@@ -1,30 +1,36 @@
 """Earlier turns as they were generated, so that a prefix cache holds.
 
 A template rewrites history where it asks how late a turn is, or whether it holds reasoning. Each
-such question is given a fixed answer, and the fewest that keep the most are proposed.
+such question is given a fixed answer, and the one that keeps the most is proposed, in turn.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
 from workbench.core.errors import RenderError, RenderLimitError
 from workbench.core.finding import Finding
+from workbench.templates.capabilities import probe
 from workbench.templates.checks import stability
 from workbench.templates.repair.cases import ProofCase, TemplateTrial
 from workbench.templates.repair.edits import Splice, applied
 from workbench.templates.repair.mend import Mend, NoEdit, Proposal, first_of_each
+from workbench.templates.repair.outline import Tag
 
 _OPERAND = r"[\w.]+(?:\s*\|\s*length)?(?:\s*[-+]\s*\d+)?"
-_QUESTION = re.compile(
-    rf"(?<![\w.])(?:loop\.last\b|{_OPERAND}\s*(?:[<>]=?|[=!]=)\s*{_OPERAND})"
-    r"""|(['"])</\w*think\w*>\1\s+in\s+[\w.]+(?:\[['"]\w+['"]\])?"""
+_PLACE = re.compile(
+    r"(?<![\w.])(?:loop\.last\b(?:\s+and\s+not\s+add_generation_prompt\b)?"
+    r"|not\s+\w*(?:future|later)[\w.]*"
+    rf"|{_OPERAND}\s*(?:[<>]=?|[=!]=)\s*{_OPERAND})"
 )
-_ABOUT_PLACE = re.compile(r"last|think|(index|idx).*(index|idx|length)")
-_MOST_QUESTIONS = 30  # Each answer is compiled and tried.
+_ABOUT_PLACE = re.compile(r"last|future|later|think|(index|idx).*(index|idx|length)")
+_BLOCK = re.compile(r"""(['"])</\w*think\w*>\1\s+in\s+[\w.]+(?:\[['"]\w+['"]\])?""")
+_LATEST = re.compile(r"set\s+\w+\.last\w*\s*=\s*([\w.]*(?:index0?|idx))(?=\s*-?%\})")
+_HAS_REASONING = re.compile(r"(?<=\s)(?:\w+\.)?(?:reasoning|thinking)(?:_content)?(?=\s*-?%\})")
+_SWITCH = "enable_thinking"
+_MOST_TRIED = 60  # Each answer is compiled and tried.
 _MOST_ANSWERS = 8
-_MOST_AT_ONCE = 3
 
 
 class KeptHistory(Mend):
@@ -44,39 +50,59 @@ class KeptHistory(Mend):
 
     def proposals(self, trial: TemplateTrial) -> Iterator[Proposal]:
         breaks = {case: _breaks(trial, case) for case in _conversations(trial)}
-        scores: dict[tuple[Splice, ...], int] = {}
-        for answer in _answers(trial):
-            score = _score(trial, (answer,), breaks)
-            if score is not None:
-                scores[answer,] = score
+        scores = _scores(trial, [(answer,) for answer in _answers(trial)], breaks)
         harmless = [answer for (answer,) in sorted(scores, key=scores.__getitem__)][:_MOST_ANSWERS]
-        for size in range(2, _MOST_AT_ONCE + 1):
-            for answers in combinations(harmless, size):
-                is_apart = len({answer.start for answer in answers}) == size
-                if is_apart and (score := _score(trial, answers, breaks)) is not None:
-                    scores[answers] = score
+        if min(scores.values(), default=0) >= sum(breaks.values()):  # Two may only help together.
+            pairs = [pair for pair in combinations(harmless, 2) if pair[0].start != pair[1].start]
+            scores = _scores(trial, pairs, breaks)
         better = [answers for answers, score in scores.items() if score < sum(breaks.values())]
         for answers in sorted(better, key=scores.__getitem__)[:_MOST_ANSWERS]:
             reason = "Write earlier turns as they were generated."
             yield Proposal(list(answers), reason, intends=_keeps_more)
         raise NoEdit(
-            "No fixed answer to one of the template's tests mends it. The generation prompt may "
-            "open a block that this answer was sent without, or a turn may be moved or end anew."
+            "No fixed answer to one of the template's tests mends it. Either the generation prompt "
+            "opens a reasoning block that earlier answers are written without, or a message moves "
+            "as the conversation grows."
         )
 
 
 def _conversations(trial: TemplateTrial) -> list[ProofCase]:
-    return [case for case in trial.probes if not case.is_unusual]
+    """The usual cases with an answer in them. With thinking off, a model writes no reasoning."""
+    switches = probe(trial.program).reasoning_switches
+    cases = []
+    for case in trial.probes:
+        messages = case.request["messages"]
+        variables = case.request.get("chat_template_kwargs", {})
+        if case.origin == "fixed" and any(variables.get(name) is False for name in switches):
+            messages = [{key: message[key] for key in ("role", "content")} for message in messages]
+        if not case.is_unusual and any(message["role"] == "assistant" for message in messages):
+            cases.append(case.respelled({**case.request, "messages": messages}))
+    return cases
 
 
 def _answers(trial: TemplateTrial) -> list[Splice]:
+    has_switch = _SWITCH in trial.program.variables
     answers = []
     for tag in trial.outline.tags:
-        starts = {token.start for token in tag.tokens}
-        for question in _QUESTION.finditer(trial.source, tag.start, tag.end):
-            if question.start() in starts and _ABOUT_PLACE.search(question[0]):
+        for question in _matches(_PLACE, trial, tag):
+            if _ABOUT_PLACE.search(question[0]):
                 answers += [Splice(*question.span(), answer) for answer in ("true", "false")]
-    return answers[-2 * _MOST_QUESTIONS :]  # The loop over the messages comes last.
+        answers += [Splice(*found.span(), "false") for found in _matches(_BLOCK, trial, tag)]
+        answers += [Splice(*found.span(1), "-1") for found in _matches(_LATEST, trial, tag)]
+        if has_switch and tag.keyword in ("if", "elif"):
+            # With thinking on, the generation prompt has opened a block, even if it stayed empty.
+            for question in _matches(_HAS_REASONING, trial, tag):
+                for default in ("true", "false"):
+                    answer = f"({question[0]} or {_SWITCH} | default({default}))"
+                    answers.append(Splice(*question.span(), answer))
+    return answers[-_MOST_TRIED:]  # The loop over the messages comes last.
+
+
+def _matches(pattern: re.Pattern[str], trial: TemplateTrial, tag: Tag) -> list[re.Match[str]]:
+    """The matches in a tag that begin at a token, and so not inside a string."""
+    starts = {token.start for token in tag.tokens}
+    matches = pattern.finditer(trial.source, tag.start, tag.end)
+    return [found for found in matches if found.start() in starts]
 
 
 def _breaks(trial: TemplateTrial, case: ProofCase) -> int:
@@ -101,6 +127,13 @@ def _until(case: ProofCase, end: int, *, generation_prompt: bool) -> ProofCase:
     return case.respelled(request)
 
 
+def _scores(
+    trial: TemplateTrial, choices: Sequence[tuple[Splice, ...]], breaks: dict[ProofCase, int]
+) -> dict[tuple[Splice, ...], int]:
+    scores = {answers: _score(trial, answers, breaks) for answers in choices}
+    return {answers: score for answers, score in scores.items() if score is not None}
+
+
 def _score(
     trial: TemplateTrial, answers: tuple[Splice, ...], breaks: dict[ProofCase, int]
 ) -> int | None:
@@ -111,10 +144,14 @@ def _score(
         raise
     except RenderError:
         return None
+    is_idle = True
     for case in breaks:
-        is_same = changed.outcome(case).text == trial.outcome(case).text
-        if not is_same and not _keeps_more(case, trial, changed):
-            return None
+        if changed.outcome(case).text != trial.outcome(case).text:
+            is_idle = False
+            if not _keeps_more(case, trial, changed):
+                return None
+    if is_idle:
+        return sum(breaks.values())
     return sum(_breaks(changed, case) for case in breaks)
 
 
