@@ -116,6 +116,13 @@ def with_answers(run):
     return {
         "pairs": _lines({"request": body, "response": answer} for body, answer in run),
         "http pairs": _lines(_pair(*step) for step in numbered),
+        "results": _lines({"payload": body, "result": answer} for body, answer in run),
+        "llama.cpp": "".join(
+            "srv  log_server_r: request: POST /v1/chat/completions 127.0.0.1 200\n"
+            f"srv  log_server_r: request:  {json.dumps(body)}\n"
+            f"srv  log_server_r: response: {json.dumps(answer)}\n"
+            for body, answer in run
+        ),
         "in turn": _lines(value for pair in run for value in pair),
         "har": har([har_entry(body, json.dumps(answer), n) for body, answer, n in numbered]),
         "har of streams": har(streamed, indent=2),
@@ -147,6 +154,9 @@ def without_answers(bodies):
         "own logger": "".join(
             f"INFO sending {json.dumps(body, indent=1)} now\n" for body in bodies
         ),
+        "text's repr": "".join(f"INFO body={json.dumps(body)!r}\n" for body in bodies),
+        "bytes' repr": "".join(f"{_lines([body]).encode()!r}\n" for body in bodies),
+        "logfmt": "".join(f"level=debug body={json.dumps(json.dumps(b))} n=1\n" for b in bodies),
         "curl": " ;\n".join(map(browser_curl, bodies)),
         "curl for cmd": "".join(map(windows_curl, bodies)),
         "calls": "".join(

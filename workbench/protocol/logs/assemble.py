@@ -30,10 +30,11 @@ _HELD_ENTRIES = 16
 _LOGGER_LINE = re.compile(
     r"\W{0,2}(?:\d{4}-\d\d-\d\d[ T])?\d\d:\d\d:\d\d|.{0,80}\b(?:DEBUG|INFO|WARNING|ERROR)\b"
     r"|Request to litellm:|POST Request Sent|RAW RESPONSE:|HTTP/\d|< HTTP/\d"
+    r"|.{0,80}\blevel=\w|(?:[\d.]+ [DIWE] )?(?:srv|slot|que) +\w+:"  # Logfmt, and llama.cpp.
 )
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?")
 _FRAMING = re.compile(r"(?:event|id|retry):|data: ?\[DONE\]|```|#|[\]}),;'\s]*\Z")
-_REQUEST_SIGN = re.compile(r"""Request options:|curl -X POST|["']messages["']\s*:|messages=\[""")
+_REQUEST_SIGN = re.compile(r"""Request options:|curl -X POST|["']messages\\?["']\s*:|messages=\[""")
 _STATUS = re.compile(r'HTTP Response: POST (?:(?P<url>\S+) ")?(?P<status>\d{3})\b')
 _NO_ANSWER = re.compile(r"Encountered (?:httpx2?\.TimeoutException|Exception)\b")
 _SENT_URL = re.compile(r"curl -X POST \\\s+(\S+)")

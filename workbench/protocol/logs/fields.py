@@ -62,7 +62,7 @@ def is_answer(value: object) -> bool:
         return False
     if isinstance(value.get("choices"), list) or value.get("object") in ("response", "error"):
         return True
-    if "stop_reason" in value and "usage" in value:
+    if "stop_reason" in value and ("usage" in value or value.get("type") == "message"):
         return True
     return value.keys() == {"error"} or str(value.get("type")).startswith(_ANSWER_TYPES)
 

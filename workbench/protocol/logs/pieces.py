@@ -34,6 +34,8 @@ _INNER_VALUE = re.compile(
     """,
     re.VERBOSE,
 )
+# JSON inside a string, as `%r` prints a body's text or bytes, and as logfmt quotes it.
+_QUOTED_JSON = re.compile(r"""b?'(?=\{")|"(?=\{\\")""")
 # LiteLLM prints a dict between a shell's quotes, unescaped, so no shell could read it.
 _PRINTED_CURL = re.compile(r"curl -X POST \\\s+\S+ \\\s+(?:-H .* \\\s+)?-d '(?=\{')")
 _PYTHON_SIGN = re.compile(r"'|True\b|False\b|None\b|[A-Z]\w+\(")
@@ -228,6 +230,8 @@ def _line(cursor: TextCursor, place: LogPlace) -> list[LogPiece]:
     line_end = cursor.line_end()
     text = _plain(cursor.text[cursor.position : line_end])
     inner = _INNER_VALUE.search(cursor.text, cursor.position, line_end)
+    if quoted := _quoted_value(cursor, place, inner.end() if inner else line_end):
+        return [quoted]
     if printed := cursor.match(_PRINTED_CURL):
         lead = printed[0]
     elif inner is not None:
@@ -242,6 +246,21 @@ def _line(cursor: TextCursor, place: LogPlace) -> list[LogPiece]:
     except _BrokenValue as error:
         cursor.skip_line()
         return [TextPiece(place, text, str(error))]
+
+
+def _quoted_value(cursor: TextCursor, place: LogPlace, limit: int) -> ValuePiece | None:
+    """The JSON in a string that begins before `limit`, if there is one. The cursor passes it."""
+    quote = _QUOTED_JSON.search(cursor.text, cursor.position, limit)
+    if quote is None:
+        return None
+    try:
+        text, end = read_repr_at(cursor.text, quote.start())
+        value, _ = decode_start(str(text), 0)
+    except (ValueError, RecursionError):
+        return None
+    lead = _plain(cursor.text[cursor.position : quote.start()])
+    cursor.position = end
+    return ValuePiece(place, value, lead.strip())
 
 
 def _plain(text: str) -> str:

@@ -139,6 +139,9 @@ def _innermost(wrappers: list[Json], names: tuple[str, ...]) -> object:
 def _with_outcome(entry: LogEntry, wrappers: list[Json]) -> LogEntry:
     record = wrappers[0]
     answer = fields.decoded(_innermost(wrappers, _RESPONSE_NAMES))
+    if answer is None:  # These names may also hold a word such as "ok".
+        others = (fields.decoded(record.get(name)) for name in ("result", "completion", "answer"))
+        answer = next(filter(fields.is_answer, others), None)
     envelope: Json = {}
     if isinstance(answer, dict) and not fields.is_answer(answer):
         envelope = answer
