@@ -333,6 +333,10 @@ def masked(words, patterns=()):
         ("My password is ", "hunter2!x", "."),
         ("DB_PASSWORD=", "swordfish", "\n"),
         ("mysql --password ", "s3cr3tpw", " db"),
+        ("mysqldump -h db -uroot -p", "Rt55qpLm9", " shop; ls -plain"),
+        ("sshpass -p '", "swordfish", "' ssh db"),
+        ("redis-cli -h db -a ", "swordfish", " ping"),
+        ("machine db\n  login ann\n  password ", "swordfish", "\n"),
         ("<api_key>", "0123456789abcdef0123", "</api_key>"),
         ("<parameter=password>\n", "Tr0ub4dor", "\n</parameter>"),
         ("{'token': '", "a81f3c09d7e6b5a4", "'}"),
@@ -359,6 +363,7 @@ def test_a_secret_is_masked_and_no_more(before, secret, after):
         "Authorization: Bearer $TOKEN, a Basic understanding, api_key='YOUR_API_KEY'",
         "npm i left-pad@1.3.0, @property, sk-learn, task-1234567890123456, ssh://git@host/a",
         "commit 9f8e7d6c5b4a39281706f5e4d3c2b1a098765432, id call_a1B2c3D4e5F6g7H8",
+        "mysql -p shop; mkdir -p build/lib; mysql -p$PASSWORD; the login page password field",
         "The password is required. The token is expired.",
     ],
 )

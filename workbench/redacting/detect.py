@@ -43,6 +43,15 @@ _SHAPES = {
         )""",
         re.VERBOSE | re.ASCII,
     ),
+    # Commands that take a password after a single letter, and a .netrc file.
+    PASSWORD: re.compile(
+        r"""(?: \b(?:mysql|mariadb)[\w-]*+(?:[ ][^\s|;&]++){0,12}?[ ]-p
+          | \b(?:sshpass|docker[ ]login|mongo(?:sh|dump)?)(?:[ ][^\s|;&]++){0,12}?[ ]-p[ ]?
+          | \bredis-cli(?:[ ][^\s|;&]++){0,12}?[ ]-a[ ]
+          | \b(?:machine\s++\S++|default)\s++login\s++\S++\s++password\s++
+        )["']?+((?![$%<{*])[^\s"';|]{4,}+)""",
+        re.VERBOSE,
+    ),
     ADDRESS: re.compile(
         rf"(?<![{_LETTER}_.+-])[._+-]*+"
         rf"([{_LETTER}_.+-]++(?:'[{_LETTER}_.+-]++)?@(?:[{_LETTER}-]++\.)+[A-Za-z]{{2,}}+)"
