@@ -47,6 +47,10 @@ EDITS = {
     "messages[2].tool_calls[0].function.arguments": ("reserialised", swap_keys),
     "messages[3].content": ("edited", lambda body: body["messages"][3].update(content="[gone]")),
     "messages[2]": ("inserted-messages", lambda body: body["messages"].insert(2, user("Hurry."))),
+    "messages[3]": (
+        "reordered-messages",
+        lambda body: body["messages"].insert(3, body["messages"].pop(5)),
+    ),
     "tools[2]": ("reserialised", lambda body: body["tools"][2]["function"].update(strict=None)),
     "model": ("other-cache", lambda body: body.update(model="other")),
 }
@@ -132,6 +136,25 @@ def test_who_dropped_the_reasoning(template, echo, expected):
     run = [first, {"messages": [user("High tide?"), echo, user("And low?")]}]
     found = wb.trace_log(run, SMOL, template=template).steps[1].prefix_break
     assert (found and (found.blame, found.path)) == expected
+
+
+@pytest.mark.parametrize(("keeps", "blame"), [("true", "client"), ("false", "template")])
+def test_who_dropped_reasoning_that_no_answer_in_the_log_shows(keeps, blame):
+    template = f"{{% set keeps = {keeps} %}}{THINKER}"
+    template = template.replace("m.reasoning_content and", "m.role == 'assistant' and")
+    template = template.replace("(keeps or", "((keeps and m.reasoning_content) or")
+    turns = [user("High tide?"), assistant(THOUGHT["content"]), user("And low?")]
+    run = [{"messages": turns[:1]}, {"messages": turns}]
+    found = wb.trace_log(run, SMOL, template=template).steps[1].prefix_break
+    assert (found.blame, found.path) == (blame, "messages[1]")
+
+
+def test_an_answer_is_lost_too_if_the_history_before_it_has_moved():
+    steady, moved = agent(steps=3), agent(steps=3)
+    moved[2]["messages"].insert(2, user("Hurry."))
+    step = wb.trace_log(moved, GRANITE).steps[2]
+    whole = wb.trace_log(steady, GRANITE).steps[2].reusable_tokens
+    assert step.reusable_tokens + step.prefix_break.lost_tokens == whole
 
 
 @pytest.mark.parametrize(

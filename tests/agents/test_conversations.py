@@ -120,3 +120,37 @@ def test_steps_are_in_the_order_of_their_times():
     log = wb.trace_log(lines[::-1])
     assert (groups(log), breaks(log)) == ([[0, 1, 2, 3]], {})
     assert log.steps[0].place == "entry 4"
+
+
+def test_a_log_without_times_may_have_the_newest_first():
+    log = wb.trace_log(agent()[::-1])
+    assert (groups(log), log.steps[0].place) == ([[0, 1, 2, 3]], "entry 4")
+
+
+@pytest.mark.parametrize("is_own_message", [True, False])
+def test_a_reminder_that_ends_each_request_and_is_then_taken_out(is_own_message):
+    run = agent()
+    for number, request in enumerate(run):
+        reminder = f"<reminder>There are {number} things left on your list.</reminder>"
+        if is_own_message:
+            request["messages"].append(user(reminder))
+        else:
+            request["messages"][-1]["content"] += f"\n{reminder}"
+    log = wb.trace_log(run)
+    assert (groups(log), list(breaks(log))) == ([[0, 1, 2, 3]], [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kind"),
+    [
+        ("Today is Monday, March 2, 2026.", "Today is Tuesday, March 3, 2026.", "timestamp"),
+        ("Today Date: 31 Jul 2026", "Today Date: 1 Aug 2026", "timestamp"),
+        ("entry=cli; cch=0aaa9;", "entry=cli; cch=36ee5;", "nonce"),
+        ("On 2 May 2026, be brief.", "On 2 May 2026, be kind.", "edited"),
+    ],
+)
+def test_what_an_edit_looks_like(before, after, kind):
+    run = agent(steps=2)
+    for request, words in zip(run, (before, after), strict=True):
+        request["messages"][0]["content"] += f" {words}"
+    assert wb.trace_log(run).steps[1].prefix_break.kind == kind

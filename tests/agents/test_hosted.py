@@ -142,3 +142,28 @@ def test_a_chain_of_previous_response_ids():
 def test_unusable_prices(prices):
     with pytest.raises(wb.WorkbenchError, match=r"(?i)price"):
         wb.trace_log(agent(), prices=prices)
+
+
+def test_an_answer_is_read_without_its_usage():
+    line = with_usage(messages_request(0), 0, 0, 0)
+    del line["response"]["usage"]
+    assert wb.trace_log([line]).steps[0].output == "Reading."
+
+
+@pytest.mark.parametrize(
+    ("nonces", "cached", "expected"),
+    [("ab", 0, ["warning"]), ("ab", None, ["info"]), ("ab", 2000, []), ("aa", None, [])],
+    ids=["the server keeps it", "no counts", "the server ignores it", "it is steady"],
+)
+def test_claude_codes_billing_header(nonces, cached, expected):
+    lines = [messages_request(0), messages_request(1)]
+    for body, nonce in zip(lines, nonces, strict=True):
+        header = f"x-anthropic-billing-header: cc_version=2.1; cch=0000{nonce};"
+        body["system"].insert(0, {"type": "text", "text": header})
+    if cached is not None:
+        lines = [with_usage(lines[0], 2000, 0, 0), with_usage(lines[1], 3000 - cached, cached, 0)]
+    log = wb.trace_log(lines)
+    found = [each for each in log.findings if each.code in ("prefix-break", "cache-miss")]
+    assert [each.severity for each in found] == expected
+    assert all((each.path, each.blame) == ("system[0].text", "client") for each in found)
+    assert all("2,000 tokens" in each.message for each in found if cached == 0)

@@ -1,15 +1,16 @@
 """A break in a conversation's prefix: its field, who caused it, and its cost over the run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from workbench.agents.meter import MeasuredPrompt, Reuse
+from workbench.agents.meter import MeasuredPrompt, Reuse, end_of_history
 from workbench.agents.prices import Prices, format_money
 from workbench.agents.report import BreakCause, PrefixBreak
+from workbench.core.errors import WorkbenchError
 from workbench.core.excerpts import differing_excerpts
 from workbench.core.finding import Finding, Severity
 from workbench.core.text import count, listing
-from workbench.protocol.changes import FieldChange, changes_between
+from workbench.protocol.changes import REASONING_KEYS, FieldChange, changes_between, undone
 from workbench.protocol.request import ChatRequest
 from workbench.templates.engine.source_map import span_at
 from workbench.tokens.prefix_cause import (
@@ -22,6 +23,7 @@ from workbench.tokens.prefix_cause import (
 )
 
 _MOST_OTHER_PATHS = 5
+_SOME_REASONING = "What the model thought here is not in the log."
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,50 @@ def explain_break(
     )
     cause = trial.cause(changes, proven)
     if cause.change is None:
-        return _by_template(step, prompt, earlier, reuse, changes)
+        unsent = _unsent_reasoning(prompt, earlier, offset, render)
+        if unsent is None:
+            return _by_template(step, prompt, earlier, reuse, changes)
+        return _by_unsent_reasoning(step, prompt, reuse, unsent)
     if cause.blame == "client":
         proven.add(cause.change.pattern)
     return by_change(step, prompt, reuse, cause, changes)
+
+
+def _unsent_reasoning(
+    prompt: MeasuredPrompt,
+    earlier: MeasuredPrompt,
+    offset: int,
+    render: Callable[[ChatRequest], str],
+) -> FieldChange | None:
+    """Reasoning whose return would mend the break, where the log has no answer that shows it."""
+    position = len(earlier.request.turns)
+    echo = next(iter(prompt.request.turns[position:]), None)
+    if earlier.request.answer.turn or echo is None or echo.role != "assistant" or echo.reasoning:
+        return None
+    if offset < end_of_history(prompt, earlier.request, has_answer=False):
+        return None
+    keys = ("messages", position, REASONING_KEYS[0])
+    change = FieldChange(keys, "dropped-reasoning", _SOME_REASONING, None)
+    try:
+        text = render(undone(prompt.request.chat, earlier.request.chat, [change]))
+    except WorkbenchError:
+        return None
+    is_mended = text.startswith(earlier.text) and _SOME_REASONING in text[len(earlier.text) :]
+    return replace(change, before=None) if is_mended else None
+
+
+def _by_unsent_reasoning(
+    step: int, prompt: MeasuredPrompt, reuse: Reuse, change: FieldChange
+) -> FoundBreak:
+    found = by_change(step, prompt, reuse, PrefixCause("client"), [change])
+    before, after = differing_excerpts(reuse.cached_text, prompt.text)
+    path = prompt.request.sent_path(f"messages[{change.message}]")
+    description = (
+        f"The client sent {path} without reasoning, which the template would have kept there: "
+        f"{before!r} became {after!r}. The log has no answer that shows what the model thought."
+    )
+    record = replace(found.record, path=path, before=before, after=after)
+    return replace(found, record=record, description=description)
 
 
 def by_change(

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.agents.logged import AgentRequest
-from workbench.agents.meter import Reuse, end_of_history
+from workbench.agents.meter import Reuse, end_of_history, first_new_turn
 from workbench.agents.turns import KnownTurn
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
@@ -151,7 +151,7 @@ class TokenMeter:
         """The earlier request's output: its logged answer, or else the one in `prompt`."""
         request = prompt.request
         answer = earlier.request.answer
-        position = len(earlier.request.turns)
+        position = first_new_turn(request, earlier.request)
         following = [turn for turn in request.turns[position:][:1] if turn.role == "assistant"]
         echo = following[0] if following else None
         turn = answer.turn or echo

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from workbench.agents.logged import AgentRequest
@@ -83,6 +84,21 @@ class _Outline:
     @property
     def opening(self) -> str:
         return self.turns[0].text if self.turns else ""
+
+
+def is_newest_first(requests: Sequence[AgentRequest]) -> bool:
+    """Whether a log without times runs backwards: its histories shrink, and none grows."""
+    if all(request.entry.started_at is not None for request in requests):
+        return False
+    histories = ([turn.gist for turn in each.turns if not turn.is_system] for each in requests)
+    shrinking = 0
+    for first, second in pairwise(histories):
+        if not first or not second or first == second:
+            continue
+        if second[: len(first)] == first:
+            return False
+        shrinking += first[: len(second)] == second
+    return shrinking > 1  # One may be a user who took a turn back.
 
 
 def link_requests(requests: Sequence[AgentRequest]) -> list[Link]:
@@ -172,7 +188,17 @@ def _goes_on(outline: _Outline, earlier: _Outline) -> bool:
         return True
     if shared and earlier.answer_key in outline.key_set:
         return True
+    if _is_first_answered(outline, earlier):
+        return True
     return _is_alike_throughout(outline.turns, earlier.turns)
+
+
+def _is_first_answered(outline: _Outline, earlier: _Outline) -> bool:
+    """Whether it has the first answer to the earlier request, without a note that ended that."""
+    if earlier.assistant_keys or len(outline.assistant_keys) != 1:
+        return False
+    asked = outline.keys.index(*outline.assistant_keys)
+    return asked > 0 and outline.keys[:asked] == earlier.keys[:asked]
 
 
 def _is_alike_throughout(turns: list[KnownTurn], earlier: list[KnownTurn]) -> bool:
@@ -181,11 +207,16 @@ def _is_alike_throughout(turns: list[KnownTurn], earlier: list[KnownTurn]) -> bo
         return False
     if len(turns) > len(earlier) + 2 and turns[len(earlier) + 2].role == "assistant":
         return False  # It is more than one step ahead.
-    return all(
-        old.gist == new.gist
-        or (old.role == new.role and old.text and are_alike(old.text, new.text))
-        for old, new in zip(earlier, turns, strict=False)
-    )
+    return all(map(_is_alike_turn, turns, earlier))
+
+
+def _is_alike_turn(turn: KnownTurn, earlier: KnownTurn) -> bool:
+    """Whether it is the earlier turn, but for a nonce, or a reminder that was appended to that."""
+    if turn.gist == earlier.gist:
+        return True
+    if turn.role != earlier.role or not turn.text or not earlier.text:
+        return False
+    return earlier.text.startswith(f"{turn.text}\n") or are_alike(earlier.text, turn.text)
 
 
 def _is_compaction(outline: _Outline, earlier: _Outline) -> bool:

@@ -6,17 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from workbench.agents.billing_header import header_breaks, steps_with_new_header
 from workbench.agents.breakpoints import uncached_history
 from workbench.agents.breaks import sum_breaks
 from workbench.agents.by_text import TextMeter
 from workbench.agents.by_tokens import TokenMeter
-from workbench.agents.conversations import Link, link_requests
+from workbench.agents.conversations import Link, is_newest_first, link_requests
 from workbench.agents.logged import AgentRequest, LogContents, RequestReader, gather
 from workbench.agents.meter import Meter
 from workbench.agents.prices import Prices, PricesLike, read_prices
 from workbench.agents.redaction import with_whole_texts
 from workbench.agents.report import Log, LoggedConversation, LogStep
-from workbench.agents.server_counts import cache_misses, other_prompts
+from workbench.agents.server_counts import cache_misses, missed_tokens, other_prompts
 from workbench.agents.walk import LogWalk
 from workbench.core.errors import WorkbenchError
 from workbench.core.excerpts import excerpt
@@ -135,6 +136,8 @@ def analyse_log(contents: LogContents, options: LogOptions, report: ProgressRepo
         reason = f" {unread[0]}" if unread else " Give a log of an agent's requests."
         raise WorkbenchError(f"{options.name} has no chat request.{reason}")
 
+    if is_newest_first(requests):
+        requests.reverse()
     links = link_requests(requests)
     meter: Meter[Any]
     if options.assets is None or options.template is None:
@@ -201,16 +204,28 @@ def _of_the_run(
     if model is None:
         yield _text_only(steps)
         uncached = list(uncached_history(requests, steps))
-        yield from uncached or cache_misses(steps, is_estimate=True)
+        yield from uncached or _of_misses(requests, steps, is_estimate=True)
         return
     without_media = [step for step in steps if not has_media(requests[step.index].chat.messages)]
     mismatches = list(other_prompts(without_media, model))
     yield from mismatches
-    yield from cache_misses(steps, is_estimate=bool(mismatches))
+    yield from _of_misses(requests, steps, is_estimate=bool(mismatches))
     names = sorted({step.model for step in steps if step.model})
     if len(names) > 1:
         message = f"The requests name {listing(names)}. All are counted as {model} would take them."
         yield Finding("estimated-tokens", "info", message, "tokens")
+
+
+def _of_misses(
+    requests: Sequence[AgentRequest], steps: Sequence[LogStep], *, is_estimate: bool
+) -> Iterator[Finding]:
+    """Reuse that is lost though the prompts allow it: to a billing header, or to the server."""
+    missed = missed_tokens(steps, is_estimate=is_estimate)
+    changed = steps_with_new_header(requests, steps)
+    yield from header_breaks(changed, missed)
+    for step in changed:
+        missed.pop(step.index, None)
+    yield from cache_misses(steps, missed, is_estimate=is_estimate)
 
 
 def _text_only(steps: Sequence[LogStep]) -> Finding:

@@ -64,22 +64,27 @@ class Meter(Protocol[Measured]):
         """What it can take from the prompt of another conversation."""
 
 
+def first_new_turn(request: AgentRequest, earlier: AgentRequest) -> int:
+    """The index after the last of a request's messages that the earlier request had too."""
+    turns = request.turns
+    known = set(turn_keys(earlier.turns))
+    kept = [index for index, key in enumerate(turn_keys(turns)) if key in known]
+    first_new = kept[-1] + 1 if kept else 0
+    # A message that was edited in its place is history too.
+    while first_new < len(earlier.turns) <= len(turns):
+        if turns[first_new].role != earlier.turns[first_new].role:
+            break
+        first_new += 1
+    return first_new
+
+
 def end_of_history(prompt: MeasuredPrompt, earlier: AgentRequest, *, has_answer: bool) -> int:
     """The offset in a prompt after the last message that the earlier request had too.
 
     With `has_answer`, the assistant's message that follows there counts as well.
     """
     turns = prompt.request.turns
-    known = set(turn_keys(earlier.turns))
-    kept = [index for index, key in enumerate(turn_keys(turns)) if key in known]
-    first_new = kept[-1] + 1 if kept else 0
-    # A message that was edited in its place is history too.
-    while first_new < min(len(turns), len(earlier.turns)):
-        if turns[first_new].role != earlier.turns[first_new].role or len(turns) < len(
-            earlier.turns
-        ):
-            break
-        first_new += 1
+    first_new = first_new_turn(prompt.request, earlier)
     if has_answer and first_new < len(turns) and turns[first_new].role == "assistant":
         first_new += 1
     later = (span for span in prompt.spans if (span.message or 0) >= first_new)

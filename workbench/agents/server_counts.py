@@ -1,6 +1,6 @@
 """What the server's own counts say against ours: a cache that missed, or another prompt."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from workbench.agents.report import LogStep
 from workbench.core.finding import Finding
@@ -14,23 +14,30 @@ _COUNT_ERROR_TOKENS = 2
 _EXPIRY_SECONDS = 300
 
 
-def cache_misses(steps: Sequence[LogStep], *, is_estimate: bool) -> Iterator[Finding]:
-    """The finding for steps whose prompt allowed more reuse than the server reports."""
-    missed = {step.index: _missed_tokens(step, is_estimate) for step in steps}
-    misses = [step for step in steps if missed[step.index]]
+def missed_tokens(steps: Sequence[LogStep], *, is_estimate: bool) -> dict[int, int]:
+    """By step, how many tokens fewer the server has reused than the prompt allowed."""
+    return {step.index: missed for step in steps if (missed := _missed(step, is_estimate))}
+
+
+def cache_misses(
+    steps: Sequence[LogStep], missed: Mapping[int, int], *, is_estimate: bool
+) -> Iterator[Finding]:
+    """The finding for the steps that are in `missed`."""
+    misses = [steps[index] for index in missed]
     if not misses:
         return
     first = misses[0]
     about = "about " if is_estimate else ""
+    total = count(sum(missed.values()), "token")
     message = (
-        f"At {_steps(misses)}, the server reused {about}{count(sum(missed.values()), 'token')} "
+        f"At {named_steps(misses)}, the server reused {about}{total} "
         f"fewer than the prompts allowed: at step {first.index}, {first.cached_tokens:,} of "
         f"{about}{first.reusable_tokens:,}. {_candidates(steps, misses)}"
     )
     yield Finding("cache-miss", "warning", message, "response")
 
 
-def _missed_tokens(step: LogStep, is_estimate: bool) -> int:
+def _missed(step: LogStep, is_estimate: bool) -> int:
     if step.cached_tokens is None or step.reusable_tokens is None or step.previous is None:
         return 0
     missed = step.reusable_tokens - step.cached_tokens
@@ -82,15 +89,16 @@ def other_prompts(steps: Sequence[LogStep], model: str) -> Iterator[Finding]:
         return
     first = differing[0]
     message = (
-        f"At {_steps(differing)}, the server counts another prompt than {model} gives: at step "
-        f"{first.index}, {first.server_prompt_tokens:,} tokens against {first.prompt_tokens:,}. So "
-        "the counts here are not quite its own. Give the model and the template that it runs, or "
-        "for a hosted model none. "
-        "To find the cause, `workbench trace --url` shows where two prompts differ."
+        f"At {named_steps(differing)}, the server counts another prompt than {model} gives: at "
+        f"step {first.index}, {first.server_prompt_tokens:,} tokens against "
+        f"{first.prompt_tokens:,}. So the counts here are not quite its own. Give the model and "
+        "the template that it runs, or for a hosted model none. To find the cause, "
+        "`workbench trace --url` shows where two prompts differ."
     )
     yield Finding("token-count-mismatch", "warning", message, "tokens")
 
 
-def _steps(steps: Sequence[LogStep]) -> str:
+def named_steps(steps: Sequence[LogStep]) -> str:
+    """Their numbers in words, as in "steps 1 and 2"."""
     noun = "step" if len(steps) == 1 else "steps"
     return f"{noun} {listing([str(step.index) for step in steps], 5)}"

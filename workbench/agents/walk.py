@@ -146,6 +146,8 @@ class LogWalk(Generic[Measured]):
             found = [finding for finding in found if finding.code != "orphan-result"]
         fresh = [request.as_sent(finding) for finding in found if self._is_new(step, finding)]
         for finding in request.conversion.findings if request.conversion else ():
+            if self.is_estimate and finding.subject == "cache_control":
+                continue  # It says that breakpoints do nothing, and here they count.
             if finding.severity == "info":
                 self.notes.setdefault((finding.code, finding.subject), finding)
             elif self._is_new(step, finding):

@@ -24,6 +24,7 @@ ChangeKind = Literal[
     "other-tools",
     "inserted-messages",
     "removed-messages",
+    "reordered-messages",
     "compacted",
     "other-cache",
 ]
@@ -34,10 +35,19 @@ CACHE_SETTINGS = ("model", "cache_salt")
 
 _PROMPT_SETTINGS = ("chat_template_kwargs", "reasoning_effort", "documents")
 _OF_ALL_TOOLS = ("reordered-tools", "other-tools")
-_OF_ALL_LATER_MESSAGES = ("inserted-messages", "removed-messages", "compacted")
+_OF_ALL_LATER_MESSAGES = (
+    "inserted-messages",
+    "removed-messages",
+    "reordered-messages",
+    "compacted",
+)
 _MOST_CHANGES = 200
 _TIME = re.compile(r"\d:\d\d|\d{4}[-/]\d\d?[-/]\d|\d\d?/\d\d?/\d{4}|\b1[5-9]\d{8}(\d{3})?\b")
-_NONCE = re.compile(r"(?=[\w-]*\d)[\w-]{8,}")
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)(?:uary|ruary|ch|il|[ey]|ust|\w*ber)?"
+_DATE_IN_WORDS = re.compile(
+    rf"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)\w*,? )?(?:{_MONTH} \d\d?|\d\d? {_MONTH}),? \d{{4}}"
+)
+_NONCE = re.compile(r"(?=[\w-]*\d)[\w-]{8,}|=[\da-f]{5,}\b")
 _WORD_START = re.compile(r"\S*\Z")
 _WORD_CHARS = 80
 _DIGIT = re.compile(r"\d")
@@ -220,7 +230,8 @@ def _rearrangement(before: list[Json], after: list[Json], index: int) -> ChangeK
     if is_same_role and following and following == after[index + 1 : index + 1 + len(following)]:
         return None
     if new in before[index + 1 :]:
-        return "removed-messages"
+        is_moved = old in after[index + 1 : len(before)] and old not in before[index + 1 :]
+        return "reordered-messages" if is_moved else "removed-messages"
     is_shorter = len(after) < len(before)
     if not is_shorter and old in after[index + 1 : -1]:
         return "inserted-messages"
@@ -300,11 +311,17 @@ def _kind_of_edit(before: str, after: str) -> ChangeKind:
     """What the first word that differs looks like."""
     offset = common_prefix(before, after)
     words = [_word_at(text, offset) for text in (before, after)]
-    if all(_TIME.search(word) for word in words):
+    is_date = _is_in_date(before, offset) and _is_in_date(after, offset)
+    if is_date or all(_TIME.search(word) for word in words):
         return "timestamp"
     if all(_NONCE.search(word) for word in words) and len(before) == len(after):
         return "nonce"
     return "edited"
+
+
+def _is_in_date(text: str, offset: int) -> bool:
+    dates = _DATE_IN_WORDS.finditer(text, max(offset - _WORD_CHARS, 0), offset + _WORD_CHARS)
+    return any(date.start() <= offset < date.end() for date in dates)
 
 
 def _word_at(text: str, offset: int) -> str:

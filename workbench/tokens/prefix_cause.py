@@ -42,6 +42,7 @@ _WORDS: dict[ChangeKind, tuple[str, str]] = {
         "removed a message at {}",
         "Keep what was sent. If the history must shrink, cut much at once, and seldom.",
     ),
+    "reordered-messages": ("reordered the messages, from {} on", "Keep the order that they had."),
     "compacted": (
         "compacted the history, from {} on",
         "That is the price of a shorter prompt: compact much at once, and seldom.",

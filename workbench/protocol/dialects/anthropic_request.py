@@ -25,7 +25,7 @@ from workbench.protocol.dialects.converter import (
 PREVIOUS_MESSAGE = "thread.previous_message_id"
 """The path of the id of the answer that a request goes on from."""
 
-_BILLING_HEADER = "x-anthropic-billing-header"
+BILLING_HEADER = "x-anthropic-billing-header"
 _CONTENT = "a string or a list of blocks"
 _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 _TOOL_KEYS = ("type", "name", "description", "input_schema", "strict", "defer_loading")
@@ -147,7 +147,7 @@ class AnthropicConverter(RequestConverter):
         turn = SentTurn("system", path, role_path="" if path == "system" else f"{path}.role")
         for text in self._system_texts(content, content_path):
             # The top-level string is spared: the real system text would go with the header.
-            if text.text.startswith(_BILLING_HEADER) and text.path != "system":
+            if text.text.startswith(BILLING_HEADER) and text.path != "system":
                 self.lose("billing header", text.path)
             elif text.text:
                 turn.content.append(text)
