@@ -109,6 +109,7 @@ def test_each_example_shows_its_fault(page, app):
         ("#trace-view", "dropped-tools"),
         ("#trace-view", "double-bos"),
         ("#trace-view", "stop-token-untrained"),
+        ("#tokens-view", "User turns are trained"),
         ("#trace-view", "prefix-break"),
         ("#trace-view", "results-out-of-order"),
         ("#parser-view", "discarded-text"),

@@ -95,6 +95,33 @@ def test_what_could_not_be_checked_is_said(tokens):
     assert (codes(report), report.clean_rows) == (["untrained-answer", "unknown-roles"], 2)
 
 
+def test_a_mask_under_another_name_is_pointed_out(tokens):
+    report = wb.audit([{"input_ids": tokens.ids, "assistant_mask": tokens.assistant_mask}], SMOL)
+    assert "Name it assistant_masks" in only(report, "ignored-field").message
+
+
+def test_ids_that_lack_the_template_s_bos(tokens, good):
+    from tests.auditing.tiny_trainers import stand_in_tokenizer
+
+    tokenizer = stand_in_tokenizer(bos_token="<|endoftext|>")
+    tokenizer.chat_template = "{{ bos_token }}" + tokenizer.chat_template
+    whole = {"input_ids": [0, *tokens.ids], "labels": [-100, *good["labels"]]}
+    (cause,) = wb.audit([whole, good], tokenizer).findings
+    assert (cause.code, cause.lines) == ("serving-mismatch", [2])
+
+
+def test_a_comparison_names_only_the_real_cause(tokens, good):
+    assert tokens.compare_mask([-100] * 4 + good["labels"]) == []
+    last_only = labelled(tokens, lambda at: tokens.assistant_mask[at] and tokens.messages[at] == 3)
+    assert problems(tokens.compare_mask(last_only)) == ["mask-mismatch"]
+
+    turns = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+    source = turns + "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    request = {"messages": CHAT, "add_generation_prompt": False}
+    tight = wb.tokenize(wb.render(request, wb.Template(source)), SMOL)
+    assert "User turns" in only(tight.compare_mask(tight.ids), "mask-mismatch").message
+
+
 def test_ids_need_no_template():
     from tests.auditing.tiny_trainers import stand_in_tokenizer
 

@@ -248,6 +248,24 @@ def test_rows_that_the_trainer_has_dropped_are_an_error(smol_tokenizer, tmp_path
     assert (only(report, "skipped-rows").count, problems(report)) == (1, ["skipped-rows"])
 
 
+def test_the_evaluation_set(smol_tokenizer, tmp_path):
+    trainer = sft_trainer(COMPLETIONS, smol_tokenizer, tmp_path)
+    with pytest.raises(wb.WorkbenchError, match="no eval_dataset"):
+        wb.audit(trainer, split="eval")
+    trainer.eval_dataset = {"near": trainer.train_dataset.select([1, 2])}
+    assert any('split="eval"' in note for note in wb.audit(trainer).notes)
+    report = wb.audit(trainer, split="eval", subset="near")
+    trained = sum((batch["labels"] != -100).sum() for batch in trainer.get_eval_dataloader("near"))
+    assert (report.rows, report.trained_tokens) == (2, trained)
+
+
+@pytest.mark.filterwarnings("ignore:.*keep_end")
+def test_keeping_the_end_loses_the_prompt_s_start(smol_tokenizer, tmp_path):
+    settings = {"max_length": 24, "truncation_mode": "keep_end"}
+    report = wb.audit(sft_trainer(COMPLETIONS[:1], smol_tokenizer, tmp_path, **settings))
+    assert "loses the start of the prompt" in only(report, "serving-mismatch").message
+
+
 def test_a_streamed_dataset(smol_tokenizer, tmp_path):
     from datasets import Dataset
 

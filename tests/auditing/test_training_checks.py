@@ -89,6 +89,9 @@ def test_a_good_row_is_clean(audit, row):
         ([ASK, assistant('<tool_call>{"name": "add", "argu')], "truncated-call", "broken"),
         ([ASK, assistant("<tool_call>add(3, 4</tool_call>")], "malformed-call", "broken"),
         ([ASK, assistant("7", reasoning_content="a</think>b")], "misread-answer", "reasoning"),
+        ([ASK, assistant("<think>Add them.</think>\n")], "empty-answer", "only reasoning"),
+        ([ASK, assistant("", reasoning_content="Add them.")], "empty-answer", "only reasoning"),
+        ([ASK, assistant("7", thought="Add them.")], "dropped-field", "Name it reasoning_content"),
         ([ASK, assistant(None, refusal="No.")], "dropped-field", "refusal"),
         ([ASK, assistant("", function_call={"name": "add"})], "dropped-field", "tool_calls"),
         ([ASK | {"name": "Al"}, SEVEN, ASK | {"name": "Bo"}, SEVEN], "dropped-field", "speakers"),
@@ -170,6 +173,48 @@ def test_the_advice_for_a_prompt_that_opens_reasoning_mends_the_row():
     assert "a row of its own" in only(wb.audit([chat], tokenizer), "serving-mismatch").message
     split = [{"prompt": chat[:end], "completion": [chat[end]]} for end in (1, 3)]
     assert wb.audit(split, tokenizer).findings == []
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [
+        (writing("{{ m.content }}"), "Begin the content with the reasoning, between <think>"),
+        (writing("{{ m.content.split('</think>')[-1] }}"), "To train reasoning, use a template"),
+        (real("deepseek_r1_distill"), "Train with TRL's deepseek_r1_distill_training.jinja"),
+        (real("gemma4"), "To train reasoning, use a template"),
+    ],
+    ids=["plain", "cutting", "deepseek", "gemma4"],
+)
+def test_the_advice_for_lost_reasoning_has_been_tried(audit, source, advice):
+    assert advice in only(audit([[ASK, THOUGHT]], template=source), "dropped-field").message
+
+
+def test_reasoning_is_not_asked_for_where_the_template_would_drop_it(audit):
+    empty = "{% if add_generation_prompt and not enable_thinking %}<think></think>{% endif %}"
+    report = audit([[ASK, SEVEN]], template=writing("{{ m.content }}") + empty)
+    assert "reasoning_content" not in only(report, "serving-mismatch").message
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "code", "words"),
+    [
+        ("gptoss", assistant("<think>Add.</think>7"), "misread-answer", "into reasoning_content"),
+        ("gptoss", assistant("Wait.", tool_calls=[call("add", {})]), "misread-answer", "beside"),
+        ("mistral_medium_3_5", assistant("<think>Add. 7"), "unclosed-reasoning", "<think>"),
+        ("llama3_1", assistant('{"name": "add", "parameters": {"a'), "truncated-call", "broken"),
+    ],
+)
+def test_a_fault_in_another_model_s_spelling(audit, name, answer, code, words):
+    report = audit([{"messages": [ASK, answer], "tools": [ADD]}], template=real(name))
+    assert words in only(report, code).message
+
+
+@pytest.mark.parametrize("text", ['{"name": "Ann", "parameters": {"a', "Stop.<|eot_id|> Go."])
+def test_other_text_is_no_broken_call(audit, text):
+    report = audit(
+        [{"messages": [ASK, assistant(text)], "tools": [ADD]}], template=real("llama3_1")
+    )
+    assert not any("broken" in cause.message for cause in report.findings)
 
 
 def test_a_row_with_no_trained_token_is_an_error(audit):

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
+from workbench.auditing.reasoning import INTO_FIELD
 from workbench.core.finding import Finding
 from workbench.core.text import quote
 from workbench.core.values import Json
@@ -20,6 +21,7 @@ from workbench.templates.template import Template
 _USUAL_THINK_MARKERS = ("<think>", "</think>")
 _USUAL_CALL_MARKERS = ("<tool_call>", "</tool_call>")
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_UNMARKED_CALL = re.compile(r"""\s*(?:\[?\{\s*["']name["']\s*:\s*["']|\[)(?P<name>[\w.-]+)["'(]""")
 _BROKEN_CALL_CODES = (
     "truncated-call",
     "malformed-call",
@@ -53,20 +55,31 @@ class AnswerReader:
         own = [self.spec.spellings[name] for name in self.spec.think_markers]
         if own and "think" in own[0].lower():
             self.think_markers = (own[0], own[1])
+        self._think_pairs = list(dict.fromkeys((self.think_markers, _USUAL_THINK_MARKERS)))
+        others = {*self.spec.think_markers, *_stops(self.spec)}
         self._call_markers = [
-            text for name, text in self.spec.markers.items() if name not in self.spec.think_markers
+            text for name, text in self.spec.markers.items() if name not in others
         ]
         self._reads_calls = self.spec.name != "think"
         self._own_markers = own
-        self.markers = (*own, *self.think_markers, *self._call_markers, *_USUAL_CALL_MARKERS)
+        self.markers = (
+            *own,
+            *self.spec.markers.values(),
+            *_USUAL_THINK_MARKERS,
+            *_USUAL_CALL_MARKERS,
+        )
+
+    def think_markers_in(self, text: str) -> tuple[str, str] | None:
+        """The model's markers of reasoning or else the usual ones, if a text uses either."""
+        used = (pair for pair in self._think_pairs if pair[0] in text or pair[1] in text)
+        return next(used, None)
 
     def reasoning_and_answer(self, message: Json) -> tuple[str, str]:
         """What a message thinks, in a field or in its content, and what it then says."""
-        opening, closing = self.think_markers
         content = text_of(message)
-        thought, closed, answer = content.partition(closing)
-        if closed and closing in _CODE.sub("", content):
-            return thought.replace(opening, "", 1), answer
+        if (markers := self.think_markers_in(content)) and markers[1] in _CODE.sub("", content):
+            thought, _, answer = content.partition(markers[1])
+            return thought.replace(markers[0], "", 1), answer
         given = (message.get(name) for name in REASONING_FIELDS)
         return next((text for text in given if text and isinstance(text, str)), ""), content
 
@@ -80,17 +93,19 @@ class AnswerReader:
             if turn.opener.role == "assistant" and index in trained and not is_cut:
                 text = chat.messages[index]["content"]
                 path = f"messages[{index}]"
-                yield from self.think_faults(text, path, has_field=has_field)
+                yield from self.think_faults(text, path, lambda: INTO_FIELD if has_field else None)
                 yield from self.inline_call_faults(text, path, None)
 
     # Think blocks
 
-    def think_faults(self, text: str, path: str, *, has_field: bool) -> Iterator[Finding]:
+    def think_faults(
+        self, text: str, path: str, advice: Callable[[], str | None] = lambda: None
+    ) -> Iterator[Finding]:
         """The first marker that is out of place in a turn's text, as it is trained.
 
-        `has_field` says that the template writes a message's `reasoning_content`.
+        `advice` says where the reasoning belongs, unless that is in the content.
         """
-        opening, closing = self.think_markers
+        opening, closing = self.think_markers_in(text) or self.think_markers
         pattern = f"({re.escape(opening)}|{re.escape(closing)})"
         before, *rest = re.split(pattern, _CODE.sub("``", text))
         is_open = follows_empty_block = False
@@ -102,7 +117,7 @@ class AnswerReader:
                         f"An empty think block is put before {quote(before.strip(), 30)} in "
                         f"{path}, so the {closing} after that closes nothing"
                     )
-                fix = _fix(f"Begin its content with {opening}.", has_field, follows_empty_block)
+                fix = advice() or _fix(f"Begin its content with {opening}.", follows_empty_block)
                 yield _finding("unopened-reasoning", f"{cause}. {fix}", path)
                 return
             if marker == opening and closing not in text[text.rfind(opening) :]:
@@ -111,7 +126,7 @@ class AnswerReader:
                 cause = f"{path} opens reasoning twice"
                 if follows_empty_block:
                     cause = f"An empty think block is put before the one in {path}"
-                fix = _fix("Leave one think block in it.", has_field, follows_empty_block)
+                fix = advice() or _fix("Leave one think block in it.", follows_empty_block)
                 yield _finding("stray-marker", f"{cause}. {fix}", path)
                 return
             follows_empty_block = marker == closing and not before.strip()
@@ -128,10 +143,12 @@ class AnswerReader:
 
     def inline_call_faults(self, text: str, path: str, tools: list[Json] | None) -> list[Finding]:
         """What a parser finds wrong with calls that a message spells out as text."""
+        _, _, answer = text.rpartition(self.think_markers[1])
         spec = self._format_of_calls_in(_CODE.sub("", text))
+        if spec is None and tools and self._begins_unmarked_call(answer, tools):
+            spec = self.spec
         if spec is None:
             return []
-        _, _, answer = text.rpartition(self.think_markers[1])
         for found in parse([answer], spec, thinking=False, tools=tools).findings:
             code = found.code
             said = found.message.partition(". ")[0].rstrip(".")
@@ -149,6 +166,13 @@ class AnswerReader:
         if any(marker in text for marker in _USUAL_CALL_MARKERS):
             return shipped()["qwen3_coder" if "<function=" in text else "hermes"]
         return None
+
+    def _begins_unmarked_call(self, answer: str, tools: list[Json]) -> bool:
+        """Whether the format writes calls as bare JSON or Python, and one of a tool begins so."""
+        begun = _UNMARKED_CALL.match(answer)
+        if begun is None or len(self.spec.states[self.spec.start].peek) <= 1:
+            return False
+        return any(tool.get("function", tool).get("name") == begun["name"] for tool in tools)
 
     def _is_about_thought(self, found: Finding) -> bool:
         return any(marker in found.message for marker in self.think_markers)
@@ -168,6 +192,11 @@ class AnswerReader:
         advice = "Reword it without the format's markers, or drop the row."
         if message.get("tool_calls") and not any(mark in str(message) for mark in self.markers):
             advice = "Give values of the types in the tool's schema, or drop the row."
+            if (words := squeezed(text_of(message))) and words in squeezed(parsed.reasoning or ""):
+                advice = (
+                    "The template writes text beside a call as reasoning. If it is that, move it "
+                    "into reasoning_content, and else remove it."
+                )
         if thinking and self.think_markers[1] not in output:
             advice = (
                 f"The prompt opens reasoning. Begin the answer with some and "
@@ -187,7 +216,7 @@ class AnswerReader:
         parts = {"content": (answer, parsed.content), "reasoning": (reasoning, parsed.reasoning)}
         if has_inline_call or self._format_of_calls_in(answer):
             del parts["content"]
-        if self.think_markers[1] in output and self.think_markers[1] not in self._own_markers:
+        if (markers := self.think_markers_in(output)) and markers[1] not in self._own_markers:
             del parts["reasoning"]  # The row teaches markers that are new to the model.
         for name, (said, read) in parts.items():
             if squeezed(said) in written and squeezed(said) not in squeezed(read or ""):
@@ -196,10 +225,15 @@ class AnswerReader:
         return None
 
 
-def _fix(in_content: str, has_field: bool, follows_empty_block: bool) -> str:
-    """How to mend a think block. `in_content` does if the template neither reads nor adds one."""
-    if has_field:
-        return "Move the reasoning into reasoning_content, and leave only the answer in content."
+def _stops(spec: Format) -> set[str]:
+    """The names of the markers that only end the output."""
+    moves = [move for state in spec.states.values() for move in state.on.items()]
+    going_on = {name for name, move in moves if spec.states[move.to].text != "ended"}
+    return {name for name, _ in moves} - going_on
+
+
+def _fix(in_content: str, follows_empty_block: bool) -> str:
+    """How to mend a think block. `in_content` does if the template adds none."""
     if follows_empty_block:
         return "Train with a template that writes this reasoning in place of the empty block."
     return in_content

@@ -93,7 +93,8 @@ def audit(
     dataset's, as in `{"prompt": "query"}`.
 
     Given a trainer of TRL's or transformers', it checks what the collator yields, and needs no
-    `model`. There, `mode="whole"` says that you mean to train the user's turns too.
+    `model`. There, `mode="whole"` says that you mean to train the user's turns too, and
+    `split="eval"` chooses its evaluation set.
 
     `keep` gets the clean rows and `drop` the others with their reasons, in their original form.
     `repair` is True, or names "null-padding" or "double-encoded-arguments". `output` is a .csv or
@@ -115,7 +116,8 @@ def audit(
     if is_trainer(dataset):
         refuse_options(max_length=max_length, packing=packing, columns=columns, repair=repair)
         refuse_options(keep=keep, drop=drop, id_column=id_column, mode=mode not in (None, "whole"))
-        dataset = batches = TrainerRows(dataset)
+        dataset = batches = TrainerRows(dataset, split, subset)
+        split = subset = None
     source = RowSource(cast(Dataset, dataset), split=split, subset=subset, own_names=names)
     refuse_overwriting(source.files, {"output": output, "keep": keep, "drop": drop})
     load = load_assets if batches is None else batches.assets

@@ -14,7 +14,7 @@ from workbench.auditing.training import truncation
 from workbench.core.finding import Finding
 from workbench.core.text import common_prefix, count
 from workbench.protocol.request import ChatRequest
-from workbench.templates.recovery import FoundTurn, RecoveredChat, recover
+from workbench.templates.recovery import FoundTurn, RecoveredChat, markers_of, recover
 from workbench.templates.render import Prompt
 from workbench.templates.template import Template
 from workbench.tokens import checks
@@ -156,7 +156,7 @@ class SequenceCheck:
             return [*found, *self._trained_despite_weight()]
         if self.source is None:
             found += self._other_ids()
-        return [*found, *self._of_start(), *self._of_end(), *self._of_turns()]
+        return [*found, *self._of_start(), *self._missing_bos(), *self._of_end(), *self._of_turns()]
 
     # Labels
 
@@ -229,12 +229,7 @@ class SequenceCheck:
             return
         ids = self.sequence.ids
         if side.ids[-len(ids) :] == ids:
-            if 1 in side.mask[: -len(ids)]:
-                text = (
-                    f"Keeping the last {len(ids):,} of {len(side.ids):,} tokens loses trained "
-                    "ones. Raise the length, or drop the row."
-                )
-                yield Finding("truncated-answer", "warning", text, "tokens", token=0)
+            yield from self._lost_start(side)
             return
         kept = side.ids[: max(len(ids) - _ADDED_TOKENS, 1)]
         if index_of(kept, ids[: len(kept) + _ADDED_TOKENS]) is not None:
@@ -249,6 +244,20 @@ class SequenceCheck:
         else:
             text += " Make them with the template that the model will be served with."
             yield Finding("serving-mismatch", "warning", text, "tokens", token=token)
+
+    def _lost_start(self, side: LabelledSide) -> Iterator[Finding]:
+        """A finding about ids that are only the end of their chat's. A lost BOS has its own."""
+        kept = len(self.sequence.ids)
+        if side.ids[:-kept] == [self.vocabulary.bos_id]:
+            return
+        code, loss = "serving-mismatch", "the start of the prompt, which a server would give"
+        if 1 in side.mask[:-kept]:
+            code, loss = "truncated-answer", "trained ones"
+        text = (
+            f"Keeping the last {kept:,} of {len(side.ids):,} tokens loses {loss}. "
+            "Raise the length, or drop the row."
+        )
+        yield Finding(code, "warning", text, "tokens", token=0)
 
     # The chat that the ids spell
 
@@ -276,6 +285,18 @@ class SequenceCheck:
                 "that fits the rows."
             )
             yield Finding("split-example", "warning", text, "tokens", token=0)
+
+    def _missing_bos(self) -> Iterator[Finding]:
+        bos_id = self.vocabulary.bos_id
+        if bos_id is None or self.batching.splits or bos_id in self.sequence.ids:
+            return
+        bos = self.vocabulary.token_text(bos_id)
+        if self._chat.turns and markers_of(self.template).opening.startswith(bos):
+            text = (
+                f"The ids lack {bos}, with which the template begins every prompt of a server. "
+                "Put it first."
+            )
+            yield Finding("serving-mismatch", "warning", text, "tokens", token=0)
 
     def _of_end(self) -> Iterator[Finding]:
         """A finding if the sequence does not end with an answer and its stop token."""

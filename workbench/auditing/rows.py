@@ -18,7 +18,7 @@ from workbench.auditing.preferences import named_by_side, pair_findings
 from workbench.auditing.row_traces import cut_to, with_mask
 from workbench.auditing.shapes import Expected, LoggedRequest, RawOutput, columns_of, shape_of
 from workbench.auditing.token_rows import TokenRow, token_row
-from workbench.auditing.training import SideCheck, truncation
+from workbench.auditing.training import LOST_REASONING, SideCheck, truncation
 from workbench.core.errors import RenderError, WorkbenchError
 from workbench.core.finding import Finding, Severity, merge_findings
 from workbench.generation.assets import ModelAssets
@@ -288,7 +288,8 @@ class RowChecker:
             findings.append(Finding("empty-mask", "error", text, "request", blame="data"))
         served = self.served_template or self.template
         own = SideCheck(side, findings, self._reader, served, cut or self.recipe.cut).findings()
-        return merge_findings(findings, own)
+        restated = [finding for finding in own if finding.identity == LOST_REASONING]
+        return merge_findings(restated, findings, own)
 
     def _check_tokens(self, line: int, row: TokenRow) -> RowResult:
         checks = self._sequence_checks(row)
@@ -341,7 +342,7 @@ class RowChecker:
     def _token_findings(self, checks: list[SequenceCheck]) -> list[Finding]:
         findings = []
         for check in checks:
-            findings += check.findings()
+            findings += [*check.sequence.unread_masks(), *check.findings()]
             if check.source is not None:
                 findings += self._source_findings(check.source, findings)
             if self.recipe.cut is not None:

@@ -8,6 +8,7 @@ from operator import itemgetter
 
 from workbench.auditing.answers import text_of
 from workbench.auditing.labels import LabelledSide
+from workbench.auditing.reasoning import SAMPLE_REASONING
 from workbench.auditing.trl_templates import trl_training_template
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
@@ -26,7 +27,6 @@ _QUOTED_CHARS = 30
 _CONTEXT_CHARS = 12
 _REACH_CHARS = 200  # How far around the end of a prompt a trial tokenizes.
 _CACHED_TAIL_CHARS = 200
-_SAMPLE_REASONING = "Think."
 
 
 class ServingCheck:
@@ -165,10 +165,10 @@ class ServingCheck:
                 opened = _with_fields(request, index, content=f"<think>\n{words}")
                 yield "begin the answer with '<think>\\n'", opened
             return
-        reasoned = _with_fields(request, index, reasoning_content=_SAMPLE_REASONING)
+        reasoned = _with_fields(request, index, reasoning_content=SAMPLE_REASONING)
         give = "give the answer its reasoning, in reasoning_content"
         yield give, reasoned
-        thought = f"<think>\n{_SAMPLE_REASONING}\n</think>\n\n"
+        thought = f"<think>\n{SAMPLE_REASONING}\n</think>\n\n"
         inline = _with_fields(request, index, content=thought + words)
         yield "begin the answer with its reasoning, between '<think>\\n' and '</think>'", inline
         for name in switches:
@@ -189,6 +189,8 @@ class ServingCheck:
         row = _render(request, trained, length, asks=False, adapt=self._is_converted)
         if asking is None or row is None or not row.text.startswith(asking.text):
             return False
+        if SAMPLE_REASONING in str(request.messages[index]) and SAMPLE_REASONING not in row.text:
+            return False  # Advice to add reasoning is of no use if that is dropped.
         end = len(asking.text)
         start = max(end - _REACH_CHARS, 0)
         tail = self._vocabulary.encode_ids(asking.text[start:])

@@ -1,12 +1,14 @@
 """Rows that are tokens already: `input_ids`, with `labels` or masks. They are read as they are."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from workbench.auditing.example import Mode
 from workbench.auditing.json_rows import decode_json
 from workbench.core.errors import RequestError
+from workbench.core.finding import Finding
 from workbench.core.values import Json
 from workbench.tokens import size_limits
 from workbench.tokens.label_checks import IGNORED_LABEL
@@ -25,6 +27,9 @@ CHAT_COLUMNS = (
 """The columns from which a trainer may have made a row's ids."""
 
 _MASK_COLUMNS = ("completion_mask", "assistant_masks", "loss_mask")
+_LIKE_A_MASK = re.compile(
+    r"labels?|targets?|(?:assistant|completion|loss|label|train|response)_masks?"
+)
 _ID_COLUMNS = frozenset(("input_ids", "chosen_input_ids", "chosen_ids"))
 
 
@@ -32,7 +37,8 @@ class TokenSequence(NamedTuple):
     """Ids with a label for each, and without the padding that is not trained.
 
     `unattended` lists the trained positions that the attention mask hides, and `next_pad` is the
-    id of the padding that followed. `name` is "chosen" or "rejected" in a pair.
+    id of the padding that followed. `name` is "chosen" or "rejected" in a pair. `unread` names
+    a column that looks like labels or a mask, in a row that has neither.
     """
 
     ids: list[int]
@@ -40,10 +46,21 @@ class TokenSequence(NamedTuple):
     name: str | None = None
     unattended: Sequence[int] = ()
     next_pad: int | None = None
+    unread: str | None = None
 
     @property
     def mask(self) -> list[int]:
         return [int(label != IGNORED_LABEL) for label in self.labels]
+
+    def unread_masks(self) -> Iterator[Finding]:
+        """A finding if all is trained because the labels or the mask have another name."""
+        if self.unread is not None:
+            name = "assistant_masks" if "mask" in self.unread else "labels"
+            text = (
+                f"The column {self.unread} is not read, so every token counts as trained. "
+                f"Name it {name}."
+            )
+            yield Finding("ignored-field", "warning", text, "request", path=self.unread)
 
     def require_usable(self, vocabulary: Vocabulary) -> None:
         """Refuse ids and labels that a model with this vocabulary would fail on."""
@@ -121,19 +138,27 @@ def _sequence(given: Json, side: str | None, mode: Mode | None) -> TokenSequence
         for start in accumulate(_numbers(given, "seq_lengths"), initial=0):
             if 0 <= start < len(labels):
                 labels[start] = IGNORED_LABEL
-    if attention is None:
-        return TokenSequence(ids, labels, side)
-    return _without_padding(TokenSequence(ids, labels, side), attention)
+    sequence = TokenSequence(ids, labels, side, unread=_unread_mask(given, len(ids)))
+    return sequence if attention is None else _without_padding(sequence, attention)
+
+
+def _unread_mask(given: Json, length: int) -> str | None:
+    if not given.keys().isdisjoint(("labels", *_MASK_COLUMNS)):
+        return None
+    lists = (
+        key for key, value in given.items() if isinstance(value, list) and len(value) == length
+    )
+    return next((key for key in lists if _LIKE_A_MASK.fullmatch(str(key))), None)
 
 
 def _without_padding(padded: TokenSequence, attention: list[int]) -> TokenSequence:
-    ids, labels, name, _, _ = padded
+    ids, labels, name, _, _, unread = padded
     mask = padded.mask
     used = [position for position in range(len(ids)) if attention[position] or mask[position]]
     start, end = (used[0], used[-1] + 1) if used else (0, 0)
     unattended = [position - start for position in used if not attention[position]]
     next_pad = ids[end] if end < len(ids) else None
-    return TokenSequence(ids[start:end], labels[start:end], name, unattended, next_pad)
+    return TokenSequence(ids[start:end], labels[start:end], name, unattended, next_pad, unread)
 
 
 def _numbers(given: Json, key: str) -> list[int]:

@@ -13,7 +13,7 @@ from workbench.auditing.report import Audit, Cause
 from workbench.auditing.rows import RowChecker
 from workbench.auditing.token_rows import CHAT_COLUMNS, SIDES
 from workbench.core.errors import WorkbenchError
-from workbench.core.text import count
+from workbench.core.text import count, listing
 from workbench.core.values import Json
 from workbench.generation.assets import ModelAssets
 from workbench.generation.model_cache import load_assets
@@ -67,10 +67,9 @@ class TrainerRows:
     pass gives the same rows, even if the collator draws random numbers.
     """
 
-    def __init__(self, trainer: TrainerLike) -> None:
-        dataset = trainer.train_dataset
-        if dataset is None:
-            raise WorkbenchError("The trainer has no train_dataset. Give it one.")
+    def __init__(self, trainer: TrainerLike, split: str | None, subset: str | None) -> None:
+        self._is_eval = split == "eval"
+        self._dataset = dataset = _dataset_of(trainer, split or "train", subset)
         if isinstance(dataset, Iterator):
             raise WorkbenchError(
                 "The trainer's dataset can be read only once, so an audit would use it up. "
@@ -119,6 +118,10 @@ class TrainerRows:
                 f"Packed by {self.packing}, they have lost their messages, so they were not "
                 "checked for lost text, or against serving. Audit the dataset too."
             )
+        if self._is_eval:
+            notes.append("They are those of its evaluation set.")
+        elif getattr(self._trainer, "eval_dataset", None) is not None:
+            notes.append('Its evaluation set is not among them. Audit that with split="eval".')
         findings = report.findings
         if dropped := self._dropped_rows:
             message = (
@@ -176,7 +179,10 @@ class TrainerRows:
     def packing(self) -> str | None:
         """The strategy by which the trainer has packed its dataset, if it has."""
         args = self._trainer.args
-        if not getattr(args, "packing", False) or self._skips_preparing:
+        packs = getattr(args, "packing", False)
+        if self._is_eval and getattr(args, "eval_packing", None) is not None:
+            packs = args.eval_packing
+        if not packs or self._skips_preparing:
             return None
         return str(args.packing_strategy)
 
@@ -190,7 +196,7 @@ class TrainerRows:
 
         Its filter only hides rows of the table that it has just made, so they can be counted.
         """
-        dataset = self._trainer.train_dataset
+        dataset = self._dataset
         is_prepared = hasattr(self._trainer, "_prepare_dataset") and not self._skips_preparing
         is_cut = getattr(self._trainer.args, "max_length", None) is not None and not self.packing
         if not is_prepared or not is_cut or not hasattr(getattr(dataset, "data", None), "num_rows"):
@@ -203,7 +209,7 @@ class TrainerRows:
 
     def _has_nothing_left(self, index: int) -> bool:
         """Whether TRL would drop a row. The user may have hidden others since."""
-        (row,) = self._trainer.train_dataset.data.slice(index, 1).to_pylist()
+        (row,) = self._dataset.data.slice(index, 1).to_pylist()
         if "prompt_ids" in row:
             return bool(len(row["prompt_ids"]) >= self._trainer.args.max_length)
         return set(row.get("labels") or [0]) == {IGNORED_LABEL}
@@ -230,6 +236,8 @@ class TrainerRows:
         randomness = OwnRandomness(args.seed)
         collate = self._own_collator()
         size = getattr(args, "train_batch_size", args.per_device_train_batch_size)
+        if self._is_eval:
+            size = args.eval_batch_size
         with randomness.in_use():
             remaining = self._examples(size)
         while True:
@@ -241,13 +249,13 @@ class TrainerRows:
             yield examples, batch
 
     def _examples(self, batch_size: int) -> Iterator[Any]:
-        dataset = self._trainer.train_dataset
+        dataset = self._dataset
         is_streamed = any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
         if hasattr(dataset, "__len__") and not is_streamed:
             return (dataset[index] for index in range(len(dataset)))
         args = self._trainer.args
         stream: Iterable[Any] = copy.copy(dataset)  # It notes how far it has been read.
-        if args.max_steps <= 0:
+        if args.max_steps <= 0 or self._is_eval:
             return iter(stream)
         # It may be endless.
         steps = args.max_steps * args.gradient_accumulation_steps * args.world_size
@@ -255,7 +263,7 @@ class TrainerRows:
 
     @cached_property
     def _makes_fresh_examples(self) -> bool:
-        return type(self._trainer.train_dataset).__module__.startswith("datasets.")
+        return type(self._dataset).__module__.startswith("datasets.")
 
     def _own_collator(self) -> Collator:
         """A copy of the collator, which gets the columns that the trainer would give it."""
@@ -269,6 +277,22 @@ class TrainerRows:
             collator = copy.copy(collator)
         # The trainer notes the columns when it is first asked, so a copy of it is asked.
         return copy.copy(trainer)._get_collator_with_removed_columns(collator)
+
+
+def _dataset_of(trainer: TrainerLike, split: str, subset: str | None) -> Any:
+    """The set for training or evaluation. Of several of the latter, `subset` names one."""
+    if split not in ("train", "eval"):
+        raise WorkbenchError(f"A trainer has the splits train and eval, and not {split!r}.")
+    dataset = getattr(trainer, f"{split}_dataset", None)
+    if dataset is None:
+        raise WorkbenchError(f"The trainer has no {split}_dataset. Give it one.")
+    if isinstance(dataset, dict):
+        if subset not in dataset:
+            raise WorkbenchError(f"It has the sets {listing(list(dataset))}. Name one as subset.")
+        return dataset[subset]
+    if subset is not None:
+        raise WorkbenchError(f"The trainer has one {split}_dataset. Leave subset out.")
+    return dataset
 
 
 def _collated(collate: Collator, examples: list[Any], *, is_fresh: bool) -> object:

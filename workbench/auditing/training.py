@@ -11,6 +11,7 @@ from workbench.auditing import conversation
 from workbench.auditing.answers import AnswerReader, squeezed, text_of
 from workbench.auditing.labels import LabelledSide
 from workbench.auditing.padding import padded_paths, without_padding
+from workbench.auditing.reasoning import advice_for_reasoning
 from workbench.auditing.serving import ServingCheck, plain_prefix
 from workbench.core.errors import WorkbenchError
 from workbench.core.finding import Finding
@@ -31,6 +32,8 @@ from workbench.tracing.template_work import unchecked_prompt
 
 # With one of these, an answer that seems to be missing may be there under another name.
 _MISNAMED_CODES = frozenset(("dropped-message", "dropped-field", "unknown-role"))
+LOST_REASONING = ("dropped-field", "reasoning")
+"""The identity of a stage's finding that a training row has with advice of its own."""
 _MOST_SERVED_TURNS = 100  # Each renders the chat again, so the cost is quadratic.
 
 
@@ -112,7 +115,7 @@ class SideCheck:
             prompt, completion = map(text_of, self._request.messages)
             opening, _ = self.reader.think_markers
             answer = opening + completion if prompt.rstrip().endswith(opening) else completion
-            faults += self.reader.think_faults(answer, "completion", has_field=False)
+            faults += self.reader.think_faults(answer, "completion")
             faults += self.reader.inline_call_faults(completion, "completion", None)
         for fault in faults:  # The row has no messages that a path could name.
             message = fault.message.replace(str(fault.path), "the answer", 1)
@@ -168,47 +171,84 @@ class SideCheck:
         """Faults of an answer's own text: reasoning that is lost, and markers that are wrong."""
         message = self._request.messages[answer.message]
         content = text_of(message)
-        found = list(self._lost_reasoning(answer, message))
-        opening, closing = self.reader.think_markers
-        if opening in content or closing in content:
-            text = self._prompt.text
-            start = text.find(opening, answer.header_start, answer.start)  # The prompt's, perhaps.
-            turn = text[answer.start if start < 0 else start : answer.end]
-            program = self.side.prepared.template.program(tools=bool(self._request.tools))
-            has_field = probe(program).reasoning
-            found += self.reader.think_faults(turn, answer.path, has_field=has_field)
+        found = list(self._misplaced_markers(answer, content))
+        reasoning, words = self.reader.reasoning_and_answer(message)
+        if reasoning.strip():
+            found += self._lost_reasoning(answer, reasoning)
+            found += () if found else self._foreign_reasoning(answer, content, words)
+            found += () if words.strip() else self._only_reasoning(answer)
         return found + self.reader.inline_call_faults(content, answer.path, self._request.tools)
 
-    def _lost_reasoning(self, answer: _TrainedTurn, message: Json) -> Iterator[Finding]:
-        """What the template's checks only mention is a fault in a turn that is trained."""
-        if answer.message == len(self._request.messages) - 1:
+    def _reasoning_advice(self, answer: _TrainedTurn) -> str:
+        content = text_of(self._request.messages[answer.message])
+        markers = self.reader.think_markers_in(content) or self.reader.think_markers
+        template = self.side.prepared.template
+        return advice_for_reasoning(self._request, template, answer.message, markers)
+
+    @property
+    def _reads_reasoning_field(self) -> bool:
+        program = self.side.prepared.template.program(tools=bool(self._request.tools))
+        return probe(program).reasoning
+
+    def _misplaced_markers(self, answer: _TrainedTurn, content: str) -> Iterator[Finding]:
+        markers = self.reader.think_markers_in(content)
+        if markers is None:
             return
-        reasoning, _ = self.reader.reasoning_and_answer(message)
-        if not reasoning.strip():
-            return
+        text = self._prompt.text
+        start = text.find(markers[0], answer.header_start, answer.start)  # The prompt's, perhaps.
+        turn = text[answer.start if start < 0 else start : answer.end]
+
+        def advice() -> str | None:
+            return self._reasoning_advice(answer) if self._reads_reasoning_field else None
+
+        yield from self.reader.think_faults(turn, answer.path, advice)
+
+    def _lost_reasoning(self, answer: _TrainedTurn, reasoning: str) -> Iterator[Finding]:
+        """What the template's checks only mention, or advise on untried, for a trained turn."""
         turn = self._prompt.text[answer.header_start : answer.end]
         fields = tuple(f"{answer.path}.{name}" for name in REASONING_FIELDS)
         if squeezed(reasoning) in squeezed(turn):
             return
         if any(span.path in fields for span in self._prompt.spans):
             return
-        advice = (
-            "Give each answer a row of its own, as the completion of the messages before it, or "
-            "train with a template that keeps earlier reasoning."
-        )
-        program = self.side.prepared.template.program(tools=bool(self._request.tools))
-        if not probe(program).reasoning:
-            advice = "Train with a template that writes reasoning."
+        is_last = answer.message == len(self._request.messages) - 1
+        if is_last and all(found.identity != LOST_REASONING for found in self.earlier):
+            return
         yield Finding(
             "dropped-field",
             "warning",
             f"The template drops the reasoning of {answer.path}, {quote(reasoning.strip(), 40)}, "
-            f"so that answer is trained without it. {advice}",
+            f"so that answer is trained without it. {self._reasoning_advice(answer)}",
             line=self._prompt.span_at(min(answer.start, len(self._prompt.text) - 1)).line,
             path=answer.path,
             blame="template",
-            subject="earlier reasoning",
+            subject="reasoning" if is_last else "earlier reasoning",
         )
+
+    def _foreign_reasoning(
+        self, answer: _TrainedTurn, content: str, words: str
+    ) -> Iterator[Finding]:
+        """A finding if the content has a think block, but the model thinks in other markers."""
+        markers = self.reader.think_markers_in(content)
+        if markers is None or words == content or not self._reads_reasoning_field:
+            return
+        if markers[1] in self.served.program(tools=bool(self._request.tools)).source:
+            return
+        text = (
+            f"{answer.path} thinks in {markers[0]}, which is not how this model marks reasoning, "
+            f"so a client would get it as content. {self._reasoning_advice(answer)}"
+        )
+        yield Finding("misread-answer", "warning", text, "parser", path=answer.path, blame="data")
+
+    def _only_reasoning(self, answer: _TrainedTurn) -> Iterator[Finding]:
+        own, *later = self._request.messages[answer.message : answer.message + 2]
+        if own.get("tool_calls") or any(message["role"] == "assistant" for message in later):
+            return
+        text = (
+            f"{answer.path} is only reasoning, so it teaches the model to stop without an answer. "
+            "Add the answer, or drop the row."
+        )
+        yield Finding("empty-answer", "warning", text, "request", path=answer.path)
 
     def _of_serving(self, faulty_paths: list[str]) -> Iterator[Finding]:
         """The first answer that a server would ask for otherwise, and any that it would misread."""

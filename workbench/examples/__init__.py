@@ -58,9 +58,10 @@ KIMI_CHUNKS = [
 
 @dataclass(frozen=True, kw_only=True)
 class Example:
-    """A `request` to trace, or else `chunks` to parse in a `format`. `hint` says what to look at.
+    """A `request` to trace, `chunks` to parse in a `format`, or a `batch` of ids and labels.
 
-    Without a `model` it uses the operator's, and without a `template`'s name the model's own.
+    `hint` says what to look at. Without a `model` it uses the operator's, and without a
+    `template`'s name the model's own.
     """
 
     hint: str
@@ -69,6 +70,7 @@ class Example:
     template: str | None = None
     chunks: list[str] = field(default_factory=list)
     format: str | None = None
+    batch: str = ""
 
 
 def template(name: str) -> str:
@@ -115,6 +117,13 @@ _CROSSED_RESULTS: Json = {
         temperature=0,
     ),
 }
+# As a collator yields it for SmolLM2, whose pad token is its EOS, 2.
+_BATCH = """{
+  'input_ids': tensor([[1, 4093, 198, 5820, 253, 28899, 30, 2, 198,
+                        1, 520, 9531, 198, 50, 4682, 30, 2, 198]]),
+  'labels': tensor([[1, 4093, 198, 5820, 253, 28899, 30, -100, 198,
+                     1, 520, 9531, 198, 50, 4682, 30, -100, 198]])
+}"""
 EXAMPLES = {
     "Weather in Tokyo and Paris": Example(
         hint="Nothing is wrong here. The model answers with two tool calls.",
@@ -136,6 +145,12 @@ EXAMPLES = {
         request=_chat("Name a harbour.", "Brest.", add_generation_prompt=False),
         model=_TEXT_MODEL,
         template="wrong_mask",
+    ),
+    "A trainer's labels": Example(
+        hint="The user's turn is trained, and the stop token is not.",
+        request=_chat("Name a harbour.", "Brest.", add_generation_prompt=False),
+        model=_TEXT_MODEL,
+        batch=_BATCH,
     ),
     "A broken prefix cache": Example(
         hint="The template strips old reasoning. The Tokens tab counts what that costs.",

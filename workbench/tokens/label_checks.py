@@ -204,8 +204,9 @@ class LabelCheck:
             if not missing:
                 continue
             is_whole = len(missing) == len(answer)
-            if is_whole and not self._is_exact and len(answer) > 1:
-                (earlier if any(mask[answer.stop :]) else words).extend(missing)
+            is_earlier = any(mask[answer.stop :])
+            if is_whole and len(answer) > 1 and (is_earlier or not self._is_exact):
+                (earlier if is_earlier and not self._is_exact else words).extend(missing)
                 continue
             stop = self._stop_of(answer)
             if stop in missing:
@@ -285,7 +286,7 @@ class LabelCheck:
             follows_answer = position > 0 and expected[position - 1]
             if follows_answer and self._is_blank(position):  # TRL trains the newline after a turn.
                 continue
-            if follows_answer and self._is_special(position):
+            if follows_answer and self._is_special(position) and not self._is_stopped(position):
                 stops.append(position)
             elif self._is_exact or self._is_input(position):
                 extra.append(position)
@@ -300,6 +301,10 @@ class LabelCheck:
             yield self.finding("mask-mismatch", "extra stop", message, stops[0], blame)
         if extra:
             yield self._trained_input(extra)
+
+    def _is_stopped(self, end: int) -> bool:
+        """Whether the answer that ends here has its stop token."""
+        return any(self._stop_of(run) is not None for run in self._answers if run.stop == end)
 
     def _is_input(self, position: int) -> bool:
         """Whether a token is of the words of a turn that the model will never have to write."""

@@ -49,6 +49,9 @@ def compare_masks(given: object, tokens: "Tokens") -> list[Finding]:
         if padding and not any(mask[:padding]):
             values = values[padding:]
             mask = mask[padding:]
+    elif are_labels and (padding := _left_padding(tokens.ids, values)):
+        values = values[padding:]
+        mask = mask[padding:]
     if len(mask) < length or any(mask[length:]):  # Padding on the right is fine.
         return [_wrong_length(check, tokens, values, are_labels)]
     if are_labels:
@@ -125,6 +128,14 @@ def _lacked(ids: list[int], theirs: list[int]) -> range | None:
     if found is None or found <= start + 1:
         return None
     return range(start, found)
+
+
+def _left_padding(ids: list[int], labels: list[int]) -> int:
+    """How many ignored labels precede those of the ids. A single one may be a second BOS."""
+    extra = len(labels) - len(ids)
+    if extra < 2 or set(labels[:extra]) != {IGNORED_LABEL}:
+        return 0
+    return extra if _first_other(ids, labels[extra:]) == len(ids) > _first_other(ids, labels) else 0
 
 
 def _is_second_bos(their_ids: list[int], ids: list[int]) -> bool:

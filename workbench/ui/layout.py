@@ -109,12 +109,13 @@ class _WorkbenchPage:
         self._trace = TraceTab(panel, self._parser, trace, made_from, trace_notice)
         self._requests = RequestsTab(panel, self._trace)
         self._template = TemplateTab(panel)
+        self._tokens = TokensTab(panel)
         self._tabs = (
             self._parser,
             self._trace,
             self._requests,
             self._template,
-            TokensTab(panel),
+            self._tokens,
             DiffTab(panel),
             ProfileTab(panel),
             DoctorTab(panel),
@@ -128,10 +129,11 @@ class _WorkbenchPage:
         parser = self._parser
         parser.tab.on([parser.take_button.click], self._take_output, parser.replaced)
         parser.offer_sample(self._template.tab, self._template.report)
+        replaced = [*self._trace.replaced, *parser.replaced, *self._tokens.own_fields]
         self._trace.tab.on(
             [self._example.change],  # Not `input`, which also comes when the box loses focus.
             self._load_example,
-            [self._example, *self._trace.replaced, *parser.replaced, *self._requests.log.outputs],
+            [self._example, *replaced, *self._requests.log.outputs],
             more_inputs=[self._example],
         )
         self._menu.wire(self._trace.wait_for_answer)
@@ -151,9 +153,12 @@ class _WorkbenchPage:
         if example.chunks:
             yield {self._example: None, **self._parser.show_example(action, example)}
             return
-        yield {self._example: None, self._frame.open_tab: "Trace"}
         model = example.model or self._panel.settings.models[0]
         draft = Draft(model, as_editor_text(example.request), _template_of(example))
+        if example.batch:
+            yield {self._example: None, **self._tokens.show_ids(action, draft, example.batch)}
+            return
+        yield {self._example: None, self._frame.open_tab: "Trace"}
         yield from self._trace.inspect(action, draft, f"{name}. {example.hint}")
 
     def _take_output(self, action: Action) -> Updates:

@@ -58,7 +58,8 @@ class TokensTab:
                 self._live = LiveResult("tokens-view")
             with pane("bottom"):
                 self._report = RequestedResult(self.tab, "tokens-report", follower_id="tokens-view")
-        self._fields = [*panel.fields, self._source, self._held, self._text]
+        self.own_fields = [self._source, self._held, self._text]
+        self._fields = [*panel.fields, *self.own_fields]
 
     def wire(self) -> None:
         tab = self.tab
@@ -70,12 +71,18 @@ class TokensTab:
             more_inputs=[self._report.field, self._against],
             on_error=self._live.on_error,
         )
-        converted = self._frame.replacing(self._source, self._held, self._text)
+        converted = self._frame.replacing(*self.own_fields)
         tab.on([self._source.input], self._convert, converted)
         tab.on([tab.primary_button.click], self._compare_prefix, [self._report.field])
         tab.on([self._other.submit], self._compare_tokenizers, [self._report.field])
         tab.on([self._labels.submit], self._compare_mask, [self._report.field])
         tab.on([self._score_button.click, self._against.submit], self._score, [self._report.field])
+
+    def show_ids(self, action: Action, draft: Draft, printed: str) -> Updates:
+        """Open the tab with a draft and some ids. One Undo takes both back."""
+        own = {self._source: _IDS, self._held: _IDS, self._text: printed}
+        changes = self._frame.replace(action, {**self._panel.values_of(draft), **own})
+        return {**changes, self._frame.open_tab: "Tokens"}
 
     def _show(self, action: Action) -> Iterator[Updates]:
         """Show the tokens of the request, or of the tab's own text or ids."""
