@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 
 import pytest
 
@@ -10,7 +11,6 @@ from tests.support import codes, only
 from tests.templates.samples import CHATML
 from workbench import examples
 from workbench.cli import main
-from workbench.templates.portability import in_minijinja
 
 pytestmark = pytest.mark.slow
 
@@ -221,7 +221,7 @@ def test_what_fails_only_in_tgi_or_only_for_generation_tags_is_no_warning():
 
 
 def test_without_the_extra_minijinja_is_not_checked(monkeypatch):
-    monkeypatch.setattr(in_minijinja, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "minijinja", None)
     findings = wb.lint(CHATML)
     assert findings.engines[0].status == "not checked"
     assert "chat-workbench[minijinja]" in only(findings, "unchecked-engine").message

@@ -6,8 +6,7 @@ gateway, which imitate transformers, and `TGI` follows Text Generation Inference
 
 import json
 from collections.abc import Mapping
-from importlib import metadata
-from importlib.util import find_spec
+from importlib import import_module, metadata
 from typing import TYPE_CHECKING, NamedTuple
 
 from workbench.core import limits
@@ -54,10 +53,12 @@ TGI = MinijinjaSetup(
 
 
 def installed_version() -> str | None:
-    """The version of minijinja, or None if the extra is not installed."""
-    if find_spec("minijinja") is None:
+    """The version of minijinja, or None if the extra is not installed or can't be loaded."""
+    try:
+        import_module("minijinja")
+        return metadata.version("minijinja")
+    except ImportError:
         return None
-    return metadata.version("minijinja")
 
 
 def render_request(
