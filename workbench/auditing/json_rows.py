@@ -62,7 +62,7 @@ def decode_json(text: str, name: str) -> object:
     except (ValueError, RecursionError) as error:
         reason = "it is too deep or long"
         if isinstance(error, json.JSONDecodeError):
-            reason = f"{error.msg}, column {error.colno}"
+            reason = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         raise RequestError(f"{name} is broken JSON ({reason}). Repair or remove it.") from error
     may_hold_surrogates = not text.isascii() or "\\ud" in text or "\\uD" in text
     if may_hold_surrogates:
