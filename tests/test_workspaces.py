@@ -38,6 +38,42 @@ def test_the_sample_with_a_doctors_report_and_a_found_format_opens():
     assert call.function.name == "get_weather"
 
 
+def opened_sample(name):
+    """A sample workspace's records. Each must lose nothing of what is stored, and show itself."""
+    records = {}
+    for slot, result in Workspace.load(ROOT / "tests/cases" / name).results.items():
+        records[slot] = result.opened()
+        assert result.record.keys() <= records[slot].to_dict().keys()
+        assert records[slot].to_html()
+    return records
+
+
+def test_the_sample_with_a_log_and_a_lint_opens():
+    records = opened_sample("workspace-v1-agents.json")
+    found = records["requests_log"].steps[1].prefix_break
+    assert (found.kind, found.blame, found.path) == ("timestamp", "client", "system")
+
+    lint = records["template_report"]
+    assert (lint.findings[0].code, lint.findings[0].line) == ("stop-token-untrained", 9)
+    assert [row.shape for row in lint.shapes if row.vllm == "dropped"] == ["tools", "calls"]
+    assert (lint.engines[0].engine, lint.engines[0].status) == ("minijinja", "fails")
+
+
+def test_the_sample_with_a_fix_scores_and_an_audit_opens():
+    records = opened_sample("workspace-v1-training.json")
+    fix = records["template_report"]
+    assert [finding.mend for finding in fix.fixed] == ["generation-tags"]
+    assert "{% generation %}" in fix.source
+
+    scores = records["tokens_report"]
+    assert scores.pieces[scores.worst_token] == " Milan"
+    assert [row.id for row in records["audit_row"].rows] == ["italy", "france"]
+
+    audit = records["audit_view"]
+    assert (audit.mode, audit.id_column, audit.sorted.kept_rows) == ("completion", "id", 2)
+    assert [(cause.code, cause.ids) for cause in audit.findings] == [("duplicate-row", ["again"])]
+
+
 @pytest.mark.parametrize(("owner", "revision"), [("another", 2), ("mine", 1)])
 def test_a_change_that_would_overwrite_work_gets_a_new_address(tmp_path, owner, revision):
     store = WorkspaceStore(tmp_path)
