@@ -13,7 +13,7 @@ test: $(READY) browser
 	$(BIN)/pytest $(ARGS)
 
 test-fast: $(READY)
-	$(BIN)/pytest -m "not (model or browser or peers or mistral or slow)" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not (model or browser or peers or mistral or slow)" $(ARGS)
 
 test-peers: $(READY) servers
 	$(BIN)/pytest -m peers $(ARGS)
