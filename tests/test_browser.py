@@ -110,6 +110,7 @@ def test_each_example_shows_its_fault(page, app):
         ("#trace-view", "double-bos"),
         ("#trace-view", "stop-token-untrained"),
         ("#tokens-view", "User turns are trained"),
+        ("#trace-view", "Press Score"),
         ("#trace-view", "prefix-break"),
         ("#trace-view", "results-out-of-order"),
         ("#parser-view", "discarded-text"),

@@ -152,6 +152,15 @@ EXAMPLES = {
         model=_TEXT_MODEL,
         batch=_BATCH,
     ),
+    "A mislabelled answer": Example(
+        hint="No check can see this fault. Press Score in the Tokens tab.",
+        request=_chat(
+            "What is the capital of Italy?",
+            "The capital of Italy is Oslo.",
+            add_generation_prompt=False,
+        ),
+        model=_TEXT_MODEL,
+    ),
     "A broken prefix cache": Example(
         hint="The template strips old reasoning. The Tokens tab counts what that costs.",
         request=_chat(
