@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import time
+from itertools import cycle
 
 BREAKS = {
     3: "messages[0].content",
@@ -67,7 +68,7 @@ def _opening(arguments):
 
 def run_agent(ask):
     """Ten exchanges, as the lines of a log. `ask` gives the response to a request."""
-    questions = iter(_QUESTIONS)
+    questions = cycle(_QUESTIONS)
     history = []
     lines = []
     for step in range(10):

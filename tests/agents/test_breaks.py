@@ -210,6 +210,26 @@ def test_arguments_that_the_template_writes_otherwise_than_the_model_did():
     assert (found.blame, found.path) == ("template", "messages[2]")
 
 
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        ['<tool_call>\n{"name": "re', 'ad", "arguments": {"path": "a/0.txt", "lines": 5}}'],
+        ['<tool_call>\n{"name":"read","arguments":{"path":"a/0.txt","lines":5}}'],
+    ],
+    ids=["a word in other tokens", "other spaces"],
+)
+def test_logprobs_show_what_the_model_really_left_in_the_cache(pieces):
+    one, two = agent(steps=2)
+    vocabulary = load_assets(GRANITE).vocabulary
+    texts = [*pieces, "\n</tool_call><|end_of_text|>"]
+    ids = [token for text in texts for token in vocabulary.encode(text)[0]]
+    first = answered(one, two["messages"][2], len(ids_of(one)), 0, len(ids))
+    listed = [{"token": vocabulary.token_text(token)} for token in ids]
+    first["response"]["choices"][0]["logprobs"] = {"content": listed}
+    step = wb.trace_log([first, two], GRANITE).steps[1]
+    assert step.reusable_tokens == common_prefix(ids_of(one) + ids, ids_of(two))
+
+
 def test_a_changed_image_breaks_the_prefix_though_the_text_is_the_same():
     template = (
         "{% for m in messages %}{% for p in m.content %}"

@@ -16,7 +16,7 @@ def test_ten_steps_with_three_breaks():
     with llama_server("--parallel", "1", "--ctx-size", "4096") as url:
 
         def ask(request):
-            # The logprobs tell if the model has split a word otherwise than its tokenizer does.
+            # The logprobs tell which tokens the model wrote, so the test holds for any answer.
             body = request | {"logprobs": True}
             return httpx.post(f"{url}/chat/completions", json=body, timeout=600).json()
 

@@ -89,7 +89,8 @@ def _unsent_reasoning(
         text = render(undone(prompt.request.chat, earlier.request.chat, [change]))
     except WorkbenchError:
         return None
-    is_mended = text.startswith(earlier.text) and _SOME_REASONING in text[len(earlier.text) :]
+    # A break that lies further on, among the calls, has another cause.
+    is_mended = text.startswith(earlier.text) and text.find(_SOME_REASONING) >= offset
     return replace(change, before=None) if is_mended else None
 
 

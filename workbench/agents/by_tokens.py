@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from workbench.agents.answers import LoggedAnswer
 from workbench.agents.logged import AgentRequest
 from workbench.agents.meter import Reuse, end_of_history, first_new_turn
 from workbench.agents.turns import KnownTurn
@@ -180,11 +181,21 @@ class TokenMeter:
             text = text.removesuffix(self._vocabulary.token_text(ids.pop()))
         if limit is not None:
             del ids[max(limit - 1, 0) :]
-        # A model may split a word into other tokens than its tokenizer does.
+        return _Output(text, tuple(self._as_generated(ids, answer)), message)
+
+    def _as_generated(self, ids: list[int], answer: LoggedAnswer) -> list[int]:
+        """The ids, as far as the answer's `logprobs` don't show that the model wrote others.
+
+        It may split a word otherwise than its tokenizer does, or space a call in its own way.
+        """
+        listed = answer.token_bytes
         spelled = list(map(self._vocabulary.token_bytes, ids))
-        if b"".join(answer.token_bytes).startswith(b"".join(spelled)):
-            del ids[common_prefix(spelled, answer.token_bytes) :]
-        return _Output(text, tuple(ids), message)
+        # Some servers list only the content's tokens, or give no bytes for some.
+        is_whole = len(listed) == answer.output_tokens and listed[:1] == spelled[:1]
+        is_spelled = all(listed[:-1]) and "\ufffd".encode() not in b"".join(listed)
+        if (is_whole and is_spelled) or b"".join(listed).startswith(b"".join(spelled)):
+            return ids[: common_prefix(spelled, listed)]
+        return ids
 
     def _encode(self, text: str) -> list[int]:
         return self._vocabulary.encode_inside(text, as_plain_text=False)

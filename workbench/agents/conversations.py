@@ -197,7 +197,7 @@ def _is_first_answered(outline: _Outline, earlier: _Outline) -> bool:
     """Whether it has the first answer to the earlier request, without a note that ended that."""
     if earlier.assistant_keys or len(outline.assistant_keys) != 1:
         return False
-    asked = outline.keys.index(*outline.assistant_keys)
+    asked = outline.keys.index(min(outline.assistant_keys))
     return asked > 0 and outline.keys[:asked] == earlier.keys[:asked]
 
 
