@@ -113,7 +113,9 @@ def _from_config(text: str, path: Path, name: str) -> TemplateFiles:
     if "chat_template" not in config and path.name == "tokenizer_config.json":
         beside = path.with_name("chat_template.jinja")  # Where transformers 5 saves it.
         if beside.is_file():
-            value = files.read_text(beside)
+            others = sorted((path.parent / TEMPLATE_FOLDER).glob("*.jinja"))
+            value = {"default": files.read_text(beside)}
+            value |= {other.stem: files.read_text(other) for other in others}
     if value is None and path.name == TEKKEN_FILE:
         raise ModelError(f"{name} holds no Jinja template. Give its folder as the model.")
     return TemplateFiles(named_sources(value, name), special_tokens(config), [])

@@ -58,6 +58,11 @@ STYLES = {
         "{% for m in messages %}{% set head = '<|' + m.role + '|> ' %}{{ '<|end|>' if not loop.first }}"
         "{{ head + m.content }}{% endfor %}<|end|>{{ '<|assistant|>' if add_generation_prompt }}"
     ),
+    "turns that must alternate, with no stop token": (
+        "{% for m in messages %}{% if m.role != loop.cycle('user', 'assistant') %}"
+        "{{ raise_exception('Alternate.') }}{% endif %}{{ m.role + ': ' }}{{ m.content }}"
+        "{{ ' ' if not loop.last }}{% endfor %}{{ ' assistant:' if add_generation_prompt }}"
+    ),
     "no roles": "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}",
     "one output at the end": (
         "{% set ns = namespace(out=bos_token) %}{% for m in messages %}"

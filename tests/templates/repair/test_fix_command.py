@@ -60,6 +60,14 @@ def test_a_config_is_copied_with_all_its_templates(folder):
     assert all("endgeneration" in entry["template"] for entry in config["chat_template"])
 
 
+def test_a_config_takes_along_the_templates_that_lie_beside_it(folder):
+    (folder / "model/tokenizer_config.json").write_text("{}")
+    (folder / "model/additional_chat_templates").mkdir()
+    (folder / "model/additional_chat_templates/rag.jinja").write_text(BRANCHES)
+    (folder / "model/chat_template.jinja").write_text(BRANCHES)
+    assert list(wb.Template.load("model/tokenizer_config.json").sources) == ["default", "rag"]
+
+
 def test_a_folder_is_copied_without_its_weights(folder, capsys):
     assert fix("model", "--output", "mended") == 0
     mended = wb.Template.load("mended").sources

@@ -25,6 +25,7 @@ _TEXTS = (
     'None of it: {"level": null}',
     "Yes",
 )
+_PADDINGS = {"spaces": " ", "newlines": "\n"}
 _ARGUMENTS: tuple[Json, ...] = (
     {"port": "Brest"},
     {"port": 'Île "d\'Yeu" 🌊\n\tC:\\new/é', "days": 3, "depth": -1.5e-07, "metric": True},
@@ -60,6 +61,8 @@ _FIXED = {
     "a training example": "user answer",
     "a second turn": "user answer user",
     "two answers": "user answer user answer",
+    "spaces around the answers": "user spaces user spaces",
+    "newlines around the answers": "user newlines user newlines",
     "a system message": "system user",
     "a system message and an answer": "system user answer",
     "a system message and two answers": "system user answer user answer",
@@ -147,6 +150,8 @@ class _RequestWriter:
         text = None
         if word in ("empty", "call", "calls", "reasoning+call"):
             text = ""
+        elif word in _PADDINGS:
+            text = f"{_PADDINGS[word]}Words {index} of the assistant.{_PADDINGS[word]}"
         elif word == "think":
             text = f"<think>\nThoughts {index}.\n</think>\n\nWords {index} of the assistant."
         message = self._said("assistant", index, text)

@@ -208,9 +208,10 @@ def _regions(
 
 
 def _is_plainest(case: ProofCase) -> bool:
-    """Whether a case is a fixed one with no variable and no call, which any tags must fit."""
-    has_variables = "chat_template_kwargs" in case.request
-    return case.origin == "fixed" and not _has_calls(case) and not has_variables
+    """Whether a case is a fixed one with no variable, call or padding, which any tags must fit."""
+    last = str(case.request["messages"][-1].get("content"))
+    is_special = "chat_template_kwargs" in case.request or _has_calls(case) or last != last.strip()
+    return case.origin == "fixed" and not is_special
 
 
 def _has_calls(case: ProofCase) -> bool:
