@@ -1,5 +1,7 @@
 """An agent's run: its exported page, and the Requests tab."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -13,6 +15,7 @@ from workbench import examples
 
 pytestmark = pytest.mark.browser
 
+ADDRESS = "harbourmaster@brest.test"
 MARKUP = '<img src=x onerror="window.pwned=1">'
 
 
@@ -35,6 +38,9 @@ def test_the_page_opens_a_step_from_the_chart_and_narrows_to_a_conversation(page
 @pytest.mark.model
 def test_the_history_an_upload_and_the_example_as_conversations(page, tmp_path):
     record_run(tmp_path)
+    with_secrets = tmp_path / "uploads" / "mail.json"
+    with_secrets.parent.mkdir()
+    with_secrets.write_text(json.dumps(agent(task=f"Write to {ADDRESS}.")))
     shown = page.locator("#requests-log")
     with workbench_process(WORKBENCH_DATA_DIR=str(tmp_path)) as app:
         page.goto(app)
@@ -57,6 +63,14 @@ def test_the_history_an_upload_and_the_example_as_conversations(page, tmp_path):
         press(page, "Count again")
         expect(shown).to_contain_text("at a price of")
         assert "reordered-tools" in download(page, "Export the log", tmp_path).read_text()
+
+        page.get_by_label("Redact", exact=True).check()
+        upload(page, "Open a log", with_secrets)
+        expect(shown).to_contain_text(ADDRESS)
+        shared = download(page, "Export the log", tmp_path)
+        assert shared.name == "log-redacted.html"
+        assert "Write to ***" in shared.read_text()
+        assert ADDRESS not in shared.read_text()
 
         press(page, "Close Conversations")
         expect(page.locator("#requests-list")).to_be_visible()
