@@ -6,10 +6,11 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.agents.runs import agent
+from tests.agents.runs import agent, answered
 from tests.agents.test_recorded_run import SAMPLE, record_run
 from tests.browsing import choose, download, open_record, open_tab, press, upload
 from tests.servers import workbench_process
+from tests.support import assistant
 from tests.viewing import low_contrasts
 from workbench import examples
 
@@ -33,6 +34,14 @@ def test_the_page_opens_a_step_from_the_chart_and_narrows_to_a_conversation(page
     expect(columns).to_have_count(2)
     press(page, "Open step 3")
     expect(columns).to_have_count(6)
+
+
+def test_the_page_says_that_the_prefix_holds_only_if_the_server_agrees(page, tmp_path):
+    for cached, expected in [(2000, 1), (0, 0)]:
+        run = [answered(body, assistant("Yes."), 2000, cached) for body in agent(steps=2)]
+        open_record(page, wb.trace_log(run), tmp_path / f"{cached}.html")
+        expect(page.locator(".wb-log-chart")).to_be_visible()
+        expect(page.get_by_text("The prefix holds")).to_have_count(expected)
 
 
 @pytest.mark.model

@@ -8,6 +8,7 @@ import { logChart } from "./log-chart.js";
 import { breakValues, formatMoney, logStepCard, lostSize, stepSizes } from "./log-step.js";
 import { formatNumber, plural, shorten } from "./text.js";
 
+const CACHE_CODES = ["prefix-break", "cache-miss", "uncached-history"];
 const MOST_CAUSES = 20;
 const MOST_LISTED_STEPS = 8;
 const TABLE_STEPS = 500;
@@ -42,7 +43,10 @@ function stepLinks(steps, open) {
 function breaksCard(log, open) {
   if (!log.breaks.length) {
     const canBreak = log.conversations.some(({ steps }) => steps.length > 1);
-    return canBreak && h(".clean", "✓ The prefix holds from each step to the next");
+    const isMissed = log.findings.some(
+      ({ code, severity }) => CACHE_CODES.includes(code) && severity !== "info",
+    );
+    return canBreak && !isMissed && h(".clean", "✓ The prefix holds from each step to the next");
   }
   const headings = ["Field", "At fault", "Before and after", `Lost ${log.unit}`, "Steps"];
   const rows = log.breaks.slice(0, MOST_CAUSES).map((cause) => {
