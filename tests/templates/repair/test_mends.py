@@ -219,7 +219,9 @@ def test_a_doubled_bos_goes_on_request():
     template = wb.Template.load(EXAMPLES / "double_bos.jinja")
     assert "Give a model" in wb.fix(template, only=["double-bos"]).proof.notes[0]
     template = template.with_tokens({"bos_token": "<|im_start|>"})
-    assert "bos_token" in wb.fix(template).source
+    unasked = wb.fix(template)
+    assert "bos_token" in unasked.source
+    assert "--only double-bos" in only(unasked.left, "double-bos").reason
     mended = wb.fix(template, only=["double-bos"]).source
     assert mended == template.source.replace("{{- bos_token -}}\n", "")
 

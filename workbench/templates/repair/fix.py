@@ -29,6 +29,7 @@ from workbench.templates.repair.edits import Edit, unified_diff
 from workbench.templates.repair.engines import engine_names
 from workbench.templates.repair.mend import Mend
 from workbench.templates.repair.mending import Mending, mended
+from workbench.templates.repair.mends.double_bos import written_twice
 from workbench.templates.repair.mends.refusals import is_our_refusal
 from workbench.templates.repair.proof import Proof, proof_of
 from workbench.templates.repair.removal import without_generation_tags
@@ -272,7 +273,12 @@ class _Fixer:
                         Unmended(**_fields(mending.name, fault), mend=mend.name, reason=reason)
                     )
         explained = {finding.code for finding in left}
-        for finding in self._lint(sources):
+        doubled = [
+            replace(fault, message=_about(mending.name, fault.message))
+            for mending in mendings
+            for fault in written_twice(mending.current)  # Lint looks at no tokens.
+        ]
+        for finding in [*self._lint(sources), *doubled]:
             if finding.code in explained or finding.blame == "client" or is_our_refusal(finding):
                 continue
             if self._selection.is_about(finding):

@@ -56,7 +56,7 @@ function fixDiffCard(fix, act) {
   if (!fix.edits.length) {
     return card("No edits", null, h("p.note", "The template stays as it is."));
   }
-  const reasons = new Set(fix.edits.map((edit) => edit.reason));
+  const reasons = new Set(fix.edits.flatMap((edit) => edit.reason.split(/(?<=\.) /)));
   const accept = act && button("Accept", () => act("accept"), { class: "primary" });
   const element = card(
     "Diff",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from workbench.core.finding import Finding
 from workbench.templates.engine.source_map import span_at
@@ -20,7 +21,6 @@ _USUAL_TOKENS = (
     "<｜begin▁of▁sentence｜>",
 )
 _KEEPS_ONE = "{# This writes BOS, so tokenize with add_special_tokens=False. #}"
-_TWICE = "twice"
 _STILL_ADDED = (
     "The template keeps one BOS, and the tokenizer adds another by default. If you tokenize the "
     "text yourself, pass add_special_tokens=False."
@@ -44,30 +44,19 @@ class DoubleBos(Mend):
     is_on_request = True
 
     def faults(self, trial: TemplateTrial) -> list[Finding]:
-        case = max(trial.probes, key=lambda case: len(_leading(trial, case)))
-        written = _leading(trial, case)
-        evidence = trial.outcome(case).evidence
-        if evidence is None or not written:
+        if twice := written_twice(trial):
+            return twice
+        if _KEEPS_ONE in trial.source or not trial.bench.template.adds_bos:
             return []
-        line = span_at(evidence.rendering.spans, 0).line
-        if len(written) > 1:
-            message = "The template begins the prompt with BOS twice. Write it once."
-            finding = Finding(
-                "double-bos", "warning", message, line=line, blame="template", subject=_TWICE
-            )
-        elif _KEEPS_ONE not in trial.source and trial.bench.template.adds_bos:
-            message = f"The template writes {written[0]}, and the tokenizer adds another."
-            finding = Finding("double-bos", "info", message, line=line)
-        else:
-            return []
-        return [trial.fault(case, finding)]
+        message = "The template writes BOS, and the tokenizer adds another."
+        return _first_with(1, trial, Finding("double-bos", "info", message))
 
     def proposals(self, trial: TemplateTrial) -> Iterator[Proposal]:
         reason = "Write the BOS token once."
         comment = []
         caveat = None
-        if self.faults(trial)[0].subject != _TWICE:
-            reason = "Leave the BOS token to the tokenizer."
+        if not written_twice(trial):
+            reason = "Leave BOS to the tokenizer. With apply_chat_template, there will be none."
             caveat = _ONLY_ADDED
         elif trial.bench.template.adds_bos:
             comment = [Splice(0, 0, _KEEPS_ONE)]
@@ -75,6 +64,23 @@ class DoubleBos(Mend):
         for changes in _deletions(trial):
             yield Proposal([*comment, *changes], reason, intends=_has_one_fewer, caveat=caveat)
         raise NoEdit("The place that writes it was not found.")
+
+
+def written_twice(trial: TemplateTrial) -> list[Finding]:
+    """The fault of a template that doubles BOS by itself, if it does."""
+    message = "The template begins the prompt with BOS twice. Write it once."
+    finding = Finding("double-bos", "warning", message, blame="template", subject="twice")
+    return _first_with(2, trial, finding)
+
+
+def _first_with(count: int, trial: TemplateTrial, finding: Finding) -> list[Finding]:
+    """The finding, in the first case whose prompt begins with so many BOS tokens, if any."""
+    for case in trial.probes:
+        evidence = trial.outcome(case).evidence
+        if evidence is not None and len(_leading(trial, case)) >= count:
+            line = span_at(evidence.rendering.spans, 0).line
+            return [trial.fault(case, replace(finding, line=line))]
+    return []
 
 
 def _spellings(trial: TemplateTrial) -> list[str]:
