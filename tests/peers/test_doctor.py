@@ -48,7 +48,9 @@ def test_a_healthy_llama_cpp_fails_no_probe(llama_cpp):
     not_passed = {name for name, status in statuses(checkup).items() if status != "passed"}
     needs_reasoning = {"stream-reasoning", "reasoning-separated", "thinking-switch"}
     unenforced = {"tool-choice-named", "json-object"}
-    assert not_passed <= {*needs_reasoning, *unenforced, "tool-choice-required"}
+    # What a small model writes depends on what the server has cached, and may be all ASCII.
+    assert statuses(checkup)["stream-non-ascii"] != "failed"
+    assert not_passed <= {*needs_reasoning, *unenforced, "tool-choice-required", "stream-non-ascii"}
 
     (call,) = [check for check in checkup.checks if check.name == "call"]
     assert call.raw_output.startswith("<tool_call>")

@@ -121,6 +121,7 @@ def test_a_record_of_a_model(name, model):
 
 @pytest.mark.model
 def test_the_records_of_a_generation_and_of_media(vision_model):
-    trace = wb.trace(samples.request_with(samples.image_part()), vision_model)
+    pipeline = wb.Pipeline(vision_model)  # Its cache is empty, so the image is encoded.
+    trace = wb.trace(samples.request_with(samples.image_part()), pipeline)
     assert_record_kept("media", trace.media)
     assert_record_kept("vision_generation", trace.generation)

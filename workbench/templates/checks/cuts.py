@@ -15,7 +15,6 @@ _SWITCH = re.compile(r"/\w+")  # Such as /no_think.
 _ENDS_A_THOUGHT = re.compile(r"</[^<>]*think[^<>]*>|\[/THINK\]|<channel\|>")
 _ADVICE_BY_FIELD = {
     "function_call": "Give the call in tool_calls",
-    "tool_call": "Give it in a list, as tool_calls",
     **dict.fromkeys(("thought", "thoughts", "think", "rationale"), "Name it reasoning_content"),
     "refusal": "Give its text as the content",
     "name": "If the model should tell the speakers apart, begin each content with the name",
