@@ -148,5 +148,5 @@ def test_with_the_package_an_audit_runs_in_processes(tmp_path):
     (tmp_path / "rows.jsonl").write_text(f"{json.dumps({'messages': CHAT[:2]})}\n" * 2001)
     command = ["audit", tmp_path / "rows.jsonl", "--model", folder, "--workers", "2", "--json"]
     output = subprocess.check_output([sys.executable, "-m", "workbench", *command])
-    (cause,) = json.loads(output)["findings"]
-    assert (cause["code"], cause["count"]) == ("duplicate-row", 2000)
+    counts = {cause["code"]: cause["count"] for cause in json.loads(output)["findings"]}
+    assert counts == {"duplicate-row": 2000, "tokenizer-code": 2001}
