@@ -40,6 +40,10 @@ _ALL: tuple[Dialect, ...] = (
 )
 # OpenAI's reader is last, since it takes any event that has a usage or an error.
 _READERS = (*_ALL[1:], _DEFAULT)
+# No dialect takes one of these as evidence beside `messages`.
+_NEUTRAL_KEYS = frozenset(
+    ("messages", "model", "max_tokens", "stream", "add_generation_prompt", "chat_template_kwargs")
+)
 DIALECTS: Mapping[str, Dialect] = {dialect.name: dialect for dialect in _ALL}
 
 
@@ -53,11 +57,26 @@ def named_dialect(protocol: object) -> Dialect:
 
 def request_dialect(body: Json) -> tuple[Dialect, str | None]:
     """The dialect that a request is written in, and the evidence. With none, it is OpenAI's."""
+    if _is_plain_chat(body):
+        return _DEFAULT, None
     for dialect in _ALL:
         evidence = dialect.request_evidence(body)
         if evidence is not None:
             return dialect, evidence
     return _DEFAULT, None
+
+
+def _is_plain_chat(body: Json) -> bool:
+    """Whether a request has only roles and texts. One pass shows that no dialect need be asked."""
+    messages = body.get("messages")
+    if type(messages) is not list or not _NEUTRAL_KEYS.issuperset(body):
+        return False
+    for message in messages:
+        if type(message) is not dict or len(message) != 2 or "role" not in message:
+            return False
+        if type(message.get("content")) is not str:
+            return False
+    return True
 
 
 def event_reader(event: Json) -> type[EventReader] | None:
